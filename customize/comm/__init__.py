@@ -1,0 +1,1 @@
+"""Customize functions of the communication ops."""

@@ -1,0 +1,1 @@
+"""Customize functions on ATen."""

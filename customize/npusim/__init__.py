@@ -1,0 +1,1 @@
+"""Tiling and kernels of the simulated NPU."""

@@ -1,0 +1,1 @@
+"""What devices are made of. No op logic lives here."""

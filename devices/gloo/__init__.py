@@ -1,0 +1,1 @@
+"""Transfers over gloo."""

@@ -1,0 +1,1 @@
+"""Makes a Device into a torch device."""

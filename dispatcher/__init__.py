@@ -1,0 +1,1 @@
+"""Schemas, argument conversion, the registry and the call path."""

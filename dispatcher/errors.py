@@ -1,0 +1,92 @@
+"""pyboost's exceptions. Each is also the builtin that a caller would expect."""
+
+from collections.abc import Iterable
+
+import torch
+
+
+class PyboostError(Exception):
+    """The base of every error that pyboost raises. `op` is the op that it came from, if any."""
+
+    op: str | None = None
+
+    def __str__(self) -> str:
+        message = str(self.args[0]) if self.args else ""
+        return f"{self.op}: {message}" if self.op else message
+
+
+class ArgumentTypeError(PyboostError, TypeError):
+    """An argument has the wrong type, or a tensor the wrong dtype."""
+
+
+class ArgumentValueError(PyboostError, ValueError, RuntimeError):
+    """An argument has the wrong value or shape. torch raises RuntimeError for these, so this is one too."""
+
+
+class ArgumentIndexError(ArgumentValueError, IndexError):
+    """An axis or an index is out of range."""
+
+
+class ArgumentOverflowError(ArgumentValueError, OverflowError):
+    """A number does not fit the type that must hold it."""
+
+
+class UnknownNameError(ArgumentValueError, KeyError):
+    """No op, device or enum word has this name."""
+
+
+class SchemaError(PyboostError, ValueError):
+    """An op file cannot be used."""
+
+
+class ExecutionError(PyboostError, RuntimeError):
+    """A call was well formed, but running it failed."""
+
+
+class DeviceError(PyboostError, RuntimeError):
+    """A device cannot be loaded, enabled or used in this way."""
+
+
+class Unsupported(PyboostError, NotImplementedError):
+    """Nothing can serve this call.
+
+    A device's customize function raises it, before it writes anything, to hand the call to the CPU.
+    """
+
+
+class FallbackError(PyboostError, NotImplementedError):
+    """A call needs the CPU fallback, and the policy forbids that."""
+
+
+class OutOfMemoryError(PyboostError, torch.OutOfMemoryError, MemoryError):
+    """An output is too large to allocate."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a mistyped word: its near matches, or else the choices if they are few."""
+    import difflib  # Only failures need it, and import time counts.
+
+    by_folded = {name.casefold(): name for name in known}
+    if near := difflib.get_close_matches(word.casefold(), by_folded):
+        return f"; did you mean {' or '.join(repr(by_folded[name]) for name in near)}?"
+    if 0 < len(by_folded) <= 12:
+        return f"; expected one of {', '.join(map(repr, by_folded.values()))}"
+    return ""
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def describe(value: object) -> str:
+    """A short account of a value for a message. It never prints a tensor's data."""
+    if isinstance(value, torch.Tensor):
+        return f"a {dtype_name(value.dtype)} tensor of shape {tuple(value.shape)}"
+    if isinstance(value, (tuple, list)):
+        items = [describe(item) for item in value[:12]] + ["..."] * (len(value) > 12)
+        text = ", ".join(items)
+        return f"[{text}]" if isinstance(value, list) else f"({text}{',' * (len(value) == 1)})"
+    if isinstance(value, int) and value.bit_length() > 256:
+        return f"an int of {value.bit_length()} bits"
+    text = " ".join(repr(value).split())
+    return text if len(text) <= 80 else f"{text[:77]}..."

@@ -1,0 +1,1 @@
+"""An eager operator dispatcher for PyTorch."""

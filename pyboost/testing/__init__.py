@@ -1,0 +1,1 @@
+"""Checks that a device's kernels agree with the CPU's."""
