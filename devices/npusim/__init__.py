@@ -1,1 +1,5 @@
 """The simulated NPU."""
+
+from .device import NpuSim
+
+__all__ = ["NpuSim"]

@@ -1,0 +1,26 @@
+"""The `npusim` device."""
+
+from ...dispatcher import Device
+from .memory import Buffer, GlobalMemory
+
+
+class NpuSim(Device):
+    """A simulated Ascend 950, with `memory` bytes of global memory."""
+
+    name = "npusim"
+
+    def __init__(self, memory: int = 32 << 30) -> None:
+        super().__init__()
+        self.memory = GlobalMemory(memory)
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return self.memory.allocate(nbytes)
+
+    def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
+        buffer.data[offset : offset + data.nbytes] = data.cast("B")
+
+    def read(self, buffer: Buffer, offset: int, out: memoryview) -> None:
+        out.cast("B")[:] = buffer.data[offset : offset + out.nbytes]
+
+    def host_view(self, buffer: Buffer) -> memoryview:
+        return buffer.data
