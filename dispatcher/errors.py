@@ -39,6 +39,10 @@ class SchemaError(PyboostError, ValueError):
     """An op file cannot be used."""
 
 
+class OpFileNotFoundError(SchemaError, FileNotFoundError):
+    """There is no op file at this path."""
+
+
 class ExecutionError(PyboostError, RuntimeError):
     """A call was well formed, but running it failed."""
 

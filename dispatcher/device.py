@@ -1,0 +1,93 @@
+"""The interface between the dispatcher and a device."""
+
+import abc
+import contextlib
+from typing import Any, Protocol
+
+import torch
+
+from .errors import DeviceError, Unsupported
+
+
+class Memory(Protocol):
+    """Knows which buffer lies behind each tensor of a device. Enabling the device supplies it."""
+
+    def buffer(self, tensor: torch.Tensor) -> Any: ...
+
+    def host_tensor(self, tensor: torch.Tensor) -> torch.Tensor: ...
+
+
+class Device(abc.ABC):
+    """A backend: memory that can be allocated, written and read.
+
+    A buffer is any object that `allocate` likes, and is freed when it is dropped. Offsets count bytes.
+    """
+
+    name: str
+    """The name in `pb.enable_device`, `@pb.register` and `torch.device`."""
+
+    _memory: Memory | None = None
+
+    @abc.abstractmethod
+    def allocate(self, nbytes: int) -> Any:
+        """Returns a new buffer of `nbytes` bytes, at least one. Raises MemoryError if there is no room."""
+
+    @abc.abstractmethod
+    def write(self, buffer: Any, offset: int, data: memoryview) -> None:
+        """Copies `data` into `buffer`. The caller may reuse `data` as soon as this returns."""
+
+    @abc.abstractmethod
+    def read(self, buffer: Any, offset: int, out: memoryview) -> None:
+        """Fills `out` from `buffer`, before it returns."""
+
+    def host_view(self, buffer: Any) -> memoryview | None:
+        """Optional: the buffer's own bytes, writable, if the host can address them. It saves every copy."""
+        return None
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Optional: waits for queued kernels. It is called before the host reads or writes any buffer."""
+
+    def checking(self) -> contextlib.AbstractContextManager[object]:
+        """Optional: a context in which the device runs its own costly checks, for `pyboost check`."""
+        return contextlib.nullcontext()
+
+    def buffer(self, tensor: torch.Tensor) -> Any:
+        """The buffer behind `tensor`, whose first element is `tensor.storage_offset()` elements into it."""
+        return self._enabled_memory().buffer(tensor)
+
+    def host_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A CPU tensor over the very memory of `tensor`, with its strides. It needs `host_view`."""
+        return self._enabled_memory().host_tensor(tensor)
+
+    def _enabled_memory(self) -> Memory:
+        if self._memory is None:
+            raise DeviceError(f"this {type(self).__name__} is not the enabled device, so it holds no tensors")
+        return self._memory
+
+
+class TorchDevice(Device):
+    """One of torch's own devices, such as `cpu` or `meta`. Its buffers are torch's storages."""
+
+    def __init__(self, place: torch.device) -> None:
+        self.name = place.type
+        self._place = place
+
+    def allocate(self, nbytes: int) -> torch.UntypedStorage:
+        return torch.empty(nbytes, dtype=torch.uint8, device=self._place).untyped_storage()
+
+    def write(self, buffer: torch.UntypedStorage, offset: int, data: memoryview) -> None:
+        self._bytes(buffer, offset, data.nbytes).copy_(torch.frombuffer(bytearray(data), dtype=torch.uint8))
+
+    def read(self, buffer: torch.UntypedStorage, offset: int, out: memoryview) -> None:
+        torch.frombuffer(out, dtype=torch.uint8).copy_(self._bytes(buffer, offset, out.nbytes))
+
+    def buffer(self, tensor: torch.Tensor) -> torch.UntypedStorage:
+        return tensor.untyped_storage()
+
+    def host_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not tensor.is_cpu:
+            raise Unsupported(f"the host cannot address the memory of {self.name}")
+        return tensor
+
+    def _bytes(self, buffer: torch.UntypedStorage, offset: int, nbytes: int) -> torch.Tensor:
+        return torch.empty(0, dtype=torch.uint8, device=self._place).set_(buffer)[offset : offset + nbytes]
