@@ -1,1 +1,39 @@
-"""Schemas, argument conversion, the registry and the call path."""
+"""Schemas, argument conversion, the registry and the call path. These names are public in `pyboost`."""
+
+from pathlib import Path
+
+from .device import Device
+from .errors import ArgumentTypeError, ArgumentValueError, PyboostError, Unsupported
+from .fallbacks import fallback_counts, fallback_policy
+from .profiler import profile
+from .registry import load_ops, register, register_backward, register_infer
+from .runner import OpRunner
+from .spec import TensorSpec
+from .values import BoolImm, FP32Imm, Int64Imm, Scalar, StringImm, ValueTuple
+
+__all__ = [
+    "ArgumentTypeError",
+    "ArgumentValueError",
+    "BoolImm",
+    "Device",
+    "FP32Imm",
+    "Int64Imm",
+    "OpRunner",
+    "PyboostError",
+    "Scalar",
+    "StringImm",
+    "TensorSpec",
+    "Unsupported",
+    "ValueTuple",
+    "fallback_counts",
+    "fallback_policy",
+    "load_ops",
+    "profile",
+    "register",
+    "register_backward",
+    "register_infer",
+]
+
+load_ops(Path(__file__).parent.parent / "ops_yaml")
+
+from . import infer as infer  # noqa: E402  Rules register against the ops just loaded.

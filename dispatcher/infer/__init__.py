@@ -1,1 +1,5 @@
-"""Shape and dtype rules."""
+"""Shape and dtype rules. They need no data, and they are where a wrong call gets its message."""
+
+from . import arithmetic, creation, movement, views
+
+__all__ = ["arithmetic", "creation", "movement", "views"]

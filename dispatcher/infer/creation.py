@@ -1,0 +1,18 @@
+"""Rules of the ops that allocate."""
+
+import torch
+
+from ..registry import register_infer
+from ..spec import TensorSpec
+from .shapes import Shape, check_not_negative
+
+
+@register_infer("Empty")
+def empty(size: Shape, dtype: torch.dtype | None, device: torch.device | None) -> TensorSpec:
+    check_not_negative(size, "size")
+    return TensorSpec(size, dtype or torch.get_default_dtype())
+
+
+@register_infer("EmptyLike")
+def empty_like(input: TensorSpec, dtype: torch.dtype | None, device: torch.device | None) -> TensorSpec:
+    return TensorSpec(input.shape, dtype or input.dtype)

@@ -1,0 +1,46 @@
+"""Rules of the ops that return views."""
+
+from ..enums import WORDS_BY_ARGUMENT
+from ..errors import ArgumentTypeError, ArgumentValueError, dtype_name
+from ..registry import register_infer
+from ..spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
+from .shapes import Shape, product
+
+
+@register_infer("Reshape")
+def reshape(input: TensorSpec, shape: Shape | TensorSpec) -> TensorSpec:
+    if isinstance(shape, TensorSpec):
+        length = product(shape.shape)
+        return TensorSpec(UNKNOWN_RANK if length == UNKNOWN else (UNKNOWN,) * length, input.dtype)
+    if any(extent < -1 for extent in shape) or shape.count(-1) > 1:
+        raise ArgumentValueError(f"shape is {shape}, but its extents must be at least 0, apart from one -1")
+
+    elements = product(input.shape)
+    stated = product([extent for extent in shape if extent != -1])
+    if -1 in shape and stated == 0:
+        raise ArgumentValueError(f"shape is {shape}, whose -1 could be anything beside an extent of 0")
+    if elements == UNKNOWN:
+        known = product([extent for extent in input.shape if extent > 0])
+        if -1 not in shape and stated % known:
+            raise ArgumentValueError(f"shape is {shape}, which no input of shape {input.shape} can fill")
+        return TensorSpec(shape, input.dtype)
+    if elements % stated if -1 in shape else elements != stated:
+        raise ArgumentValueError(f"shape is {shape}, but input has {elements} elements (shape {input.shape})")
+    return TensorSpec([elements // stated if extent == -1 else extent for extent in shape], input.dtype)
+
+
+@register_infer("Meshgrid")
+def meshgrid(inputs: tuple[TensorSpec, ...], indexing: int) -> tuple[TensorSpec, ...]:
+    if not inputs:
+        raise ArgumentValueError("inputs is empty, but a grid needs at least one tensor")
+    for index, spec in enumerate(inputs):
+        if len(spec.shape) > 1:
+            raise ArgumentValueError(f"inputs[{index}] must have rank 0 or 1, but has shape {spec.shape}")
+        if spec.dtype != inputs[0].dtype:
+            raise ArgumentTypeError(
+                f"inputs[{index}] is {dtype_name(spec.dtype)}, but inputs[0] is {dtype_name(inputs[0].dtype)}"
+            )
+    extents = [product(spec.shape) for spec in inputs]
+    if WORDS_BY_ARGUMENT["indexing"][indexing] == "xy":
+        extents[:2] = reversed(extents[:2])
+    return (TensorSpec(extents, inputs[0].dtype),) * len(inputs)

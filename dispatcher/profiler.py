@@ -1,0 +1,153 @@
+"""Records which route each call took."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+
+Route = Literal["kernel", "fallback"]
+
+
+@dataclass
+class Event:
+    """One call. `seconds` and `bytes_copied` (between host and device) include the calls that it made."""
+
+    op: str
+    device: str
+    route: Route = "kernel"
+    seconds: float = 0.0
+    bytes_copied: int = 0
+    reason: str = ""  # why it fell back
+    details: dict[str, Any] = field(default_factory=dict)  # what the kernel passed to `op.record`
+
+    @property
+    def tiling_key(self) -> Any:
+        return self.details.get("tiling_key")
+
+
+@dataclass
+class Row:
+    """The sum of the events of one op, device and route."""
+
+    op: str
+    device: str
+    route: Route
+    calls: int = 0
+    seconds: float = 0.0
+    bytes_copied: int = 0
+    tiling_keys: set[int] = field(default_factory=set)
+
+
+class Profile:
+    """What `pb.profile()` collected. Print it for a table."""
+
+    def __init__(self, keep_events: bool) -> None:
+        self.events: list[Event] = []
+        self._keep_events = keep_events
+        self._rows: dict[tuple[str, str, Route], Row] = {}
+
+    def rows(self) -> list[Row]:
+        """Totals per op: fallbacks first, and the dearest first."""
+        return sorted(self._rows.values(), key=lambda row: (row.route != "fallback", -row.seconds))
+
+    def table(self) -> str:
+        lines = [("op", "device", "route", "calls", "time (ms)", "bytes copied", "tiling keys")]
+        for row in self.rows():
+            figures = (f"{row.calls:,}", f"{row.seconds * 1e3:,.3f}", f"{row.bytes_copied:,}")
+            lines.append((row.op, row.device, row.route, *figures, " ".join(map(str, sorted(row.tiling_keys)))))
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<>>><", widths, strict=True))
+        return "\n".join(layout.format(*line).rstrip() for line in lines)
+
+    __str__ = table
+
+    def _add(self, event: Event) -> None:
+        if self._keep_events:
+            self.events.append(event)
+        key = (event.op, event.device, event.route)
+        row = self._rows.get(key) or self._rows.setdefault(key, Row(*key))
+        row.calls += 1
+        row.seconds += event.seconds
+        row.bytes_copied += event.bytes_copied
+        if isinstance(event.tiling_key, int):
+            row.tiling_keys.add(int(event.tiling_key))
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.open_events: list[Event] = []
+        self.paused = False
+
+
+active: list[Profile] = []
+on_change: list[Callable[[], None]] = []
+"""Called when a profile opens or closes, so that the fast path need never ask whether one is open."""
+
+_thread = _Thread()
+_lock = threading.RLock()
+
+
+@contextlib.contextmanager
+def profile(*, keep_events: bool = True) -> Iterator[Profile]:
+    """Records every pyboost call, and every torch op on the enabled device, from all threads.
+
+    Each call is also a range, `pyboost::<op>`, in a running `torch.profiler` trace. For a long run, pass
+    `keep_events=False` to keep only the totals.
+    """
+    collected = Profile(keep_events)
+    _change(active.append, collected)
+    try:
+        yield collected
+    finally:
+        _change(active.remove, collected)
+
+
+def _change(edit: Callable[[Profile], None], collected: Profile) -> None:
+    with _lock:
+        edit(collected)
+        for notify in on_change:
+            notify()
+
+
+def watch(op: str, device: str, function: Callable[..., Any], *args: Any) -> Any:
+    """Calls `function` as one event. A call that raises leaves none."""
+    if _thread.paused:
+        return function(*args)
+    event = Event(op, device)
+    _thread.open_events.append(event)
+    try:
+        with torch.profiler.record_function(f"pyboost::{op}"):
+            start = time.perf_counter()
+            result = function(*args)
+            event.seconds = time.perf_counter() - start
+    finally:
+        _thread.open_events.pop()
+    with _lock:
+        for collected in active:
+            collected._add(event)
+    return result
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Keeps a tool's own calls on this thread out of the profile."""
+    before = _thread.paused, _thread.open_events
+    _thread.paused, _thread.open_events = True, []
+    try:
+        yield
+    finally:
+        _thread.paused, _thread.open_events = before
+
+
+def current_event() -> Event | None:
+    return _thread.open_events[-1] if active and _thread.open_events else None
+
+
+def count_copy(nbytes: int) -> None:
+    if active:
+        for event in _thread.open_events:
+            event.bytes_copied += nbytes

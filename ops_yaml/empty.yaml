@@ -1,0 +1,18 @@
+empty:
+  doc: Allocates a tensor without initialising it.
+  differences: With no device it is on the CPU, whatever torch's default device is. Negative sizes are refused.
+  args:
+    size:
+      dtype: tuple[int]
+      type_cast: int, list[int]
+    dtype:
+      dtype: TypeId
+      default: None
+      arg_handler: dtype_to_type_id
+    device:
+      dtype: Device
+      default: None
+  returns:
+    output:
+      dtype: tensor
+  non-differentiable: True

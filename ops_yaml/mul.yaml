@@ -1,0 +1,16 @@
+mul:
+  doc: Multiplies elementwise, with broadcasting and torch's type promotion.
+  differences: >
+    A Python number gives the same result on either side, where torch first rounds a left-hand one to a 16-bit float.
+  args:
+    input:
+      dtype: tensor
+      type_cast: number
+    other:
+      dtype: tensor
+      type_cast: number
+  args_signature:
+    dtype_group: (input, other)
+  returns:
+    output:
+      dtype: tensor

@@ -1,0 +1,17 @@
+pad:
+  doc: Pads with a constant, by one (before, after) pair per axis, first axis first. A negative amount crops.
+  differences: >
+    torch's `F.pad` takes a flat list, last axis first, and rounds the value through a double; here it is exact.
+    MindSpore's op only fills with 0 and cannot crop. A 0-d input is refused, as in CANN.
+  args:
+    input:
+      dtype: tensor
+    paddings:
+      dtype: tuple[tuple[int]]
+      type_cast: tuple[int], tensor
+    value:
+      dtype: number
+      default: 0
+  returns:
+    output:
+      dtype: tensor

@@ -1,0 +1,12 @@
+tile:
+  doc: Repeats the input `dims[i]` times along axis i. The shorter of shape and `dims` is left-padded with ones.
+  differences: A single int is accepted for `dims`, which torch refuses.
+  args:
+    input:
+      dtype: tensor
+    dims:
+      dtype: tuple[int]
+      type_cast: int, list[int], tensor
+  returns:
+    output:
+      dtype: tensor
