@@ -1,1 +1,56 @@
-"""An eager operator dispatcher for PyTorch."""
+"""An eager operator dispatcher for PyTorch. Importing it changes nothing in torch."""
+
+from . import customize as customize
+from ._core_ops import empty, empty_like, meshgrid, mul, pad, reshape, tile
+from .dispatcher import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    BoolImm,
+    Device,
+    FP32Imm,
+    Int64Imm,
+    OpRunner,
+    PyboostError,
+    Scalar,
+    StringImm,
+    TensorSpec,
+    Unsupported,
+    ValueTuple,
+    fallback_counts,
+    fallback_policy,
+    load_ops,
+    profile,
+    register,
+    register_backward,
+    register_infer,
+)
+
+__all__ = [
+    "ArgumentTypeError",
+    "ArgumentValueError",
+    "BoolImm",
+    "Device",
+    "FP32Imm",
+    "Int64Imm",
+    "OpRunner",
+    "PyboostError",
+    "Scalar",
+    "StringImm",
+    "TensorSpec",
+    "Unsupported",
+    "ValueTuple",
+    "empty",
+    "empty_like",
+    "fallback_counts",
+    "fallback_policy",
+    "load_ops",
+    "meshgrid",
+    "mul",
+    "pad",
+    "profile",
+    "register",
+    "register_backward",
+    "register_infer",
+    "reshape",
+    "tile",
+]
