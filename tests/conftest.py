@@ -1,0 +1,26 @@
+import os
+
+os.environ.setdefault("PYBOOST_SANITIZE", "1")
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import pyboost as pb
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# At import, since a device must be enabled before any backward has run.
+NPU = pb.enable_device("npusim") if hasattr(pb, "enable_device") else None
+
+
+@pytest.fixture(scope="session")
+def npu():
+    return NPU
+
+
+@pytest.fixture(params=["cpu", "npusim"])
+def device(request):
+    return request.param
