@@ -1,7 +1,10 @@
 """The `npusim` device."""
 
+from contextlib import AbstractContextManager
+
 from ...dispatcher import Device
 from .memory import Buffer, GlobalMemory
+from .sanitizer import sanitize
 
 
 class NpuSim(Device):
@@ -10,7 +13,6 @@ class NpuSim(Device):
     name = "npusim"
 
     def __init__(self, memory: int = 32 << 30) -> None:
-        super().__init__()
         self.memory = GlobalMemory(memory)
 
     def allocate(self, nbytes: int) -> Buffer:
@@ -24,3 +26,6 @@ class NpuSim(Device):
 
     def host_view(self, buffer: Buffer) -> memoryview:
         return buffer.data
+
+    def checking(self) -> AbstractContextManager[object]:
+        return sanitize()

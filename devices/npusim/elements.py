@@ -1,0 +1,47 @@
+"""Elements are stored and moved as unsigned integers of their size, so every dtype is exact to the bit."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ...dispatcher import ArgumentTypeError, ArgumentValueError
+
+Array = NDArray[Any]
+Element = bool | int | float | complex | bytes
+"""A number, or the bytes of one element."""
+
+_UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+
+
+def storage_type(dtype: torch.dtype) -> np.dtype[Any]:
+    if not isinstance(dtype, torch.dtype) or dtype.itemsize not in _UNSIGNED:
+        raise ArgumentTypeError(f"a core handles torch dtypes of at most 8 bytes, got {dtype!r}")
+    return _UNSIGNED[dtype.itemsize]
+
+
+def as_tensor(bits: Array, dtype: torch.dtype) -> torch.Tensor:
+    """A CPU tensor over the same memory."""
+    return torch.from_numpy(bits).view(dtype)
+
+
+def to_bytes(value: complex, dtype: torch.dtype) -> bytes:
+    """One element of `dtype`, converted as torch's fill converts it."""
+    if type(value) is int and value == 0 and dtype is not torch.float8_e8m0fnu:  # That type has no zero.
+        return bytes(dtype.itemsize)
+    pair = np.empty((2, dtype.itemsize), np.uint8)  # With one element, torch skips some of its range checks.
+    try:
+        as_tensor(pair, dtype).fill_(value)
+    except (RuntimeError, TypeError, OverflowError) as error:
+        raise ArgumentValueError(f"the value {value!r} cannot be stored as {dtype}") from error
+    return pair.tobytes()[: dtype.itemsize]
+
+
+def to_bits(value: Element, dtype: torch.dtype) -> int:
+    if not isinstance(value, bytes):
+        value = to_bytes(value, dtype)
+    elif len(value) != dtype.itemsize:
+        raise ArgumentValueError(f"an element of {dtype} has {dtype.itemsize} bytes, got {len(value)}")
+    return int.from_bytes(value, sys.byteorder)
