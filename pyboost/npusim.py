@@ -1,6 +1,32 @@
-"""The simulated NPU. Importing this module registers its kernels."""
+"""The simulated NPU: its tiling, its kernel API and its sanitizer. Importing this registers its kernels."""
 
-from .customize import npusim as _kernels  # noqa: F401
-from .devices.npusim import NpuSim
+from .customize.npusim.pad_tiling import plan_pad
+from .customize.npusim.plan import Plan, TilingKey
+from .customize.npusim.tile_tiling import plan_tile
+from .devices.npusim import (
+    Chip,
+    Core,
+    NpuSim,
+    SanitizerError,
+    View,
+    current_chip,
+    launch,
+    sanitize,
+    use_chip,
+)
 
-__all__ = ["NpuSim"]
+__all__ = [
+    "Chip",
+    "Core",
+    "NpuSim",
+    "Plan",
+    "SanitizerError",
+    "TilingKey",
+    "View",
+    "current_chip",
+    "launch",
+    "plan_pad",
+    "plan_tile",
+    "sanitize",
+    "use_chip",
+]
