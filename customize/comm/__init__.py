@@ -1,1 +1,5 @@
-"""Customize functions of the communication ops."""
+"""Communication ops, registered once for all devices, and torch.distributed's functions over them."""
+
+from . import barrier, broadcast, gather, point_to_point, reduce
+
+__all__ = ["barrier", "broadcast", "gather", "point_to_point", "reduce"]

@@ -1,0 +1,210 @@
+"""torch.distributed's communication functions. They take global ranks, and give the ops group ranks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import Any, TypeAlias, cast
+
+import torch.distributed as c10d
+from torch import Tensor
+
+from ...devices.gloo.errors import Call
+from ...devices.gloo.group import Group
+from ...devices.gloo.handle import Handle, to_seconds
+from ...devices.gloo.plain import Transfer
+from ...dispatcher import ArgumentTypeError, ArgumentValueError
+from ...dispatcher.errors import describe
+from ...dispatcher.op import OPS
+from ...dispatcher.values import as_int
+from .common import conclude
+from .process_groups import GroupLike, resolve
+from .reduce import OP_TYPES
+
+# A handle if `async_op`, and None if not. `Handle | None` would make every `.wait()` a type error.
+MaybeHandle: TypeAlias = "Handle | Any"
+
+_ISEND, _IRECV = OPS["DistCommIsend"], OPS["DistCommIrecv"]
+
+
+def isend(
+    tensor: Tensor, dst: int | None = None, group: GroupLike = None, tag: int = 0, group_dst: int | None = None
+) -> Handle:
+    """Start sending a tensor to the global rank `dst`. Leave the tensor unchanged until the handle is done."""
+    members = resolve(group)
+    peer = _peer(members, _ISEND.name, "isend", "dst", dst, group_dst, tag)
+    handle: Handle = _ISEND.call(tensor, peer, members.name, tag, True)[1]
+    return handle
+
+
+def irecv(
+    tensor: Tensor, src: int | None = None, group: GroupLike = None, tag: int = 0, group_src: int | None = None
+) -> Handle:
+    """Start receiving into a tensor, whose dtype and shape must be the message's, from the global rank `src`."""
+    members = resolve(group)
+    anyone = src is None and group_src is None
+    peer = None if anyone else _peer(members, _IRECV.name, "irecv", "src", src, group_src, tag)
+    handle: Handle = _IRECV.call(tensor, tag, peer, members.name, True)[1]
+    return handle
+
+
+def send(
+    tensor: Tensor, dst: int | None = None, group: GroupLike = None, tag: int = 0, group_dst: int | None = None
+) -> None:
+    """Send a tensor to the global rank `dst`, and return when it may be changed again."""
+    members = resolve(group)
+    peer = _peer(members, _ISEND.name, "send", "dst", dst, group_dst, tag)
+    _ISEND.call(tensor, peer, members.name, tag, False)
+
+
+def recv(
+    tensor: Tensor, src: int | None = None, group: GroupLike = None, tag: int = 0, group_src: int | None = None
+) -> int:
+    """Receive into a tensor, and return the sender's global rank."""
+    members = resolve(group)
+    if src is None and group_src is None:
+        transfer = cast(Transfer, irecv(tensor, None, members, tag))
+        transfer.wait()
+        return transfer.source_rank
+    peer = _peer(members, _IRECV.name, "recv", "src", src, group_src, tag)
+    _IRECV.call(tensor, tag, peer, members.name, False)
+    return members.ranks[peer]
+
+
+def barrier(
+    group: GroupLike = None,
+    async_op: bool = False,
+    device_ids: Sequence[int] | None = None,
+    timeout: timedelta | None = None,
+) -> MaybeHandle:
+    """Wait until every rank of the group has come this far. `device_ids` has no effect."""
+    if timeout is None:
+        return _collective("DistCommBarrier", "barrier", group, async_op, lambda members: ())
+    members = resolve(group)
+    call = Call("DistCommBarrier", "barrier", members.place)
+    members.check_envelope(call)
+    return conclude(members.barrier(call, timeout=to_seconds(timeout, call)), async_op)
+
+
+def broadcast(
+    tensor: Tensor,
+    src: int | None = None,
+    group: GroupLike = None,
+    async_op: bool = False,
+    group_src: int | None = None,
+) -> MaybeHandle:
+    """Copy the tensor of the global rank `src` into that of every other rank."""
+
+    def arguments(members: Group) -> tuple[object, ...]:
+        return tensor, _peer(members, "DistCommBroadcast", "broadcast", "src", src, group_src), members.rank()
+
+    return _collective("DistCommBroadcast", "broadcast", group, async_op, arguments)
+
+
+def gather(
+    tensor: Tensor,
+    gather_list: Sequence[Tensor] | None = None,
+    dst: int | None = None,
+    group: GroupLike = None,
+    async_op: bool = False,
+    group_dst: int | None = None,
+) -> MaybeHandle:
+    """Fill `gather_list` on the global rank `dst`, by default 0, with every rank's tensor."""
+
+    def arguments(members: Group) -> tuple[object, ...]:
+        given = 0 if dst is None and group_dst is None else dst
+        root = _peer(members, "DistCommGather", "gather", "dst", given, group_dst)
+        items = _roots_list(Call("DistCommGather", "gather", members.place), members, root, gather_list)
+        return tensor, items, members.size(), root, members.rank()
+
+    return _collective("DistCommGather", "gather", group, async_op, arguments)
+
+
+def scatter(
+    tensor: Tensor,
+    scatter_list: Sequence[Tensor] | None = None,
+    src: int | None = None,
+    group: GroupLike = None,
+    async_op: bool = False,
+    group_src: int | None = None,
+) -> MaybeHandle:
+    """Fill each rank's tensor with its item of the `scatter_list` of the global rank `src`, by default 0."""
+
+    def arguments(members: Group) -> tuple[object, ...]:
+        given = 0 if src is None and group_src is None else src
+        root = _peer(members, "DistCommScatter", "scatter", "src", given, group_src)
+        items = _roots_list(Call("DistCommScatter", "scatter", members.place), members, root, scatter_list)
+        return tensor, items, members.size(), root, members.rank()
+
+    return _collective("DistCommScatter", "scatter", group, async_op, arguments)
+
+
+def all_gather(
+    tensor_list: Sequence[Tensor], tensor: Tensor, group: GroupLike = None, async_op: bool = False
+) -> MaybeHandle:
+    """Fill `tensor_list` on every rank with every rank's tensor."""
+    return _collective(
+        "DistCommAllGather", "all_gather", group, async_op, lambda members: (tensor_list, tensor, members.size())
+    )
+
+
+def all_reduce(
+    tensor: Tensor,
+    op: c10d.ReduceOp | c10d.ReduceOp.RedOpType | str = c10d.ReduceOp.SUM,
+    group: GroupLike = None,
+    async_op: bool = False,
+) -> MaybeHandle:
+    """Reduce a tensor across the group, in place."""
+
+    def arguments(members: Group) -> tuple[object, ...]:
+        kind = cast(Any, op).op if type(op) is c10d.ReduceOp else op  # isinstance would hold for its members too.
+        if isinstance(kind, c10d.ReduceOp.RedOpType):
+            return tensor, _OP_TYPE_BY_MEMBER.get(kind.name, kind.name.lower())
+        if isinstance(kind, str):
+            return tensor, kind
+        call = Call("DistCommAllReduce", "all_reduce", members.place)
+        raise call.error(ArgumentTypeError, f"op must be a ReduceOp, not {describe(op)}")
+
+    return _collective("DistCommAllReduce", "all_reduce", group, async_op, arguments)
+
+
+_OP_TYPE_BY_MEMBER = {member: op_type for op_type, member in OP_TYPES.items()}
+
+
+def _collective(
+    op: str, verb: str, group: GroupLike, async_op: bool, arguments: Callable[[Group], tuple[object, ...]]
+) -> MaybeHandle:
+    members = resolve(group)
+    try:
+        return OPS[op].call(*arguments(members), members.name, bool(async_op))[1]
+    except (ArgumentTypeError, ArgumentValueError) as error:
+        members.excuse(verb, error)  # The call may have been refused before it reached the op.
+        raise
+
+
+def _peer(group: Group, op: str, verb: str, name: str, rank: object, group_rank: object, tag: int | None = None) -> int:
+    """The group rank that `dst` or `group_dst` stands for; `name` says whether it is dst or src."""
+    if type(rank) is int and group_rank is None and (peer := group.group_ranks.get(rank)) is not None:
+        return peer
+    call = Call(op, verb, group.place, None, tag if isinstance(tag, int) else None)
+    if (rank is None) == (group_rank is None):
+        raise call.error(ArgumentValueError, f"give exactly one of {name} and group_{name}")
+    try:
+        number = as_int(rank, name) if group_rank is None else as_int(group_rank, f"group_{name}")
+    except ArgumentTypeError as error:
+        raise call.error(ArgumentTypeError, str(error)) from None
+    if group_rank is not None:
+        return number
+    if number not in group.group_ranks:
+        cause = f"{name} is {number}, which is not in the group: its ranks are {describe(list(group.ranks))}"
+        raise call._replace(peer=number).error(ArgumentValueError, cause)
+    return group.group_ranks[number]
+
+
+def _roots_list(call: Call, group: Group, root: int, tensors: Sequence[Tensor] | None) -> Sequence[Tensor]:
+    if tensors is None:
+        return ()
+    if group.rank() != root and 0 <= root < group.size() and tensors not in ([], ()):
+        cause = f"{call.verb}_list belongs on rank {group.ranks[root]} only; pass None on the others"
+        raise call.error(ArgumentValueError, cause)
+    return tensors

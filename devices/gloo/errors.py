@@ -1,0 +1,62 @@
+"""The ways communication fails, and the account of a call that every message starts with."""
+
+from typing import NamedTuple, TypeVar
+
+from ...dispatcher.errors import PyboostError
+
+
+class CommError(PyboostError, RuntimeError):
+    """Communication failed."""
+
+
+class MismatchError(CommError, ValueError):
+    """Ranks disagree on a dtype, a shape or a collective. No buffer was written, and the group still works."""
+
+
+class PeerError(CommError, ConnectionError):
+    """A rank that the call needs has died, left or given up."""
+
+
+class CommTimeoutError(CommError, TimeoutError):
+    """A wait ran out of time."""
+
+
+_Error = TypeVar("_Error", bound=PyboostError)
+
+
+class Call(NamedTuple):
+    """Who is doing what. Ranks in messages are global ones, as torchrun numbers them."""
+
+    op: str | None  # "DistCommIrecv"
+    verb: str  # "irecv"
+    place: str  # "rank 1", or "rank 1 in group 'ranks_1_3'"
+    peer: int | str | None = None
+    tag: int | None = None
+
+    def __str__(self) -> str:
+        peer = "" if self.peer is None else f", peer {self.peer}"
+        tag = "" if self.tag is None else f", tag {self.tag}"
+        return f"{self.verb} on {self.place}{peer}{tag}"
+
+    def error(self, kind: type[_Error], cause: str) -> _Error:
+        error = kind(f"{self}: {cause}")
+        error.op = self.op
+        return error
+
+    def wrap(self, error: Exception) -> PyboostError:
+        """What a background thread caught, in a form to raise in the caller's."""
+        if isinstance(error, PyboostError) and error.op == self.op:
+            return error.with_traceback(None)
+        wrapped = self.error(CommError, str(error) or type(error).__name__)
+        wrapped.__cause__ = error
+        return wrapped
+
+
+def connection_lost(peer: int) -> str:
+    return f"the connection to rank {peer} was lost; it has died, or exited without cleaning up"
+
+
+def name_ranks(ranks: list[int]) -> str:
+    """`rank 1`, or `rank 1 and rank 3`: each in full, so that a search of the logs finds it."""
+    *others, last = [f"rank {rank}" for rank in ranks]
+    return f"{', '.join(others)} and {last}" if others else last

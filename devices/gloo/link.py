@@ -1,0 +1,66 @@
+"""One peer of a checked world, and the thread that reads its frames."""
+
+from __future__ import annotations
+
+import threading
+
+import torch.distributed as c10d
+
+from . import wire
+from .board import Board
+from .errors import connection_lost
+from .inbox import Inbox
+from .outbox import Outbox
+
+
+class Link:
+    def __init__(self, backend: c10d.ProcessGroup, peer: int, board: Board) -> None:
+        self.peer = peer
+        self.wire = wire.Wire(backend, peer)
+        self.inbox = Inbox(self.wire)
+        self.outbox = Outbox(self.wire)
+        self._board = board
+        self._farewell: str | None = None
+        self.reader = threading.Thread(target=self._read, name=f"pyboost reader of rank {peer}", daemon=True)
+        self.reader.start()
+
+    def _read(self) -> None:
+        cause = connection_lost(self.peer)
+        try:
+            self._serve()
+        except Exception as error:  # Whatever went wrong, nobody may be left waiting.
+            cause = f"a frame from rank {self.peer} could not be handled: {error!r}"
+        self._board.on_gone(self.peer, self._farewell or cause, orderly=self._farewell is not None)
+        self.outbox.refuse(self._farewell or cause)
+        self.inbox.end(self._farewell or cause)
+
+    def _serve(self) -> None:
+        for kind, group, tag, serial, text, data in self.wire.frames():
+            if kind == wire.DATA or kind == wire.OFFER:
+                self.inbox.on_message((group, tag), text, data, serial)
+            elif kind == wire.JOIN:
+                self._board.on_join(self.peer, group, text.decode(errors="replace"))
+            elif kind == wire.ACCEPT:
+                self.outbox.on_accept(serial)
+            elif kind == wire.DECLINE:
+                self.outbox.on_decline(serial)
+            elif kind == wire.SENT:
+                self.inbox.on_sent(serial, text)
+            elif kind == wire.GIVE_UP:
+                self._board.on_give_up(group, text.decode(errors="replace"))
+            elif kind == wire.LEAVE:
+                self._farewell = f"rank {self.peer} has exited, or destroyed its process group"
+                self._board.on_gone(self.peer, self._farewell, orderly=True)
+                self.inbox.refuse(self._farewell)
+                self.outbox.refuse(self._farewell)
+                self.wire.send(wire.ACK)
+            elif kind == wire.CLOSE:
+                self.wire.send(wire.CLOSE)
+                self.wire.drain()
+                return
+
+    def is_busy(self) -> bool:
+        """Whether closing now would lose a message."""
+        return self.reader.is_alive() and bool(
+            self.outbox.pending() or self.inbox.arriving() or not self.wire.is_flushed()
+        )

@@ -1,0 +1,131 @@
+"""Checked sends to one peer.
+
+A small message leaves whole, in one frame, and its send is over at once. A large one is offered first, and
+moves straight from the caller's tensor when a receive accepts it.
+"""
+
+from __future__ import annotations
+
+import threading
+from datetime import timedelta
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from . import wire
+from .errors import Call, CommError, PeerError, connection_lost
+from .handle import Handle, finished
+from .lane import Lane
+from .tensors import SMALL, Source, host_copy, is_dense, signature
+
+
+class Offer(Handle):
+    __slots__ = ("_outbox", "_serial", "_source")
+    _outbox: Outbox
+    _serial: int
+    _source: Source | None
+
+    def wait(self, timeout: timedelta | float | None = None) -> bool:
+        super().wait(timeout)
+        self._look_once_more()
+        return super().wait()
+
+    def is_completed(self) -> bool:
+        if done := self._done:
+            self._look_once_more()
+        return done
+
+    def _look_once_more(self) -> None:
+        # A version counter moves after the write, so a write that outlasted the transfer shows only now.
+        source, self._source = self._source, None
+        if source is not None and self._error is None and source.changed():
+            self._error = self._call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
+
+    def _obstacle(self) -> str:
+        return f"rank {self._call.peer} has not received the message"
+
+    def _withdraw(self) -> bool:
+        return self._outbox.take(self._serial) is not None
+
+
+class Outbox:
+    def __init__(self, frames: wire.Wire) -> None:
+        self._wire = frames
+        self._lock = threading.Lock()
+        self._offered: dict[int, Offer] = {}
+        self._accepted: dict[int, Offer] = {}
+        self._serial = 0
+        self._refusal: str | None = None
+        self._lane: Lane | None = None
+
+    def send(self, call: Call, key: wire.Key, tensor: Tensor, timeout: float, blocking: bool) -> Handle:
+        text, nbytes = signature(tensor), tensor.nbytes
+        # A sender that is far ahead of its receiver offers small messages too, and so is held back.
+        if nbytes <= SMALL and self._refusal is None and self._wire.has_room():
+            dense = tensor if is_dense(tensor) else host_copy(tensor)
+            if self._wire.send(wire.DATA, *key, 0, text, wire.memory_of(dense, nbytes)):
+                return finished(call)
+            return finished(call, call.error(PeerError, self._refusal or connection_lost(self._wire.peer)))
+
+        source = Source(tensor, blocking=blocking)
+        with self._lock:
+            if self._refusal is not None:
+                return finished(call, call.error(PeerError, self._refusal))
+            self._lane = self._lane or Lane(f"sender to rank {self._wire.peer}")
+            self._serial = self._serial % (wire.LAST_TAG - 1) + 1
+            offer = self._offered[self._serial] = Offer(call, timeout)
+            offer._outbox, offer._serial, offer._source = self, self._serial, source
+        self._wire.send(wire.OFFER, *key, offer._serial, text)  # If this fails, `refuse` is on its way.
+        return offer
+
+    def take(self, serial: int) -> Offer | None:
+        with self._lock:
+            return self._offered.pop(serial, None)
+
+    def on_decline(self, serial: int) -> None:
+        # The error is the receiver's, as it is for a small message.
+        if (offer := self.take(serial)) is not None:
+            offer._finish()
+
+    def on_accept(self, serial: int) -> None:
+        with self._lock:
+            if (offer := self._offered.pop(serial, None)) is not None:
+                self._accepted[serial] = offer
+        assert self._lane is not None
+        self._lane.submit(partial(self._send_payload, serial, offer))
+
+    def _send_payload(self, serial: int, offer: Offer | None) -> None:
+        source = offer._source if offer is not None else None
+        fault = "its wait had timed out or been interrupted" if source is None else ""
+        kind = CommError
+        # Come what may, the peer's receive is posted and must be ended. An empty message writes nothing.
+        payload = torch.empty(0, device="cpu") if source is None or source.changed() else source.data
+        try:
+            self._wire.backend.send([payload], self._wire.peer, serial).wait(wire.FOREVER)
+        except RuntimeError:
+            fault, kind = connection_lost(self._wire.peer), PeerError
+        else:
+            if source is not None and source.changed():
+                fault = Source.CHANGED
+            self._wire.send(wire.SENT, serial=serial, text=fault.encode())
+        if offer is not None:
+            with self._lock:
+                del self._accepted[serial]
+            offer._finish(offer._call.error(kind, fault) if fault else None)
+
+    def refuse(self, cause: str) -> None:
+        """Fail every send that no receive has accepted, now and from now on."""
+        with self._lock:
+            self._refusal = self._refusal or cause
+            offers, self._offered = self._offered, {}
+        for offer in offers.values():
+            offer._finish(offer._call.error(PeerError, cause))
+
+    def pending(self) -> list[Offer]:
+        with self._lock:
+            return [*self._offered.values(), *self._accepted.values()]
+
+    def close(self, seconds: float) -> None:
+        if self._lane is not None:
+            self._lane.close(seconds)

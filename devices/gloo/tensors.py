@@ -1,0 +1,170 @@
+"""From the caller's tensors to the dense host memory that gloo needs, and back."""
+
+import functools
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import increment_version
+
+from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError
+from .errors import Call
+
+SMALL = 64 * 1024  # Up to this many bytes, a copy is cheaper than any care not to make one.
+
+
+@functools.lru_cache(maxsize=1024)
+def _signature(dtype: torch.dtype, shape: Sequence[int]) -> bytes:
+    return f"{dtype} {tuple(shape)}".encode()
+
+
+def signature(tensor: Tensor) -> bytes:
+    """What both ends must agree on. It is compared and shown, never parsed."""
+    return _signature(tensor.dtype, tensor.shape)
+
+
+def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> None:
+    """Refuse a tensor whose elements are not simply there in memory."""
+    if tensor.is_meta:
+        raise call.error(ArgumentValueError, f"{name} is on the meta device, so it has no data")
+    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+        kind = "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else tensor.layout
+        raise call.error(ArgumentTypeError, f"{name} is {kind}, but only dense tensors can be moved")
+    try:
+        storage = tensor.untyped_storage()
+        present = storage.nbytes() if not tensor.is_cpu or storage.data_ptr() else 0
+    except RuntimeError:  # Wrapper subclasses, and tensors inside vmap.
+        raise call.error(ArgumentTypeError, f"{name} is a wrapper with no memory of its own") from None
+    span = tensor.numel() if tensor.is_contiguous() else _span(tensor)
+    if span and (tensor.storage_offset() + span) * tensor.element_size() > present:
+        raise call.error(ArgumentValueError, f"the storage of {name} was freed or shrunk, to {present} bytes")
+
+
+def check_output(call: Call, tensor: Tensor, name: str = "the tensor") -> None:
+    """Refuse also a tensor that cannot be written without a surprise."""
+    check_input(call, tensor, name)
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise call.error(
+            ArgumentValueError,
+            f"{name} requires grad, and autograd cannot follow a write from another rank; "
+            "detach it, or call under torch.no_grad()",
+        )
+    if not tensor.is_contiguous() and _overlaps_itself(tensor):
+        raise call.error(
+            ArgumentValueError,
+            f"elements of {name} overlap in memory (shape {tuple(tensor.shape)}, strides {tensor.stride()}); "
+            "clone it first",
+        )
+
+
+def check_apart(call: Call, tensors: Sequence[Tensor], name: str) -> None:
+    """Refuse a list of outputs that share memory, such as `[torch.empty(3)] * 2`."""
+    extents = sorted(
+        (tensor.data_ptr(), tensor.data_ptr() + _span(tensor) * tensor.element_size(), index)
+        for index, tensor in enumerate(tensors)
+        if tensor.numel()
+    )
+    if all(end <= start for (_, end, _), (start, _, _) in pairwise(extents)):
+        return
+    # Extents may interleave and still be disjoint, as the columns of a matrix are.
+    addresses = [_offsets(tensor) * tensor.element_size() + tensor.data_ptr() for tensor in tensors]
+    if _has_repeats(torch.cat(addresses)):
+        raise call.error(ArgumentValueError, f"the tensors of {name} overlap in memory; each needs its own")
+
+
+def _span(tensor: Tensor) -> int:
+    """The distance, in elements, from a non-empty tensor's first element to just past its last."""
+    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+
+
+def _overlaps_itself(tensor: Tensor) -> bool:
+    reach = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride < reach:
+            return tensor.numel() > _span(tensor) or _has_repeats(_offsets(tensor))
+        reach += (size - 1) * stride
+    return False
+
+
+def _offsets(tensor: Tensor) -> Tensor:
+    offsets = torch.zeros((), dtype=torch.int64, device="cpu")
+    for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
+        offsets = offsets.unsqueeze(-1) + torch.arange(size, device="cpu") * stride
+    return offsets.flatten()
+
+
+def _has_repeats(values: Tensor) -> bool:
+    return bool(values.unique().numel() < values.numel())
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether the tensor's bytes, as they lie in host memory, are its values in order."""
+    return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+
+
+def host_empty(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return torch.empty(like.shape, dtype=dtype or like.dtype, device="cpu")
+
+
+def host_copy(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    return host_empty(tensor, dtype).copy_(tensor.detach())
+
+
+def landing(tensor: Tensor) -> Tensor:
+    """Where gloo may write what is meant for `tensor`: the tensor itself if it can."""
+    if not is_dense(tensor):
+        return host_empty(tensor)
+    increment_version(tensor)  # A backward pass must notice a write that is still under way, too.
+    return tensor
+
+
+def deliver(tensor: Tensor, landed: Tensor) -> None:
+    """Make `tensor` hold what has landed, and let autograd know that it changed. Any thread may call this."""
+    if landed is tensor:
+        increment_version(tensor)
+        return
+    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+        tensor.copy_(landed)
+
+
+def as_bytes(dense: Tensor) -> Tensor:
+    """The same memory as uint8, the one dtype that every collective of gloo takes."""
+    with torch.inference_mode(False):  # Gloo's threads could not write to an inference tensor.
+        start = dense.storage_offset() * dense.element_size() if dense.numel() else 0
+        flat = torch.empty(0, dtype=torch.uint8, device="cpu")
+        return flat.set_(dense.untyped_storage(), start, (dense.nbytes,), (1,))
+
+
+def is_watchable(tensor: Tensor) -> bool:
+    """Whether the version counter moves exactly when torch writes to this tensor.
+
+    Views of one storage share a counter, so a write to one row would seem to change all the others.
+    """
+    return not tensor.is_inference() and tensor.nbytes == tensor.untyped_storage().nbytes()
+
+
+class Source:
+    """Values on their way out: the caller's own memory if a change to it would be noticed, or else a copy."""
+
+    __slots__ = ("_original", "_state", "data")
+
+    CHANGED = "the tensor was modified in place while it was being sent"
+
+    def __init__(self, tensor: Tensor, *, blocking: bool) -> None:
+        self._original: Tensor | None = None
+        if not is_dense(tensor):
+            self.data = host_copy(tensor)
+        elif blocking:
+            self.data = tensor
+        elif tensor.nbytes > SMALL and is_watchable(tensor):
+            self.data = tensor.detach()  # Keeps the memory, should the caller point the tensor elsewhere.
+            self._original, self._state = tensor, self._look(tensor)
+        else:
+            self.data = tensor.detach().clone()
+
+    def changed(self) -> bool:
+        return self._original is not None and self._look(self._original) != self._state
+
+    def _look(self, tensor: Tensor) -> tuple[int, int]:
+        return tensor._version, self.data.untyped_storage().data_ptr()

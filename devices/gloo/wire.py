@@ -1,0 +1,168 @@
+"""Frames between two ranks: small gloo messages that cannot overflow, get lost or pile up unseen.
+
+Gloo moves a message only once its receive is posted, and trusts the two sizes to match. So each end keeps a
+few full-size slots posted on one tag, and everything but a large payload travels in them, in order.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import struct
+import threading
+from collections import deque
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+
+import torch
+import torch.distributed as c10d
+
+from .handle import LONGEST_WAIT
+from .tensors import SMALL
+
+# What a frame says.
+DATA = 1  # A small message: its signature and its bytes.
+OFFER = 2  # A large message is ready: its signature, and a serial number that the next three quote.
+ACCEPT = 3  # Its receive is posted, on the serial number as gloo tag.
+DECLINE = 4  # It met a buffer that does not fit, so it need not be sent.
+SENT = 5  # Its bytes went before this frame. A text says why they must not be trusted.
+JOIN = 6  # This rank has entered a group's next collective, which the text describes.
+GIVE_UP = 7  # This rank has abandoned a group's collectives, for the reason in the text.
+ACK = 8  # Nothing but the counters that every frame carries.
+LEAVE = 9  # This rank will start nothing new.
+CLOSE = 10  # The last frame. The peer answers in kind.
+
+# kind, text length, data length, group, tag, serial, frames read so far, backlog consumed so far
+HEADER = struct.Struct("<IIIQIIQQ")
+MAX_TEXT = 4096
+SLOT = HEADER.size + MAX_TEXT + SMALL
+SLOTS = 8
+FRAME_TAG = 0
+LAST_TAG = 2**31 - 1
+FOREVER = timedelta(seconds=LONGEST_WAIT)
+
+ACK_EVERY = 64  # frames
+BACKLOG = 128 << 20  # Bytes of small messages that a peer may have to hold before its receives take them.
+MESSAGE_COST = 512  # What holding one costs beyond its bytes.
+
+Key = tuple[int, int]  # group, tag
+Frame = tuple[int, int, int, int, bytes, memoryview]  # kind, group, tag, serial, text, data
+
+_Window = ctypes.c_char * SMALL
+
+
+def memory_of(dense: torch.Tensor, nbytes: int) -> memoryview:
+    """A small dense tensor's bytes, for any dtype, at a fraction of the cost of going through NumPy."""
+    return memoryview(_Window.from_address(dense.data_ptr())).cast("B")[:nbytes]
+
+
+class Wire:
+    """Both directions between this rank and one peer. Any thread may send, and one reads."""
+
+    def __init__(self, backend: c10d.ProcessGroup, peer: int) -> None:
+        self.backend = backend
+        self.peer = peer
+        self._sending = threading.Lock()
+        self._closed = False
+
+        # Gloo loses a message whose Work is dropped, and cannot be asked whether one has ended without
+        # blocking. So each is kept until a frame from the peer counts it as read.
+        self._unread: deque[c10d.Work] = deque()
+        self._sent = self._released = self._last_message = 0
+        self._read = self._read_reported = 0
+
+        self._backlog_sent = self._backlog_cleared = 0
+        self._consumed = self._consumed_reported = 0
+
+        self._slots: deque[tuple[c10d.Work, list[torch.Tensor], memoryview]] = deque()
+        for _ in range(SLOTS):
+            slot = torch.empty(SLOT, dtype=torch.uint8, device="cpu")
+            self._post([slot], memoryview(slot.numpy().data))
+
+    def send(
+        self,
+        kind: int,
+        group: int = 0,
+        tag: int = 0,
+        serial: int = 0,
+        text: bytes = b"",
+        data: bytes | memoryview = b"",
+    ) -> bool:
+        """Send a frame without waiting for the peer. False means that the connection is gone."""
+        with self._sending:
+            if self._closed:
+                return False
+            self._closed = kind == CLOSE
+            read, consumed = self._read_reported, self._consumed_reported = self._read, self._consumed
+            header = HEADER.pack(kind, len(text), len(data), group, tag, serial, read, consumed)
+            frame = torch.frombuffer(bytearray().join((header, text, data)), dtype=torch.uint8)
+            try:
+                self._unread.append(self.backend.send([frame], self.peer, FRAME_TAG))
+            except RuntimeError:
+                return False
+            self._sent += 1
+            if kind < ACK:
+                self._last_message = self._sent
+            if kind == DATA:
+                self._backlog_sent += len(data) + MESSAGE_COST
+        return True
+
+    def frames(self) -> Iterator[Frame]:
+        """The peer's frames, until the connection fails. A frame's data lasts until the next is asked for."""
+        while self._slots:
+            work, slot, memory = self._slots.popleft()
+            try:
+                work.wait(FOREVER)
+            except RuntimeError:
+                return
+            kind, text_size, data_size, group, tag, serial, read, cleared = HEADER.unpack_from(memory)
+            self._read += 1
+            self._backlog_cleared = cleared
+            text_end = HEADER.size + text_size
+            text = bytes(memory[HEADER.size : text_end])
+            yield kind, group, tag, serial, text, memory[text_end : text_end + data_size]
+
+            self._post(slot, memory)
+            while self._released < read and self._unread:
+                self._unread.popleft()
+                self._released += 1
+            if self._read - self._read_reported >= ACK_EVERY or (
+                self._consumed - self._consumed_reported >= BACKLOG // 8
+            ):
+                self.send(ACK)
+
+    def _post(self, slot: list[torch.Tensor], memory: memoryview) -> None:
+        try:  # noqa: SIM105 (suppress() costs as much as a frame's parsing)
+            self._slots.append((self.backend.recv(slot, self.peer, FRAME_TAG), slot, memory))
+        except RuntimeError:
+            pass  # The peer has gone, but the other slots may hold its last words.
+
+    def has_room(self) -> bool:
+        """Whether the peer can be asked to hold one more small message."""
+        return self._backlog_sent - self._backlog_cleared < BACKLOG
+
+    def consume(self, nbytes: int) -> bool:
+        """Count a small message as taken; the caller serialises this. True if the peer is due an ACK."""
+        self._consumed += nbytes + MESSAGE_COST
+        return self._consumed - self._consumed_reported >= BACKLOG // 8
+
+    def is_flushed(self) -> bool:
+        """Whether the peer is known to have read every frame that matters."""
+        return self._released >= self._last_message
+
+    def drain(self) -> None:
+        """Block until gloo has written every frame. Only for the reader, once it has read CLOSE."""
+        with contextlib.suppress(RuntimeError):
+            while self._unread:
+                self._unread.popleft().wait(FOREVER)
+
+
+def sever(backend: c10d.ProcessGroup, peers: Iterable[int]) -> None:
+    """Close a backend's connections, which wakes every thread that is blocked in it, here and on the peers.
+
+    Gloo has no call for that, but does it whenever a receive times out.
+    """
+    for peer in peers:
+        with contextlib.suppress(RuntimeError):
+            nothing = torch.empty(1, dtype=torch.uint8, device="cpu")
+            backend.recv([nothing], peer, LAST_TAG).wait(timedelta(milliseconds=1))
