@@ -1,5 +1,5 @@
 """What each op does on each device. Importing this registers the functions that need no plugin."""
 
-from . import comm, cpu
+from . import aten_twins, comm, cpu
 
-__all__ = ["comm", "cpu"]
+__all__ = ["aten_twins", "comm", "cpu"]

@@ -44,6 +44,13 @@ class Device(abc.ABC):
         """Optional: the buffer's own bytes, writable, if the host can address them. It saves every copy."""
         return None
 
+    def adopt(self, storage: torch.UntypedStorage) -> Any:
+        """Optional, with `host_view`: returns a buffer that is this CPU memory, which nothing else will use.
+
+        The results of fallbacks then need no copy. Like `allocate`, it may raise MemoryError.
+        """
+        raise NotImplementedError
+
     def synchronize(self) -> None:  # noqa: B027
         """Optional: waits for queued kernels. It is called before the host reads or writes any buffer."""
 

@@ -39,7 +39,7 @@ def fallback_policy(policy: Policy, ops: Iterable[str] | str | None = None) -> I
 
     "allow" runs them there, "warn" also warns once per op, "error" raises, and "force" skips even the kernels
     that exist. An op is named as in the profile; "aten::add" stands for all its overloads. The innermost block
-    wins. It holds for all threads, since autograd runs a device's backward on a thread of its own.
+    wins. It holds for all threads.
     """
     names = [ops] if isinstance(ops, str) else ops
     rule = (_checked_policy(policy), None if names is None else frozenset(map(_checked_name, names)))
@@ -97,6 +97,10 @@ def admit(op: str, policy: Policy, device: str, reason: str) -> None:
         _counts[op] += 1
     if profiler.active and (event := profiler.current_event()):
         event.route, event.reason = "fallback", reason
+
+
+def reason_of(refusal: Exception) -> str:
+    return str(refusal.args[0]) if refusal.args else "its kernel refused the call"
 
 
 def _user_level() -> int:

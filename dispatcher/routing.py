@@ -106,7 +106,7 @@ def run_on_plugin(op: Op, place: torch.device, args: Args, boxed: frozenset[int]
         backward = registered_backward(op) if op.backward else derived_backward(op, partial(_rerun, op, place))
         return with_backward(op, run, backward, args)
     except Unsupported as refusal:
-        reason = refusal.args[0] if refusal.args else "its kernel refused the call"
+        reason = fallbacks.reason_of(refusal)
     if not has_fallback:
         raise Unsupported(f"{place.type} cannot run it ({reason}), and there is no CPU function to fall back to")
     if op.rule is not None and policy == "error":

@@ -2,6 +2,7 @@
 
 from . import customize as customize
 from ._core_ops import empty, empty_like, meshgrid, mul, pad, reshape, tile
+from .devices.torch_bridge import enable_device
 from .dispatcher import (
     ArgumentTypeError,
     ArgumentValueError,
@@ -41,6 +42,7 @@ __all__ = [
     "ValueTuple",
     "empty",
     "empty_like",
+    "enable_device",
     "fallback_counts",
     "fallback_policy",
     "load_ops",

@@ -12,8 +12,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# At import, since a device must be enabled before any backward has run.
-NPU = pb.enable_device("npusim") if hasattr(pb, "enable_device") else None
+NPU = pb.enable_device("npusim")
 
 
 @pytest.fixture(scope="session")

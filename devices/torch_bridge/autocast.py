@@ -1,0 +1,39 @@
+"""`torch.autocast` on the device. It casts the ops that it casts on the CPU, where most of them will run."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.tensors import map_tensors
+from . import aten_op, private
+
+_LOWER_PRECISION = {
+    *("conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"),
+    *("_convolution", "addbmm", "addmm", "baddbmm", "bmm", "linalg_vecdot", "linear", "matmul", "mm", "prelu"),
+    *("_native_multi_head_attention", "scaled_dot_product_attention"),
+}
+_PROMOTING = {"cat", "stack", "index_copy"}
+
+
+def kernels(device: str) -> dict[str, Callable[..., Any]]:
+    found: dict[str, Callable[..., Any]] = {}
+    for name in private.ops_with_kernel("AutocastCPU"):
+        packet = name.removeprefix("aten::").partition(".")[0]
+        if name.startswith("aten::") and packet not in _PROMOTING:
+            found[name] = partial(_run, device, name, packet in _LOWER_PRECISION)
+    return found
+
+
+def _run(device: str, name: str, lower: bool, /, *args: Any, **kwargs: Any) -> Any:
+    dtype = torch.get_autocast_dtype(device) if lower else torch.float32
+
+    def cast(tensor: Tensor) -> Tensor:
+        eligible = not tensor.is_cpu and tensor.is_floating_point() and tensor.dtype != torch.float64
+        return tensor.to(dtype) if eligible else tensor
+
+    with private.without_autocast():
+        options = {key: map_tensors(cast, value) for key, value in kwargs.items()}
+        return aten_op.overload_named(name)(*map_tensors(cast, args), **options)

@@ -1,0 +1,41 @@
+"""The module that torch looks for at `torch.<device name>`."""
+
+import contextlib
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .memory import Memory
+
+
+def fill(module: types.ModuleType, memory: Memory) -> None:
+    def reset_peak_memory_stats(device: object = None) -> None:
+        memory.peak = memory.allocated
+
+    # torch.accelerator would ask the allocator that Python cannot register.
+    shared: dict[str, Callable[..., Any]] = {
+        "synchronize": lambda device=None: memory.device.synchronize(),
+        "memory_allocated": lambda device=None: memory.allocated,
+        "max_memory_allocated": lambda device=None: memory.peak,
+        "reset_peak_memory_stats": reset_peak_memory_stats,
+        "empty_cache": lambda: None,
+    }
+    vars(torch.accelerator).update(shared)
+    vars(module).update(
+        shared,
+        is_available=lambda: True,
+        is_initialized=lambda: True,
+        _is_in_bad_fork=lambda: False,
+        device_count=lambda: 1,
+        current_device=lambda: 0,
+        set_device=lambda device: None,
+        device=lambda device: contextlib.nullcontext(),
+        get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
+        # Random ops fall back, so the device's generator is the CPU's.
+        manual_seed=torch.default_generator.manual_seed,
+        manual_seed_all=torch.default_generator.manual_seed,
+        get_rng_state=lambda device=None: torch.get_rng_state(),
+        set_rng_state=lambda state, device=None: torch.set_rng_state(state),
+    )

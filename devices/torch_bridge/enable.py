@@ -1,0 +1,90 @@
+"""Checks that a device can be enabled, before anything in torch is changed."""
+
+import re
+import threading
+
+import torch
+
+from ...dispatcher import Device, fallbacks, plugins
+from ...dispatcher.enums import DEVICE_ALIASES
+from ...dispatcher.errors import ArgumentValueError, DeviceError
+from ...dispatcher.values import wrong_type
+
+_lock = threading.RLock()
+
+
+def enable_device(device: str | Device | type[Device]) -> torch.device:
+    """Makes a plugin device a torch device, and returns it: `x.to(device)` then works.
+
+    `device` is the name of an installed plugin, such as "npusim", or a Device or its class. This changes torch
+    for the whole process, which has room for one such device; enabling the same one again does nothing.
+    """
+    if isinstance(device, str):
+        name = DEVICE_ALIASES.get(device, device)
+    elif isinstance(device, Device) or (isinstance(device, type) and issubclass(device, Device)):
+        name = getattr(device, "name", "")
+    else:
+        raise wrong_type("enable_device: device", "the name of a plugin, a Device or a Device class", device)
+
+    with _lock:
+        if (current := plugins.enabled.get(name)) is None:
+            if isinstance(device, str) and name not in plugins.installed():
+                plugins.load(name)  # A mistyped name is told so, whatever else is in the way.
+            _check_process(name)
+            check_name(name)
+            instance = _instantiate(plugins.load(name) if isinstance(device, str) else device)
+            rules = fallbacks.rules_from_environment()
+
+            from .install import install
+
+            install(instance)
+            fallbacks.add_base_rules(rules)
+            plugins.enabled[name] = instance
+        elif not isinstance(device, str) and device is not current and device is not type(current):
+            raise DeviceError(f"another device named {name!r} is already enabled in this process")
+    return torch.device(name, 0)
+
+
+def check_name(name: str) -> None:
+    """Refuses a name that torch could not give to a device."""
+    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z_]*", name):
+        raise ArgumentValueError(f"{name!r} cannot name a device: torch allows only letters and underscores")
+    # torch adds attributes such as torch.<name>, Tensor.<name> and Tensor.is_<name>.
+    owners = (torch, torch.Tensor, torch.nn.Module, torch.UntypedStorage, torch.nn.utils.rnn.PackedSequence)
+    taken = name in DEVICE_ALIASES or any(hasattr(o, name) or hasattr(o, f"is_{name}") for o in owners)
+    try:
+        torch.device(name)
+    except RuntimeError:
+        if not taken:
+            return
+    raise ArgumentValueError(f"{name!r} cannot name a device: torch or pyboost already uses that name")
+
+
+def _check_process(name: str) -> None:
+    from . import private
+
+    private.check_present()
+    if holder := next(iter(plugins.enabled), None) or private.backend_in_slot():
+        raise DeviceError(
+            f"cannot enable {name!r}: {holder!r} already holds PrivateUse1, torch's one slot for an outside "
+            f"device; use {name!r} in a process of its own"
+        )
+    gpus = {
+        "CUDA": (torch.cuda, "hide it by running with CUDA_VISIBLE_DEVICES=''"),
+        "XPU": (torch.xpu, "use a CPU build of torch"),
+        "MPS": (torch.backends.mps, "use a build of torch without MPS, as in a Linux container"),
+    }
+    for kind, (backend, advice) in gpus.items():
+        if backend.is_available():
+            raise DeviceError(
+                f"cannot enable {name!r}: a {kind} GPU is usable, and would stop being torch's accelerator; {advice}"
+            )
+
+
+def _instantiate(device: Device | type[Device]) -> Device:
+    if isinstance(device, Device):
+        return device
+    try:
+        return device()
+    except Exception as error:
+        raise DeviceError(f"the device {device.name!r} failed to start: {type(error).__name__}: {error}") from error

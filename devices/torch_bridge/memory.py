@@ -1,0 +1,223 @@
+"""Ties a Device's buffers to torch's storages, and moves their bytes to and from the host."""
+
+import ctypes
+import gc
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...dispatcher import Device, profiler
+from ...dispatcher.errors import ArgumentValueError, DeviceError, OutOfMemoryError, Unsupported, describe
+from . import private
+
+CPU = torch.device("cpu")
+
+set_storage = private.cpu_kernel(torch.ops.aten.set_.source_Storage_storage_offset)
+
+# Opaque buffers get made-up addresses, since torch tells storages apart by them. No process maps this range.
+_FIRST_MADE_UP_ADDRESS = 1 << 60
+
+
+class Block:
+    """One buffer. A storage owns its block through an attribute, so the buffer goes when the last view does."""
+
+    __slots__ = ("__weakref__", "address", "buffer", "host", "memory", "nbytes")
+
+    def __init__(self, memory: "Memory", buffer: Any, nbytes: int, address: int, host: Any) -> None:
+        self.memory, self.buffer, self.nbytes, self.address = memory, buffer, nbytes, address
+        self.host = host  # a CPU storage over the same bytes, if the host can address them
+        memory.blocks[address] = weakref.ref(self)
+        memory.allocated += nbytes
+        if memory.allocated > memory.peak:
+            memory.peak = memory.allocated
+
+    def __del__(self) -> None:
+        self.memory.blocks.pop(self.address, None)
+        self.memory.allocated -= self.nbytes
+
+    def swap(self, other: "Block") -> None:
+        for field in ("address", "buffer", "host", "nbytes"):
+            mine = getattr(self, field)
+            setattr(self, field, getattr(other, field))
+            setattr(other, field, mine)
+        self.memory.blocks.update({block.address: weakref.ref(block) for block in (self, other)})
+
+
+class Memory:
+    """The memory of the enabled device, as torch sees it.
+
+    Each storage has `pyboost_block`, and `pyboost_start`: where in the block it begins, which is 0 unless the
+    storage is a slice of another.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.place = torch.device(device.name, 0)
+        self.allocated = self.peak = 0
+        self.blocks: dict[int, weakref.ref[Block]] = {}  # by address
+        self.adopts = type(device).adopt is not Device.adopt
+        self._next_address = _FIRST_MADE_UP_ADDRESS
+        self._lock = threading.Lock()
+
+    def new_storage(self, nbytes: int) -> Any:
+        return self._storage_over(self._new_block(nbytes))
+
+    def storage_from(self, source: torch.UntypedStorage) -> Any:
+        """A device storage with the bytes of a CPU storage that nothing else will use."""
+        nbytes = source.nbytes()
+        if self.adopts and nbytes:
+            buffer = self._obtain(self.device.adopt, source, nbytes)
+            return self._storage_over(self._host_block(buffer, source, source.data_ptr(), nbytes))
+        storage = self.new_storage(nbytes)
+        self.upload(storage, source, 0, nbytes)
+        return storage
+
+    def tensor(
+        self, storage: Any, dtype: torch.dtype, offset: int, size: Sequence[int], stride: Sequence[int]
+    ) -> Tensor:
+        tensor = private.blank_tensor(dtype)
+        set_storage(tensor, storage, offset, size, stride)
+        return tensor
+
+    def resized(self, storage: Any, nbytes: int) -> Any:
+        """Gives a storage another size, with its contents kept. All its views follow."""
+        block = storage.pyboost_block
+        if storage.pyboost_start or storage.nbytes() > block.nbytes:
+            raise Unsupported("a slice of a storage cannot be resized")
+        replacement = self.new_storage(nbytes)
+        if kept := min(nbytes, block.nbytes):
+            whole = self._storage_over(block)
+            self.upload(replacement, self.host_storage(whole) or self.download(whole, None, 0, kept), 0, kept)
+        block.swap(replacement.pyboost_block)
+        if not private.CAN_REPOINT:
+            return self._storage_over(block)  # Older views keep a stale address, but reach bytes through the block.
+        private.repoint(storage, block.address, nbytes)
+        return storage
+
+    def locate(self, storage: Any) -> None:
+        """Finds the block of a storage that torch made by itself from an address: a slice, or a blob's."""
+        address, nbytes = storage.data_ptr(), storage.nbytes()
+        if not nbytes:
+            storage.pyboost_block, storage.pyboost_start = self._new_block(0), 0
+            return
+        exact = self.blocks.get(address)
+        for reference in [exact] if exact else list(self.blocks.values()):
+            block = reference()
+            if block is not None and block.address <= address <= block.address + block.nbytes - nbytes:
+                storage.pyboost_block, storage.pyboost_start = block, address - block.address
+                return
+        raise DeviceError(f"a storage of {nbytes} bytes at {address:#x} is not in the memory of {self.device.name}")
+
+    def host_storage(self, storage: Any) -> Any:
+        """A CPU storage over the same bytes, or None if the host cannot address them."""
+        host, start = storage.pyboost_block.host, storage.pyboost_start
+        return host[start : start + storage.nbytes()] if start and host is not None else host
+
+    def download(self, storage: Any, target: Any, start: int, stop: int) -> Any:
+        """Copies a range of bytes to the same range of a CPU storage, which is made if `target` is None."""
+        if target is None:
+            target = torch.empty(size=(storage.nbytes(),), dtype=torch.uint8, device=CPU).untyped_storage()
+        if start < stop:
+            self.device.synchronize()
+            self.device.read(storage.pyboost_block.buffer, storage.pyboost_start + start, _bytes(target, start, stop))
+            profiler.count_copy(stop - start)
+        return target
+
+    def upload(self, storage: Any, source: Any, start: int, stop: int, shift: int = 0) -> None:
+        """Copies a range of a CPU storage's bytes to the device, `shift` bytes further on."""
+        if start < stop:
+            self.device.synchronize()
+            offset = storage.pyboost_start + start + shift
+            self.device.write(storage.pyboost_block.buffer, offset, _bytes(source, start, stop))
+            profiler.count_copy(stop - start)
+
+    def buffer(self, tensor: Tensor) -> Any:
+        storage = self._storage_of(tensor)
+        if storage.pyboost_start:
+            raise Unsupported("a tensor lies on a slice of a storage")
+        return storage.pyboost_block.buffer
+
+    def host_tensor(self, tensor: Tensor) -> Tensor:
+        host = self.host_storage(self._storage_of(tensor))
+        if host is None:
+            raise DeviceError(f"{self.device.name} has no host_view; use read and write, or tensor.cpu()")
+        self.device.synchronize()
+        return alias(tensor, host)
+
+    def _storage_of(self, tensor: Tensor) -> Any:
+        if not isinstance(tensor, Tensor) or tensor.device != self.place:
+            where = f" on {tensor.device}" if isinstance(tensor, Tensor) else ""
+            raise ArgumentValueError(f"expected a tensor on {self.device.name}, but got {describe(tensor)}{where}")
+        return tensor.untyped_storage()
+
+    def _new_block(self, nbytes: int) -> Block:
+        if not nbytes:
+            return Block(self, None, 0, 0, private.storage_at(0, CPU, 0))
+        buffer = self._obtain(self.device.allocate, nbytes, nbytes)
+        view = self.device.host_view(buffer)
+        if view is None:
+            with self._lock:
+                address = self._next_address
+                self._next_address += -(-nbytes // 512) * 512
+            return Block(self, buffer, nbytes, address, None)
+        if not isinstance(view, memoryview) or view.readonly or not view.c_contiguous or view.nbytes < nbytes:
+            raise DeviceError(f"{self.device.name}.host_view must give a writable memoryview of all {nbytes} bytes")
+        return self._host_block(buffer, view, ctypes.addressof(ctypes.c_char.from_buffer(view)), nbytes)
+
+    def _host_block(self, buffer: Any, owner: object, address: int, nbytes: int) -> Block:
+        host = private.storage_at(address, CPU, nbytes)
+        host.pyboost_owners = buffer, owner  # A CPU alias may outlive the device tensor.
+        return Block(self, buffer, nbytes, address, host)
+
+    def _obtain(self, method: Any, argument: object, nbytes: int) -> Any:
+        try:
+            return method(argument)
+        except (MemoryError, OverflowError):
+            gc.collect()  # Dead tensors in reference cycles may be all that is in the way.
+        try:
+            return method(argument)
+        except (MemoryError, OverflowError) as error:
+            detail = f" ({error})" if str(error) else ""
+        raise OutOfMemoryError(
+            f"{self.device.name} is out of memory: tried to allocate {nbytes:,} bytes, "
+            f"with {self.allocated:,} bytes in use{detail}"
+        )
+
+    def _storage_over(self, block: Block) -> Any:
+        storage = private.storage_at(block.address, self.place, block.nbytes)
+        storage.pyboost_block, storage.pyboost_start = block, 0
+        return storage
+
+
+def alias(tensor: Tensor, host: Any) -> Tensor:
+    """A CPU tensor that lies on `host` as `tensor` lies on its own storage."""
+    twin = torch.empty(size=(0,), dtype=tensor.dtype, device=CPU)
+    twin.set_(host, tensor.storage_offset(), tensor.shape, tensor.stride())
+    if tensor.is_conj() or tensor.is_neg():
+        private.copy_lazy_bits(tensor, twin)
+    return twin
+
+
+def bytes_needed(offset: int, size: Sequence[int], stride: Sequence[int], itemsize: int) -> int:
+    """Where the last element of such a tensor ends in its storage; 0 if it has no elements."""
+    if 0 in size:
+        return 0
+    return (offset + 1 + sum((extent - 1) * step for extent, step in zip(size, stride, strict=True))) * itemsize
+
+
+def span(tensor: Tensor) -> tuple[int, int]:
+    """The range of its storage's bytes within which a tensor lies."""
+    offset, itemsize = int(tensor.storage_offset()), tensor.element_size()
+    stop = bytes_needed(offset, tensor.shape, tensor.stride(), itemsize)
+    return min(offset * itemsize, stop), stop
+
+
+def _bytes(storage: Any, start: int, stop: int) -> memoryview:
+    # Through a fixed-size window, since numpy() would forbid resizing `storage` for good.
+    window = private.storage_at(storage.data_ptr() + start, CPU, stop - start)
+    window.pyboost_owners = storage
+    return memoryview(torch.empty(size=(0,), dtype=torch.uint8, device=CPU).set_(window).numpy())  # type: ignore[arg-type]

@@ -1,0 +1,137 @@
+"""Serves an ATen call on the device: by its kernel, by the kernel of its YAML twin, or on the CPU."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...dispatcher import fallbacks, launch, profiler, twins
+from ...dispatcher.diagnose import named
+from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, PyboostError, Unsupported, describe
+from ...dispatcher.kernel import Kernel, call_dtypes, choose, number_as_tensor, operands
+from ...dispatcher.routing import run_on_plugin
+from ...dispatcher.runner import bound_runner
+from ...dispatcher.tensors import map_tensors, tensors_in
+from ...dispatcher.values import Number
+from .aten_op import AtenOp
+from .memory import Memory
+from .staging import Stage
+
+Args = tuple[Any, ...]
+
+
+def serve(memory: Memory, op: AtenOp, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        values = op.bind(args, kwargs)
+        has_numbers = _check_operands(memory, op, values)
+        device = memory.device.name
+        name, route = op.name, partial(_route, memory, op, values, has_numbers)
+        twin = twins.BY_ATEN_NAME.get(name)
+        if twin and device in twin.op.kernels and device not in op.kernels:
+            converted = twin.convert(*values)
+            if converted is not None:
+                name, route = twin.op.name, partial(_route_to_twin, memory, op, values, has_numbers, twin, converted)
+        return profiler.watch(name, device, route) if profiler.active else route()
+    except PyboostError as error:
+        named(error, op.name)
+        raise
+
+
+def _check_operands(memory: Memory, op: AtenOp, values: Args) -> bool:
+    """Refuses tensors of other devices. Returns whether a Python number stands for a tensor."""
+    has_numbers = False
+    for slot in op.device_bound_slots:
+        value = values[slot]
+        for item in value if isinstance(value, list) else (value,):
+            if not isinstance(item, Tensor):
+                has_numbers |= item is not None
+            elif item.is_meta or (item.is_cpu and item.dim()):
+                raise ArgumentValueError(
+                    f"expected all tensors to be on the same device, but {op.names[slot]} ({describe(item)}) is on "
+                    f"{item.device} and the rest is on {memory.place}"
+                )
+    return has_numbers
+
+
+def _route(memory: Memory, op: AtenOp, values: Args, has_numbers: bool) -> Any:
+    device = memory.device.name
+    twin = twins.BY_ATEN_NAME.get(op.name)
+    policy = fallbacks.policy_for(op.policy_names | {twin.op.name} if twin else op.policy_names)
+    reason = "it has no kernel"
+    if device in op.kernels:
+        try:
+            if policy == "force":
+                raise Unsupported("the policy forces it")
+            dtypes = partial(call_dtypes, op.names, values, op.tensor_slots)
+            return _launch(memory, op, choose(op.kernels[device], dtypes, frozenset()), values)
+        except Unsupported as refusal:
+            reason = fallbacks.reason_of(refusal)
+    fallbacks.admit(op.name, policy, device, reason)
+    return run_on_cpu(memory, op, values, has_numbers)
+
+
+def _route_to_twin(memory: Memory, op: AtenOp, values: Args, has_numbers: bool, twin: twins.Twin, args: Args) -> Any:
+    try:
+        with torch.no_grad():
+            return run_on_plugin(
+                twin.op, memory.place, args, frozenset(), lambda _: run_on_cpu(memory, op, values, has_numbers)
+            )
+    except (ArgumentTypeError, ArgumentValueError):
+        if twin.accepts(args):
+            raise
+    # Whether this call is wrong, and in what words, is for torch to say.
+    result = run_on_cpu(memory, op, values, has_numbers)
+    policy = fallbacks.policy_for(op.policy_names | {twin.op.name})
+    fallbacks.admit(twin.op.name, policy, memory.device.name, f"only {op.name} accepts these arguments")
+    return result
+
+
+def _launch(memory: Memory, op: AtenOp, kernel: Kernel, values: Args) -> Any:
+    place = memory.place
+    written = tensors_in(values[slot] for slot in op.written_slots)
+    if any(tensor.is_cpu or tensor.is_conj() or tensor.is_neg() for tensor in written):
+        raise Unsupported("it would write to a CPU tensor, or to a lazily conjugated or negated view")
+    with torch.no_grad():
+        values = map_tensors(lambda tensor: launch.prepare(tensor, place), values)
+        given = [
+            number_as_tensor(value, operands(op.names, values), place)
+            if slot in kernel.tensor_only and isinstance(value, Number)
+            else value
+            for slot, value in enumerate(values)
+        ]
+        run = partial(op.apply, partial(kernel.function, bound_runner(op, place)), *given)
+        has_numbers = any(isinstance(values[slot], Number) for slot in op.tensor_slots)
+        on_cpu = partial(op.apply, op.call_with_numbers if has_numbers else op.call)
+        return launch.start(launch.Launch(op.name, place, op.names, values, run, on_cpu), len(op.returned_slots))
+
+
+def run_on_cpu(memory: Memory, op: AtenOp, values: Args, has_numbers: bool, resizable: bool = False) -> Any:
+    memory.device.synchronize()
+    stage = Stage(memory, whole="as_strided" in op.name)
+    written = (
+        [t for t in tensors_in(values[slot] for slot in op.written_slots) if not t.is_cpu] if op.written_slots else ()
+    )
+    for tensor in written:
+        if resizable or not tensor.numel():
+            stage.use_copy(tensor)
+    function = op.call_with_numbers if has_numbers else op.call
+    lent = [stage.lend(value) for value in values]
+    try:
+        result = function(*lent) if len(lent) == op.positional else op.apply(function, *lent)
+    except RuntimeError as error:
+        # An `out` of the wrong size is rare, and found out before the kernel computes anything.
+        if resizable or not written or "not resizable" not in str(error):
+            raise
+        return run_on_cpu(memory, op, values, has_numbers, resizable=True)
+
+    if not written:
+        return stage.bring_back(result)
+    for tensor in written:
+        stage.write_back(tensor)
+    results = result if len(op.returned_slots) > 1 else [result] * len(op.returned_slots)
+    returned = [
+        stage.bring_back(item) if slot is None else values[slot]
+        for slot, item in zip(op.returned_slots, results, strict=True)
+    ]
+    return tuple(returned) if len(returned) > 1 else returned[0] if returned else None

@@ -1,0 +1,63 @@
+"""Mends the methods of UntypedStorage that would crash, since Python cannot give torch an allocator."""
+
+from typing import Any
+
+import torch
+
+from ...dispatcher.errors import Unsupported
+from . import private
+from .memory import Memory
+
+
+def patch(memory: Memory) -> None:
+    cls: Any = torch.UntypedStorage
+    name = memory.device.name
+    construct = cls.__new__
+
+    def __new__(kind: type, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+        if device is None:
+            return construct(kind, *args, **kwargs)
+        if torch.device(device).type != name:
+            return construct(kind, *args, device=device, **kwargs)
+        if args and not isinstance(args[0], int):
+            return memory.storage_from(construct(kind, *args, **kwargs))
+        return torch.empty(args[0] if args else 0, dtype=torch.uint8, device=device).untyped_storage()
+
+    def new(original: Any, storage: Any) -> Any:
+        return memory.new_storage(0)
+
+    def resize_(original: Any, storage: Any, nbytes: int) -> Any:
+        if nbytes < 0 or not private.CAN_REPOINT:
+            raise Unsupported(f"cannot resize a storage on {name} to {nbytes} bytes with torch {torch.__version__}")
+        return memory.resized(storage, nbytes)
+
+    def refuse(original: Any, storage: Any, *args: Any, **kwargs: Any) -> Any:
+        raise Unsupported(f"a storage on {name} cannot be shared with another process or byte-swapped; use .cpu()")
+
+    cls.__new__ = staticmethod(__new__)
+    replacements = {"new": new, "resize_": resize_}
+    for method, replacement in {**replacements, **dict.fromkeys(private.HOST_ONLY_METHODS, refuse)}.items():
+        setattr(cls, method, _on_device_only(name, getattr(cls, method), replacement))
+    cls.pyboost_block, cls.pyboost_start = _Located(memory, "pyboost_block"), _Located(memory, "pyboost_start")
+
+
+class _Located:
+    """Supplies an attribute for the storages that did not get it from `Memory`."""
+
+    def __init__(self, memory: Memory, attribute: str) -> None:
+        self._memory, self._attribute = memory, attribute
+
+    def __get__(self, storage: Any, owner: type | None = None) -> Any:
+        if storage is None or storage.device != self._memory.place:
+            raise AttributeError(self._attribute)
+        self._memory.locate(storage)
+        return vars(storage)[self._attribute]
+
+
+def _on_device_only(device: str, original: Any, replacement: Any) -> Any:
+    def method(storage: Any, *args: Any, **kwargs: Any) -> Any:
+        if storage.device.type == device:
+            return replacement(original, storage, *args, **kwargs)
+        return original(storage, *args, **kwargs)
+
+    return method
