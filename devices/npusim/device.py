@@ -2,6 +2,8 @@
 
 from contextlib import AbstractContextManager
 
+import torch
+
 from ...dispatcher import Device
 from .memory import Buffer, GlobalMemory
 from .sanitizer import sanitize
@@ -17,6 +19,9 @@ class NpuSim(Device):
 
     def allocate(self, nbytes: int) -> Buffer:
         return self.memory.allocate(nbytes)
+
+    def adopt(self, storage: torch.UntypedStorage) -> Buffer:
+        return self.memory.allocate(storage.nbytes(), storage)
 
     def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
         buffer.data[offset : offset + data.nbytes] = data.cast("B")

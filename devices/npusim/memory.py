@@ -3,6 +3,7 @@
 import threading
 
 import numpy as np
+import torch
 
 
 class GlobalMemory:
@@ -14,13 +15,14 @@ class GlobalMemory:
         # Re-entrant, since the collector can drop a buffer on a thread that is allocating another.
         self._lock = threading.RLock()
 
-    def allocate(self, nbytes: int) -> "Buffer":
+    def allocate(self, nbytes: int, storage: torch.UntypedStorage | None = None) -> "Buffer":
+        """A buffer over new bytes, or over those of a CPU storage that it takes over."""
         with self._lock:
             if nbytes > self.capacity - self.used:
                 raise MemoryError(
                     f"npusim cannot allocate {nbytes} bytes: {self.used} of its {self.capacity} are in use"
                 )
-            buffer = Buffer(self, np.empty(nbytes, np.uint8).data)
+            buffer = Buffer(self, nbytes, np.empty(nbytes, np.uint8).data if storage is None else storage)
             self.used += nbytes
         return buffer
 
@@ -32,11 +34,16 @@ class GlobalMemory:
 class Buffer:
     """A run of global memory, which goes back to the pool when this object is dropped."""
 
-    __slots__ = ("_memory", "data")
+    __slots__ = ("_bytes", "_memory", "_nbytes")
 
-    def __init__(self, memory: GlobalMemory, data: memoryview) -> None:
-        self._memory = memory
-        self.data = data
+    def __init__(self, memory: GlobalMemory, nbytes: int, backing: memoryview | torch.UntypedStorage) -> None:
+        self._memory, self._nbytes, self._bytes = memory, nbytes, backing
+
+    @property
+    def data(self) -> memoryview:
+        if not isinstance(self._bytes, memoryview):  # Made late, since it costs more than a small op does.
+            self._bytes = torch.empty(0, dtype=torch.uint8, device="cpu").set_(self._bytes).numpy().data
+        return self._bytes
 
     def __del__(self) -> None:
-        self._memory.release(len(self.data))
+        self._memory.release(self._nbytes)
