@@ -16,7 +16,7 @@ _MOVEMENTS = {
         TilingKey.PAD_SIMT,
         TilingKey.PAD_SIMT_64BIT,
     ),
-    "part of a row is filled, a burst brings in its input, a burst writes it": (TilingKey.PAD_CUT_LAST_AXIS,),
+    "part of a row is filled, then a burst in and a burst out": (TilingKey.PAD_CUT_LAST_AXIS,),
     "a strided DMA lays input rows into filled slots, which go out shifted": tuple(WIDE_ROWS.values()),
     "a burst in, a gather of the rows that hold input, a burst out": tuple(GATHER.values()),
     "a burst in, a scatter over a filled buffer, a burst out": tuple(SCATTER.values()),

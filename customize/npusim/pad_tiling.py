@@ -145,7 +145,7 @@ def pad_tiling(shape: Shape, itemsize: int, paddings: Paddings, chip: Chip) -> P
         reason = f"the output has {elements} elements, at most {SIMT_MAX_OUTPUT}"
         return _plan_simt(source, target, before, itemsize, chip, reason)
 
-    reasons = [f"no padding is negative, and the output has {elements} elements, over {SIMT_MAX_OUTPUT}"]
+    reasons = ["no padding is negative", f"the output has {elements} elements, over {SIMT_MAX_OUTPUT}"]
     route = _choose_buffered_route(source, target, itemsize, chip.ub_size, reasons)
     return BufferedPlan(
         tiling_key=route.key,

@@ -1,0 +1,173 @@
+"""`pyboost explain`: which kernel a Pad or a Tile takes on npusim, and how the cores share it."""
+
+import argparse
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from rich.console import Console
+from rich.table import Table
+
+from ..customize.npusim.explanation import MOVEMENT, Explanation, explain_pad, explain_tile
+from ..dispatcher import ArgumentValueError, TensorSpec
+from ..dispatcher.errors import dtype_name, suggest
+from ..npusim import Chip, Plan
+from .explain_svg import draw
+
+_UNITS = {"aicore": "the AI Core", "aicpu": "the AI CPU", "fallback": "the host, as a fallback", "none": "nothing"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    ops = parser.add_subparsers(dest="explained_op", metavar="{pad,tile}", required=True)
+    for name, flag, metavar, meaning in (
+        ("pad", "--paddings", "BEFORE,AFTER", "one pair per axis, first axis first; a negative amount crops"),
+        ("tile", "--multiples", "N,N", "how many times to repeat each axis"),
+    ):
+        op = ops.add_parser(name, help=f"explain a call of pb.{name}")
+        # argparse would take the pair -1,2 for an option.
+        op._negative_number_matcher = re.compile(r"-\d")
+        op.add_argument("--shape", nargs="+", required=True, metavar="N,N", help="the input's extents")
+        op.add_argument("--dtype", default="float32", help="a torch dtype (default: %(default)s)")
+        op.add_argument(flag, nargs="+", required=True, metavar=metavar, help=meaning)
+        op.add_argument("--cores", type=int, default=Chip.core_num, metavar="N", help="default: %(default)s")
+        op.add_argument("--ub-size", type=int, default=Chip.ub_size, metavar="BYTES", help="default: %(default)s")
+        op.add_argument("--svg", type=Path, metavar="FILE", help="draw the pieces and each core's load")
+        # Suppressed, so that it does not undo a --json given before the op.
+        op.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    shape = _integers("--shape", " ".join(args.shape))
+    if min(shape, default=0) < 0:
+        raise ArgumentValueError(f"--shape must hold no negative extent, got {shape}")
+    input, chip = TensorSpec(shape, _dtype(args.dtype)), Chip(args.cores, args.ub_size)
+    if args.explained_op == "pad":
+        call = explain_pad(input, _pairs(" ".join(args.paddings)), chip)
+    else:
+        call = explain_tile(input, _integers("--multiples", " ".join(args.multiples)), chip)
+
+    if args.svg:
+        _save(args.svg, call)
+    if args.json:
+        print(json.dumps(_as_json(call)))
+    else:
+        console = Console(highlight=False, markup=False)
+        console.print(_headline(call), style="bold")
+        console.print(_as_table(call))
+    return 0
+
+
+def _integers(flag: str, text: str) -> tuple[int, ...]:
+    """Reads 2,3 as well as 2x3, 2 3, (2, 3) and [2, 3]."""
+    words = re.split(r"\s*[,x]\s*|\s+", text.strip("()[], "))
+    if words == [""]:
+        return ()
+    if not all(re.fullmatch(r"[-+]?[0-9]{1,19}", word) for word in words):
+        raise ArgumentValueError(f"{flag} must be integers that fit int64, such as 2,3, got {text!r}")
+    return tuple(map(int, words))
+
+
+def _pairs(text: str) -> list[tuple[int, ...]]:
+    """Reads 1,2 3,4 as well as (1,2) (3,4) and [[1, 2], [3, 4]]. Pad's own rule checks the lengths."""
+    groups = re.split(r"[][();]|(?<=\d)\s+(?=[-+\d])", text)
+    pairs = [pair for group in groups if (pair := _integers("--paddings", group))]
+    return [sum(pairs, ())] if all(len(pair) == 1 for pair in pairs) else pairs
+
+
+def _dtype(name: str) -> torch.dtype:
+    known = {word: value for word, value in vars(torch).items() if isinstance(value, torch.dtype)}
+    if (dtype := known.get(name.removeprefix("torch."))) is None:
+        raise ArgumentValueError(f"--dtype {name!r} is not a torch dtype{suggest(name, known)}")
+    return dtype
+
+
+def _save(path: Path, call: Explanation) -> None:
+    if call.plan is None or call.note:
+        raise ArgumentValueError(f"--svg has no pieces to draw: {call.note}")
+    try:
+        path.write_text(draw(call.plan, _headline(call)), encoding="utf-8")
+    except OSError as error:
+        raise ArgumentValueError(f"--svg cannot write {path}: {error.strerror}") from None
+
+
+def _headline(call: Explanation) -> str:
+    return f"{call.op} {dtype_name(call.input.dtype)} {call.input.shape} to {call.output.shape}"
+
+
+def _as_json(call: Explanation) -> dict[str, Any]:
+    facts = {
+        "op": call.op,
+        "dtype": dtype_name(call.input.dtype),
+        "shape": call.input.shape,
+        "output_shape": call.output.shape,
+        "unit": call.unit,
+        "note": call.note,
+        "tiling_key": None,
+    }
+    if (plan := call.plan) is None:
+        return facts
+    return facts | {
+        "tiling_key": int(plan.tiling_key),
+        "kernel": plan.tiling_key.name,
+        "reasons": plan.reasons,
+        "core_num": plan.chip.core_num,
+        "ub_size": plan.chip.ub_size,
+        "block_dim": plan.block_dim,
+        "workspace": plan.workspace,
+        "collapsed_input": plan.input_shape,
+        "collapsed_output": plan.output_shape,
+        "ub_split": plan.ub_split._asdict() if plan.ub_split and plan.piece_count else None,
+        "pieces": plan.piece_count,
+        "ub_buffers": plan.ub_buffers,
+        "ub_bytes": plan.ub_bytes,
+        "idle_cores": plan.idle_cores,
+        "loads": plan.loads,
+        "bytes_read": plan.bytes_read,
+        "bytes_written": plan.bytes_written,
+    }
+
+
+def _as_table(call: Explanation) -> Table:
+    table = Table(box=None, show_header=False, pad_edge=False)
+    table.add_column(style="cyan", no_wrap=True)
+    table.add_column(overflow="fold")
+    table.add_row("runs on", _UNITS[call.unit] + (call.note and f": {call.note}"))
+    if plan := call.plan:
+        table.add_row("key", f"{int(plan.tiling_key)} {plan.tiling_key.name}")
+        table.add_row("because", "\n".join(plan.reasons))
+        table.add_row("kernel", MOVEMENT[plan.tiling_key])
+        table.add_row("collapsed", f"{plan.input_shape} to {plan.output_shape}")
+        table.add_row("split", _split(plan))
+        table.add_row("UB", _ub(plan))
+        table.add_row("cores", _cores(plan))
+        table.add_row("moved", f"{plan.bytes_read:,} B read, {plan.bytes_written:,} B written")
+        table.add_row("workspace", f"{plan.workspace:,} B")
+    return table
+
+
+def _split(plan: Plan) -> str:
+    if not plan.piece_count:
+        return "no pieces"
+    how = f"axis {plan.ub_split.axis} by {plan.ub_split.factor:,}" if plan.ub_split else "by steps of threads"
+    return (
+        f"{how}: {plan.piece_count:,} piece{'s' * (plan.piece_count > 1)} of up to {plan.piece_at(0).stop:,} elements"
+    )
+
+
+def _ub(plan: Plan) -> str:
+    if not plan.ub_buffers:
+        return "not used"
+    sizes = " + ".join(f"{plan.ub_buffers.count(size)} x {size:,}" for size in dict.fromkeys(plan.ub_buffers))
+    over = f", within CANN's slack of {plan.ub_slack} B" if plan.ub_bytes > plan.chip.ub_size else ""
+    return f"{plan.ub_bytes:,} of {plan.chip.ub_size:,} B ({plan.ub_bytes / plan.chip.ub_size:.0%}): {sizes}{over}"
+
+
+def _cores(plan: Plan) -> str:
+    text = f"{plan.block_dim} launched (block dim), {plan.idle_cores} of {plan.chip.core_num} idle"
+    if busy := [load for load in plan.loads if load]:
+        spread = " to ".join(f"{load:,}" for load in sorted({min(busy), max(busy)}))
+        text += f"\na busy core writes {spread} elements"
+    return text
