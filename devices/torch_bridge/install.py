@@ -19,8 +19,8 @@ from .serving import serve
 
 _KEY, _AUTOGRAD_KEY = "PrivateUse1", "AutogradPrivateUse1"
 _COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CompositeImplicitAutograd")
-# Their composite kernels would look for a backend's own convolution.
-_CONVOLUTIONS = ("aten::convolution", "aten::_convolution", "aten::convolution_backward")
+# Their composite kernels would look for a backend's own kernel, or refuse the device.
+_NOT_PORTABLE = ("aten::convolution", "aten::_convolution", "aten::convolution_backward", "aten::mode.values")
 
 _libraries: dict[str, torch.library.Library] = {}  # A library's kernels last only as long as it does.
 _registered: set[tuple[str, str]] = set()
@@ -39,7 +39,7 @@ def install(device: Device) -> None:
     for name, kernel in autocast.kernels(device.name).items():
         _register(name, kernel, "AutocastPrivateUse1")
     if torch.distributed.is_available():
-        torch.distributed.Backend.default_device_backend_map[device.name] = "gloo"
+        private.default_to_gloo()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # torch warns that its kernels, which refuse the device, are replaced.
             for name, kernel in collectives.kernels(memory).items():
@@ -67,7 +67,7 @@ def _install_routes(memory: Memory) -> None:
 
     # A composite kernel beats a fallback, and would turn one `add` into an `empty` and an `add.out`.
     composite = set().union(*map(private.ops_with_kernel, _COMPOSITE_KEYS))
-    for name in {*(composite & private.ops_with_kernel("CPU")), *_CONVOLUTIONS, *twins.BY_ATEN_NAME}:
+    for name in {*(composite & private.ops_with_kernel("CPU")), *_NOT_PORTABLE, *twins.BY_ATEN_NAME}:
         if name.startswith("aten::") and name != "aten::_pin_memory":
             overload = aten_op.overload_named(name)
             if not overload.is_view:

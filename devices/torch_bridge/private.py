@@ -156,6 +156,13 @@ def copy_lazy_bits(source: Tensor, target: Tensor) -> None:
     _C._set_neg(target, source.is_neg())
 
 
+def default_to_gloo() -> None:
+    """Keeps `init_process_group()` meaning gloo. torch would look for a backend of the new accelerator alone."""
+    config: Any = torch.distributed.distributed_c10d.BackendConfig
+    construct = config.__init__
+    config.__init__ = lambda self, backend: construct(self, "gloo" if backend == "undefined" else backend)
+
+
 def wait_for(boxed_work: Any) -> None:
     torch.distributed.Work.unbox(boxed_work).wait()
 
