@@ -6,7 +6,7 @@ from torch import Tensor
 from ...devices.gloo.errors import Call
 from ...devices.gloo.group import Collective, Group
 from ...devices.gloo.handle import Handle
-from ...devices.gloo.tensors import Source, as_bytes, check_input, check_output, deliver, host_empty, landing
+from ...devices.gloo.tensors import as_bytes, check_input, check_output, deliver, host_empty, landing, outgoing
 from ...dispatcher import OpRunner, register
 from .common import check_list, check_root, check_size, conclude, contents, enter
 
@@ -19,8 +19,7 @@ def broadcast(
         check_root(call, members, "src", src, rank_id)
         is_root = rank_id == src
         (check_input if is_root else check_output)(call, input)
-        sources = [Source(input, blocking=not async_op)] if is_root else []
-        staged = sources[0].data if is_root else landing(input)
+        staged = outgoing(input, blocking=not async_op) if is_root else landing(input)
         buffers = [as_bytes(staged)]
         options = c10d.BroadcastOptions()
         options.rootRank = src
@@ -28,7 +27,6 @@ def broadcast(
             f"broadcast of {contents(input)} from rank {members.ranks[src]}",
             lambda gloo: gloo.broadcast(buffers, options),
             lambda: None if is_root else deliver(input, staged),
-            sources,
         )
 
     return input, conclude(enter(op, "broadcast", group, prepare), async_op)
@@ -54,8 +52,8 @@ def scatter(
             check_list(call, members, "scatter_list", scatter_list, other)
         # The root's output may be one of its inputs, which gloo could overwrite before it has left.
         landed = host_empty(other) if is_root else landing(other)
-        sources = [Source(item, blocking=not async_op) for item in scatter_list] if is_root else []
-        inputs = [[as_bytes(source.data) for source in sources]] if is_root else []
+        items = [outgoing(item, blocking=not async_op) for item in scatter_list] if is_root else []
+        inputs = [[as_bytes(item) for item in items]] if is_root else []
         outputs = [as_bytes(landed)]
         options = c10d.ScatterOptions()
         options.rootRank = src
@@ -63,7 +61,6 @@ def scatter(
             f"scatter of {contents(other)} from rank {members.ranks[src]}",
             lambda gloo: gloo.scatter(outputs, inputs, options),
             lambda: deliver(other, landed),
-            sources,
         )
 
     return other, conclude(enter(op, "scatter", group, prepare), async_op)

@@ -8,7 +8,7 @@ from torch import Tensor
 from ...devices.gloo.errors import Call
 from ...devices.gloo.group import Collective, Group
 from ...devices.gloo.handle import Handle
-from ...devices.gloo.tensors import Source, as_bytes, check_apart, check_input, check_output, deliver, landing
+from ...devices.gloo.tensors import as_bytes, check_apart, check_input, check_output, deliver, landing, outgoing
 from ...dispatcher import OpRunner, register
 from .common import check_list, check_root, check_size, conclude, contents, enter
 
@@ -29,8 +29,7 @@ def gather(
         check_root(call, members, "dst", dst, rank_id)
         check_input(call, input)
         landings = _landings(call, members, gather_list, input) if rank_id == dst else []
-        source = Source(input, blocking=not async_op)
-        inputs = [as_bytes(source.data)]
+        inputs = [as_bytes(outgoing(input, blocking=not async_op))]
         outputs = [[as_bytes(landed) for _, landed in landings]] if landings else []
         options = c10d.GatherOptions()
         options.rootRank = dst
@@ -38,7 +37,6 @@ def gather(
             f"gather of {contents(input)} to rank {members.ranks[dst]}",
             lambda gloo: gloo.gather(outputs, inputs, options),
             lambda: _deliver_all(landings),
-            [source],
         )
 
     return gather_list, conclude(enter(op, "gather", group, prepare), async_op)
@@ -52,13 +50,12 @@ def all_gather(
         check_size(call, members, rank_size)
         check_input(call, input)
         landings = _landings(call, members, gather_list, input)
-        source = Source(input, blocking=not async_op)
-        inputs, outputs = [as_bytes(source.data)], [[as_bytes(landed) for _, landed in landings]]
+        inputs = [as_bytes(outgoing(input, blocking=not async_op))]
+        outputs = [[as_bytes(landed) for _, landed in landings]]
         return Collective(
             f"all_gather of {contents(input)}",
             lambda gloo: gloo.allgather(outputs, inputs),
             lambda: _deliver_all(landings),
-            [source],
         )
 
     return gather_list, conclude(enter(op, "all_gather", group, prepare), async_op)

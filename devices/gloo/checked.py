@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
-import torch
 import torch.distributed as c10d
 from torch import Tensor
 
@@ -18,7 +17,6 @@ from .errors import Call, CommError, CommTimeoutError, MismatchError, PeerError,
 from .group import Collective, Group
 from .handle import LONGEST_WAIT, Handle, finished
 from .lane import Lane
-from .tensors import Source
 from .transport import GRACE, Transport
 
 
@@ -150,10 +148,7 @@ class CheckedGroup(Group):
             raise self._diagnose(call, error) from error
         finally:
             self._running = False
-        if any(source.changed() for source in collective.sources):
-            raise call.error(CommError, f"{Source.CHANGED}; the other ranks may have got new values")
-        with torch.no_grad():
-            collective.finish()
+        collective.finish()
 
     def _diagnose(self, call: Call, error: RuntimeError) -> PyboostError:
         """Gloo names an address at best. The links know which rank has gone."""

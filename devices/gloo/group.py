@@ -12,7 +12,6 @@ from torch import Tensor
 from ...dispatcher.errors import ArgumentValueError, PyboostError
 from .errors import Call
 from .handle import Handle
-from .tensors import Source
 from .wire import LAST_TAG
 
 WORLD = "mccl_world_group"
@@ -24,7 +23,6 @@ class Collective(NamedTuple):
     description: str  # Equal on all ranks, if they agree: "broadcast of torch.float32 (4,) from rank 0".
     start: Callable[[c10d.ProcessGroup], c10d.Work]
     finish: Callable[[], None]  # Brings the results to the caller's tensors.
-    sources: Sequence[Source] = ()
 
 
 class Group(ABC):
@@ -85,6 +83,9 @@ class Group(ABC):
     @abstractmethod
     def excuse(self, verb: str, error: PyboostError) -> None:
         """Tell the other ranks, if there is a way, that this one has refused its part in a collective."""
+
+    def flush(self, seconds: float) -> None:  # noqa: B027
+        """Push on whatever would not end by itself."""
 
     @abstractmethod
     def is_busy(self) -> bool:

@@ -6,9 +6,9 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
-from functools import partial
+from typing import Any
 
 import torch
 import torch.distributed as c10d
@@ -18,9 +18,9 @@ from ...dispatcher.errors import PyboostError
 from .errors import Call, CommError, CommTimeoutError, PeerError
 from .group import Collective, Group
 from .handle import Handle, finished
-from .tensors import SMALL, Source, deliver, is_dense, is_watchable, landing
+from .tensors import SMALL, Source, deliver, host_copy, is_dense, is_watchable, landing
 from .transport import GRACE
-from .wire import sever
+from .wire import memory_of, sever
 
 
 class Transfer(Handle):
@@ -29,64 +29,61 @@ class Transfer(Handle):
     A plain `wait()` does so on the spot, which is fastest. Anything else leaves it to a background thread.
     """
 
-    __slots__ = ("_after", "_group", "_sources", "_work", "source_rank")
+    __slots__ = ("_after", "_group", "_source", "source_rank")
     _group: PlainGroup
-    _work: list[c10d.Work]  # Whoever pops it does the waiting.
     _after: Callable[[], None] | None
-    _sources: Sequence[Source]
+    _source: Source | None
     source_rank: int  # The global rank that a receive with `src=None` came from, once it has ended.
+
+    def wait(self, timeout: timedelta | float | None = None) -> bool:
+        if timeout is not None:
+            self._to_background()
+        elif (claim := self._group.unclaimed.pop(id(self), None)) is not None:
+            self._see_through(claim[1])
+        return Handle.wait(self, timeout)
 
     def is_completed(self) -> bool:
         self._to_background()
         return self._done
 
     def __del__(self) -> None:
-        self._to_background()
-        super().__del__()
-
-    def _block(self, seconds: float) -> None:
-        if seconds:
+        if not self._observed:
             self._to_background()
-        elif (work := self._claim()) is not None:
-            self._see_through(work)
-            return
-        super()._block(seconds)
-
-    def _claim(self) -> c10d.Work | None:
-        try:
-            return self._work.pop()
-        except IndexError:
-            return None
+            Handle.__del__(self)
 
     def _to_background(self) -> None:
-        if self._work and (work := self._claim()) is not None:
-            self._group.watch(self, work)
+        if (claim := self._group.unclaimed.pop(id(self), None)) is not None:
+            self._group.watch(self, claim[1])
 
-    def _see_through(self, work: c10d.Work, limit: timedelta = timedelta(0)) -> None:
-        call, error = self._call, None
+    def _see_through(self, work: c10d.Work, limit: timedelta | None = None) -> None:
+        error = None
         try:
-            work.wait(limit)
-            if call.peer == "any":
+            work.wait() if limit is None else work.wait(limit)
+            if self._call.peer == "any":
                 self.source_rank = self._group.ranks[work._source_rank()]
-            for source in self._sources:
-                if source.changed():
-                    raise call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
+            if self._source is not None and self._source.changed():
+                raise self._call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
             if self._after is not None:
                 self._after()
         except Exception as caught:
-            error = _explain(call, caught)
-        self._after, self._sources = None, ()
+            error = _explain(self._call, caught)
+        except KeyboardInterrupt:  # Heard only now that gloo has returned, and too late to finish the job.
+            self._observed = True
+            self._finish(self._call.error(CommError, "the wait was interrupted"))
+            raise
+        self._after = self._source = None
         self._finish(error)
 
 
 def _explain(call: Call, error: Exception) -> PyboostError:
     if isinstance(error, PyboostError):
         return call.wrap(error)
-    if "Timed out" in str(error):
-        return call.error(CommTimeoutError, f"timed out, and gloo has closed the group's connections: {error}")
-    if "onnection" in str(error) or "Read error" in str(error):
+    text = str(error)
+    if "timed out" in text.lower():
+        return call.error(CommTimeoutError, f"timed out, and gloo has closed the group's connections: {text}")
+    if "connection" in text.lower() or "Read error" in text or "Broken pipe" in text:
         who = f"rank {call.peer}" if isinstance(call.peer, int) else "a peer"
-        return call.error(PeerError, f"the connection to {who} was lost: {error}")
+        return call.error(PeerError, f"the connection to {who} was lost: {text}")
     return call.wrap(error)
 
 
@@ -97,74 +94,78 @@ class PlainGroup(Group):
         self, name: str, ranks: Sequence[int], global_rank: int, timeout: float, native: c10d.ProcessGroup
     ) -> None:
         super().__init__(name, ranks, global_rank, timeout)
+        # Going past torch's dispatcher, straight to the backend, pays for most of the local checks.
+        backend: Any = native._get_backend(torch.device("cpu")) if self._rank >= 0 else None
+        self._gloo: c10d.ProcessGroup = backend
         self.native = native
-        self._live: weakref.WeakSet[Transfer] = weakref.WeakSet()
+        # The Works that nobody waits for yet, by the id of their handle. Whoever pops one does the waiting.
+        self.unclaimed: dict[int, tuple[weakref.ref[Transfer], c10d.Work]] = {}
         self._lock = threading.RLock()  # The garbage collector can drop a handle while this is held.
         self._watched: dict[Call, deque[tuple[Transfer, c10d.Work]]] = {}
         self._threads: set[threading.Thread] = set()
 
     def send(self, call: Call, tensor: Tensor, peer: int, tag: int, blocking: bool) -> Handle:
-        # Where a change could not be noticed, a large tensor still goes as it is: this mode is for speed.
-        as_is = blocking or (tensor.nbytes > SMALL and is_dense(tensor) and not is_watchable(tensor))
-        source = Source(tensor, blocking=as_is)
+        source = None
+        if not is_dense(tensor):
+            tensor = host_copy(tensor)
+        elif blocking:
+            pass
+        elif 0 < (nbytes := tensor.nbytes) <= SMALL:
+            tensor = torch.frombuffer(bytearray(memory_of(tensor, nbytes)), dtype=torch.uint8)
+        elif is_watchable(tensor):  # If it is not, it still goes as it is: this mode is for speed.
+            source = Source(tensor, blocking=False)
+            tensor = source.data
         try:
-            work = self.native.send([source.data], peer, tag)
+            work = self._gloo.send([tensor], peer, tag)
         except RuntimeError as error:
             return finished(call, _explain(call, error))
-        return self._track(call, work, None, (source,))
+        return self._track(call, work, None, source)
 
     def receive(self, call: Call, tensor: Tensor, peer: int | None, tag: int) -> Handle:
-        landed = landing(tensor)
-        gloo = self.native
+        landed, gloo = landing(tensor), self._gloo
         try:
             work = gloo.recv_anysource([landed], tag) if peer is None else gloo.recv([landed], peer, tag)
         except RuntimeError as error:
             return finished(call, _explain(call, error))
-        return self._track(call, work, partial(deliver, tensor, landed), ())
+        return self._track(call, work, lambda: deliver(tensor, landed), None)
 
     def barrier(self, call: Call, description: str = "barrier", timeout: float = 0.0) -> Handle:
         options = c10d.BarrierOptions()
-        options.device = torch.device("cpu")
         options.timeout = timedelta(seconds=timeout or self.timeout)
-        return self._track(call, self.native.barrier(options), None, ())
+        return self._track(call, self._gloo.barrier(options), None, None)
 
     def run(self, call: Call, collective: Collective) -> Handle:
         try:
-            work = collective.start(self.native)
+            work = collective.start(self._gloo)
         except RuntimeError as error:
             return finished(call, _explain(call, error))
-        return self._track(call, work, collective.finish, collective.sources)
+        return self._track(call, work, collective.finish, None)
 
     def excuse(self, verb: str, error: PyboostError) -> None:
         """There is no way."""
 
-    def _track(
-        self, call: Call, work: c10d.Work, after: Callable[[], None] | None, sources: Sequence[Source]
-    ) -> Transfer:
+    def _track(self, call: Call, work: c10d.Work, after: Callable[[], None] | None, source: Source | None) -> Transfer:
         transfer = Transfer(call, self.timeout)
-        transfer._group, transfer._work = self, [work]
-        transfer._after, transfer._sources = after, sources
-        self._live.add(transfer)
+        transfer._group, transfer._after, transfer._source = self, after, source
+        self.unclaimed[id(transfer)] = weakref.ref(transfer), work
         return transfer
 
     def watch(self, transfer: Transfer, work: c10d.Work) -> None:
         """Wait in the background. Calls with one peer and tag end in order, so they share a thread."""
+        call = transfer._call
         with self._lock:
-            if (queue := self._watched.get(transfer._call)) is not None:
-                queue.append((transfer, work))
+            queue = self._watched.setdefault(call, deque())
+            queue.append((transfer, work))
+            if len(queue) > 1:
                 return
-            self._watched[transfer._call] = deque([(transfer, work)])
-            thread = threading.Thread(target=self._wait_for, args=(transfer._call,), daemon=True)
-            thread.name = f"pyboost waiter for {transfer._call}"
+            thread = threading.Thread(target=self._wait_for, args=(call,), name=f"pyboost {call}", daemon=True)
             self._threads.add(thread)
         thread.start()
 
     def _wait_for(self, call: Call) -> None:
         queue = self._watched[call]
         while True:
-            transfer, work = queue[0]
-            transfer._see_through(work)
-            del transfer, work
+            queue[0][0]._see_through(queue[0][1])
             with self._lock:
                 queue.popleft()
                 if not queue:
@@ -172,29 +173,34 @@ class PlainGroup(Group):
                     self._threads.remove(threading.current_thread())
                     return
 
+    def _claim_held(self, verbs: Callable[[str], bool]) -> Iterator[tuple[Transfer, c10d.Work]]:
+        for key, (reference, work) in list(self.unclaimed.items()):
+            transfer = reference()
+            if transfer is not None and verbs(transfer._call.verb) and self.unclaimed.pop(key, None):
+                yield transfer, work
+
     def flush(self, seconds: float) -> None:
-        """See through the sends whose handles are still held. At exit, no thread can be started for them."""
+        # At exit no thread can be started, so this one waits for what has a handle and is not a receive.
         deadline = time.monotonic() + seconds
-        for transfer in list(self._live):
-            if transfer._call.verb == "isend" and (work := transfer._claim()) is not None:
-                transfer._see_through(work, timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
+        for transfer, work in self._claim_held(lambda verb: verb != "irecv"):
+            transfer._see_through(work, timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
 
     def is_busy(self) -> bool:
         with self._lock:
-            return any(call.verb != "irecv" for call in self._watched)
+            return any(call.verb != "irecv" for call in list(self._watched))
 
     def close(self) -> list[str]:
         with self._lock:
-            stranded = [transfer for queue in self._watched.values() for transfer, _ in queue]
+            watched = [transfer for queue in list(self._watched.values()) for transfer, _ in queue]
             threads = list(self._threads)
-        for transfer in list(self._live):
-            if transfer._claim() is not None:
-                stranded.append(transfer)
-                transfer._finish(transfer._call.error(PeerError, "the process group was destroyed"))
+        held = list(self._claim_held(lambda verb: True))
+        stranded = watched + [transfer for transfer, _ in held]
         for transfer in stranded:
             transfer._observed = True
         if stranded:  # A thread that woke in gloo while Python shuts down would abort the process.
-            sever(self.native, [peer for peer in range(self.size()) if peer != self._rank])
+            sever(self._gloo, [peer for peer in range(self.size()) if peer != self._rank])
+        for transfer, _ in held:
+            transfer._finish(transfer._call.error(PeerError, "the process group was destroyed"))
         for thread in threads:
             thread.join(GRACE)
         return [str(transfer._call) for transfer in stranded]

@@ -111,6 +111,11 @@ def host_copy(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return host_empty(tensor, dtype).copy_(tensor.detach())
 
 
+def outgoing(tensor: Tensor, *, blocking: bool) -> Tensor:
+    """A collective's input as dense host memory: a copy, if the caller could change it meanwhile."""
+    return tensor if blocking and is_dense(tensor) else host_copy(tensor)
+
+
 def landing(tensor: Tensor) -> Tensor:
     """Where gloo may write what is meant for `tensor`: the tensor itself if it can."""
     if not is_dense(tensor):
@@ -145,7 +150,7 @@ def is_watchable(tensor: Tensor) -> bool:
 
 
 class Source:
-    """Values on their way out: the caller's own memory if a change to it would be noticed, or else a copy."""
+    """A message on its way out: the caller's own memory if a change to it would be noticed, or else a copy."""
 
     __slots__ = ("_original", "_state", "data")
 
@@ -153,15 +158,11 @@ class Source:
 
     def __init__(self, tensor: Tensor, *, blocking: bool) -> None:
         self._original: Tensor | None = None
-        if not is_dense(tensor):
-            self.data = host_copy(tensor)
-        elif blocking:
-            self.data = tensor
-        elif tensor.nbytes > SMALL and is_watchable(tensor):
+        if blocking or tensor.nbytes <= SMALL or not is_dense(tensor) or not is_watchable(tensor):
+            self.data = outgoing(tensor, blocking=blocking)
+        else:
             self.data = tensor.detach()  # Keeps the memory, should the caller point the tensor elsewhere.
             self._original, self._state = tensor, self._look(tensor)
-        else:
-            self.data = tensor.detach().clone()
 
     def changed(self) -> bool:
         return self._original is not None and self._look(self._original) != self._state

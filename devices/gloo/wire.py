@@ -36,7 +36,7 @@ CLOSE = 10  # The last frame. The peer answers in kind.
 HEADER = struct.Struct("<IIIQIIQQ")
 MAX_TEXT = 4096
 SLOT = HEADER.size + MAX_TEXT + SMALL
-SLOTS = 8
+SLOTS = 16
 FRAME_TAG = 0
 LAST_TAG = 2**31 - 1
 FOREVER = timedelta(seconds=LONGEST_WAIT)
@@ -45,6 +45,7 @@ ACK_EVERY = 64  # frames
 BACKLOG = 128 << 20  # Bytes of small messages that a peer may have to hold before its receives take them.
 MESSAGE_COST = 512  # What holding one costs beyond its bytes.
 
+Slot = tuple[list[torch.Tensor], memoryview]
 Key = tuple[int, int]  # group, tag
 Frame = tuple[int, int, int, int, bytes, memoryview]  # kind, group, tag, serial, text, data
 
@@ -74,10 +75,12 @@ class Wire:
         self._backlog_sent = self._backlog_cleared = 0
         self._consumed = self._consumed_reported = 0
 
-        self._slots: deque[tuple[c10d.Work, list[torch.Tensor], memoryview]] = deque()
+        self._posted: deque[tuple[c10d.Work, Slot]] = deque()
+        self._spent: deque[Slot] = deque()
         for _ in range(SLOTS):
-            slot = torch.empty(SLOT, dtype=torch.uint8, device="cpu")
-            self._post([slot], memoryview(slot.numpy().data))
+            tensor = torch.empty(SLOT, dtype=torch.uint8, device="cpu")
+            self._spent.append(([tensor], memoryview(tensor.numpy().data)))
+        self._repost()
 
     def send(
         self,
@@ -105,16 +108,18 @@ class Wire:
                 self._last_message = self._sent
             if kind == DATA:
                 self._backlog_sent += len(data) + MESSAGE_COST
+                self._repost()
         return True
 
     def frames(self) -> Iterator[Frame]:
         """The peer's frames, until the connection fails. A frame's data lasts until the next is asked for."""
-        while self._slots:
-            work, slot, memory = self._slots.popleft()
+        while self._posted:
+            work, slot = self._posted.popleft()
             try:
                 work.wait(FOREVER)
             except RuntimeError:
                 return
+            memory = slot[1]
             kind, text_size, data_size, group, tag, serial, read, cleared = HEADER.unpack_from(memory)
             self._read += 1
             self._backlog_cleared = cleared
@@ -122,18 +127,26 @@ class Wire:
             text = bytes(memory[HEADER.size : text_end])
             yield kind, group, tag, serial, text, memory[text_end : text_end + data_size]
 
-            self._post(slot, memory)
+            self._spent.append(slot)
             while self._released < read and self._unread:
                 self._unread.popleft()
                 self._released += 1
-            if self._read - self._read_reported >= ACK_EVERY or (
-                self._consumed - self._consumed_reported >= BACKLOG // 8
-            ):
+            if len(self._posted) <= (1 if kind in (OFFER, ACCEPT) else SLOTS // 2):
+                with self._sending:
+                    self._repost()
+            if self._read - self._read_reported >= ACK_EVERY or self._owes_credit():
                 self.send(ACK)
 
-    def _post(self, slot: list[torch.Tensor], memory: memoryview) -> None:
-        try:  # noqa: SIM105 (suppress() costs as much as a frame's parsing)
-            self._slots.append((self.backend.recv(slot, self.peer, FRAME_TAG), slot, memory))
+    def _repost(self) -> None:
+        """Posting a slot is a write to the peer, so it waits for a moment when it delays nothing.
+
+        The best is just after a send. The worst is during a large payload: gloo's I/O thread on the peer
+        would spin until that has been written.
+        """
+        try:
+            while self._spent:
+                slot = self._spent.popleft()
+                self._posted.append((self.backend.recv(slot[0], self.peer, FRAME_TAG), slot))
         except RuntimeError:
             pass  # The peer has gone, but the other slots may hold its last words.
 
@@ -144,6 +157,9 @@ class Wire:
     def consume(self, nbytes: int) -> bool:
         """Count a small message as taken; the caller serialises this. True if the peer is due an ACK."""
         self._consumed += nbytes + MESSAGE_COST
+        return self._owes_credit()
+
+    def _owes_credit(self) -> bool:
         return self._consumed - self._consumed_reported >= BACKLOG // 8
 
     def is_flushed(self) -> bool:

@@ -72,8 +72,7 @@ class World:
         stranded = transport.leave() if transport else []
         try:
             for group in groups:
-                if isinstance(group, PlainGroup):
-                    group.flush(patience)
+                group.flush(patience)
             busy: Sequence[Group | Transport] = [*groups, transport] if transport else groups
             wait_while(lambda: any(part.is_busy() for part in busy), patience)
         finally:  # Also after Ctrl-C: threads that are left in gloo can abort the exit.

@@ -1,0 +1,44 @@
+"""What the pytest process and its ranks share: a private folder, and lines of JSON over a socket in it.
+
+A rank says `hello`, and then `ready` whenever it can take a test. It answers each test with a `report`.
+"""
+
+import json
+import signal
+import socket
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+FOLDER_VARIABLE = "PYBOOST_RANKS_FOLDER"
+DUMP_STACKS = signal.SIGUSR2
+
+Message = dict[str, Any]
+
+
+def socket_path(folder: Path) -> str:
+    return str(folder / "socket")
+
+
+def settings_path(folder: Path) -> Path:
+    return folder / "settings.json"
+
+
+def output_path(folder: Path, rank: int) -> Path:
+    return folder / f"output-{rank}"
+
+
+def stacks_path(folder: Path, rank: int) -> Path:
+    return folder / f"stacks-{rank}"
+
+
+def tell(connection: socket.socket, message: Message) -> None:
+    connection.sendall(json.dumps(message, default=str).encode() + b"\n")
+
+
+def identify(item: pytest.Item) -> str:
+    """A test's name in every process. Its node id may depend on the command line and on other plugins."""
+    chain = item.listchain()
+    inner = [node.name for node in chain if node.path == item.path and not isinstance(node, pytest.File)]
+    return "::".join([str(item.path), *inner])

@@ -1,0 +1,272 @@
+import functools
+
+import pytest
+import torch
+
+import pyboost as pb
+import pyboost.distributed as dist
+from pyboost.distributed import ReduceOp
+
+two, four = pytest.mark.ranks(2), pytest.mark.ranks(4)
+
+DTYPES = [
+    *(torch.bool, torch.uint8, torch.int16, torch.int64, torch.uint16, torch.uint32, torch.uint64),
+    *(torch.float8_e4m3fn, torch.float16, torch.bfloat16, torch.float32, torch.complex64),
+]
+FOLDS = {
+    ReduceOp.SUM: torch.add,
+    ReduceOp.PRODUCT: torch.mul,
+    ReduceOp.MIN: torch.minimum,
+    ReduceOp.MAX: torch.maximum,
+    ReduceOp.BAND: torch.bitwise_and,
+    ReduceOp.BOR: torch.bitwise_or,
+    ReduceOp.BXOR: torch.bitwise_xor,
+}
+
+
+def of_rank(rank, shape=(2, 3), dtype=torch.float32):
+    values = (torch.arange(torch.Size(shape).numel()) * (rank + 1) + rank) % 4
+    return values.reshape(shape).to(dtype)
+
+
+def same(left, right):
+    as_bytes = [tensor.cpu().contiguous().reshape(-1).view(torch.uint8) for tensor in (left, right)]
+    return left.shape == right.shape and torch.equal(*as_bytes)
+
+
+def move_everything(rank, size, value, blank):
+    """Each collective that only moves data. `value(rank)` is a rank's input, and `blank()` an output."""
+    root = size - 1
+    tensor = value(root) if rank == root else blank()
+    assert dist.broadcast(tensor, root) is None
+    assert same(tensor, value(root))
+
+    tensor = blank()
+    dist.scatter(tensor, [value(r) for r in range(size)] if rank == root else None, root)
+    assert same(tensor, value(rank))
+
+    gathered = [blank() for _ in range(size)] if rank == root else None
+    dist.gather(value(rank), gathered, root)
+    assert all(same(tensor, value(r)) for r, tensor in enumerate(gathered or []))
+
+    gathered = [blank() for _ in range(size)]
+    dist.all_gather(gathered, value(rank))
+    assert all(same(tensor, value(r)) for r, tensor in enumerate(gathered))
+
+
+@two
+def test_every_dtype_and_shape_moves(rank, checked):
+    for dtype in DTYPES:
+        for shape in [(), (0,), (3, 0), (2, 3), (40000,)]:
+            value = functools.partial(of_rank, shape=shape, dtype=dtype)
+            move_everything(rank, 2, value, functools.partial(value, 6))
+
+
+@four
+def test_strided_tensors_on_any_device(rank, checked, device):
+    frames = []
+
+    def value(r):
+        return of_rank(r, (3, 2)).to(device).t()
+
+    def blank():
+        frames.append(torch.full((2, 3, 2), -1.0).to(device))
+        return frames[-1][..., 0]
+
+    move_everything(rank, 4, value, blank)
+    column = blank().copy_(value(rank))
+    dist.all_reduce(column)
+    assert same(column, sum(value(r).cpu() for r in range(4)))
+    assert all((frame[..., 1].cpu() == -1).all() for frame in frames)
+
+
+@two
+def test_layouts_may_differ_between_ranks(rank, checked):
+    matrix = torch.arange(9.0).reshape(3, 3) * (1 - rank)
+    dist.broadcast(matrix[:, 0], 0)
+    assert rank == 0 or matrix.tolist() == [[0, 0, 0], [3, 0, 0], [6, 0, 0]]
+
+    tensor = of_rank(0, (3, 3)) if rank else of_rank(0, (3, 3)).t().contiguous().t()
+    dist.all_reduce(tensor)
+    assert same(tensor, 2 * of_rank(0, (3, 3)))
+
+    wide = torch.zeros(1 << 20) if rank else torch.tensor([2.0]).expand(1 << 20)
+    dist.broadcast(wide, 0)
+    assert (wide == 2).all()
+
+
+@two
+def test_outputs_may_alias_inputs_and_interleave(rank, checked):
+    matrix = torch.zeros(3, 2)
+    matrix[:, rank] = rank + 1
+    dist.all_gather(list(matrix.unbind(1)), matrix[:, rank])
+    assert matrix.tolist() == [[1, 2]] * 3
+
+    parts = [torch.full((40000,), float(r == rank)) * (r + 1) for r in range(2)]
+    dist.all_gather(parts, parts[rank], async_op=True).wait()
+    assert [part[-1].item() for part in parts] == [1, 2]
+
+    dist.scatter(parts[1], parts if rank == 0 else None)
+    assert (parts[1] == rank + 1).all()
+
+
+@two
+def test_outputs_that_overlap_are_refused(rank, checked):
+    with pytest.raises(ValueError, match="overlap"):
+        dist.all_reduce(torch.ones(1).expand(1 << 24))
+    with pytest.raises(ValueError, match="gather_list overlap"):
+        dist.all_gather([torch.empty(2)] * 2, torch.ones(2))
+    with pytest.raises(ValueError, match="gather_list overlap"):
+        dist.all_gather(list(torch.empty(3).unfold(0, 2, 1)), torch.ones(2))
+    dist.barrier()
+
+
+@four
+def test_reductions_match_torch(rank, checked):
+    for dtype in (torch.bool, torch.int8, torch.int64, torch.bfloat16, torch.float64):
+        for op, fold in FOLDS.items():
+            if dtype.is_floating_point and "bitwise" in fold.__name__:
+                continue
+            tensor = of_rank(rank, (7,), dtype)
+            dist.all_reduce(tensor, op)
+            assert same(tensor, functools.reduce(fold, [of_rank(r, (7,), dtype) for r in range(4)])), (dtype, op)
+    for shape in [(), (0,), (100000,)]:
+        tensor = of_rank(rank, shape)
+        dist.all_reduce(tensor, ReduceOp(ReduceOp.AVG))
+        assert same(tensor, sum(of_rank(r, shape) for r in range(4)) / 4)
+
+
+@two
+def test_reductions_that_gloo_lacks_or_gets_wrong(rank):
+    for dtype in (torch.float16, torch.bfloat16):
+        tensor = torch.tensor([60000.0], dtype=dtype)
+        dist.all_reduce(tensor, ReduceOp.AVG)
+        assert tensor == torch.tensor(60000.0, dtype=dtype)
+    for dtype, value, total in [(torch.int16, 20000, -25536), (torch.uint16, 40000, 14464), (torch.uint32, 5, 10)]:
+        tensor = torch.tensor([value], dtype=dtype)
+        dist.all_reduce(tensor)
+        assert tensor.item() == total
+    tensor = torch.tensor([1 + 2j]) * (rank + 1)
+    dist.all_reduce(tensor.conj(), ReduceOp.AVG)
+    assert tensor.item() == 1.5 + 3j
+
+
+@two
+def test_undefined_reductions_are_refused_beforehand(rank, checked):
+    for dtype, op, words in [
+        (torch.int32, ReduceOp.AVG, "avg is not defined for torch.int32"),
+        (torch.complex64, ReduceOp.MAX, "max is not defined"),
+        (torch.complex64, ReduceOp.PRODUCT, "prod is not defined"),
+        (torch.float32, ReduceOp.BXOR, "bxor is not defined"),
+        (torch.float8_e5m2, ReduceOp.SUM, "cannot reduce torch.float8_e5m2"),
+        (torch.uint64, ReduceOp.SUM, "cannot reduce torch.uint64"),
+        (torch.float32, "summ", "did you mean 'sum'"),
+        (torch.float32, 3, "op must be a ReduceOp"),
+    ]:
+        tensor = of_rank(rank, dtype=dtype)
+        with pytest.raises(pb.PyboostError, match=words):
+            dist.all_reduce(tensor, op)
+        assert same(tensor, of_rank(rank, dtype=dtype))
+    dist.barrier()
+
+
+@two
+def test_autograd_notices_a_collective(rank, checked):
+    weight = torch.ones(2, requires_grad=True)
+    for write in (dist.all_reduce, lambda tensor: dist.scatter(tensor, None if rank else [torch.ones(2)] * 2)):
+        with pytest.raises(ValueError, match="requires grad"):
+            write(weight * 2)
+        saved = torch.full((2,), 3.0)
+        loss = (weight * saved).sum()
+        write(saved)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+    with torch.no_grad():
+        dist.all_reduce(weight, ReduceOp.AVG)
+        dist.broadcast(weight, 0)
+    assert weight.tolist() == [1, 1]
+
+
+@two
+def test_inference_tensors(rank, checked):
+    with torch.inference_mode():
+        move_everything(rank, 2, of_rank, lambda: torch.empty(2, 3))
+        for dtype in (torch.float32, torch.float16):
+            tensor = torch.full((3,), 2.0 * rank, dtype=dtype)
+            dist.all_reduce(tensor, ReduceOp.AVG)
+            assert (tensor == 1).all()
+
+
+@two
+def test_async_collectives_do_not_wait_for_the_peer(rank, checked):
+    tensors = [torch.full((3,), float(rank + index)) for index in range(20)]
+    if rank == 1:
+        dist.recv(torch.empty(1), 0)
+    handles = [dist.all_reduce(tensor, async_op=True) for tensor in tensors] + [dist.barrier(async_op=True)]
+    if rank == 0:
+        assert not handles[0].is_completed()
+        with pytest.raises(TimeoutError, match="rank 1 did not arrive" if checked else "still pending"):
+            handles[0].wait(0.02)
+        dist.send(torch.empty(1), 1)
+    assert all(handle.wait() and handle.wait() and handle.is_completed() for handle in reversed(handles))
+    assert [tensor[0].item() for tensor in tensors] == [2 * index + 1 for index in range(20)]
+
+
+@two
+def test_an_async_collective_takes_a_snapshot_of_its_input(rank):
+    small, large = torch.zeros(2), torch.zeros(40000)
+    if rank == 1:
+        dist.recv(torch.empty(1), 0)
+    handles = [dist.broadcast(tensor, 0, async_op=True) for tensor in (small, large)]
+    if rank == 0:
+        small += 1
+        large += 1
+        dist.send(torch.empty(1), 1)
+    assert all(handle.wait() for handle in handles)
+    assert rank == 0 or not (small.any() or large.any())
+
+
+DISAGREEMENTS = {
+    "collective": (lambda x: dist.barrier(), dist.all_reduce, "barrier", "all_reduce"),
+    "root": (lambda x: dist.broadcast(x, 1), lambda x: dist.broadcast(x, 0), "from rank 1", "from rank 0"),
+    "shape": (lambda x: dist.all_reduce(x[:2]), dist.all_reduce, "(2,)", "(4,)"),
+    "dtype": (lambda x: dist.all_reduce(x.view(torch.int32)), dist.all_reduce, "torch.int32", "torch.float32"),
+    "op": (lambda x: dist.all_reduce(x, ReduceOp.MAX), dist.all_reduce, "(max)", "(sum)"),
+    "new_group": (lambda x: dist.barrier(), lambda x: dist.new_group([0, 1]), "barrier", "new_group([0, 1])"),
+}
+
+
+@four
+def test_a_disagreement_raises_on_every_rank_and_harms_nothing(rank):
+    for odd, usual, odd_words, usual_words in DISAGREEMENTS.values():
+        tensor = torch.full((4,), float(rank))
+        with pytest.raises(dist.MismatchError, match=f"on rank {rank}: the ranks disagree") as caught:
+            (odd if rank == 2 else usual)(tensor)
+        majority, minority = str(caught.value).split("; ")
+        assert "rank 0, rank 1 and rank 3 called" in majority and usual_words in majority
+        assert minority.startswith("rank 2 called") and odd_words in minority
+        assert (tensor == rank).all()
+        dist.all_reduce(tensor)
+        assert (tensor == 6).all()
+
+
+@two
+@pytest.mark.parametrize(
+    ("bad", "words"),
+    [
+        (lambda x: dist.scatter(x, [x], 0), r"scatter_list has 1 tensor\(s\)"),
+        (lambda x: dist.scatter(x, None, 0), r"scatter_list has 0 tensor\(s\)"),
+        (lambda x: dist.scatter(x, [x, x[:1]], 0), r"scatter_list\[1\] is torch.float32 \(1,\)"),
+        (lambda x: dist.scatter(x, [x, x], 1), "scatter_list belongs on rank 1 only"),
+        (lambda x: dist.scatter(x, [x, x], 5), "src is 5"),
+        (lambda x: dist.scatter(x, [x, x], group_src=5), "src is 5"),
+        (lambda x: dist.scatter(x, [x, None], 0), "tensor"),
+        (lambda x: dist.scatter(x.to("meta"), None, 1), "meta"),
+    ],
+)
+def test_bad_arguments_on_one_rank_raise_on_all(rank, bad, words):
+    tensor = torch.ones(2)
+    with pytest.raises(pb.PyboostError, match=words if rank == 0 else f"rank 0 refused .*{words}"):
+        bad(tensor) if rank == 0 else dist.scatter(tensor, None, 0)
+    dist.all_reduce(tensor)
+    assert tensor.tolist() == [2, 2]

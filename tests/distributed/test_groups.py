@@ -1,0 +1,211 @@
+"""Starting, splitting and ending a world, alone and beside plain torch.distributed."""
+
+import inspect
+import os
+import threading
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as plain
+
+import pyboost as pb
+import pyboost.distributed as dist
+
+
+@pytest.fixture
+def alone(monkeypatch):
+    for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    yield
+    dist.destroy_process_group()
+
+
+@pytest.mark.parametrize("mode", [True, False], ids=["checked", "unchecked"])
+def test_without_torchrun_there_is_a_world_of_one(alone, mode):
+    assert not dist.is_initialized()
+    with pytest.raises(RuntimeError, match="not initialized"):
+        dist.barrier()
+    dist.init_process_group(checked=mode)
+    assert (dist.is_initialized(), dist.get_rank(), dist.get_world_size(dist.group.WORLD)) == (True, 0, 1)
+    tensor, gathered = torch.arange(3.0), [torch.empty(3)]
+    dist.barrier()
+    dist.all_reduce(tensor, dist.ReduceOp.AVG)
+    dist.all_gather(gathered, tensor, dist.new_group([0]))
+    assert gathered[0].tolist() == [0, 1, 2]
+    with pytest.raises(ValueError, match="already initialized"):
+        dist.init_process_group()
+    dist.destroy_process_group()
+    assert not dist.is_initialized() and not plain.is_initialized()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind", "words"),
+    [
+        ({"backend": "nccl"}, ValueError, "backend must be 'gloo'"),
+        ({"timeout": "1m"}, TypeError, "timeout must be"),
+        ({"timeout": timedelta(seconds=-1)}, ValueError, "negative"),
+        ({"rank": 2, "world_size": 2}, ValueError, "no rank 2 in a world of size 2"),
+        ({"rank": 0, "world_size": 2}, ValueError, "MASTER_ADDR"),
+        ({"rank": "0"}, TypeError, "rank"),
+        ({"init_method": "smoke://signals"}, RuntimeError, "smoke"),
+        ({"checked": "no"}, TypeError, "checked"),
+    ],
+)
+def test_a_bad_start_leaves_nothing_behind(alone, arguments, kind, words):
+    with pytest.raises(kind, match=words) as caught:
+        dist.init_process_group(**arguments)
+    assert isinstance(caught.value, pb.PyboostError)
+    assert not dist.is_initialized() and not plain.is_initialized()
+
+
+def test_signatures_are_torchs():
+    for name in set(dist.__all__) - {"init_process_group"}:
+        if inspect.isfunction(ours := getattr(dist, name)):
+            theirs = inspect.signature(getattr(plain, name)).parameters.values()
+            expected = [(parameter.name, parameter.default) for parameter in theirs]
+            actual = [(parameter.name, parameter.default) for parameter in inspect.signature(ours).parameters.values()]
+            assert actual[: len(expected)] == expected
+
+
+@pytest.mark.ranks(4)
+def test_subgroups_take_global_ranks(rank, checked):
+    odd, even = dist.new_group([3, 1]), dist.new_group(range(0, 4, 2))
+    mine, other = (odd, even) if rank % 2 else (even, odd)
+    assert mine.ranks == (rank % 2, rank % 2 + 2)
+    assert (dist.get_rank(mine), dist.get_world_size(mine)) == (rank // 2, 2)
+    assert (dist.get_rank(other), dist.get_world_size(other)) == (-1, -1)
+
+    tensor = torch.tensor([rank])
+    dist.broadcast(tensor, mine.ranks[1], mine)
+    assert tensor.item() == mine.ranks[1]
+    # One tag in two groups is two channels.
+    if rank < 2:
+        handles = [dist.isend(tensor * 10, rank + 2), dist.isend(tensor * 100, group=mine, group_dst=1)]
+        assert all(handle.wait() for handle in handles)
+    else:
+        assert dist.recv(tensor, rank - 2, mine.name) == rank - 2 and tensor.item() == rank * 100
+        assert dist.recv(tensor, rank - 2) == rank - 2 and tensor.item() == rank * 10
+
+    for call in (
+        dist.barrier,
+        lambda group: dist.all_reduce(tensor, group=group),
+        lambda group: dist.isend(tensor, group.ranks[0], group),
+    ):
+        with pytest.raises(ValueError, match=f"on rank {rank} in group '{other.name}'.*not a member"):
+            call(other)
+    with pytest.raises(ValueError, match=f"dst is {other.ranks[0]}, which is not in the group"):
+        dist.isend(tensor, other.ranks[0], mine)
+
+    dist.barrier()
+    dist.destroy_process_group(mine)
+    with pytest.raises(ValueError, match="destroyed"):
+        dist.barrier(mine)
+    dist.barrier()
+
+
+@pytest.mark.ranks(4)
+def test_new_group_options(rank):
+    for ranks, words in [([0, 4], "rank 4 is out of range"), ([1, 1], "different"), ([], "one or more"), (2, "list")]:
+        with pytest.raises(pb.PyboostError, match=words):
+            dist.new_group(ranks)
+    assert dist.new_group().name != dist.new_group().name
+    assert dist.get_rank(dist.new_group([3, 2, 1, 0], sort_ranks=False)) == 3 - rank
+    if rank > 0:
+        tensor = torch.tensor([rank])
+        dist.all_reduce(tensor, group=dist.new_group([1, 2, 3], use_local_synchronization=True))
+        assert tensor.item() == 6
+
+
+@pytest.mark.ranks(2, init=False)
+def test_worlds_can_follow_one_another_and_leave_no_threads(rank, shared_tmp_path):
+    def native_threads():
+        return len(os.listdir("/proc/self/task"))
+
+    threads, counts = threading.active_count(), []
+    by_file = {"init_method": f"file://{shared_tmp_path}/store", "rank": rank, "world_size": 2}
+    for options in [{}, {"checked": False}, {}, by_file, {}]:
+        dist.init_process_group(**options)
+        tensor = torch.ones(40000)
+        (dist.recv if rank else dist.send)(tensor, 1 - rank)
+        dist.all_reduce(tensor)
+        assert (tensor == 2).all()
+        dist.destroy_process_group()
+        counts.append(native_threads())
+    assert threading.active_count() == threads and counts[-1] <= counts[0]
+
+
+@pytest.mark.ranks(2, init=False)
+def test_checked_traffic_stays_apart_from_an_existing_group(rank):
+    plain.init_process_group("gloo")
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
+    with pytest.raises(ValueError, match=f"already initialized with rank {rank}"):
+        dist.init_process_group(rank=1 - rank, world_size=2)
+    dist.init_process_group()
+    assert (dist.get_rank(), dist.get_world_size()) == (rank, 2)
+
+    ours, theirs = torch.zeros(1), torch.zeros(1)
+    handles = [plain.irecv(theirs, 1 - rank), dist.irecv(ours, 1 - rank)]
+    dist.send(torch.tensor([1.0]), 1 - rank)
+    plain.send(torch.tensor([2.0]), 1 - rank)
+    assert all(handle.wait() for handle in handles)
+    assert (ours.item(), theirs.item()) == (1, 2)
+
+    # The two ranks even order the two libraries' collectives differently.
+    pending = dist.all_reduce(ours, async_op=True) if rank else None
+    model(torch.tensor([[2.0 * rank]])).backward()
+    (pending or dist.all_reduce(ours, async_op=True)).wait()
+    assert (ours.item(), model.module.weight.grad.item()) == (2, 1)
+
+    only_one = plain.new_group([1])
+    assert dist.get_rank(only_one) == rank - 1
+    dist.all_reduce(ours, group=plain.new_group([0, 1]))
+    dist.destroy_process_group()
+    plain.all_reduce(ours)
+    assert ours.item() == 8
+
+
+@pytest.mark.ranks(2, init=False)
+@pytest.mark.parametrize("plain_rank", [0, 1])
+def test_unchecked_talks_to_plain_torch_distributed(rank, plain_rank):
+    api = plain if rank == plain_rank else dist
+    api.init_process_group("gloo", **({} if api is plain else {"checked": False}))
+    for group in (None, api.new_group([0, 1])):
+        for n in (3, 100000):
+            mine, peers = torch.arange(n) + rank, torch.arange(n) + 1 - rank
+            buffer = torch.zeros(n, dtype=torch.int64)
+            handle = api.irecv(buffer, 1 - rank, group, tag=2**30)
+            api.isend(mine, 1 - rank, group, tag=2**30).wait()
+            handle.wait()
+            assert torch.equal(buffer, peers)
+
+            both = [torch.empty_like(mine) for _ in range(2)]
+            api.all_gather(both, mine, group)
+            assert torch.equal(both[1 - rank], peers)
+            api.scatter(buffer, both if rank == 0 else None, 0, group)
+            assert torch.equal(buffer, mine)
+            api.gather(-mine, both if rank == 1 else None, 1, group)
+            assert rank == 0 or torch.equal(both[0], -peers)
+            api.broadcast(buffer, 1, group)
+            api.all_reduce(buffer, group=group)
+            assert torch.equal(buffer, 2 * torch.arange(n) + 2)
+            api.barrier(group)
+
+
+@pytest.mark.ranks(2, init=False)
+def test_a_checked_rank_names_a_peer_that_is_plain(rank):
+    plain.init_process_group("gloo")
+    if rank == 0:
+        with pytest.raises(TimeoutError, match=r"rank 1 did not start a checked group.*checked=False"):
+            dist.init_process_group(timeout=timedelta(seconds=0.1))
+    plain.barrier()
+
+
+@pytest.mark.ranks(2, init=False)
+def test_a_forked_child_cannot_use_or_harm_the_world(rank):
+    dist.init_process_group()
+    if (child := os.fork()) == 0:
+        os._exit(int(dist.is_initialized()))
+    assert os.waitpid(child, 0)[1] == 0
+    dist.barrier()

@@ -1,0 +1,78 @@
+"""The nine ops through OpRunner: arguments in MindSpore's order, groups by name, ranks within the group."""
+
+import pytest
+import torch
+
+import pyboost as pb
+import pyboost.distributed as dist
+
+WORLD = "mccl_world_group"
+
+
+def run(name, *args):
+    output, handle = pb.OpRunner(name)(*args)
+    assert handle.wait() and handle.is_completed()
+    return output
+
+
+@pytest.mark.ranks(4)
+def test_ops_take_group_ranks(rank, checked, device):
+    group = dist.new_group([1, 3])
+    if rank in (1, 3):
+        me, name = rank // 2, group.name
+
+        def filled(value):
+            return torch.full((2,), float(value)).to(device)
+
+        def firsts(tensors):
+            return [tensor.cpu()[0].item() for tensor in tensors]
+
+        assert run("DistCommBarrier", pb.StringImm(name)).numel() == 0
+        if me == 0:
+            run("DistCommIsend", filled(5), pb.Int64Imm(1), pb.StringImm(name), pb.Int64Imm(9))
+        else:
+            buffer = filled(0)
+            assert run("DistCommIrecv", buffer, 9, 0, name) is buffer
+            assert firsts([buffer]) == [5]
+
+        assert firsts([run("DistCommBroadcast", filled(rank), 1, me, name)]) == [3]
+        gathered = run("DistCommGather", filled(rank), [filled(0), filled(0)], 2, 1, me, name)
+        assert firsts(gathered) == ([1, 3] if me else [0, 0])
+        parts = pb.ValueTuple((filled(10), filled(11)))
+        assert firsts([run("DistCommScatter", filled(0), parts, 2, 0, me, name)]) == [10 + me]
+        assert firsts(run("DistCommAllGather", (filled(0), filled(0)), filled(rank), 2, name)) == [1, 3]
+
+        mine = filled(rank)
+        total = run("InnerCommAllReduce", mine, "sum", name)
+        assert firsts([mine, total]) == [rank, 4] and total.device == mine.device
+        assert run("DistCommAllReduce", mine, "prod", name) is mine
+        assert firsts([mine]) == [3]
+    assert pb.OpRunner("DistCommBarrier")(WORLD, False)[1] is None
+
+
+@pytest.mark.ranks(2)
+def test_ops_check_what_the_caller_claims(rank):
+    x = torch.ones(2)
+    for name, args, words in [
+        ("DistCommBarrier", ["mccl_world"], "no group 'mccl_world'.*did you mean 'mccl_world_group'"),
+        ("DistCommIsend", [x, 2, WORLD, 0], "peer 2, tag 0: the peer is out of range"),
+        ("DistCommIrecv", [x, 0, -1, WORLD], "peer -1, tag 0: the peer is out of range"),
+        ("DistCommBroadcast", [x, 2, rank, WORLD], "src is 2"),
+        ("DistCommBroadcast", [x, 0, 1 - rank, WORLD], f"rank_id is {1 - rank}"),
+        ("DistCommAllGather", [(x, x), x, 3, WORLD], "rank_size is 3"),
+        ("InnerCommAllReduce", [x, "mean", WORLD], "op_type is 'mean'"),
+        ("InnerCommAllReduce", [x.clone().requires_grad_(), "sum", WORLD], "requires grad"),
+    ]:
+        with pytest.raises(ValueError, match=f"^{name}: .*{words}"):
+            pb.OpRunner(name)(*args)
+    run("DistCommBarrier", WORLD)
+
+
+@pytest.mark.ranks(2)
+def test_the_functions_go_through_the_ops(rank):
+    with pb.profile() as profile:
+        dist.all_reduce(torch.ones(1))
+        (dist.recv if rank else dist.send)(torch.ones(1), 1 - rank)
+        dist.barrier()
+    ops = [event.op for event in profile.events]
+    assert ops == ["DistCommAllReduce", "DistCommIrecv" if rank else "DistCommIsend", "DistCommBarrier"]

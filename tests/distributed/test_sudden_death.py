@@ -1,0 +1,91 @@
+"""Killed and frozen peers. These use up their ranks, so the file sorts last."""
+
+import os
+import signal
+import threading
+import time
+from datetime import timedelta
+
+import pytest
+import torch
+
+import pyboost.distributed as dist
+
+LARGE = 1 << 18
+BRIEF = timedelta(seconds=0.2)
+
+
+@pytest.mark.ranks(4, may_die=[3])
+def test_a_killed_peer_is_named_and_the_others_go_on(rank):
+    survivors = dist.new_group([0, 1, 2])
+    pending = [] if rank == 3 else [dist.irecv(torch.empty(1), 3, tag=8), dist.isend(torch.ones(LARGE), 3, tag=8)]
+    dist.barrier()
+    if rank == 3:
+        for peer in range(3):  # Everyone is past the barrier.
+            dist.recv(torch.empty(1), peer)
+        os.kill(os.getpid(), signal.SIGKILL)
+    dist.send(torch.empty(1), 3)
+
+    for handle in pending:
+        with pytest.raises(dist.PeerError, match=f"on rank {rank}, peer 3, tag 8: the connection to rank 3 was lost"):
+            handle.wait()
+    tensor = torch.ones(1)
+    for call in (
+        dist.barrier,
+        lambda: dist.all_reduce(tensor),
+        lambda: dist.send(tensor, 3),
+        lambda: dist.recv(tensor, 3),
+    ):
+        with pytest.raises(dist.PeerError, match="rank 3 was lost"):
+            call()
+    dist.all_reduce(tensor, group=survivors)
+    assert tensor == 3
+
+
+@pytest.mark.sweep
+@pytest.mark.ranks(4, may_die=[1])
+def test_a_peer_killed_in_the_middle_of_a_collective_is_named(rank):
+    tensor = torch.zeros(1 << 23)
+    dist.all_reduce(tensor)
+    if rank == 1:
+        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGKILL]).start()
+    with pytest.raises(dist.PeerError, match="rank 1 was lost"):
+        while True:
+            dist.all_reduce(tensor)
+
+
+@pytest.mark.sweep
+@pytest.mark.ranks(2, may_die=[1])
+@pytest.mark.parametrize("victim_sends", [True, False])
+def test_a_peer_killed_in_the_middle_of_a_transfer_is_named(rank, checked, victim_sends):
+    tensor = torch.zeros(1 << 24)
+    dist.barrier()
+    if rank == 1:
+        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGKILL]).start()
+    with pytest.raises(dist.PeerError, match=r"peer 1, tag 0: .*rank 1 was lost"):
+        while True:
+            (dist.send if rank == victim_sends else dist.recv)(tensor, 1 - rank)
+
+
+@pytest.mark.sweep
+@pytest.mark.ranks(2, fresh=True)
+def test_a_frozen_peer_blocks_neither_sends_nor_the_end(rank):
+    pid = torch.tensor([os.getpid()])
+    dist.broadcast(pid, 1)
+    if rank == 1:
+        with pytest.raises(dist.PeerError):
+            dist.recv(torch.empty(1), 0, tag=1)
+        return
+    group = dist.new_group([0, 1], timeout=BRIEF, use_local_synchronization=True)
+    time.sleep(0.2)
+    os.kill(pid.item(), signal.SIGSTOP)
+    try:
+        assert all(dist.isend(torch.ones(16384), 1).is_completed() for _ in range(500))
+        with pytest.raises(TimeoutError, match="rank 1 did not arrive"):
+            dist.barrier(group)
+        threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
+        with pytest.raises(KeyboardInterrupt):
+            dist.destroy_process_group()
+        assert not any(thread.name.startswith("pyboost reader") for thread in threading.enumerate())
+    finally:
+        os.kill(pid.item(), signal.SIGCONT)
