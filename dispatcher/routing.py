@@ -19,6 +19,7 @@ from .op import ANY_DEVICE, Op
 from .runner import CPU, bound_runner
 from .tensors import is_bare, map_tensors, needs_grad, tensors_in
 from .values import Number, Value
+from .writes import check_apart
 
 Args = tuple[Any, ...]
 _PLAIN: frozenset[int] = frozenset()
@@ -97,6 +98,8 @@ def run_on_plugin(op: Op, place: torch.device, args: Args, boxed: frozenset[int]
     """Runs the device's kernel, or else `fall_back(args)` if the policy lets it."""
     policy = fallbacks.policy_for(op.aten_names | {op.name})
     has_fallback = "cpu" in op.kernels
+    if op.written_slots:  # A fallback's copies would hide what is wrong with these until some were written back.
+        check_apart({op.names[slot]: args[slot] for slot in op.written_slots if isinstance(args[slot], Tensor)})
     try:
         if policy == "force" and has_fallback:
             raise Unsupported("the policy forces it")

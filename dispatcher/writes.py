@@ -1,0 +1,29 @@
+"""Refuses, before anything is written, the targets that torch would refuse only after a write, or never."""
+
+import torch
+from torch import Tensor
+
+from .errors import ArgumentValueError
+from .tensors import is_bare
+
+
+def check_not_frozen(tensor: Tensor, name: str) -> None:
+    """ATen writes to an inference tensor first, and complains afterwards."""
+    if not torch.compiler.is_compiling() and tensor.is_inference() and not torch.is_inference_mode_enabled():
+        raise ArgumentValueError(f"{name} is an inference tensor, which can be written only in inference mode")
+
+
+def check_writable(tensor: Tensor, name: str) -> None:
+    check_not_frozen(tensor, name)
+    if tensor.numel() and any(n > 1 and stride == 0 for n, stride in zip(tensor.shape, tensor.stride(), strict=True)):
+        raise ArgumentValueError(f"{name} is an expanded view, whose elements share memory; write to a clone of it")
+
+
+def check_apart(targets: dict[str, Tensor]) -> None:
+    """For an op that writes several tensors: each must be writable, and no two may start at the same element."""
+    starts: dict[int, str] = {}
+    for name, tensor in targets.items():
+        check_writable(tensor, name)
+        has_memory = is_bare(tensor) and tensor.numel() and not tensor.is_meta
+        if has_memory and (first := starts.setdefault(tensor.data_ptr(), name)) != name:
+            raise ArgumentValueError(f"{first} and {name} share memory, but both are written")
