@@ -2,6 +2,10 @@
 
 from . import customize as customize
 from ._core_ops import empty, empty_like, meshgrid, mul, pad, reshape, tile
+from ._math import div, matmul, max, mean, min, mm, pow, prod, round, sum
+from ._nn import group_norm, layer_norm, pixel_shuffle, silu
+from ._searching import masked_select, nonzero, searchsorted, unique_consecutive
+from ._tensors import clone, copy_, index_add_, new_empty, new_ones, new_zeros
 from .devices.torch_bridge import enable_device
 from .dispatcher import (
     ArgumentTypeError,
@@ -40,19 +44,43 @@ __all__ = [
     "TensorSpec",
     "Unsupported",
     "ValueTuple",
+    "clone",
+    "copy_",
+    "div",
     "empty",
     "empty_like",
     "enable_device",
     "fallback_counts",
     "fallback_policy",
+    "group_norm",
+    "index_add_",
+    "layer_norm",
     "load_ops",
+    "masked_select",
+    "matmul",
+    "max",
+    "mean",
     "meshgrid",
+    "min",
+    "mm",
     "mul",
+    "new_empty",
+    "new_ones",
+    "new_zeros",
+    "nonzero",
     "pad",
+    "pixel_shuffle",
+    "pow",
+    "prod",
     "profile",
     "register",
     "register_backward",
     "register_infer",
     "reshape",
+    "round",
+    "searchsorted",
+    "silu",
+    "sum",
     "tile",
+    "unique_consecutive",
 ]

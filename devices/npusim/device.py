@@ -16,6 +16,7 @@ class NpuSim(Device):
 
     def __init__(self, memory: int = 32 << 30) -> None:
         self.memory = GlobalMemory(memory)
+        self.float_status = 0  # A register: 1 once a kernel has produced an infinity or a NaN, until it is cleared.
 
     def allocate(self, nbytes: int) -> Buffer:
         return self.memory.allocate(nbytes)

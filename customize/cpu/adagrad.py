@@ -1,0 +1,59 @@
+"""The two sparse Adagrad steps."""
+
+import torch
+from torch import Tensor
+
+from ...dispatcher import OpRunner, register
+from ...dispatcher.writes import check_apart
+from ..precision import widened
+
+
+@register("SparseApplyAdagrad", device="cpu")
+def sparse_apply_adagrad(
+    op: OpRunner,
+    var: Tensor,
+    accum: Tensor,
+    grad: Tensor,
+    indices: Tensor,
+    lr: float,
+    update_slots: bool,
+    use_locking: bool,
+) -> tuple[Tensor, Tensor]:
+    op.infer(var, accum, grad, indices, lr)
+    return _step(var, accum, grad, indices, lr, 0.0, update_slots)
+
+
+@register("SparseApplyAdagradV2", device="cpu")
+def sparse_apply_adagrad_v2(
+    op: OpRunner,
+    var: Tensor,
+    accum: Tensor,
+    grad: Tensor,
+    indices: Tensor,
+    lr: float,
+    epsilon: float,
+    use_locking: bool,
+    update_slots: bool,
+) -> tuple[Tensor, Tensor]:
+    op.infer(var, accum, grad, indices, lr, epsilon)
+    return _step(var, accum, grad, indices, lr, epsilon, update_slots)
+
+
+def _step(
+    var: Tensor, accum: Tensor, grad: Tensor, indices: Tensor, lr: float, epsilon: float, update_slots: bool
+) -> tuple[Tensor, Tensor]:
+    check_apart({"var": var, "accum": accum})
+    if var.is_meta:
+        return var, accum
+    with torch.no_grad():
+        indices = indices.long()
+        valid = (indices >= 0) & (indices < len(var))
+        rows, slots = indices[valid].unique(return_inverse=True)
+        grad = widened(grad[valid])
+        summed = grad.new_zeros(len(rows), *var.shape[1:]).index_add_(0, slots, grad)
+        squares = widened(accum[rows]) + summed * summed if update_slots else widened(accum[rows])
+        stepped = var[rows] - lr * summed / (squares.sqrt() + epsilon)
+        var[rows] = stepped.to(var.dtype)
+        if update_slots:
+            accum[rows] = squares.to(accum.dtype)
+    return var, accum

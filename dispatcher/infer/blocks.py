@@ -1,0 +1,86 @@
+"""Rules of the ops that trade blocks of space for batch entries or channels."""
+
+import math
+
+import torch
+
+from ..errors import ArgumentValueError
+from ..registry import register_infer
+from ..spec import UNKNOWN, TensorSpec
+from .checks import check_at_least, check_min_rank, with_rank
+from .probe import aten_dtype
+from .shapes import Shape, check_not_negative, product
+
+Pairs = tuple[Shape, ...]
+
+
+@register_infer("PixelShuffle")
+def pixel_shuffle(input: TensorSpec, upscale_factor: int) -> TensorSpec:
+    check_min_rank(input, "input", 3)
+    check_at_least(upscale_factor, "upscale_factor", 1)
+    if input.rank is None:
+        return input
+    *batch, channels, height, width = input.shape
+    channels = _divide(
+        channels, upscale_factor**2, f"the channels of input (shape {input.shape})", "upscale_factor ** 2"
+    )
+    dtype = aten_dtype(lambda x: torch.pixel_shuffle(x, 1), input=input)
+    return TensorSpec((*batch, channels, product((height, upscale_factor)), product((width, upscale_factor))), dtype)
+
+
+@register_infer("SpaceToBatchND")
+def space_to_batch_nd(x: TensorSpec, block_shape: Shape, paddings: Pairs) -> TensorSpec:
+    _check_blocks(x, block_shape, paddings, "paddings")
+    if x.rank is None:
+        return x
+    batch, *extents = x.shape
+    for axis, (block, pair) in enumerate(zip(block_shape, paddings, strict=True), -len(block_shape)):
+        padded = UNKNOWN if extents[axis] == UNKNOWN else extents[axis] + sum(pair)
+        extents[axis] = _divide(padded, block, f"axis {axis} of x (shape {x.shape}) once padded", "its block")
+    return TensorSpec((product((batch, *block_shape)), *extents), x.dtype)
+
+
+@register_infer("BatchToSpaceND")
+def batch_to_space_nd(x: TensorSpec, block_shape: Shape, crops: Pairs) -> TensorSpec:
+    _check_blocks(x, block_shape, crops, "crops")
+    if x.rank is None:
+        return x
+    batch, *extents = x.shape
+    batch = _divide(batch, math.prod(block_shape), f"the batch of x (shape {x.shape})", "the size of a block")
+    for axis, (block, pair) in enumerate(zip(block_shape, crops, strict=True), -len(block_shape)):
+        if extents[axis] != UNKNOWN:
+            whole = extents[axis] * block
+            if whole <= sum(pair):
+                raise ArgumentValueError(f"crops has {pair}, which leaves none of the {whole} elements on axis {axis}")
+            extents[axis] = whole - sum(pair)
+    return TensorSpec((batch, *extents), x.dtype)
+
+
+@register_infer("SpaceToBatch")
+def space_to_batch(x: TensorSpec, block_size: int, paddings: Pairs) -> TensorSpec:
+    check_at_least(block_size, "block_size", 2)
+    return space_to_batch_nd(TensorSpec(with_rank(x, "x", 4), x.dtype), (block_size, block_size), paddings)
+
+
+@register_infer("BatchToSpace")
+def batch_to_space(x: TensorSpec, block_size: int, crops: Pairs) -> TensorSpec:
+    check_at_least(block_size, "block_size", 2)
+    return batch_to_space_nd(TensorSpec(with_rank(x, "x", 4), x.dtype), (block_size, block_size), crops)
+
+
+def _check_blocks(x: TensorSpec, block_shape: Shape, pairs: Pairs, name: str) -> None:
+    if not block_shape or min(block_shape) < 1:
+        raise ArgumentValueError(f"block_shape is {block_shape}, but must be one or more positive ints")
+    check_min_rank(x, f"for a batch and {len(block_shape)} blocked axes, x", len(block_shape) + 1)
+    if [len(pair) for pair in pairs] != [2] * len(block_shape):
+        raise ArgumentValueError(f"{name} is {pairs}, but must be {len(block_shape)} (before, after) pair(s)")
+    for index, pair in enumerate(pairs):
+        check_not_negative(pair, f"{name}[{index}]")
+
+
+def _divide(extent: int, divisor: int, what: str, divisor_name: str) -> int:
+    if extent == UNKNOWN:
+        return UNKNOWN
+    if extent % divisor:
+        raise ArgumentValueError(f"{what}, {extent}, must be a multiple of {divisor_name}, {divisor}")
+    return extent // divisor

@@ -1,0 +1,11 @@
+cast:
+  doc: Converts to another dtype, as `Tensor.to` does. A tensor that already has it is returned as it is.
+  args:
+    x:
+      dtype: tensor
+    dst_type:
+      dtype: TypeId
+      arg_handler: dtype_to_type_id
+  returns:
+    output:
+      dtype: tensor

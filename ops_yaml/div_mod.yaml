@@ -1,0 +1,22 @@
+div_mod:
+  doc: >
+    Divides elementwise, with broadcasting and type promotion, and rounds the quotient by 'trunc' or 'floor' if asked.
+  differences: >
+    Integer division by zero raises, and the modes 'round' and 'ceil' are refused, as in torch. MindSpore gives the
+    smallest integer, and reads 'ceil' as no rounding.
+  args:
+    input:
+      dtype: tensor
+      type_cast: number
+    other:
+      dtype: tensor
+      type_cast: number
+    rounding_mode:
+      dtype: int
+      default: None
+      arg_handler: str_to_enum
+  returns:
+    output:
+      dtype: tensor
+  args_signature:
+    dtype_group: (input, other)

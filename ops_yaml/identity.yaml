@@ -1,0 +1,10 @@
+identity:
+  doc: Copies a tensor.
+  differences: >
+    The result never shares memory with the input: this is `torch.clone`, not `nn.Identity`.
+  args:
+    input_x:
+      dtype: tensor
+  returns:
+    output:
+      dtype: tensor

@@ -1,0 +1,13 @@
+matmul_ext:
+  doc: Multiplies matrices, vectors or batches of matrices, as `torch.matmul` does.
+  differences: An inner extent of 0 gives zeros, where MindSpore leaves the result uninitialised.
+  args:
+    input:
+      dtype: tensor
+    other:
+      dtype: tensor
+  returns:
+    output:
+      dtype: tensor
+  class:
+    name: MatMulExt

@@ -1,0 +1,11 @@
+max:
+  doc: Finds the largest element.
+  differences: >
+    As in torch, any NaN makes the result NaN, bool is accepted and an empty input is refused. MindSpore sees only a
+    leading NaN, and has no bool kernel.
+  args:
+    input:
+      dtype: tensor
+  returns:
+    output:
+      dtype: tensor

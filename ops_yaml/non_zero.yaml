@@ -1,0 +1,10 @@
+non_zero:
+  doc: Lists the positions of the elements that are not zero, as int64 of shape (count, rank).
+  differences: A 0-d input is accepted, as in torch.
+  args:
+    input:
+      dtype: tensor
+  returns:
+    output:
+      dtype: tensor
+  non-differentiable: True

@@ -1,0 +1,11 @@
+pixel_shuffle:
+  doc: >
+    Moves channels into space: (..., C * r * r, H, W) becomes (..., C, H * r, W * r).
+  args:
+    input:
+      dtype: tensor
+    upscale_factor:
+      dtype: int
+  returns:
+    output:
+      dtype: tensor

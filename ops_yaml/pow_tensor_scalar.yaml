@@ -1,0 +1,11 @@
+pow_tensor_scalar:
+  doc: Raises each element to the power of a number.
+  differences: The number keeps its 64 bits and complex input is accepted, unlike in MindSpore.
+  args:
+    input:
+      dtype: tensor
+    exponent:
+      dtype: number
+  returns:
+    output:
+      dtype: tensor

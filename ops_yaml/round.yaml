@@ -1,0 +1,14 @@
+round:
+  doc: Rounds to `decimals` places, with ties going to the even neighbour.
+  differences: >
+    MindSpore's CPU kernel takes only 0 decimals. Integers are accepted with an explicit `decimals=0`, which torch
+    refuses.
+  args:
+    input:
+      dtype: tensor
+    decimals:
+      dtype: int
+      default: 0
+  returns:
+    output:
+      dtype: tensor

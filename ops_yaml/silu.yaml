@@ -1,0 +1,10 @@
+silu:
+  doc: Computes `input * sigmoid(input)`.
+  args:
+    input:
+      dtype: tensor
+  returns:
+    output:
+      dtype: tensor
+  class:
+    name: SiLU

@@ -1,0 +1,13 @@
+silu_grad:
+  doc: Computes the gradient of SiLU at `x`, which is `dout * s * (1 + x * (1 - s))` for `s = sigmoid(x)`.
+  differences: As in torch, the operands broadcast and promote, and a complex derivative is conjugated.
+  args:
+    dout:
+      dtype: tensor
+    x:
+      dtype: tensor
+  returns:
+    output:
+      dtype: tensor
+  class:
+    name: SiLUGrad

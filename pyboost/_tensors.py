@@ -1,0 +1,83 @@
+"""Making, copying and updating tensors. What is a method in torch takes its tensor as the first argument."""
+
+import torch
+from torch import Tensor
+
+from ._core_ops import DeviceLike, DTypeLike, Ints, mul
+from ._overloads import through_torch
+from .dispatcher.public import call_function
+from .dispatcher.values import Number
+
+_new_empty, _new_ones, _new_zeros = call_function("NewEmpty"), call_function("NewOnes"), call_function("NewZeros")
+_identity, _copy, _index_add = call_function("Identity"), call_function("InplaceCopy"), call_function("InplaceIndexAdd")
+
+
+def new_empty(
+    input: Tensor,
+    size: Ints,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Allocates a tensor without initialising it, by default in the dtype and on the device of `input`."""
+    output: Tensor = _new_empty(input, size, dtype, device)
+    return _tracked("NewEmpty", output) if requires_grad else output
+
+
+def new_ones(
+    input: Tensor,
+    size: Ints,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Makes a tensor of ones, by default in the dtype and on the device of `input`."""
+    output: Tensor = _new_ones(input if device is None else _new_empty(input, (0,), None, device), size, dtype)
+    return _tracked("NewOnes", output) if requires_grad else output
+
+
+def new_zeros(
+    input: Tensor,
+    size: Ints,
+    *,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Makes a tensor of zeros, by default in the dtype and on the device of `input`."""
+    output: Tensor = _new_zeros(input if device is None else _new_empty(input, (0,), None, device), size, dtype)
+    return _tracked("NewZeros", output) if requires_grad else output
+
+
+def _tracked(op: str, tensor: Tensor) -> Tensor:
+    through_torch(op, Tensor.requires_grad_, tensor)
+    return tensor
+
+
+def clone(input: Tensor, *, memory_format: torch.memory_format = torch.preserve_format) -> Tensor:
+    """Copies `input`, by default with its order of elements in memory."""
+    output: Tensor
+    if memory_format is torch.preserve_format:
+        output = _identity(input)
+    else:
+        output = through_torch("clone", torch.clone, input, memory_format=memory_format)
+    return output
+
+
+def copy_(input: Tensor, src: Tensor, non_blocking: bool = False) -> Tensor:
+    """Overwrites `input` with `src`, which is moved, cast and broadcast as needed. Returns `input`."""
+    if isinstance(input, Tensor) and isinstance(src, Tensor) and not (input.is_cpu and src.is_cpu):
+        src = through_torch("InplaceCopy", Tensor.to, src, input.device)
+    output: Tensor = _copy(input, src, non_blocking)
+    return output
+
+
+def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+    """Adds `alpha` times the slices of `source` to those of `input` at `index` along `dim`. Returns `input`.
+
+    Repeated indices accumulate. If one is out of range, nothing is written.
+    """
+    output: Tensor = _index_add(input, index, source if alpha == 1 else mul(source, alpha), dim)
+    return output
