@@ -32,17 +32,12 @@ def launch_plan(
         packed = op.empty(TensorSpec(input.shape, input.dtype))
         op.device.host_tensor(packed).copy_(op.device.host_tensor(input))
         input = packed
+    # Cores that are launched with nothing to do are counted, but not simulated.
+    cores = max(plan.busy_cores, 1)
     launch(
-        op,
-        kernel,
-        (input,),
-        (output,),
-        plan,
-        *args,
-        block_dim=plan.block_dim,
-        tiling_key=plan.tiling_key,
-        ub_slack=plan.ub_slack,
+        op, kernel, [input], [output], plan, *args, block_dim=cores, tiling_key=plan.tiling_key, ub_slack=plan.ub_slack
     )
+    op.record(cores=plan.block_dim)
 
 
 def reserve(core: Core, plan: Plan, dtype: torch.dtype) -> list[View]:

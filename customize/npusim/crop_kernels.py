@@ -24,7 +24,7 @@ def _pieces(core: Core, x: View, out: View, plan: CropPlan, uncropped: bool) -> 
     inner, step = target[axis + 1 :], prod(target[axis + 1 :])
     if uncropped:
         corner, inner = corner + plan.before[-1], (*inner[:-1], plan.input_shape[-1])
-    share = plan.share(core.index)
+    share = plan.shares[core.index]
     start = share.start
     while start < share.stop:
         count = min(factor, target[axis] - start // step % target[axis], (share.stop - start) // step)
@@ -81,7 +81,7 @@ def crop_packed(core: Core, x: View, out: View, plan: CropPlan) -> None:
 
 def crop_rows(core: Core, x: View, out: View, plan: CropRowsPlan) -> None:
     """One round trip: the core's rows come in at a block-aligned pitch, and their kept parts go out."""
-    rows, width, source_width = plan.share(core.index), plan.output_shape[1], plan.input_shape[1]
+    rows, width, source_width = plan.shares[core.index], plan.output_shape[1], plan.input_shape[1]
     (buffer,) = reserve(core, plan, x.dtype)
     shape, strides = (len(rows), plan.row_read), (round_up(plan.row_read, BLOCK // plan.itemsize), 1)
     source = x.strided(shape, (source_width, 1), rows.start * source_width - plan.before[1])

@@ -29,7 +29,7 @@ class _Mode(Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CropPlan(Plan):
+class CropPlan(Plan[range]):
     """`core_split` gives each core one box of the output, which it walks in the boxes of `ub_split`."""
 
     before: Shape
@@ -37,7 +37,7 @@ class CropPlan(Plan):
     ub_split: Split
     row_read: int  # The elements read of each row. The packed routes read rows uncropped.
 
-    def share(self, core: int) -> range:
+    def _share(self, core: int) -> range:
         """The core's run of the flat output."""
         if 0 in self.output_shape:
             return range(0)
@@ -65,7 +65,7 @@ class CropPlan(Plan):
         axis, factor = self.core_split
         outer, index = divmod(offset // prod(self.output_shape[axis + 1 :]), self.output_shape[axis])
         core = outer * ceil_div(self.output_shape[axis], factor) + index // factor
-        share = self.share(core)
+        share = self.shares[core]
         # Pieces start afresh with each core, and with each index of the axes before the UB split.
         axis, factor = self.ub_split
         period, length = prod(self.output_shape[axis:]), factor * prod(self.output_shape[axis + 1 :])
@@ -73,19 +73,19 @@ class CropPlan(Plan):
         start = first + round_down(offset - first, length)
         return Piece(core, start, min(start + length, share.stop, round_down(offset, period) + period))
 
-    def _load(self, core: int) -> int:
-        return len(self.share(core))
+    def _load(self, share: range) -> int:
+        return len(share)
 
 
 @dataclass(frozen=True, kw_only=True)
-class CropRowsPlan(Plan):
+class CropRowsPlan(Plan[range]):
     """A matrix loses only columns, and each core crops its rows as one piece."""
 
     before: Shape
     ub_split: Split
     row_read: int  # The elements read of each row.
 
-    def share(self, core: int) -> range:
+    def _share(self, core: int) -> range:
         """The core's rows."""
         each, spare = divmod(self.output_shape[0], self.block_dim)
         return range(core * each + min(core, spare), (core + 1) * each + min(core + 1, spare))
@@ -100,11 +100,11 @@ class CropRowsPlan(Plan):
 
     def piece_at(self, offset: int) -> Piece:
         width = self.output_shape[1]
-        core = next(core for core in range(self.block_dim) if offset // width in self.share(core))
-        return Piece(core, self.share(core).start * width, self.share(core).stop * width)
+        core, rows = next((core, rows) for core, rows in enumerate(self.shares) if offset // width in rows)
+        return Piece(core, rows.start * width, rows.stop * width)
 
-    def _load(self, core: int) -> int:
-        return len(self.share(core)) * self.output_shape[1]
+    def _load(self, share: range) -> int:
+        return len(share) * self.output_shape[1]
 
 
 @dataclass(frozen=True)

@@ -44,13 +44,13 @@ Paddings = tuple[tuple[int, int], ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class SimtPlan(Plan):
+class SimtPlan(Plan[range]):
     """Each core runs `threads` threads, one output element each per step. A piece is one step."""
 
     before: Shape
     threads: int
 
-    def share(self, core: int) -> range:
+    def _share(self, core: int) -> range:
         """The output element of the core's first thread, at each step."""
         return range(core * self.threads, prod(self.output_shape), self.block_dim * self.threads)
 
@@ -68,19 +68,18 @@ class SimtPlan(Plan):
         run = nth_run(step, self.threads, prod(self.output_shape))
         return Piece(step % self.block_dim, run.start, run.stop)
 
-    def _load(self, core: int) -> int:
-        steps = self.share(core)
-        return self.piece_at(steps[-1]).stop - steps[-1] + (len(steps) - 1) * self.threads if steps else 0
+    def _load(self, share: range) -> int:
+        return self.piece_at(share[-1]).stop - share[-1] + (len(share) - 1) * self.threads if share else 0
 
 
 @dataclass(frozen=True, kw_only=True)
-class BufferedPlan(Plan):
+class BufferedPlan(Plan[range]):
     """Pieces are built in the UB. They are numbered in output order, and each core takes the next few."""
 
     before: Shape
     ub_split: Split
 
-    def share(self, core: int) -> range:
+    def _share(self, core: int) -> range:
         """The numbers of the core's pieces."""
         pieces = self.piece_count
         return nth_run(core, ceil_div(pieces, self.chip.core_num), pieces)
@@ -100,9 +99,8 @@ class BufferedPlan(Plan):
         core = number // ceil_div(self.piece_count, self.chip.core_num)
         return Piece(core, self._start_of(number), self._start_of(number + 1))
 
-    def _load(self, core: int) -> int:
-        pieces = self.share(core)
-        return self._start_of(pieces.stop) - self._start_of(pieces.start)
+    def _load(self, share: range) -> int:
+        return self._start_of(share.stop) - self._start_of(share.start)
 
     def _start_of(self, number: int) -> int:
         axis, factor = self.ub_split

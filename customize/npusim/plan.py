@@ -4,8 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property, lru_cache
 from math import prod
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple
+
+from typing_extensions import TypeVar
 
 from ...devices.npusim import Chip
 
@@ -14,6 +17,7 @@ REGISTER = 256  # Bytes in a vector register, and in a cache line.
 WORKSPACE = 16 << 20  # Every launch asks for this much, and none stores anything in it.
 
 Shape = tuple[int, ...]
+Share = TypeVar("Share", default=Any)
 
 
 class TilingKey(IntEnum):
@@ -66,7 +70,7 @@ class Piece(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan(ABC):
+class Plan(ABC, Generic[Share]):
     """One launch. It holds a few numbers per axis; shares and pieces are worked out when asked for."""
 
     tiling_key: TilingKey
@@ -86,15 +90,25 @@ class Plan(ABC):
         """The UB that a core reserves."""
         return sum(self.ub_buffers)
 
+    @cached_property
+    def shares(self) -> tuple[Share, ...]:
+        """The work of each launched core, in the terms of this route's loops."""
+        return tuple(map(self._share, range(self.block_dim)))
+
     @property
     def loads(self) -> tuple[int, ...]:
         """The output elements that each launched core produces. An idle core has 0."""
-        return tuple(self._load(core) for core in range(self.block_dim))
+        return tuple(map(self._load, self.shares))
+
+    @cached_property
+    def busy_cores(self) -> int:
+        """How many cores have work. They are always the first ones."""
+        return sum(map(bool, self.shares))
 
     @property
     def idle_cores(self) -> int:
         """The chip's cores that are not launched, or are launched with nothing to do."""
-        return self.chip.core_num - sum(load > 0 for load in self.loads)
+        return self.chip.core_num - self.busy_cores
 
     @property
     def bytes_written(self) -> int:
@@ -110,15 +124,14 @@ class Plan(ABC):
     def piece_count(self) -> int: ...
 
     @abstractmethod
-    def share(self, core: int) -> object:
-        """The work of one core, in the terms of this route's loops."""
-
-    @abstractmethod
     def piece_at(self, offset: int) -> Piece:
         """The piece that holds this element of the flat output."""
 
     @abstractmethod
-    def _load(self, core: int) -> int: ...
+    def _share(self, core: int) -> Share: ...
+
+    @abstractmethod
+    def _load(self, share: Share) -> int: ...
 
 
 def ceil_div(count: int, size: int) -> int:
@@ -138,16 +151,18 @@ def nth_run(index: int, length: int, total: int) -> range:
     return range(min(index * length, total), min((index + 1) * length, total))
 
 
-def dense_strides(shape: Sequence[int]) -> Shape:
+@lru_cache(maxsize=256)  # Every core of a launch asks for the same ones.
+def dense_strides(shape: Shape) -> Shape:
     return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def offset_of(index: int, shape: Sequence[int], strides: Sequence[int]) -> int:
     """Where item `index` of a row-major walk over `shape` lies in an array with these strides."""
-    offset = 0
-    for axis in reversed(range(len(shape))):
-        index, coordinate = divmod(index, shape[axis])
-        offset += coordinate * strides[axis]
+    offset, axis = 0, len(shape)
+    while index:
+        axis -= 1
+        offset += index % shape[axis] * strides[axis]
+        index //= shape[axis]
     return offset
 
 

@@ -1,13 +1,14 @@
 """Tile's kernels. Each builds a piece in the UB once, and writes it to every place where it repeats."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import cycle
 from math import prod
 from typing import NamedTuple
 
 from ...devices.npusim import BLOCK, Core, View
 from .aicore import reserve
-from .plan import Shape, dense_strides, nth_run, offset_of, round_up
+from .plan import Shape, dense_strides, offset_of, round_up
 from .tile_plan import TilePlan, TileShare
 
 
@@ -19,29 +20,28 @@ class _Build(NamedTuple):
 
 def _builds(plan: TilePlan, share: TileShare) -> Iterator[_Build]:
     axis, factor = plan.ub_split
-    source, target = plan.input_shape, plan.output_shape
-    source_strides, strides = dense_strides(source), dense_strides(target)
-    repeats = [written // read for read, written in zip(source[:axis], target, strict=False)]
+    source, extent, strides = plan.input_shape, plan.output_shape[axis], dense_strides(plan.output_shape)
+    source_step = dense_strides(source)[axis]
 
-    def writes(base: int, chunks: range) -> Iterator[tuple[int, int]]:
+    def writes(base: int, starts: Sequence[int]) -> Iterator[tuple[int, int]]:
         for repeat in share.repeats:
-            start = base + offset_of(repeat, repeats, strides)
-            for chunk in chunks:
-                yield start + chunk * factor * strides[axis], min(factor, target[axis] - chunk * factor)
+            offset = base + offset_of(repeat, plan.outer_repeats, strides)
+            for start in starts:
+                yield offset + start * strides[axis], min(factor, extent - start)
 
+    starts = range(share.chunks.start * factor, share.chunks.stop * factor, factor)
     for item in share.data:
-        base, offset = offset_of(item, source[:axis], strides), item * source[axis] * source_strides[axis]
+        base = offset_of(item, source[:axis], strides)
         if plan.splits_repeats:
-            yield _Build(offset, factor, writes(base, share.chunks))
-            continue
-        for chunk in share.chunks:
-            run = nth_run(chunk, factor, target[axis])
-            yield _Build(offset + run.start * source_strides[axis], len(run), writes(base, range(chunk, chunk + 1)))
+            yield _Build(item * source_step, factor, writes(base, starts))
+        else:
+            for start in starts:
+                yield _Build((item * extent + start) * source_step, min(factor, extent - start), writes(base, (start,)))
 
 
-def _broadcast_strides(plan: TilePlan, pitch: int) -> Shape:
+@lru_cache(maxsize=256)
+def _broadcast_strides(source: Shape, pitch: int) -> Shape:
     """The strides that expand a piece from its distinct input, whose rows are `pitch` apart."""
-    source = plan.input_shape[plan.ub_split.axis :]
     strides = dense_strides((*source[:-1], pitch))
     return tuple(stride if extent > 1 else 0 for extent, stride in zip(source, strides, strict=True))
 
@@ -51,9 +51,9 @@ def tile_strided(core: Core, x: View, out: View, plan: TilePlan) -> None:
 
     When the piece is part of one input row, that DMA is a plain burst, so this serves the burst route too.
     """
-    inner = plan.output_shape[plan.ub_split.axis + 1 :]
-    step, strides = prod(inner), _broadcast_strides(plan, plan.input_shape[-1])
-    for build, buffer in zip(_builds(plan, plan.share(core.index)), cycle(reserve(core, plan, x.dtype))):
+    source, inner = plan.input_shape[plan.ub_split.axis :], plan.output_shape[plan.ub_split.axis + 1 :]
+    step, strides = prod(inner), _broadcast_strides(source, source[-1])
+    for build, buffer in zip(_builds(plan, plan.shares[core.index]), cycle(reserve(core, plan, x.dtype))):
         piece = buffer[: build.extent * step]
         core.copy(piece, x.strided((build.extent, *inner), strides, build.input))
         for start, count in build.writes:
@@ -66,7 +66,7 @@ def tile_replicate(core: Core, x: View, out: View, plan: TilePlan) -> None:
     inner, source_inner = plan.output_shape[axis + 1 :], plan.input_shape[axis + 1 :]
     buffers = reserve(core, plan, x.dtype)
     pairs = list(zip(buffers[::2], buffers[1::2], strict=True))
-    for build, (inbound, outbound) in zip(_builds(plan, plan.share(core.index)), cycle(pairs)):
+    for build, (inbound, outbound) in zip(_builds(plan, plan.shares[core.index]), cycle(pairs)):
         *planes, width = shape = (build.extent, *inner)
         *source_planes, source_width = (1 if plan.splits_repeats else build.extent, *source_inner)
         # Rows start on blocks, except that the elements to be splatted lie side by side.
@@ -75,14 +75,14 @@ def tile_replicate(core: Core, x: View, out: View, plan: TilePlan) -> None:
         loaded = inbound.strided((source_rows, source_width), (source_pitch, 1))
         core.copy(loaded, x[build.input : build.input + source_rows * source_width])
         piece = outbound.strided(shape, dense_strides((*planes, pitch)))
-        core.move(piece, inbound.strided(shape, _broadcast_strides(plan, source_pitch)))
+        core.move(piece, inbound.strided(shape, _broadcast_strides(plan.input_shape[axis:], source_pitch)))
         for start, count in build.writes:
             core.copy(out[start : start + count * prod(inner)], piece if count == build.extent else piece[:count])
 
 
 def tile_splat(core: Core, x: View, out: View, plan: TilePlan) -> None:
     """Each input element fills a whole buffer. The core reads its elements a buffer at a time."""
-    share, length = plan.share(core.index), plan.buffer_length
+    share, length = plan.shares[core.index], plan.buffer_length
     buffers = reserve(core, plan, x.dtype)
     inbound, outbound = cycle(buffers[::2]), cycle(buffers[1::2])
     builds = _builds(plan, share)

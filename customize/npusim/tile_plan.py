@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from .plan import Piece, Plan, Split, TilingKey, ceil_div, nth_run
+from .plan import Piece, Plan, Shape, Split, TilingKey, ceil_div, nth_run
 
 
 class Loop(Enum):
@@ -31,7 +32,7 @@ class TileShare(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TilePlan(Plan):
+class TilePlan(Plan[TileShare]):
     """In the collapsed shapes, data and repeat axes alternate; `input_shape` is 1 on the repeat axes."""
 
     ub_split: Split
@@ -39,18 +40,22 @@ class TilePlan(Plan):
     primary: Cut
     second: Cut | None
 
-    @property
+    @cached_property
     def splits_repeats(self) -> bool:
         """Whether the split axis is a repeat axis, so that all chunks of a data item are alike."""
         return self.input_shape[self.ub_split.axis] != self.output_shape[self.ub_split.axis]
 
-    def share(self, core: int) -> TileShare:
+    @cached_property
+    def outer_repeats(self) -> Shape:
+        """The extents of the repeat loop: those of the axes before the split, with 1 on the data axes."""
+        return tuple(self.output_shape[axis] // self.input_shape[axis] for axis in range(self.ub_split.axis))
+
+    def _share(self, core: int) -> TileShare:
         axis, factor = self.ub_split
-        data = prod(self.input_shape[:axis])
         runs = {
-            Loop.DATA: range(data),
+            Loop.DATA: range(prod(self.input_shape[:axis])),
             Loop.CHUNK: range(ceil_div(self.output_shape[axis], factor)),
-            Loop.REPEAT: range(prod(self.output_shape[:axis]) // data),
+            Loop.REPEAT: range(prod(self.outer_repeats)),
         }
         for cut, run in (self.primary, core % self.primary.ways), (self.second, core // self.primary.ways):
             if cut is not None:
@@ -70,7 +75,7 @@ class TilePlan(Plan):
         expands = self.tiling_key in (TilingKey.TILE_STRIDED, TilingKey.TILE_STRIDED_5D)
         inner = prod((self.output_shape if expands else self.input_shape)[axis + 1 :])
         indices = 0
-        for data, chunks, _ in map(self.share, range(self.block_dim)):
+        for data, chunks, _ in self.shares:
             indices += len(data) * ((factor if expands else 1) if self.splits_repeats else self._indices(chunks))
         return indices * inner * self.itemsize
 
@@ -91,8 +96,8 @@ class TilePlan(Plan):
         core = run_of(self.second) * self.primary.ways + run_of(self.primary)
         return Piece(core, (outer * extent + chunk.start) * inner, (outer * extent + chunk.stop) * inner)
 
-    def _load(self, core: int) -> int:
-        data, chunks, repeats = self.share(core)
+    def _load(self, share: TileShare) -> int:
+        data, chunks, repeats = share
         inner = prod(self.output_shape[self.ub_split.axis + 1 :])
         return len(data) * self._indices(chunks) * len(repeats) * inner
 

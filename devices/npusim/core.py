@@ -9,7 +9,7 @@ from ...dispatcher import ArgumentTypeError, ArgumentValueError
 from . import shadow
 from .chip import BLOCK
 from .elements import Array, Element, as_tensor, storage_type, to_bits
-from .sanitizer import Launch
+from .sanitizer import Launch, SanitizerError
 from .view import Region, View
 
 MAX_DMA_AXES = 5
@@ -36,15 +36,18 @@ class Core:
         if count < 0:
             raise ArgumentValueError(f"alloc: count must not be negative, got {count}")
         nbytes = -(-count * storage.itemsize // BLOCK) * BLOCK
-        if self._used + nbytes > launch.ub_capacity:
-            problem = f"are asked for, but it holds {launch.ub_capacity}"
-            raise launch.report("overflow", "the UB", range(self._used, self._used + nbytes), problem)
-        marks = np.zeros(nbytes // storage.itemsize, np.uint8) if launch.sanitized else None
-        region = Region(launch, f"UB buffer {self._buffers}", dtype, self.index, marks=marks)
+        start, self._used = self._used, self._used + nbytes
+        if self._used > launch.peak_ub:
+            if self._used > launch.ub_capacity:
+                problem = f"are asked for, but it holds {launch.ub_capacity}"
+                raise launch.report("overflow", "the UB", range(start, self._used), problem)
+            launch.peak_ub = self._used
+        region = Region(launch, self._buffers, dtype, self.index)
         self._buffers += 1
-        self._used += nbytes
-        launch.peak_ub = max(launch.peak_ub, self._used)
-        return View(region, 0, np.empty(count, storage), None if marks is None else marks[:count])
+        if not launch.sanitized:
+            return View(region, 0, 1, np.empty(count, storage), None)
+        region.marks = np.zeros(nbytes // storage.itemsize, np.uint8)
+        return View(region, 0, 1, np.empty(count, storage), region.marks[:count])
 
     def copy(self, dst: View, src: View) -> None:
         """One DMA between global memory and the UB, either way, over at most five axes.
@@ -53,34 +56,36 @@ class Core:
         start on a 32-byte boundary, and a burst that ends within a block leaves the rest of it undefined.
         """
         _check_views("copy", dst, src)
-        lands = dst._region.core is not None
+        launch, lands = self._launch, dst._region.core is not None
         if lands == (src._region.core is not None):
             raise ArgumentValueError(
                 f"copy goes between global memory and the UB, got {dst._region.name} and {src._region.name}"
             )
-        ub_side = dst if lands else src
-        self._check_in_ub("copy", ub_side)
-        _check_writable(dst)
-        if dst._bits.ndim > MAX_DMA_AXES or src._bits.ndim > MAX_DMA_AXES:
+        self._check_in_ub("copy", dst if lands else src)
+        if not dst._region.writable:
+            raise _read_only(dst)
+        target, source = dst._bits, src._bits
+        if target.ndim > MAX_DMA_AXES or source.ndim > MAX_DMA_AXES:
             raise ArgumentValueError(f"copy takes {MAX_DMA_AXES} axes at most, got {dst.shape} and {src.shape}")
-        target, source = _paired("copy", dst, src)
-        if self._launch.sanitized:
-            shadow.check_dma(ub_side, lands)
+        if target.shape != source.shape:
+            target, source = _paired("copy", dst, src)
+        if launch.sanitized:
+            shadow.check_dma(dst if lands else src, lands)
             shadow.check_read(src)
             shadow.mark_written(dst)
         target[...] = source
-        self._launch.dma_bytes += target.nbytes
+        launch.dma_bytes += target.nbytes
 
     def fill(self, dst: View, value: Element) -> None:
         """Set UB elements to a number, or to the given bytes of one element."""
         self._check_in_ub("fill", dst)
         dst._bits.fill(to_bits(value, dst._region.dtype))
-        shadow.mark_written(dst)
+        if self._launch.sanitized:
+            shadow.mark_written(dst)
 
     def move(self, dst: View, src: View) -> None:
         """Copy within the UB, at any alignment. Strides of 0 in `src` replicate rows or splat elements."""
-        _check_views("move", dst, src)
-        self._check_in_ub("move", dst, src)
+        self._check_vector_operands("move", dst, src)
         target, source = _paired("move", dst, src)
         shadow.check_read(src)
         shadow.mark_written(dst)
@@ -88,21 +93,24 @@ class Core:
 
     def gather(self, dst: View, src: View, index: Array) -> None:
         """`dst = src[index]` within the UB. `src` is 1-d, and `index` has the shape of `dst`."""
-        _check_views("gather", dst, src)
-        self._check_in_ub("gather", dst, src)
-        index = _checked_index("gather", index, dst, src)
+        self._check_vector_operands("gather", dst, src)
+        index = _checked_index("gather", index, dst.shape, src)
         shadow.check_read(src, index)
         shadow.mark_written(dst)
         dst._bits[...] = src._bits.take(index)
 
     def scatter(self, dst: View, src: View, index: Array) -> None:
-        """`dst[index] = src` within the UB. `dst` is 1-d, and `index` has the shape of `src`."""
-        _check_views("scatter", dst, src)
-        self._check_in_ub("scatter", dst, src)
-        index = _checked_index("scatter", index, src, dst)
+        """`dst[index] = src` within the UB. `dst` is 1-d, and `index` has the shape of `src`.
+
+        If `index` lacks the last axis of `src`, it says where each row of `src` starts.
+        """
+        self._check_vector_operands("scatter", dst, src)
+        by_rows = np.shape(index) == src.shape[:-1]
+        width = src.shape[-1] if by_rows else 1
+        index = _checked_index("scatter", index, src.shape[:-1] if by_rows else src.shape, dst, width)
         shadow.check_read(src)
-        shadow.mark_written(dst, index)
-        dst._bits[index] = src._bits
+        shadow.mark_written(dst, index, width)
+        _store_rows(dst._bits, index, src._bits if by_rows else src._bits[..., None])
 
     def compute(self, dst: View, function: Callable[..., torch.Tensor], *operands: View | complex) -> None:
         """`dst = function(*operands)` within the UB, for a torch function such as `torch.add` or `torch.sum`.
@@ -133,7 +141,8 @@ class Core:
             raise ArgumentValueError(
                 f"simt_gather works on global memory, got {dst._region.name} and {src._region.name}"
             )
-        _check_writable(dst)
+        if not dst._region.writable:
+            raise _read_only(dst)
         if dst._bits.size > MAX_THREADS:
             raise ArgumentValueError(f"simt_gather has {MAX_THREADS} threads at most, got shape {dst.shape}")
         index, where = np.asarray(index), np.asarray(where, bool)
@@ -149,29 +158,32 @@ class Core:
         dst._bits[where] = loaded
         self._launch.simt_bytes += loaded.nbytes + dst._bits.nbytes
 
-    def _check_in_ub(self, operation: str, *views: View) -> None:
-        for view in views:
-            if not isinstance(view, View):
-                raise ArgumentTypeError(f"{operation} takes views, got {type(view).__name__}")
-            region = view._region
+    def _check_in_ub(self, operation: str, view: View) -> None:
+        if type(view) is not View:
+            raise ArgumentTypeError(f"{operation} takes views, got {type(view).__name__}")
+        region = view._region
+        if region.core != self.index or region.launch is not self._launch:
             if region.core is None:
                 raise ArgumentValueError(f"{operation} works on the UB, but {region.name} is in global memory")
-            if region.core != self.index or region.launch is not self._launch:
-                problem = f"belong to a kernel that has returned, on core {region.core}"
-                raise self._launch.report("bounds", region.name, view._byte_range(), problem)
+            problem = f"belong to a kernel that has returned, on core {region.core}"
+            raise self._launch.report("bounds", region.name, view._byte_range(), problem)
+
+    def _check_vector_operands(self, operation: str, dst: View, src: View) -> None:
+        _check_views(operation, dst, src)
+        self._check_in_ub(operation, dst)
+        self._check_in_ub(operation, src)
 
 
 def _check_views(operation: str, dst: View, src: View) -> None:
-    if not (isinstance(dst, View) and isinstance(src, View)):
+    if type(dst) is not View or type(src) is not View:
         raise ArgumentTypeError(f"{operation} takes views, got {type(dst).__name__} and {type(src).__name__}")
     if dst._region.dtype is not src._region.dtype:
         raise ArgumentTypeError(f"{operation} cannot convert {src.dtype} to {dst.dtype}; compute() can")
 
 
-def _check_writable(view: View) -> None:
+def _read_only(view: View) -> SanitizerError:
     region = view._region
-    if not region.writable:
-        raise region.launch.report("bounds", region.name, view._byte_range(), "are written, but it is read-only")
+    return region.launch.report("bounds", region.name, view._byte_range(), "are written, but it is read-only")
 
 
 def _paired(operation: str, dst: View, src: View) -> tuple[Array, Array]:
@@ -187,17 +199,29 @@ def _paired(operation: str, dst: View, src: View) -> tuple[Array, Array]:
     raise ArgumentValueError(f"{operation} cannot fill shape {dst.shape} from shape {src.shape}")
 
 
-def _checked_index(operation: str, index: Array, lanes: View | None, table: View) -> Array:
+def _store_rows(table: Array, starts: Array, rows: Array) -> None:
+    width, size = rows.shape[-1], table.itemsize
+    if rows.size and table.flags.c_contiguous:
+        # numpy's cost is per index, so let it take each row for one opaque element.
+        row = np.dtype((np.void, width * size))
+        places = np.ndarray((len(table) - width + 1,), row, table, 0, (size,))
+        places[starts] = rows.copy().view(row)[..., 0]
+    else:
+        table[starts[..., None] + np.arange(width)] = rows
+
+
+def _checked_index(operation: str, index: Array, shape: tuple[int, ...] | None, table: View, width: int = 1) -> Array:
+    """`index` as int64, if it has this shape and `width` elements from each entry lie within `table`."""
     index = np.asarray(index)
     if index.dtype.kind not in "iu":
         raise ArgumentTypeError(f"{operation}: index must hold integers, got {index.dtype}")
-    if lanes is not None and index.shape != lanes.shape:
-        raise ArgumentValueError(f"{operation}: index must have shape {lanes.shape}, got {index.shape}")
+    if shape is not None and index.shape != shape:
+        raise ArgumentValueError(f"{operation}: index must have shape {shape}, got {index.shape}")
     if table._bits.ndim != 1:
         raise ArgumentValueError(f"{operation} indexes a 1-d view, got shape {table.shape}")
     index = index.astype(np.int64, copy=False)
     # Read as unsigned, a negative index is a huge one, so one pass checks both ends.
-    if index.size and index.view(np.uint64).max() >= len(table):
-        first = int(index[index.view(np.uint64) >= len(table)][0])
-        raise table._outside(first, first + 1)
+    unsigned = index.view(np.uint64)
+    if index.size and unsigned.item(worst := unsigned.argmax()) + width > len(table._bits):
+        raise table._outside(index.item(worst) * table._step, (index.item(worst) + width - 1) * table._step + 1)
     return index

@@ -17,9 +17,9 @@ _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
 
 
 def storage_type(dtype: torch.dtype) -> np.dtype[Any]:
-    if not isinstance(dtype, torch.dtype) or dtype.itemsize not in _UNSIGNED:
+    if type(dtype) is not torch.dtype or (storage := _UNSIGNED.get(dtype.itemsize)) is None:
         raise ArgumentTypeError(f"a core handles torch dtypes of at most 8 bytes, got {dtype!r}")
-    return _UNSIGNED[dtype.itemsize]
+    return storage
 
 
 def as_tensor(bits: Array, dtype: torch.dtype) -> torch.Tensor:

@@ -31,14 +31,14 @@ def launch(
     The tensors must be contiguous, and arrive as 1-d views of global memory. The kernel must write each
     element of each output. `ub_slack` is the bytes by which its buffers may exceed the UB.
     """
-    chip = current_chip()
-    if not isinstance(op.device, NpuSim):
+    chip, device = current_chip(), op.device
+    if not isinstance(device, NpuSim):
         raise ArgumentTypeError("launch needs the OpRunner of a function that is registered for npusim")
     if not 1 <= block_dim <= chip.core_num:
         raise ArgumentValueError(f"block_dim must be from 1 to the {chip.core_num} cores, got {block_dim}")
     state = Launch(op.name, int(tiling_key), chip.ub_size + ub_slack, sanitizing())
-    sources = [_map(op.device, state, f"input {n}", each, False) for n, each in enumerate(inputs)]
-    targets = [_map(op.device, state, f"output {n}", each, True) for n, each in enumerate(outputs)]
+    sources = [_map(device, state, number, each, False) for number, each in enumerate(inputs)]
+    targets = [_map(device, state, number, each, True) for number, each in enumerate(outputs)]
     arguments = (*sources, *targets, *args)
     for state.core in range(block_dim):
         kernel(Core(state, state.core, block_dim), *arguments)
@@ -55,13 +55,13 @@ def launch(
     )
 
 
-def _map(device: NpuSim, state: Launch, name: str, tensor: Tensor, writable: bool) -> View:
+def _map(device: NpuSim, state: Launch, number: int, tensor: Tensor, writable: bool) -> View:
     if not isinstance(tensor, Tensor) or tensor.is_cpu:
         got = "a CPU tensor" if isinstance(tensor, Tensor) else type(tensor).__name__
-        raise ArgumentTypeError(f"{name} of a launch must be a tensor on npusim, got {got}")
+        raise ArgumentTypeError(f"launch takes tensors on npusim, got {got}")
     if not is_plain(tensor):
         raise ArgumentValueError(
-            f"{name} of a launch must be contiguous, and not lazily conjugated or negated; "
+            "a launch's tensors must be contiguous, and not lazily conjugated or negated; "
             f"got shape {tuple(tensor.shape)} with strides {tensor.stride()}"
         )
     storage, count = storage_type(tensor.dtype), tensor.numel()
@@ -70,7 +70,7 @@ def _map(device: NpuSim, state: Launch, name: str, tensor: Tensor, writable: boo
     else:
         bits = np.empty(0, storage)
     marks = np.zeros(count, np.uint8) if writable and state.sanitized else None
-    return View(Region(state, name, tensor.dtype, writable=writable, marks=marks), 0, bits, marks)
+    return View(Region(state, number, tensor.dtype, writable=writable, marks=marks), 0, 1, bits, marks)
 
 
 def is_plain(tensor: Tensor) -> bool:

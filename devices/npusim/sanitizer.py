@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ...dispatcher import PyboostError
@@ -55,6 +55,7 @@ class Launch:
     dma_bytes: int = 0
     simt_bytes: int = 0
     peak_ub: int = 0
+    last_writes: dict[tuple[int, int], SourceLine] = field(default_factory=dict)  # By output and core.
 
     def report(
         self, kind: Kind, memory: str, byte_range: range, problem: str, line: SourceLine | None = None

@@ -23,8 +23,8 @@ def check_read(view: View, index: Array | None = None) -> None:
     _check_race(region, offsets, marks, "read")
 
 
-def mark_written(view: View, index: Array | None = None) -> None:
-    """The running core writes the view, or these elements of a 1-d view in its UB."""
+def mark_written(view: View, index: Array | None = None, width: int = 1) -> None:
+    """The running core writes the view, or `width` elements from each `index` of a 1-d view in its UB."""
     marks, region = view._marks, view._region
     if marks is None or not marks.size:
         return
@@ -32,11 +32,11 @@ def mark_written(view: View, index: Array | None = None) -> None:
     if region.core is None:
         if marks.max():
             _check_race(region, *_select(view, marks, None), "written")
-        region.last_writes[region.launch.core] = kernel_line()
+        region.launch.last_writes[region.number, region.launch.core] = kernel_line()
     if index is None:
         marks.fill(mine)
     elif marks.min() == 0:
-        marks[index] = mine
+        marks[index[..., None] + np.arange(width)] = mine
 
 
 def check_dma(view: View, lands: bool) -> None:
@@ -73,7 +73,7 @@ def check_all_written(output: Region, kernel: SourceLine) -> None:
         raise output.report("unwritten", start, stop, "were written by no core", kernel)
     output.launch.core = core = int(marks[start - 1] if start else marks[stop]) - 1
     problem = f"were written by no core; core {core} wrote the bytes just {'before' if start else 'after'}"
-    raise output.report("unwritten", start, stop, problem, output.last_writes[core])
+    raise output.report("unwritten", start, stop, problem, output.launch.last_writes[output.number, core])
 
 
 def _select(view: View, marks: Array, index: Array | None) -> tuple[Array, Array]:

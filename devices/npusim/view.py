@@ -1,7 +1,8 @@
 """A kernel's handle on memory. Making a view moves no data, and is where bounds are checked."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -16,13 +17,17 @@ class Region:
     """One tensor in global memory, or one buffer in a core's UB."""
 
     launch: Launch
-    name: str
+    number: int  # Among the inputs, the outputs or the core's buffers.
     dtype: torch.dtype
     core: int | None = None  # Whose UB it is in. None for global memory.
     writable: bool = True
     # Under the sanitizer, a mark for each element: 0 until it is written, then the writing core's index + 1.
     marks: Array | None = None
-    last_writes: dict[int, SourceLine] = field(default_factory=dict)  # By core, for an output.
+
+    @property
+    def name(self) -> str:
+        kind = "UB buffer" if self.core is not None else "output" if self.writable else "input"
+        return f"{kind} {self.number}"
 
     def report(self, kind: Kind, start: int, stop: int, problem: str, line: SourceLine | None = None) -> SanitizerError:
         size = self.dtype.itemsize
@@ -36,11 +41,12 @@ class View:
     that leaves the one it is cut from is reported.
     """
 
-    __slots__ = ("_bits", "_marks", "_offset", "_region")
+    __slots__ = ("_bits", "_marks", "_offset", "_region", "_step")
 
-    def __init__(self, region: Region, offset: int, bits: Array, marks: Array | None) -> None:
+    def __init__(self, region: Region, offset: int, step: int, bits: Array, marks: Array | None) -> None:
         self._region = region
         self._offset = offset
+        self._step = step  # The stride of the first axis.
         self._bits = bits
         self._marks = marks
 
@@ -58,37 +64,28 @@ class View:
     def __getitem__(self, cut: slice) -> "View":
         if type(cut) is not slice or cut.step is not None:
             raise ArgumentTypeError(f"a view is cut by [start:stop] or by strided(), got [{cut!r}]")
-        bits, marks = self._bits, self._marks
-        start, stop = cut.start or 0, len(bits) if cut.stop is None else cut.stop
-        step = bits.strides[0] // bits.itemsize
-        if start < 0 or stop < 0 or (stop > len(bits) and stop > start):
-            raise self._outside(min(start, stop) * step, max(start, stop) * step)
-        return View(self._region, self._offset + start * step, bits[cut], None if marks is None else marks[cut])
+        bits, marks, start, stop = self._bits, self._marks, cut.start or 0, cut.stop
+        if start < 0 or (stop is not None and not 0 <= stop <= len(bits) and not 0 <= stop <= start):
+            first, last = sorted((start, len(bits) if stop is None else stop))
+            raise self._outside(first * self._step, last * self._step)
+        offset = self._offset + start * self._step
+        return View(self._region, offset, self._step, bits[cut], None if marks is None else marks[cut])
 
     def strided(self, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> "View":
         """Any regular pattern of this contiguous view's elements. A stride of 0 repeats them."""
-        bits, marks = self._bits, self._marks
-        if not bits.flags.c_contiguous:
-            raise ArgumentValueError(f"strided() needs a contiguous view, got {self._describe()}")
-        if not 0 < len(shape) == len(strides) or min(shape) < 0 or min(strides) < 0:
-            raise ArgumentValueError(
-                f"a view needs an extent and a stride per axis, none negative, got {shape} and {strides}"
-            )
-        if 0 in shape:
-            offset, strides = 0, [0] * len(shape)
-        else:
-            stop = offset + 1
-            for extent, stride in zip(shape, strides, strict=False):
-                stop += (extent - 1) * stride
-            if offset < 0 or stop > bits.size:
-                raise self._outside(offset, stop)
-        size = bits.itemsize
-        return View(
-            self._region,
-            self._offset + offset,
-            np.ndarray(shape, bits.dtype, bits, offset * size, [stride * size for stride in strides]),
-            None if marks is None else np.ndarray(shape, marks.dtype, marks, offset, strides),
-        )
+        bits, marks, size = self._bits, self._marks, self._bits.itemsize
+        span, byte_strides = _layout(tuple(shape), tuple(strides), size)
+        if not span:
+            return View(self._region, self._offset, 0, np.empty(shape, bits.dtype), None)
+        if offset < 0 or offset + span > bits.size:
+            raise self._outside(offset, offset + span)
+        try:
+            bits = np.ndarray(shape, bits.dtype, bits, offset * size, byte_strides)
+        except ValueError:
+            raise ArgumentValueError(f"strided() needs a contiguous view, got {self._describe()}") from None
+        if marks is not None:
+            marks = np.ndarray(shape, marks.dtype, marks, offset, strides)
+        return View(self._region, self._offset + offset, strides[0], bits, marks)
 
     def __repr__(self) -> str:
         # For print and pdb, so it shows even what was never written, and reports nothing.
@@ -106,3 +103,14 @@ class View:
         inside = self._byte_range()
         problem = f"reach outside the view they are taken from, bytes [{inside.start}, {inside.stop})"
         return self._region.report("bounds", self._offset + start, self._offset + stop, problem)
+
+
+@lru_cache(maxsize=256)  # A kernel asks for the same few patterns piece after piece.
+def _layout(shape: tuple[int, ...], strides: tuple[int, ...], size: int) -> tuple[int, tuple[int, ...]]:
+    """How many elements a pattern spans, and its strides in bytes."""
+    if not 0 < len(shape) == len(strides) or min(shape + strides) < 0:
+        raise ArgumentValueError(
+            f"a view needs an extent and a stride per axis, none negative, got {shape} and {strides}"
+        )
+    last = sum((extent - 1) * stride for extent, stride in zip(shape, strides, strict=True))
+    return 0 if 0 in shape else last + 1, tuple(stride * size for stride in strides)
