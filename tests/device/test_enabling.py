@@ -1,0 +1,115 @@
+"""Enabling happens once in a process, so most of this runs in fresh ones."""
+
+import pytest
+from processes import run_source
+
+import pyboost as pb
+
+PLUGINS = {
+    "good": "class Device(Opaque): name = 'good'",
+    "crashes": "raise OSError('no driver')",
+    "misnamed": "class Device(Opaque): name = 'other'",
+    "hollow": "class Device(pb.Device): name = 'hollow'",
+    "unrelated": "class Device: name = 'unrelated'",
+}
+
+
+@pytest.fixture
+def plugins(tmp_path):
+    metadata = tmp_path / "plugins-1.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: plugins\nVersion: 1\n")
+    points = "".join(f"{name} = plugin_{name}:Device\n" for name in PLUGINS)
+    (metadata / "entry_points.txt").write_text(f"[pyboost.devices]\n{points}")
+    for name, source in PLUGINS.items():
+        (tmp_path / f"plugin_{name}.py").write_text(f"import pyboost as pb\nfrom opaque_device import Opaque\n{source}")
+    return tmp_path
+
+
+def test_one_device_per_process(npu):
+    assert pb.enable_device("npusim") == pb.enable_device("Ascend") == npu
+    with pytest.raises(pb.PyboostError, match="did you mean 'npusim'"):
+        pb.enable_device("npusm")
+
+    from opaque_device import Opaque
+
+    with pytest.raises(RuntimeError, match=r"'npusim' already holds PrivateUse1.*a process of its own"):
+        pb.enable_device(Opaque)
+
+
+def test_refusals_change_nothing_and_enabling_then_works(plugins):
+    run_source(
+        """
+        import concurrent.futures, multiprocessing, os, sys
+        from unittest import mock
+        import pytest, torch
+        import pyboost as pb
+        from opaque_device import Opaque
+
+        def refused(device, message):
+            with pytest.raises(pb.PyboostError, match=message):
+                pb.enable_device(device)
+            assert torch.accelerator.current_accelerator() is None
+            assert pb.mul(torch.ones(1), 2).item() == 2
+
+        def gradient(device):
+            x = torch.ones(1, device=device, requires_grad=True)
+            (x * 3).sum().backward()
+            assert x.grad.item() == 3
+
+        with mock.patch.dict(vars(torch._C)):
+            del torch._C._acc
+            refused("npusim", "lacks torch._C._acc")
+        with mock.patch("torch.cuda.is_available", return_value=True):
+            with pytest.raises(pb.PyboostError, match="CUDA_VISIBLE_DEVICES"):
+                pb.enable_device("npusim")
+        with pytest.raises(pb.PyboostError, match="call pb.enable_device..npusim.. first"):
+            pb.empty(1, device="Ascend")
+        assert not [name for name in sys.modules if name.startswith(("plugin_", "pyboost.npusim"))]
+        refused("crashes", "'crashes' .* failed to import: OSError: no driver")
+        refused("misnamed", "has name = 'other'")
+        refused("hollow", "failed to start: TypeError: .*allocate")
+        refused("unrelated", "not a subclass of pyboost.Device")
+        for name in ("cuda", "sum", "gpu2"):
+            refused(type("Named", (Opaque,), {"name": name}), "cannot name a device")
+        os.environ["PYBOOST_FALLBACK"] = "aten::neg=eror"
+        refused("good", "PYBOOST_FALLBACK.*did you mean 'error'")
+
+        os.environ["PYBOOST_FALLBACK"] = "aten::neg=error, allow"
+        gradient("cpu")
+        device = pb.enable_device("good")
+        gradient(device)
+        concurrent.futures.ThreadPoolExecutor(1).submit(gradient, device).result()
+        child = multiprocessing.get_context("fork").Process(target=gradient, args=("cpu",))
+        child.start()
+        child.join(60)
+        assert child.exitcode == 0
+        with pytest.raises(pb.PyboostError, match="aten::neg: would fall back"):
+            -torch.ones(1, device=device)
+        x = torch.ones(100, device=device)
+        with pb.profile() as profile:
+            pb.tile(x, 2)
+        assert [(e.op, e.route, e.bytes_copied) for e in profile.events] == [("Tile", "fallback", 1200)]
+        """,
+        path=[plugins],
+    )
+
+
+def test_importing_changes_nothing_and_another_backend_is_respected():
+    run_source("""
+        import pytest, torch
+
+        def state():
+            owners = (torch, torch.Tensor, torch.UntypedStorage, torch.autograd, torch.autograd.Variable, torch.accelerator)
+            names = [{name: id(value) for name, value in vars(owner).items()} for owner in owners]
+            kernels = [torch._C._dispatch_get_registrations_for_dispatch_key(key) for key in ("CPU", "PrivateUse1")]
+            return names, kernels, torch.get_rng_state().tolist(), torch._C._get_privateuse1_backend_name()
+
+        before = state()
+        import pyboost as pb, pyboost.distributed, pyboost.npusim
+        assert state() == before
+
+        torch.utils.rename_privateuse1_backend("theirs")
+        with pytest.raises(pb.PyboostError, match="'theirs' already holds PrivateUse1"):
+            pb.enable_device("npusim")
+        """)
