@@ -2,13 +2,31 @@
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ...dispatcher import OpRunner, register
 from ...dispatcher.values import Number
+from .large_pad import pad_large
+
+LARGE_FROM = 1 << 18
+"""Below this many output elements, no plan earns back its cost."""
 
 
 @register("Pad", device="cpu")
 def pad(op: OpRunner, input: Tensor, paddings: tuple[tuple[int, int], ...], value: Number) -> Tensor:
-    op.infer(input, paddings, value)
-    flat = [amount for pair in paddings[::-1] for amount in pair]
-    return torch.constant_pad_nd(input, flat, value)
+    last_first: tuple[int, ...] = ()
+    elements = 1
+    for extent, (before, after) in zip(input.shape, paddings, strict=True):
+        last_first = (before, after, *last_first)
+        elements *= before + extent + after
+    if is_dynamo_compiling() or type(elements) is not int:
+        # A tracer's sizes must not be compared: that would tie its graph to them.
+        if not paddings:
+            op.infer(input, paddings, value)
+    elif elements >= LARGE_FROM:
+        op.infer(input, paddings, value)
+        if (padded := pad_large(input, paddings, value)) is not None:
+            return padded
+    elif not paddings or (value and (elements <= 1 or max(last_first) <= 0)):
+        op.infer(input, paddings, value)  # Here torch would accept a 0-d input, or not look at the value.
+    return torch.constant_pad_nd(input, last_first, value)

@@ -1,11 +1,47 @@
 """Tile."""
 
+import math
+
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ...dispatcher import OpRunner, register
+from . import bulk
+from .large_tile import tile_large
+
+LARGE_FROM = 1 << 14
+"""Below this many output elements, no plan earns back its cost."""
+
+_FEW_COPIES = 16
 
 
 @register("Tile", device="cpu")
 def tile(op: OpRunner, input: Tensor, dims: tuple[int, ...]) -> Tensor:
+    # A tracer's sizes must not be compared: that would tie its graph to them.
+    if is_dynamo_compiling() or type(elements := input.numel() * math.prod(dims)) is not int:
+        return torch.tile(input, dims)
+    if elements >= LARGE_FROM or elements <= 0:
+        shape = op.infer(input, dims).shape
+        if max(shape, default=0) >= 2**63:
+            raise OverflowError  # torch would let the extent wrap around.
+        if elements and bulk.may_take_over(input):
+            return tile_large(input, dims)
+    elif _suits_cat(input, dims):
+        for axis, copies in enumerate(dims, -len(dims)):
+            if copies > 1:
+                input = torch.cat((input,) * copies, axis)
+        return input
     return torch.tile(input, dims)
+
+
+def _suits_cat(input: Tensor, dims: tuple[int, ...]) -> bool:
+    """On a small tensor, torch.tile spends its time on views, and a `cat` per axis is several times faster."""
+    return (
+        type(input) is Tensor
+        and input.is_cpu
+        and not input.requires_grad
+        and 0 < len(dims) <= input.dim() <= 3  # From rank 4, `cat` may choose channels-last.
+        and min(dims) > 0
+        and len(dims) < sum(dims) <= _FEW_COPIES
+    )
