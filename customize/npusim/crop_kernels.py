@@ -8,7 +8,7 @@ import numpy as np
 
 from ...devices.npusim import BLOCK, Core, View
 from .aicore import reserve
-from .crop_tiling import CropPlan, CropRowsPlan
+from .crop_plan import CropPlan, CropRowsPlan
 from .plan import Shape, TilingKey, dense_strides, offset_of, round_up
 
 

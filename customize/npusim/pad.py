@@ -7,7 +7,8 @@ from ...devices.npusim import current_chip, to_bytes
 from ...dispatcher import OpRunner, register
 from . import crop_kernels, pad_kernels
 from .aicore import INTEGERS, check_rank, launch_plan
-from .pad_tiling import GATHER, SCATTER, WIDE_ROWS, BufferedPlan, PadPlan, SimtPlan, pad_tiling
+from .pad_plan import BufferedPlan, SimtPlan
+from .pad_tiling import GATHER, SCATTER, WIDE_ROWS, PadPlan, pad_tiling
 from .plan import TilingKey
 
 AICORE_DTYPES = (torch.bool, *INTEGERS, torch.float16, torch.bfloat16, torch.float32)

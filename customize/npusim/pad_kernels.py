@@ -10,7 +10,7 @@ import numpy as np
 
 from ...devices.npusim import BLOCK, Core, View
 from .aicore import Index, reserve
-from .pad_tiling import BufferedPlan, SimtPlan
+from .pad_plan import BufferedPlan, SimtPlan
 from .plan import REGISTER, Shape, ceil_div, dense_strides, round_up
 
 

@@ -1,7 +1,6 @@
-"""Pad's tiling: which route a call takes, and the plans of the SIMT and buffered routes."""
+"""Pad's tiling: which route a call takes, and the rules of the SIMT and buffered routes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
@@ -11,17 +10,15 @@ import torch
 from ...devices.npusim import BLOCK, Chip
 from ...dispatcher import ArgumentValueError
 from . import plan_arguments as check
-from .crop_tiling import CropPlan, CropRowsPlan, plan_crop
+from .crop_plan import CropPlan, CropRowsPlan
+from .crop_tiling import plan_crop
+from .pad_plan import BufferedPlan, SimtPlan
 from .plan import (
     MAX_RANK,
     REGISTER,
-    Piece,
-    Plan,
     Shape,
     Split,
     TilingKey,
-    ceil_div,
-    nth_run,
     round_up,
     split_rows,
 )
@@ -41,71 +38,6 @@ GATHER = {2: TilingKey.PAD_GATHER_2D, 3: TilingKey.PAD_GATHER_3D, 4: TilingKey.P
 SCATTER = {2: TilingKey.PAD_SCATTER_2D, 3: TilingKey.PAD_SCATTER_3D, 4: TilingKey.PAD_SCATTER_4D}
 
 Paddings = tuple[tuple[int, int], ...]
-
-
-@dataclass(frozen=True, kw_only=True)
-class SimtPlan(Plan[range]):
-    """Each core runs `threads` threads, one output element each per step. A piece is one step."""
-
-    before: Shape
-    threads: int
-
-    def _share(self, core: int) -> range:
-        """The output element of the core's first thread, at each step."""
-        return range(core * self.threads, prod(self.output_shape), self.block_dim * self.threads)
-
-    @property
-    def piece_count(self) -> int:
-        return ceil_div(prod(self.output_shape), self.threads)
-
-    @property
-    def bytes_read(self) -> int:
-        axes = zip(self.input_shape, self.output_shape, self.before, strict=True)
-        return prod(min(out, before + size) - max(before, 0) for size, out, before in axes) * self.itemsize
-
-    def piece_at(self, offset: int) -> Piece:
-        step = offset // self.threads
-        run = nth_run(step, self.threads, prod(self.output_shape))
-        return Piece(step % self.block_dim, run.start, run.stop)
-
-    def _load(self, share: range) -> int:
-        return self.piece_at(share[-1]).stop - share[-1] + (len(share) - 1) * self.threads if share else 0
-
-
-@dataclass(frozen=True, kw_only=True)
-class BufferedPlan(Plan[range]):
-    """Pieces are built in the UB. They are numbered in output order, and each core takes the next few."""
-
-    before: Shape
-    ub_split: Split
-
-    def _share(self, core: int) -> range:
-        """The numbers of the core's pieces."""
-        pieces = self.piece_count
-        return nth_run(core, ceil_div(pieces, self.chip.core_num), pieces)
-
-    @property
-    def piece_count(self) -> int:
-        return _count_pieces(self.output_shape, self.ub_split)
-
-    @property
-    def bytes_read(self) -> int:
-        return prod(self.input_shape) * self.itemsize
-
-    def piece_at(self, offset: int) -> Piece:
-        axis, factor = self.ub_split
-        outer, index = divmod(offset // prod(self.output_shape[axis + 1 :]), self.output_shape[axis])
-        number = outer * ceil_div(self.output_shape[axis], factor) + index // factor
-        core = number // ceil_div(self.piece_count, self.chip.core_num)
-        return Piece(core, self._start_of(number), self._start_of(number + 1))
-
-    def _load(self, share: range) -> int:
-        return self._start_of(share.stop) - self._start_of(share.start)
-
-    def _start_of(self, number: int) -> int:
-        axis, factor = self.ub_split
-        outer, chunk = divmod(number, ceil_div(self.output_shape[axis], factor))
-        return (outer * self.output_shape[axis] + chunk * factor) * prod(self.output_shape[axis + 1 :])
 
 
 PadPlan = SimtPlan | BufferedPlan | CropPlan | CropRowsPlan
@@ -147,7 +79,7 @@ def pad_tiling(shape: Shape, itemsize: int, paddings: Paddings, chip: Chip) -> P
     route = _choose_buffered_route(source, target, itemsize, chip.ub_size, reasons)
     return BufferedPlan(
         tiling_key=route.key,
-        block_dim=min(_count_pieces(target, route.split), chip.core_num),
+        block_dim=min(route.split.boxes(target), chip.core_num),
         chip=chip,
         itemsize=itemsize,
         input_shape=source,
@@ -178,10 +110,6 @@ def _collapse(shape: Shape, paddings: Paddings) -> tuple[Shape, Shape, Shape]:
     if 0 in source:
         return (0,), (prod(target),), (0,)
     return source, target, tuple(before for _, before, _ in axes)
-
-
-def _count_pieces(shape: Shape, split: Split) -> int:
-    return prod(shape[: split.axis]) * ceil_div(shape[split.axis], split.factor)
 
 
 def _plan_simt(source: Shape, target: Shape, before: Shape, itemsize: int, chip: Chip, why: str) -> SimtPlan:

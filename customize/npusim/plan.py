@@ -60,6 +60,9 @@ class Split(NamedTuple):
     axis: int
     factor: int
 
+    def boxes(self, shape: Shape) -> int:
+        return prod(shape[: self.axis]) * ceil_div(shape[self.axis], self.factor)
+
 
 class Piece(NamedTuple):
     """A run of the flat output, in elements, that one core produces in one step."""

@@ -65,8 +65,7 @@ class TilePlan(Plan[TileShare]):
 
     @property
     def piece_count(self) -> int:
-        axis, factor = self.ub_split
-        return prod(self.output_shape[:axis]) * ceil_div(self.output_shape[axis], factor)
+        return self.ub_split.boxes(self.output_shape)
 
     @property
     def bytes_read(self) -> int:

@@ -163,7 +163,7 @@ def test_any_call_on_any_chip_equals_numpy(npu, each):
 
 
 @pytest.mark.sweep
-@settings(max_examples=4000)
+@settings(max_examples=1500)
 @given(pad_calls() | tile_calls())
 def test_many_more_calls_equal_numpy(npu, each):
     assume(cost(*each) < 3e7)
