@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ...devices.gloo import world
+from ...devices.gloo import registry
 from ...devices.gloo.errors import Call
 from ...devices.gloo.handle import Handle
 from ...dispatcher import OpRunner, register
@@ -12,7 +12,7 @@ from .common import conclude
 
 @register("DistCommBarrier", device="*")
 def barrier(op: OpRunner, group: str, async_op: bool) -> tuple[Tensor, Handle | None]:
-    members = world.find(group)
+    members = registry.find(group)
     call = Call(op.name, "barrier", members.place)
     members.check_envelope(call)
     return torch.empty(0, device="cpu"), conclude(members.barrier(call), async_op)

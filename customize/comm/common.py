@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from ...devices.gloo import world
+from ...devices.gloo import registry
 from ...devices.gloo.errors import Call
 from ...devices.gloo.group import Collective, Group
 from ...devices.gloo.handle import Handle, complete
@@ -22,7 +22,7 @@ def conclude(handle: Handle, async_op: bool) -> Handle | None:
 
 def enter(op: OpRunner, verb: str, name: str, prepare: Callable[[Call, Group], Collective]) -> Handle:
     """Start a collective. If this rank's arguments are bad, the others hear of it and raise too."""
-    group = world.find(name)
+    group = registry.find(name)
     call = Call(op.name, verb, group.place)
     group.check_envelope(call)
     try:

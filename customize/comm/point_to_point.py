@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ...devices.gloo import world
+from ...devices.gloo import registry
 from ...devices.gloo.errors import Call
 from ...devices.gloo.handle import Handle
 from ...devices.gloo.tensors import check_input, check_output
@@ -12,7 +12,7 @@ from .common import conclude
 
 @register("DistCommIsend", device="*")
 def isend(op: OpRunner, input: Tensor, dst: int, group: str, tag: int, async_op: bool) -> tuple[Tensor, Handle | None]:
-    members = world.find(group)
+    members = registry.find(group)
     call = members.address(op.name, "isend" if async_op else "send", dst, tag)
     check_input(call, input)
     return input, conclude(members.send(call, input, dst, tag, not async_op), async_op)
@@ -22,7 +22,7 @@ def isend(op: OpRunner, input: Tensor, dst: int, group: str, tag: int, async_op:
 def irecv(
     op: OpRunner, input: Tensor, tag: int, src: int | None, group: str, async_op: bool
 ) -> tuple[Tensor, Handle | None]:
-    members, verb = world.find(group), "irecv" if async_op else "recv"
+    members, verb = registry.find(group), "irecv" if async_op else "recv"
     if src is None:
         call = Call(op.name, verb, members.place, "any", tag)
         members.check_envelope(call)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 import torch
 import torch.distributed as c10d
 
-from ...devices.gloo import stores, world
+from ...devices.gloo import registry, stores, world
 from ...devices.gloo.errors import Call
 from ...devices.gloo.group import WORLD, Group
 from ...devices.gloo.handle import LONGEST_WAIT, to_seconds
@@ -24,17 +24,17 @@ DEFAULT_TIMEOUT = timedelta(minutes=10)
 
 def resolve(group: GroupLike) -> Group:
     if group is None:
-        return world.find(WORLD)
+        return registry.find(WORLD)
     if isinstance(group, Group):
-        if world.current().groups.get(group.name) is not group:
+        if registry.current().groups.get(group.name) is not group:
             raise ArgumentValueError(f"{group} was destroyed")
         return group
     if isinstance(group, str):
-        return world.find(group)
+        return registry.find(group)
     if isinstance(group, c10d.ProcessGroup):
-        return world.current().adopt(group)
+        return registry.current().adopt(group)
     if _is_foreign(group):
-        raise ArgumentValueError(f"rank {world.current().rank} is not a member of the group")
+        raise ArgumentValueError(f"rank {registry.current().rank} is not a member of the group")
     raise ArgumentTypeError(f"group must be a group, its name or None, not {describe(group)}")
 
 
@@ -69,7 +69,7 @@ def init_process_group(
 
 def is_initialized() -> bool:
     """Whether `init_process_group` has been called, and `destroy_process_group` has not."""
-    return world.is_started()
+    return registry.world is not None
 
 
 def get_rank(group: GroupLike = None) -> int:
@@ -108,7 +108,7 @@ def new_group(
             everyone.excuse("new_group", error)
         raise
     members = sorted(members) if sort_ranks else members
-    return world.current().new_group(call, members, seconds, use_local_synchronization)
+    return registry.current().new_group(call, members, seconds, use_local_synchronization)
 
 
 def destroy_process_group(group: GroupLike = None) -> None:
@@ -116,13 +116,13 @@ def destroy_process_group(group: GroupLike = None) -> None:
 
     It also happens by itself at exit. A torch.distributed group that pyboost did not start is left running.
     """
-    if (group is None and not world.is_started()) or _is_foreign(group):
+    if (group is None and registry.world is None) or _is_foreign(group):
         return
     target = resolve(group)
     if target.name == WORLD:
         world.stop()
     else:
-        world.current().close([target], target.timeout)
+        registry.current().close([target], target.timeout)
 
 
 def _is_foreign(group: object) -> bool:

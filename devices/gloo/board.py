@@ -47,6 +47,6 @@ class Board:
                 return None
             return {peer: self._joins[group, peer].popleft() for peer in peers}
 
-    def await_bad_news(self, group: int, peers: Sequence[int], seconds: float) -> None:
+    def await_bad_news(self, group: int, peers: Sequence[int], seconds: float) -> bool:
         with self._changed:
-            self._changed.wait_for(lambda: group in self.abandoned or self.lost.intersection(peers), seconds)
+            return self._changed.wait_for(lambda: group in self.abandoned or not self.lost.isdisjoint(peers), seconds)

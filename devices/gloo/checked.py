@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import hashlib
 import threading
 from collections import deque
 from collections.abc import Sequence
+from datetime import timedelta
 from functools import partial
 
 import torch.distributed as c10d
@@ -17,7 +19,10 @@ from .errors import Call, CommError, CommTimeoutError, MismatchError, PeerError,
 from .group import Collective, Group
 from .handle import LONGEST_WAIT, Handle, finished
 from .lane import Lane
+from .tensors import abridge
 from .transport import GRACE, Transport
+
+_POLL = timedelta(seconds=0.5)
 
 
 class Turn(Handle):
@@ -79,7 +84,7 @@ class CheckedGroup(Group):
     def _join(self, call: Call, description: str, collective: Collective | None, timeout: float = 0.0) -> Handle:
         if cause := self._transport.board.abandoned.get(self._id):
             return finished(call, call.error(PeerError, f"the group's collectives are over: {cause}"))
-        description = _fit(description)
+        description = abridge(description)
         turn = Turn(call, LONGEST_WAIT)
         turn._group = self
         with self._ordering:
@@ -143,12 +148,29 @@ class CheckedGroup(Group):
             # Every member is known to be here, which makes this the safe moment to connect.
             if self._backend is None:
                 self._backend = self._transport.connect(self.name, self._rank, self.size(), self.timeout)
-            collective.start(self._backend).wait()
+            self._await_work(collective.start(self._backend))
         except RuntimeError as error:
             raise self._diagnose(call, error) from error
         finally:
             self._running = False
         collective.finish()
+
+    def _await_work(self, work: c10d.Work) -> None:
+        board, bad_news = self._transport.board, False
+        while True:
+            try:
+                work.wait(_POLL)  # Unlike a send's, a collective's wait may expire and do no harm.
+                return
+            except RuntimeError:
+                if work.is_completed():
+                    work.wait()
+                    return
+            if bad_news:
+                # Gloo never wakes a receive that was half done when its peer died, and freeing the backend
+                # would wait for that thread. So it must not be freed, not even at exit.
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._backend))
+                raise RuntimeError("the collective has stalled")
+            bad_news = board.await_bad_news(self._id, self._peers, 0)
 
     def _diagnose(self, call: Call, error: RuntimeError) -> PyboostError:
         """Gloo names an address at best. The links know which rank has gone."""
@@ -162,7 +184,7 @@ class CheckedGroup(Group):
 
     def _give_up(self, cause: str) -> None:
         self._transport.board.on_give_up(self._id, cause)
-        self._tell(wire.GIVE_UP, _fit(cause))
+        self._tell(wire.GIVE_UP, abridge(cause))
 
     def _sever(self) -> None:
         if self._backend is not None:
@@ -183,10 +205,3 @@ class CheckedGroup(Group):
             self._lane.close(GRACE)
         self._backend = None
         return [str(turn._call) for turn in stranded]
-
-
-def _fit(text: str) -> str:
-    """Shorten a text for a frame, in a way that keeps different texts different."""
-    if len(text) <= wire.MAX_TEXT // 4:  # UTF-8 takes up to four bytes a character.
-        return text
-    return f"{text[: wire.MAX_TEXT // 5]}... ({hashlib.blake2b(text.encode(), digest_size=8).hexdigest()})"

@@ -12,9 +12,9 @@ from torch import Tensor
 from ...dispatcher.errors import ArgumentValueError, PyboostError
 from .errors import Call
 from .handle import Handle
-from .wire import LAST_TAG
 
 WORLD = "mccl_world_group"
+LAST_TAG = 2**31 - 1
 
 
 class Collective(NamedTuple):

@@ -99,5 +99,6 @@ def complete(handle: Handle) -> None:
     try:
         handle.wait()
     except BaseException:
+        handle._observed = True
         handle._withdraw()
         raise

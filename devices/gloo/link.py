@@ -1,4 +1,4 @@
-"""One peer of a checked world, and the thread that reads its frames."""
+"""One peer of a checked world, and the threads that listen to it."""
 
 from __future__ import annotations
 
@@ -21,18 +21,37 @@ class Link:
         self.outbox = Outbox(self.wire)
         self._board = board
         self._farewell: str | None = None
-        self.reader = threading.Thread(target=self._read, name=f"pyboost reader of rank {peer}", daemon=True)
-        self.reader.start()
+        self._ended = threading.Event()
+        self._reader = threading.Thread(target=self._read, name=f"pyboost reader of rank {peer}", daemon=True)
+        self._sentry = threading.Thread(target=self._guard, name=f"pyboost sentry of rank {peer}", daemon=True)
+        self._reader.start()
+        self._sentry.start()
 
     def _read(self) -> None:
-        cause = connection_lost(self.peer)
         try:
             self._serve()
         except Exception as error:  # Whatever went wrong, nobody may be left waiting.
-            cause = f"a frame from rank {self.peer} could not be handled: {error!r}"
+            self._end(f"a frame from rank {self.peer} could not be handled: {error!r}")
+        else:
+            self._end(connection_lost(self.peer))
+
+    def _guard(self) -> None:
+        """When a connection breaks, gloo fails every receive but one that is half done. That one never ends."""
+        self.wire.await_disconnection()
+        while True:
+            awaited = self.wire.awaited
+            self._reader.join(0.5)
+            if not self._reader.is_alive():
+                return
+            if awaited is not None and self.wire.awaited is awaited:
+                self._end(connection_lost(self.peer))
+                return
+
+    def _end(self, cause: str) -> None:
         self._board.on_gone(self.peer, self._farewell or cause, orderly=self._farewell is not None)
         self.outbox.refuse(self._farewell or cause)
         self.inbox.end(self._farewell or cause)
+        self._ended.set()
 
     def _serve(self) -> None:
         for kind, group, tag, serial, text, data in self.wire.frames():
@@ -61,6 +80,14 @@ class Link:
 
     def is_busy(self) -> bool:
         """Whether closing now would lose a message."""
-        return self.reader.is_alive() and bool(
+        return not self._ended.is_set() and bool(
             self.outbox.pending() or self.inbox.arriving() or not self.wire.is_flushed()
         )
+
+    def await_end(self, seconds: float) -> None:
+        self._ended.wait(seconds)
+
+    def join(self, seconds: float) -> None:
+        """Wait for the threads, once the connection has been severed."""
+        self._sentry.join(seconds)
+        self.outbox.close(seconds)

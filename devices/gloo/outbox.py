@@ -15,6 +15,7 @@ from torch import Tensor
 
 from . import wire
 from .errors import Call, CommError, PeerError, connection_lost
+from .group import LAST_TAG
 from .handle import Handle, finished
 from .lane import Lane
 from .tensors import SMALL, Source, host_copy, is_dense, signature
@@ -73,7 +74,7 @@ class Outbox:
             if self._refusal is not None:
                 return finished(call, call.error(PeerError, self._refusal))
             self._lane = self._lane or Lane(f"sender to rank {self._wire.peer}")
-            self._serial = self._serial % (wire.LAST_TAG - 1) + 1
+            self._serial = self._serial % (LAST_TAG - 1) + 1
             offer = self._offered[self._serial] = Offer(call, timeout)
             offer._outbox, offer._serial, offer._source = self, self._serial, source
         self._wire.send(wire.OFFER, *key, offer._serial, text)  # If this fails, `refuse` is on its way.

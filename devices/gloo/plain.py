@@ -97,7 +97,6 @@ class PlainGroup(Group):
         # Going past torch's dispatcher, straight to the backend, pays for most of the local checks.
         backend: Any = native._get_backend(torch.device("cpu")) if self._rank >= 0 else None
         self._gloo: c10d.ProcessGroup = backend
-        self.native = native
         # The Works that nobody waits for yet, by the id of their handle. Whoever pops one does the waiting.
         self.unclaimed: dict[int, tuple[weakref.ref[Transfer], c10d.Work]] = {}
         self._lock = threading.RLock()  # The garbage collector can drop a handle while this is held.
@@ -176,7 +175,7 @@ class PlainGroup(Group):
     def _claim_held(self, verbs: Callable[[str], bool]) -> Iterator[tuple[Transfer, c10d.Work]]:
         for key, (reference, work) in list(self.unclaimed.items()):
             transfer = reference()
-            if transfer is not None and verbs(transfer._call.verb) and self.unclaimed.pop(key, None):
+            if transfer is not None and verbs(transfer._call.verb) and self.unclaimed.pop(key, None) is not None:
                 yield transfer, work
 
     def flush(self, seconds: float) -> None:

@@ -1,6 +1,7 @@
 """From the caller's tensors to the dense host memory that gloo needs, and back."""
 
 import functools
+import hashlib
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -12,11 +13,19 @@ from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError
 from .errors import Call
 
 SMALL = 64 * 1024  # Up to this many bytes, a copy is cheaper than any care not to make one.
+MAX_TEXT = 4096  # Bytes of description that may go with a message.
+
+
+def abridge(text: str) -> str:
+    """Shorten a text to fit MAX_TEXT, in a way that keeps different texts different."""
+    if len(text) <= MAX_TEXT // 4:  # UTF-8 takes up to four bytes a character.
+        return text
+    return f"{text[: MAX_TEXT // 5]}... ({hashlib.blake2b(text.encode(), digest_size=8).hexdigest()})"
 
 
 @functools.lru_cache(maxsize=1024)
 def _signature(dtype: torch.dtype, shape: Sequence[int]) -> bytes:
-    return f"{dtype} {tuple(shape)}".encode()
+    return abridge(f"{dtype} {tuple(shape)}").encode()
 
 
 def signature(tensor: Tensor) -> bytes:

@@ -73,11 +73,10 @@ class Transport:
             link.wire.send(wire.CLOSE)
         deadline = time.monotonic() + GRACE
         for link in self.links.values():
-            link.reader.join(max(0.0, deadline - time.monotonic()))
+            link.await_end(max(0.0, deadline - time.monotonic()))
         wire.sever(self._backend, self.links)
         for link in self.links.values():
-            link.reader.join(GRACE)
-            link.outbox.close(GRACE)
+            link.join(GRACE)
             if tags := link.inbox.unclaimed_tags():
                 stranded.append(f"{len(tags)} message(s) from rank {link.peer}, never received (tag {tags[0]})")
         return stranded

@@ -17,8 +17,9 @@ from datetime import timedelta
 import torch
 import torch.distributed as c10d
 
+from .group import LAST_TAG
 from .handle import LONGEST_WAIT
-from .tensors import SMALL
+from .tensors import MAX_TEXT, SMALL
 
 # What a frame says.
 DATA = 1  # A small message: its signature and its bytes.
@@ -34,11 +35,9 @@ CLOSE = 10  # The last frame. The peer answers in kind.
 
 # kind, text length, data length, group, tag, serial, frames read so far, backlog consumed so far
 HEADER = struct.Struct("<IIIQIIQQ")
-MAX_TEXT = 4096
 SLOT = HEADER.size + MAX_TEXT + SMALL
 SLOTS = 16
 FRAME_TAG = 0
-LAST_TAG = 2**31 - 1
 FOREVER = timedelta(seconds=LONGEST_WAIT)
 
 ACK_EVERY = 64  # frames
@@ -65,6 +64,7 @@ class Wire:
         self.peer = peer
         self._sending = threading.Lock()
         self._closed = False
+        self.awaited: c10d.Work | None = None  # What the reader is blocked on.
 
         # Gloo loses a message whose Work is dropped, and cannot be asked whether one has ended without
         # blocking. So each is kept until a frame from the peer counts it as read.
@@ -115,10 +115,12 @@ class Wire:
         """The peer's frames, until the connection fails. A frame's data lasts until the next is asked for."""
         while self._posted:
             work, slot = self._posted.popleft()
+            self.awaited = work
             try:
                 work.wait(FOREVER)
             except RuntimeError:
                 return
+            self.awaited = None
             memory = slot[1]
             kind, text_size, data_size, group, tag, serial, read, cleared = HEADER.unpack_from(memory)
             self._read += 1
@@ -166,6 +168,10 @@ class Wire:
         """Whether the peer is known to have read every frame that matters."""
         return self._released >= self._last_message
 
+    def await_disconnection(self) -> None:
+        with contextlib.suppress(RuntimeError):
+            _receive_nothing(self.backend, self.peer).wait(FOREVER)
+
     def drain(self) -> None:
         """Block until gloo has written every frame. Only for the reader, once it has read CLOSE."""
         with contextlib.suppress(RuntimeError):
@@ -180,5 +186,8 @@ def sever(backend: c10d.ProcessGroup, peers: Iterable[int]) -> None:
     """
     for peer in peers:
         with contextlib.suppress(RuntimeError):
-            nothing = torch.empty(1, dtype=torch.uint8, device="cpu")
-            backend.recv([nothing], peer, LAST_TAG).wait(timedelta(milliseconds=1))
+            _receive_nothing(backend, peer).wait(timedelta(milliseconds=1))
+
+
+def _receive_nothing(backend: c10d.ProcessGroup, peer: int) -> c10d.Work:
+    return backend.recv([torch.empty(1, dtype=torch.uint8, device="cpu")], peer, LAST_TAG)

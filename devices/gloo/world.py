@@ -1,4 +1,4 @@
-"""The process's one world: how it starts and ends, and its groups by name."""
+"""How a world starts, makes its groups and ends."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from typing import Any
 
 import torch.distributed as c10d
 
-from ...dispatcher.errors import ArgumentValueError, PyboostError, UnknownNameError, suggest
-from . import stores
+from ...dispatcher.errors import ArgumentValueError, PyboostError
+from . import registry, stores
 from .checked import CheckedGroup
 from .errors import Call, CommError, CommTimeoutError
 from .group import WORLD, Group
@@ -35,6 +35,7 @@ class World:
             call = call._replace(place=f"rank {self.rank}")
             self.transport = Transport(call, store, self.rank, self.size, timeout)
         self.groups: dict[str, Group] = {}
+        self._natives: dict[str, c10d.ProcessGroup] = {}  # The torch groups that were made for unchecked ones.
         self._made: Counter[tuple[int, ...]] = Counter()
         self._add(WORLD, range(self.size), timeout, self.default)
 
@@ -54,6 +55,8 @@ class World:
             order: dict[str, Any] = {} if ranks == sorted(ranks) else {"sort_ranks": False}
             limit = timedelta(seconds=timeout)
             native = c10d.new_group(ranks, limit, "gloo", use_local_synchronization=members_only, **order)
+            if self.rank in ranks:
+                self._natives[name] = native
         elif not members_only:
             complete(self.groups[WORLD].barrier(call, f"new_group({ranks})"))
         self._made[tuple(ranks)] += 1
@@ -78,6 +81,8 @@ class World:
         finally:  # Also after Ctrl-C: threads that are left in gloo can abort the exit.
             for group in groups:
                 stranded += self.groups.pop(group.name).close()
+                if (native := self._natives.pop(group.name, None)) and c10d.group.WORLD is self.default:
+                    c10d.destroy_process_group(native)
             stranded += transport.close() if transport else []
             if self.owns_default and WORLD not in self.groups and c10d.group.WORLD is self.default:
                 c10d.destroy_process_group()
@@ -86,33 +91,14 @@ class World:
             warnings.warn(f"rank {self.rank} closed with work pending: {listed}", RuntimeWarning, stacklevel=4)
 
 
-_world: World | None = None
 _inherited: list[World] = []  # A forked child has the objects but not their threads, and must not free them.
-
-
-def is_started() -> bool:
-    return _world is not None
-
-
-def current() -> World:
-    if _world is None:
-        raise CommError("the process group is not initialized: call pyboost.distributed.init_process_group()")
-    return _world
-
-
-def find(name: str) -> Group:
-    groups = current().groups
-    if (group := groups.get(name)) is None:
-        raise UnknownNameError(f"there is no group {name!r}, or it was destroyed{suggest(name, groups)}")
-    return group
 
 
 def start(
     init_method: str | None, store: stores.Store | None, rank: int, size: int, timeout: float, checked: bool
 ) -> None:
-    global _world
     call = Call(None, "init_process_group", f"rank {os.environ.get('RANK', 0) if rank < 0 else rank}")
-    if _world is not None:
+    if registry.world is not None:
         raise call.error(ArgumentValueError, "already initialized; call destroy_process_group() first")
     owns_default = not c10d.is_initialized()
     try:
@@ -120,7 +106,7 @@ def start(
             _start_default(call, init_method, store, rank, size, timedelta(seconds=timeout))
         else:
             _check_borrowed(call, rank, size, checked)
-        _world = World(call, timeout, checked, owns_default)
+        registry.world = World(call, timeout, checked, owns_default)
     except BaseException as error:
         if owns_default and c10d.is_initialized():
             c10d.destroy_process_group()
@@ -165,8 +151,7 @@ def _check_borrowed(call: Call, rank: int, size: int, checked: bool) -> None:
 
 
 def stop(patience: float | None = None) -> None:
-    global _world
-    world, _world = _world, None
+    world, registry.world = registry.world, None
     if world is not None:
         world.close(list(world.groups.values()), world.timeout if patience is None else patience)
 
@@ -177,10 +162,9 @@ def _at_exit() -> None:
 
 
 def _forget_in_child() -> None:
-    global _world
-    if _world is not None:
-        _inherited.append(_world)
-        _world = None
+    if registry.world is not None:
+        _inherited.append(registry.world)
+        registry.world = None
 
 
 if hasattr(os, "register_at_fork"):

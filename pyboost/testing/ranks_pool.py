@@ -230,7 +230,7 @@ def _exit_code(pid: int) -> int | None:
 def _trim_stacks(dump: str) -> str:
     """Put the main thread first, and leave out pytest's frames and the threads that only serve."""
     machinery = ("/_pytest/", "/pluggy/", "/pytest/", "<frozen runpy>", "/ranks_worker.py")
-    servants = (" in _listen", " in frames")
+    servants = (" in _listen", " in frames", " in await_disconnection")
     threads = []
     for thread in reversed(dump.strip().split("\n\n")):
         lines = thread.splitlines() or ["(no answer)"]

@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import pyboost.distributed as dist
+from pyboost.devices.gloo import registry, wire
 
 LARGE = 1 << 18
 BRIEF = timedelta(seconds=0.2)
@@ -44,20 +45,21 @@ def test_a_killed_peer_is_named_and_the_others_go_on(rank):
 
 @pytest.mark.sweep
 @pytest.mark.ranks(4, may_die=[1])
-def test_a_peer_killed_in_the_middle_of_a_collective_is_named(rank):
+@pytest.mark.parametrize("collective", [dist.all_reduce, lambda x: dist.broadcast(x, 1)], ids=["ring", "tree"])
+def test_a_peer_killed_in_the_middle_of_a_collective_is_named(rank, collective):
     tensor = torch.zeros(1 << 23)
     dist.all_reduce(tensor)
     if rank == 1:
         threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGKILL]).start()
     with pytest.raises(dist.PeerError, match="rank 1 was lost"):
         while True:
-            dist.all_reduce(tensor)
+            collective(tensor)
 
 
 @pytest.mark.sweep
 @pytest.mark.ranks(2, may_die=[1])
 @pytest.mark.parametrize("victim_sends", [True, False])
-def test_a_peer_killed_in_the_middle_of_a_transfer_is_named(rank, checked, victim_sends):
+def test_a_peer_killed_in_the_middle_of_a_transfer_is_named(rank, victim_sends):
     tensor = torch.zeros(1 << 24)
     dist.barrier()
     if rank == 1:
@@ -65,6 +67,34 @@ def test_a_peer_killed_in_the_middle_of_a_transfer_is_named(rank, checked, victi
     with pytest.raises(dist.PeerError, match=r"peer 1, tag 0: .*rank 1 was lost"):
         while True:
             (dist.send if rank == victim_sends else dist.recv)(tensor, 1 - rank)
+
+
+@pytest.mark.ranks(2, may_die=[1], timeout=20)
+def test_a_peer_killed_in_the_middle_of_a_frame_is_named(rank, monkeypatch):
+    monkeypatch.setattr(wire, "SLOT", 1 << 27)  # A frame this long is sure to be cut short.
+    monkeypatch.setattr(wire, "SLOTS", 4)
+    dist.init_process_group()
+    dist.barrier()
+    if rank == 1:
+        frame = torch.zeros(wire.SLOT, dtype=torch.uint8)
+        threading.Timer(0.005, os.kill, [os.getpid(), signal.SIGKILL]).start()
+        registry.current().transport.links[0].wire.backend.send([frame], 0, wire.FRAME_TAG).wait()
+        time.sleep(20)
+    with pytest.raises(dist.PeerError, match="rank 1 was lost"):
+        dist.recv(torch.empty(1), 1)
+
+
+@pytest.mark.sweep
+@pytest.mark.ranks(2, may_die=[1])
+def test_an_unchecked_group_names_a_killed_peer(rank):
+    dist.init_process_group(checked=False)
+    if rank == 1:
+        dist.recv(torch.empty(1), 0)
+        os.kill(os.getpid(), signal.SIGKILL)
+    handle = dist.irecv(torch.empty(1), 1)
+    dist.send(torch.empty(1), 1)
+    with pytest.raises(dist.PeerError, match="peer 1, tag 0: the connection to rank 1 was lost"):
+        handle.wait()
 
 
 @pytest.mark.sweep
