@@ -1,0 +1,39 @@
+"""`pyboost devices [NAME]`."""
+
+import argparse
+from typing import Any
+
+from ..dispatcher import plugins
+from ..testing.calls import ops_of
+from .inventory import load_plugins
+from .output import add_json_flag, print_json, print_table
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", metavar="NAME", help="load and show only this device")
+    add_json_flag(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    devices = [_describe(name, problem) for name, problem in load_plugins(args.name).items()]
+    if args.json:
+        print_json(devices)
+    else:
+        print_table(["device", "package", ">kernels", "ops"], map(_row, devices))
+    return 0
+
+
+def _describe(name: str, problem: str | None) -> dict[str, Any]:
+    point = plugins.installed().get(name)
+    return {
+        "name": name,
+        "package": f"{point.dist.name} {point.dist.version}" if point and point.dist else "built in",
+        "entry_point": point.value if point else None,
+        "error": problem,
+        "kernels": [] if problem else [op.name for op in ops_of(name)],
+    }
+
+
+def _row(device: dict[str, Any]) -> list[str]:
+    ops = f"broken: {device['error']}" if device["error"] else ", ".join(device["kernels"])
+    return [device["name"], device["package"], str(len(device["kernels"])), ops]

@@ -1,0 +1,78 @@
+"""`pyboost new-device NAME`."""
+
+import argparse
+import contextlib
+import importlib.metadata
+import importlib.util
+import keyword
+import os
+import shlex
+from pathlib import Path
+from string import Template
+
+from ..devices.torch_bridge.enable import check_name
+from ..dispatcher import ArgumentValueError, plugins
+from .scaffold import FILES
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="the device's name in torch: letters and underscores")
+    parser.add_argument("--dir", type=Path, metavar="FOLDER", help="where to write the package (default: ./NAME)")
+
+
+def run(args: argparse.Namespace) -> int:
+    name: str = args.name
+    words = [word for word in name.split("_") if word]
+    fields = {
+        "name": name,
+        "module": f"pyboost_{name.lower()}",
+        "package": "-".join(["pyboost", *words]).lower(),
+        "cls": "".join(word[0].upper() + word[1:] for word in words) + "Device",
+    }
+    _check_free(name, fields["module"], fields["package"])
+    folder: Path = args.dir or Path(name)
+    files = {
+        folder / Template(path).substitute(fields): Template(text).substitute(fields) for path, text in FILES.items()
+    }
+    _write_all(files)
+
+    # pip would take a bare name for one on PyPI.
+    where = shlex.quote(str(folder) if folder.is_absolute() else os.path.join(".", folder))
+    print("Wrote", *files, sep="\n  ")
+    print("Next", f"pip install -e {where}", f"pyboost check {name}", sep="\n  ")
+    print(f"  pyboost run --device {name} {shlex.quote(str(folder / 'train.py'))}")
+    return 0
+
+
+def _check_free(name: str, module: str, package: str) -> None:
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise ArgumentValueError(f"{name!r} cannot name a device: it must be a Python identifier, such as mydev")
+    for other, point in plugins.installed().items():
+        if other.lower() == name.lower():
+            raise ArgumentValueError(f"the name {name!r} is taken by the installed device {point.value}")
+    check_name(name)
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        importlib.metadata.distribution(package)
+        raise ArgumentValueError(f"the name {name!r} is taken: a package named {package} is installed")
+    if (found := importlib.util.find_spec(module)) and found.origin:
+        raise ArgumentValueError(f"the name {name!r} is taken: {found.origin} is already the module {module}")
+
+
+def _write_all(files: dict[Path, str]) -> None:
+    """Writes every file or none."""
+    for path in files:
+        if os.path.lexists(path):
+            raise ArgumentValueError(f"{path} exists, and will not be overwritten; choose another folder with --dir")
+    with contextlib.ExitStack() as undo:
+        try:
+            for path, text in files.items():
+                for folder in [folder for folder in path.parents if not folder.exists()][::-1]:
+                    if not folder.exists():  # It does by now if its name ends in "..".
+                        folder.mkdir()
+                        undo.callback(folder.rmdir)
+                with path.open("x", encoding="utf-8") as file:
+                    undo.callback(path.unlink)
+                    file.write(text)
+        except OSError as error:
+            raise ArgumentValueError(f"cannot write {path}: {error.strerror}") from None
+        undo.pop_all()

@@ -1,0 +1,104 @@
+"""`pyboost run --device NAME SCRIPT [ARGS]`."""
+
+import argparse
+import contextlib
+import dataclasses
+import runpy
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+from ..devices.torch_bridge import enable_device
+from ..dispatcher import ArgumentValueError, profile
+from ..dispatcher.profiler import Profile
+from ..testing import MismatchError, shadow
+from ..testing.shadowing import Tally
+from .output import add_json_flag, print_json, stdout_to_stderr
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", required=True, metavar="NAME", help="the installed device to enable")
+    parser.add_argument("--shadow", action="store_true", help="compare each kernel with the CPU as it runs")
+    add_json_flag(parser)
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="SCRIPT [ARGS]", help="as for python")
+    parser.usage = "%(prog)s --device NAME [--shadow] [--json] SCRIPT [ARGS ...]"
+
+
+def run(args: argparse.Namespace) -> int:
+    command = args.command[args.command[:1] == ["--"] :]
+    _check_script(command)
+    tally = mismatch = None
+    with stdout_to_stderr() if args.json else contextlib.nullcontext():
+        device = enable_device(args.device).type
+        with profile(keep_events=False) as collected:
+            try:
+                with shadow() if args.shadow else contextlib.nullcontext() as tally:
+                    status = _execute(command, quiet=MismatchError if args.shadow else ())
+            except MismatchError as error:
+                status, mismatch = 1, str(error)
+
+    if args.json:
+        print_json(_as_json(device, status, collected, tally, mismatch))
+    else:
+        print(f"\n{_report(device, collected, tally)}", flush=True)
+    if mismatch:
+        print(f"\npyboost: shadow mode stopped the run at {mismatch}", file=sys.stderr)
+    return status
+
+
+def _check_script(command: list[str]) -> None:
+    if not command:
+        raise ArgumentValueError("give a script to run, as in `pyboost run --device npusim train.py`")
+    try:
+        Path(command[0]).open("rb").close()
+    except OSError as error:
+        raise ArgumentValueError(f"cannot read the script {command[0]!r}: {error.strerror}") from None
+
+
+def _execute(command: list[str], quiet: type[Exception] | tuple[()]) -> int:
+    """Runs a script as `python` would, and returns the status that `python` would exit with."""
+    saved = sys.argv, sys.path[:]
+    sys.argv = list(command)
+    sys.path.insert(0, str(Path(command[0]).resolve().parent))
+    try:
+        runpy.run_path(command[0], run_name="__main__")
+    except SystemExit as stop:
+        if stop.code is None or isinstance(stop.code, int):
+            return stop.code or 0
+        print(stop.code, file=sys.stderr)
+        return 1
+    except quiet:
+        raise
+    except (Exception, KeyboardInterrupt) as error:
+        frames = error.__traceback__
+        while frames is not None and frames.tb_frame.f_code.co_filename != command[0]:
+            frames = frames.tb_next
+        traceback.print_exception(type(error), error, frames)
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
+    finally:
+        sys.argv, sys.path[:] = saved
+    return 0
+
+
+def _report(device: str, collected: Profile, tally: Tally | None) -> str:
+    rows = [row for row in collected.rows() if row.device == device]
+    fallbacks = [row for row in rows if row.route == "fallback"]
+    lines = [collected.table(), ""] if collected.rows() else []
+    if not rows:
+        lines.append(f'No op ran on {device}. The script must put its tensors there, as with x.to("{device}").')
+    elif fallbacks:
+        fell, calls = sum(row.calls for row in fallbacks), sum(row.calls for row in rows)
+        lines.append(f"{fell:,} of {calls:,} calls on {device} fell back. The dearest is {fallbacks[0].op}.")
+    else:
+        lines.append(f"No call on {device} fell back.")
+    if tally is not None:
+        lines.append(f"Kernel calls that agreed with the CPU: {tally.compared.total():,}.")
+        lines += [f"Not compared: {op}: {reason}." for op, reason in tally.not_compared.items()]
+    return "\n".join(lines)
+
+
+def _as_json(device: str, status: int, collected: Profile, tally: Tally | None, mismatch: str | None) -> dict[str, Any]:
+    rows = [dataclasses.asdict(row) | {"tiling_keys": sorted(row.tiling_keys)} for row in collected.rows()]
+    shadowed = None if tally is None else vars(tally) | {"mismatch": mismatch}
+    return {"device": device, "exit_status": status, "ops": rows, "shadow": shadowed}
