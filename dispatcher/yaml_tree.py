@@ -81,10 +81,22 @@ def read_documents(path: Path) -> list[Node]:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
-        raise SchemaError(f"{path}:{line}: not valid YAML: {error.problem}{context}") from None
+        raise SchemaError(
+            f"{path}:{line}: not valid YAML: {error.problem}{context}{_unseen_cause(data, line)}"
+        ) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise SchemaError(f"{path}:{line}: not UTF-8 or UTF-16 text: {error.reason}") from None
+
+
+def _unseen_cause(data: bytes, line: int) -> str:
+    """Points out a character that looks like a space, on the line where parsing failed or the one before."""
+    lines = data.decode(errors="replace").splitlines()
+    for number, text in list(enumerate(lines, 1))[max(line - 2, 0) : line]:
+        for character, name in (("\t", "a tab"), ("\xa0", "a no-break space")):
+            if character in text:
+                return f" (line {number} has {name}; use plain spaces)"
+    return ""
 
 
 def _build(event: Any, events: Iterator[Any], file: str, anchors: dict[str, Node], depth: int) -> Node:

@@ -5,6 +5,7 @@ and multiplied there, a block at a time, so that the block is still in the cache
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -60,7 +61,7 @@ def _multiply_in_blocks(out: Tensor, input: Tensor, other: Tensor | Number) -> N
 
     for start in range(0, len(flat), length):
         block = flat[start : start + length]
-        factors = [x[start : start + length] if isinstance(x, Tensor) and x.dim() else x for x in operands]
+        factors: list[Any] = [x[start : start + length] if isinstance(x, Tensor) and x.dim() else x for x in operands]
         factors[cast[0]] = block.copy_(factors[cast[0]])
         if scratch is not None:
             factors[1] = scratch[: len(block)].copy_(factors[1])

@@ -36,7 +36,7 @@ def tile_large(input: Tensor, dims: tuple[int, ...]) -> Tensor:
 
 
 def _write(target: Tensor, source: Tensor) -> None:
-    """Copies `source`, which repeats itself along its axes of stride 0, to `target`, whose axes from the first such are dense."""
+    """`source` repeats itself along its axes of stride 0. From the first of these on, `target` is dense."""
     repeating = [axis for axis, step in enumerate(source.stride()) if step == 0]
     if not repeating or target.shape[-1] * target.element_size() >= bulk.LONG_RUN_BYTES:
         bulk.copy(target, source)

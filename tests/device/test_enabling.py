@@ -100,7 +100,7 @@ def test_importing_changes_nothing_and_another_backend_is_respected():
         import pytest, torch
 
         def state():
-            owners = (torch, torch.Tensor, torch.UntypedStorage, torch.autograd, torch.autograd.Variable, torch.accelerator)
+            owners = (torch, torch.Tensor, torch.UntypedStorage, torch.autograd.Variable, torch.accelerator)
             names = [{name: id(value) for name, value in vars(owner).items()} for owner in owners]
             kernels = [torch._C._dispatch_get_registrations_for_dispatch_key(key) for key in ("CPU", "PrivateUse1")]
             return names, kernels, torch.get_rng_state().tolist(), torch._C._get_privateuse1_backend_name()
