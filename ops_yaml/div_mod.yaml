@@ -3,7 +3,8 @@ div_mod:
     Divides elementwise, with broadcasting and type promotion, and rounds the quotient by 'trunc' or 'floor' if asked.
   differences: >
     Integer division by zero raises, and the modes 'round' and 'ceil' are refused, as in torch. MindSpore gives the
-    smallest integer, and reads 'ceil' as no rounding.
+    smallest integer, and reads 'ceil' as no rounding. The smallest integer over -1 wraps around, where torch's
+    'trunc' crashes.
   args:
     input:
       dtype: tensor

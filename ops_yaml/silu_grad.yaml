@@ -1,6 +1,6 @@
 silu_grad:
   doc: Computes the gradient of SiLU at `x`, which is `dout * s * (1 + x * (1 - s))` for `s = sigmoid(x)`.
-  differences: As in torch, the operands broadcast and promote, and a complex derivative is conjugated.
+  differences: As in torch, the operands broadcast and promote, and complex results follow the formula too.
   args:
     dout:
       dtype: tensor

@@ -18,11 +18,17 @@ def div_mod(op: OpRunner, input: Tensor | Number, other: Tensor | Number, roundi
     if rounding_mode is None:
         return _divide(input, other)
     mode = _ROUNDING[rounding_mode]
-    if mode == "trunc" and torch.result_type(input, other) in (torch.int32, torch.int64):
-        # ATen's truncation kills the process on the smallest integer over -1. Its floor wraps, as smaller dtypes do.
+    if mode == "trunc" and _is_integer(input) and _is_integer(other):
+        # ATen's truncation kills the process on the smallest integer over -1. Its floor wraps around instead.
         floor = _divide(input, other, rounding_mode="floor")
         return floor + ((floor < 0) & (floor * other != input))
     return _divide(input, other, rounding_mode=mode)
+
+
+def _is_integer(operand: Tensor | Number) -> bool:
+    if isinstance(operand, Tensor):
+        return not (operand.is_floating_point() or operand.is_complex())
+    return isinstance(operand, int)
 
 
 @register("PowScalarTensor", device="cpu")
@@ -54,4 +60,4 @@ def silu_grad(op: OpRunner, dout: Tensor, x: Tensor) -> Tensor:
     dtype = op.infer(dout, x).dtype
     x = x.to(torch.promote_types(dtype, torch.float32))
     sigmoid = x.sigmoid()
-    return (dout * (sigmoid * (1 + x * (1 - sigmoid))).conj()).to(dtype)
+    return (dout * sigmoid * (1 + x * (1 - sigmoid))).to(dtype)

@@ -1,5 +1,6 @@
 """Op-info rows: the dtypes and layouts that a kernel takes, as data, and the runner that fits a call to one."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
@@ -55,6 +56,7 @@ def kernel(
 
     def decorate(compute: F) -> F:
         @register(name, device="npusim", rows=rows)
+        @functools.wraps(compute)
         def run(op: OpRunner, *args: Any) -> Any:
             outputs = run_on_rows(op, rows, compute, args, limit)
             if sets_status:
@@ -82,7 +84,8 @@ def run_on_rows(
         limit(*args)
 
     laid_out = {name: op.device.host_tensor(_enter(t, chosen.inputs[name].layout)) for name, t in tensors.items()}
-    results = _as_tuple(compute(op, *(given | laid_out).values()))
+    with torch.autocast("cpu", enabled=False):  # The row alone decides the precision.
+        results = _as_tuple(compute(op, *(given | laid_out).values()))
     op.record(unit="whole tensors", row=str(chosen))
 
     outputs, writes = [], []
