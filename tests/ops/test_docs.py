@@ -1,0 +1,44 @@
+"""The op pages are fresh, and their code runs."""
+
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import pyboost as pb
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture(scope="module")
+def generator():
+    return runpy.run_path(str(DOCS / "generate_ops.py"))
+
+
+def blocks(page, language):
+    return "\n".join(re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL))
+
+
+def test_the_list_of_ops_is_fresh(generator):
+    assert generator["PAGE"].read_text(encoding="utf-8") == generator["render"](), "run python docs/generate_ops.py"
+
+
+def test_the_list_names_every_op_function(generator):
+    functions = {name for name in pb.__all__ if getattr(pb, name).__module__.startswith("pyboost._")}
+    assert set(generator["FUNCTIONS"].values()) == functions
+
+
+def test_the_code_in_the_op_reference_runs():
+    code = blocks("ops.md", "python")
+    assert "assert" in code
+    exec(code, {})
+
+
+def test_the_page_on_adding_an_op_adds_one(tmp_path):
+    (tmp_path / "softshrink.yaml").write_text(blocks("adding-an-op.md", "yaml"))
+    check = "torch.testing.assert_close(run(x, 0.75), torch.nn.functional.softshrink(x, 0.75))"
+    # A process of its own, since an op cannot be unloaded.
+    subprocess.run([sys.executable, "-c", blocks("adding-an-op.md", "python") + check], cwd=tmp_path, check=True)

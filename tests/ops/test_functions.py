@@ -1,0 +1,150 @@
+"""The `pb.` functions outside the core take torch's arguments and give torch's results."""
+
+import inspect
+import itertools
+import types
+
+import pytest
+import torch
+import torch.nn.functional as F
+from ops.support import assert_identical, assert_same, copied
+from ops.table import ints, rand
+
+import pyboost as pb
+
+METHODS = ("copy_", "index_add_", "new_empty", "new_ones", "new_zeros")
+LAYERS = ("group_norm", "layer_norm", "pixel_shuffle", "silu")
+NAN = torch.tensor([1.0, torch.nan, torch.nan, 2.0])
+RUNS = ints([[1, 1, 2], [1, 1, 2]])
+
+
+def call(name, *args, **kwargs):
+    return pytest.param(name, args, kwargs, id=name)
+
+
+CALLS = [
+    call("clone", rand(2, 3).T),
+    call("clone", rand(2, 3, 2, 2), memory_format=torch.channels_last),
+    call("copy_", rand(2, 3), ints([1, 2, 3]), non_blocking=True),
+    call("div", ints([7, -7]), 2),
+    call("div", rand(3), other=rand(3), rounding_mode="trunc"),
+    call("group_norm", rand(2, 4, 3), 2, rand(4), bias=rand(4), eps=0.1),
+    call("group_norm", rand(2, 4, 3, 2).contiguous(memory_format=torch.channels_last), 2),
+    call("index_add_", rand(3, 2), 0, ints([2, 2]), rand(2, 2), alpha=-2),
+    call("layer_norm", rand(2, 3), [3], weight=rand(3)),
+    call("masked_select", rand(2, 3), mask=rand(3) > 1),
+    call("matmul", rand(2, 0), rand(0, 3)),
+    call("max", NAN),
+    call("max", rand(2, 3), dim=1, keepdim=True),
+    call("max", rand(3), rand(3)),
+    call("mean", rand(0)),
+    call("mean", rand(2, 3), dim=[0], keepdim=True, dtype=torch.float64),
+    call("min", NAN),
+    call("min", rand(2, 3), 0),
+    call("mm", rand(2, 3), mat2=rand(3, 2)),
+    call("new_empty", rand(1), (2, 0), dtype=torch.float64, requires_grad=True),
+    call("new_ones", rand(1), [2], device="cpu", requires_grad=True),
+    call("new_zeros", rand(1), size=(2, 1), dtype=torch.int8, device="cpu"),
+    call("nonzero", RUNS - 1),
+    call("nonzero", RUNS - 1, as_tuple=True),
+    call("nonzero", rand(), as_tuple=True),
+    call("pixel_shuffle", rand(4, 1, 2), upscale_factor=2),
+    call("pow", rand(2), 1j),
+    call("pow", 2, exponent=rand(2)),
+    call("pow", rand(2), rand(2)),
+    call("prod", rand(0)),
+    call("prod", RUNS, 1, keepdim=True),
+    call("round", rand(3) * 100, decimals=-1),
+    call("searchsorted", RUNS, RUNS, side="right", out_int32=True),
+    call("searchsorted", ints([3, 1, 2]), 2, right=True, sorter=torch.tensor([1, 2, 0])),
+    call("silu", rand(3)),
+    call("silu", rand(3), inplace=True),
+    call("sum", RUNS, (0, 1)),
+    call("unique_consecutive", NAN),
+    call("unique_consecutive", RUNS, return_counts=True),
+    call("unique_consecutive", RUNS, return_inverse=True, dim=0),
+    call("unique_consecutive", RUNS, True, True),
+]
+
+
+def from_torch(name):
+    return getattr(torch.Tensor if name in METHODS else F if name in LAYERS else torch, name)
+
+
+def test_every_function_is_called_here():
+    functions = {name for name in pb.__all__ if getattr(pb, name).__module__.startswith("pyboost._")}
+    core = {name for name in functions if getattr(pb, name).__module__ == "pyboost._core_ops"}
+    assert {case.values[0] for case in CALLS} == functions - core
+    for function in (getattr(pb, name) for name in functions - core):
+        assert isinstance(function, types.FunctionType) and function.__doc__
+        assert all(p.annotation is not p.empty for p in inspect.signature(function).parameters.values())
+
+
+@pytest.mark.parametrize(("name", "args", "kwargs"), CALLS)
+def test_it_does_what_torch_does(name, args, kwargs, device):
+    ours, theirs = copied(args, device), copied(args)
+    result = getattr(pb, name)(*ours, **{key: copied(value, device) for key, value in kwargs.items()})
+    expected = from_torch(name)(*theirs, **kwargs)
+    assert type(result) is type(expected)
+    assert_identical((result, ours), (expected, theirs))
+    if isinstance(result, torch.Tensor):
+        assert (result.stride(), result.requires_grad) == (expected.stride(), expected.requires_grad)
+        assert result.device.type == kwargs.get("device", device)
+        assert (result is ours[0]) == (expected is theirs[0])
+
+
+@pytest.mark.parametrize(
+    ("attempt", "words"),
+    [
+        (lambda: pb.div(ints([1]), ints([0]), "floor"), "DivMod: .*ZeroDivision"),
+        (lambda: pb.max(rand(2), 3), "max: .*out of range"),
+        (lambda: pb.min(rand(2), keepdim=True), "min: "),
+        (lambda: pb.pow(rand(2), rand(3)), "pow: "),
+        (lambda: pb.pow(2, 3), "PowTensorScalar: input must be a tensor"),
+        (lambda: pb.searchsorted(rand(2), rand(2), side="up"), "SearchSorted: side"),
+        (lambda: pb.searchsorted(rand(2), rand(2), side="left", right=True), "SearchSorted: side"),
+        (lambda: pb.new_ones(ints([1]), 2, requires_grad=True), "NewOnes: .*floating"),
+        (lambda: pb.copy_(rand(2), [1, 2]), "InplaceCopy: src must be a tensor"),
+        (lambda: pb.nonzero([1], as_tuple=True), "NonZero: input must be a tensor"),
+    ],
+)
+def test_a_refusal_is_a_pyboost_error(attempt, words):
+    with pytest.raises(pb.PyboostError, match=f"^{words}"):
+        attempt()
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64])
+def test_truncating_division_survives_the_smallest_integer(dtype):
+    least, most = torch.iinfo(dtype).min, torch.iinfo(dtype).max
+    pairs = list(itertools.product([least, least + 1, -7, -1, 0, 6, most], [least, -3, -1, 1, 2, most]))
+    exact = [abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) for a, b in pairs]
+    assert pb.div(*ints(pairs, dtype).T, "trunc").tolist() == [least if q > most else q for q in exact]
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32])
+@pytest.mark.parametrize("number", [3, -3, 300, -300, 2**32 + 7, torch.tensor(-300)])
+def test_truncating_division_wraps_a_number_as_torch_does(dtype, number):
+    x = ints([-100, -44, -7, -2, 1, 2, 44, 100]).to(dtype)
+    for operands in ((x, number), (number, x)):
+        assert_identical(pb.div(*operands, "trunc"), torch.div(*operands, rounding_mode="trunc"))
+
+
+def test_copy_moves_between_devices(npu):
+    x = rand(3)
+    assert_identical(pb.copy_(torch.empty(3), pb.copy_(torch.empty(3, device=npu), x)), x)
+
+
+def test_silu_in_place_has_its_gradient():
+    assert torch.autograd.gradcheck(lambda x: pb.silu(x * 1, inplace=True), rand(3).double().requires_grad_())
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("name", "args", "kwargs"),
+    [case for case in CALLS if case.id not in ("masked_select", "nonzero", "unique_consecutive", "index_add_")],
+)
+def test_it_compiles_into_one_graph(name, args, kwargs):
+    function, kwargs = getattr(pb, name), {key: value for key, value in kwargs.items() if key != "requires_grad"}
+    torch.compiler.reset()
+    compiled = torch.compile(lambda *args: function(*args, **kwargs), backend="eager", fullgraph=True)
+    assert_same(compiled(*copied(args)), function(*copied(args), **kwargs))
