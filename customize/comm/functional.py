@@ -10,7 +10,7 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Group
+from ...devices.gloo.group import WORLD, Group
 from ...devices.gloo.handle import Handle, to_seconds
 from ...devices.gloo.plain import Transfer
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
@@ -31,9 +31,11 @@ def isend(
     tensor: Tensor, dst: int | None = None, group: GroupLike = None, tag: int = 0, group_dst: int | None = None
 ) -> Handle:
     """Start sending a tensor to the global rank `dst`. Leave the tensor unchanged until the handle is done."""
-    members = resolve(group)
-    peer = _peer(members, _ISEND.name, "isend", "dst", dst, group_dst, tag)
-    handle: Handle = _ISEND.call(tensor, peer, members.name, tag, True)[1]
+    name = WORLD
+    if group is not None or group_dst is not None or dst is None:  # In the world, ranks need no translation.
+        members = resolve(group)
+        name, dst = members.name, _peer(members, _ISEND.name, "isend", "dst", dst, group_dst, tag)
+    handle: Handle = _ISEND.call(tensor, dst, name, tag, True)[1]
     return handle
 
 
@@ -41,10 +43,13 @@ def irecv(
     tensor: Tensor, src: int | None = None, group: GroupLike = None, tag: int = 0, group_src: int | None = None
 ) -> Handle:
     """Start receiving into a tensor, whose dtype and shape must be the message's, from the global rank `src`."""
-    members = resolve(group)
-    anyone = src is None and group_src is None
-    peer = None if anyone else _peer(members, _IRECV.name, "irecv", "src", src, group_src, tag)
-    handle: Handle = _IRECV.call(tensor, tag, peer, members.name, True)[1]
+    name = WORLD
+    if group is not None or group_src is not None:
+        members = resolve(group)
+        name = members.name
+        if src is not None or group_src is not None:
+            src = _peer(members, _IRECV.name, "irecv", "src", src, group_src, tag)
+    handle: Handle = _IRECV.call(tensor, tag, src, name, True)[1]
     return handle
 
 

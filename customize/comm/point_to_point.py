@@ -2,31 +2,28 @@
 
 from torch import Tensor
 
-from ...devices.gloo import registry
-from ...devices.gloo.errors import Call
 from ...devices.gloo.handle import Handle
-from ...devices.gloo.tensors import check_input, check_output
+from ...devices.gloo.registry import address
+from ...devices.gloo.tensors import check_input, check_output, host_copy
 from ...dispatcher import OpRunner, register
 from .common import conclude
 
 
 @register("DistCommIsend", device="*")
 def isend(op: OpRunner, input: Tensor, dst: int, group: str, tag: int, async_op: bool) -> tuple[Tensor, Handle | None]:
-    members = registry.find(group)
-    call = members.address(op.name, "isend" if async_op else "send", dst, tag)
-    check_input(call, input)
-    return input, conclude(members.send(call, input, dst, tag, not async_op), async_op)
+    members, call = address(group, "DistCommIsend", "isend" if async_op else "send", dst, tag)
+    if check_input(call, input):
+        handle = members.send(call, input, dst, tag, not async_op)
+    else:
+        handle = members.send(call, host_copy(input), dst, tag, True)
+    return input, conclude(handle, async_op)
 
 
 @register("DistCommIrecv", device="*")
 def irecv(
     op: OpRunner, input: Tensor, tag: int, src: int | None, group: str, async_op: bool
 ) -> tuple[Tensor, Handle | None]:
-    members, verb = registry.find(group), "irecv" if async_op else "recv"
-    if src is None:
-        call = Call(op.name, verb, members.place, "any", tag)
-        members.check_envelope(call)
-    else:
-        call = members.address(op.name, verb, src, tag)
-    check_output(call, input)
-    return input, conclude(members.receive(call, input, src, tag), async_op)
+    members, call = address(group, "DistCommIrecv", "irecv" if async_op else "recv", src, tag)
+    dense = check_output(call, input)
+    handle = members.receive(call, input, dense, src, tag)
+    return input, conclude(handle, async_op)

@@ -17,7 +17,7 @@ from ...dispatcher.errors import ArgumentValueError, PyboostError
 from . import wire
 from .errors import Call, CommError, CommTimeoutError, MismatchError, PeerError, name_ranks
 from .group import Collective, Group
-from .handle import LONGEST_WAIT, Handle, finished
+from .handle import LONGEST_WAIT, Handle, failed
 from .lane import Lane
 from .tensors import abridge
 from .transport import GRACE, Transport
@@ -51,11 +51,11 @@ class CheckedGroup(Group):
         self._backend: c10d.ProcessGroup | None = None
         self._running = False
 
-    def send(self, call: Call, tensor: Tensor, peer: int, tag: int, blocking: bool) -> Handle:
+    def send(self, call: Call, tensor: Tensor, peer: int, tag: int, frozen: bool) -> Handle:
         outbox = self._transport.links[self.ranks[peer]].outbox
-        return outbox.send(call, (self._id, tag), tensor, self.timeout, blocking)
+        return outbox.send(call, (self._id, tag), tensor, self.timeout, frozen)
 
-    def receive(self, call: Call, tensor: Tensor, peer: int | None, tag: int) -> Handle:
+    def receive(self, call: Call, tensor: Tensor, dense: bool, peer: int | None, tag: int) -> Handle:
         if peer is None:
             raise call.error(
                 ArgumentValueError,
@@ -83,7 +83,7 @@ class CheckedGroup(Group):
 
     def _join(self, call: Call, description: str, collective: Collective | None, timeout: float = 0.0) -> Handle:
         if cause := self._transport.board.abandoned.get(self._id):
-            return finished(call, call.error(PeerError, f"the group's collectives are over: {cause}"))
+            return failed(call, call.error(PeerError, f"the group's collectives are over: {cause}"))
         description = abridge(description)
         turn = Turn(call, LONGEST_WAIT)
         turn._group = self

@@ -48,8 +48,12 @@ class Group(ABC):
     def __repr__(self) -> str:
         return f"<Group {self.name!r} of ranks {list(self.ranks)}>"
 
-    def address(self, op: str, verb: str, peer: int, tag: int) -> Call:
-        """Check the envelope of a message to or from a rank of the group."""
+    def address(self, op: str, verb: str, peer: int | None, tag: int) -> Call:
+        """Check the envelope of a message to or from a rank of the group, or from any."""
+        if peer is None:
+            call = Call(op, verb, self.place, "any", tag)
+            self.check_envelope(call)
+            return call
         known = 0 <= peer < len(self.ranks)
         call = Call(op, verb, self.place, self.ranks[peer] if known else peer, tag)
         self.check_envelope(call)
@@ -69,10 +73,11 @@ class Group(ABC):
         return f"the group's size is {len(self.ranks)}, so its ranks are 0 to {len(self.ranks) - 1}"
 
     @abstractmethod
-    def send(self, call: Call, tensor: Tensor, peer: int, tag: int, blocking: bool) -> Handle: ...
+    def send(self, call: Call, tensor: Tensor, peer: int, tag: int, frozen: bool) -> Handle:
+        """`tensor` is dense. If `frozen`, nothing can change it before the handle is done."""
 
     @abstractmethod
-    def receive(self, call: Call, tensor: Tensor, peer: int | None, tag: int) -> Handle: ...
+    def receive(self, call: Call, tensor: Tensor, dense: bool, peer: int | None, tag: int) -> Handle: ...
 
     @abstractmethod
     def barrier(self, call: Call, description: str = "barrier", timeout: float = 0.0) -> Handle: ...

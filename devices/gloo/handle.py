@@ -88,10 +88,15 @@ class Handle:
         return False
 
 
-def finished(call: Call, error: PyboostError | None = None) -> Handle:
+def failed(call: Call, error: PyboostError) -> Handle:
     handle = Handle(call, LONGEST_WAIT)
     handle._finish(error)
     return handle
+
+
+# Success has nothing to tell, so all calls that are over at once share a handle.
+SUCCEEDED = Handle(Call(None, "isend", "this rank"), LONGEST_WAIT)
+SUCCEEDED._finish()
 
 
 def complete(handle: Handle) -> None:

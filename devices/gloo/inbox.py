@@ -11,11 +11,12 @@ from typing import NamedTuple, TypeVar
 
 import torch.distributed as c10d
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from . import wire
 from .errors import Call, CommError, MismatchError, PeerError, connection_lost
 from .handle import Handle
-from .tensors import check_input, deliver, landing, signature
+from .tensors import check_input, deliver, host_empty, signature
 
 _Item = TypeVar("_Item")
 
@@ -76,19 +77,16 @@ class Inbox:
                 return
             if not serial:
                 self._wire.consume(len(data))
-        self._match(receive, text, data, serial, recheck=True)
+        self._match(receive, text, data, serial)
 
-    def _match(
-        self, receive: Receive, text: bytes, data: bytes | memoryview, serial: int, recheck: bool = False
-    ) -> None:
+    def _match(self, receive: Receive, text: bytes, data: bytes | memoryview, serial: int) -> None:
         tensor, call = receive._tensor, receive._call
         try:
             if text != (expected := signature(tensor)):
                 sent = text.decode(errors="replace")
                 raise call.error(MismatchError, f"peer sent {sent} but the buffer is {expected.decode()}")
-            if recheck:  # The caller has had time to free the storage.
-                check_input(call, tensor)
-            landed = landing(tensor)
+            # Checked once more, as the caller has had time to free the storage.
+            landed = tensor if check_input(call, tensor) else host_empty(tensor)
             if serial:
                 self._accept(receive, landed, serial)
                 return
@@ -102,6 +100,7 @@ class Inbox:
             receive._finish()
 
     def _accept(self, receive: Receive, landed: Tensor, serial: int) -> None:
+        increment_version(receive._tensor)  # A backward pass must notice a write that is under way, too.
         with self._lock:
             try:
                 work = None if self._ended else self._wire.backend.recv([landed], self._wire.peer, serial)

@@ -16,9 +16,9 @@ from torch import Tensor
 from . import wire
 from .errors import Call, CommError, PeerError, connection_lost
 from .group import LAST_TAG
-from .handle import Handle, finished
+from .handle import SUCCEEDED, Handle, failed
 from .lane import Lane
-from .tensors import SMALL, Source, host_copy, is_dense, signature
+from .tensors import SMALL, Source, signature
 
 
 class Offer(Handle):
@@ -60,19 +60,18 @@ class Outbox:
         self._refusal: str | None = None
         self._lane: Lane | None = None
 
-    def send(self, call: Call, key: wire.Key, tensor: Tensor, timeout: float, blocking: bool) -> Handle:
+    def send(self, call: Call, key: wire.Key, tensor: Tensor, timeout: float, frozen: bool) -> Handle:
         text, nbytes = signature(tensor), tensor.nbytes
         # A sender that is far ahead of its receiver offers small messages too, and so is held back.
         if nbytes <= SMALL and self._refusal is None and self._wire.has_room():
-            dense = tensor if is_dense(tensor) else host_copy(tensor)
-            if self._wire.send(wire.DATA, *key, 0, text, wire.memory_of(dense, nbytes)):
-                return finished(call)
-            return finished(call, call.error(PeerError, self._refusal or connection_lost(self._wire.peer)))
+            if self._wire.send(wire.DATA, *key, 0, text, wire.memory_of(tensor, nbytes)):
+                return SUCCEEDED
+            return failed(call, call.error(PeerError, self._refusal or connection_lost(self._wire.peer)))
 
-        source = Source(tensor, blocking=blocking)
+        source = Source(tensor, frozen=frozen)
         with self._lock:
             if self._refusal is not None:
-                return finished(call, call.error(PeerError, self._refusal))
+                return failed(call, call.error(PeerError, self._refusal))
             self._lane = self._lane or Lane(f"sender to rank {self._wire.peer}")
             self._serial = self._serial % (LAST_TAG - 1) + 1
             offer = self._offered[self._serial] = Offer(call, timeout)

@@ -13,12 +13,13 @@ from typing import Any
 import torch
 import torch.distributed as c10d
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from ...dispatcher.errors import PyboostError
 from .errors import Call, CommError, CommTimeoutError, PeerError
 from .group import Collective, Group
-from .handle import Handle, finished
-from .tensors import SMALL, Source, deliver, host_copy, is_dense, is_watchable, landing
+from .handle import Handle, failed
+from .tensors import SMALL, Source, deliver, host_empty, is_watchable
 from .transport import GRACE
 from .wire import memory_of, sever
 
@@ -103,29 +104,29 @@ class PlainGroup(Group):
         self._watched: dict[Call, deque[tuple[Transfer, c10d.Work]]] = {}
         self._threads: set[threading.Thread] = set()
 
-    def send(self, call: Call, tensor: Tensor, peer: int, tag: int, blocking: bool) -> Handle:
+    def send(self, call: Call, tensor: Tensor, peer: int, tag: int, frozen: bool) -> Handle:
         source = None
-        if not is_dense(tensor):
-            tensor = host_copy(tensor)
-        elif blocking:
+        if frozen:
             pass
         elif 0 < (nbytes := tensor.nbytes) <= SMALL:
             tensor = torch.frombuffer(bytearray(memory_of(tensor, nbytes)), dtype=torch.uint8)
         elif is_watchable(tensor):  # If it is not, it still goes as it is: this mode is for speed.
-            source = Source(tensor, blocking=False)
+            source = Source(tensor, frozen=False)
             tensor = source.data
         try:
             work = self._gloo.send([tensor], peer, tag)
         except RuntimeError as error:
-            return finished(call, _explain(call, error))
+            return failed(call, _explain(call, error))
         return self._track(call, work, None, source)
 
-    def receive(self, call: Call, tensor: Tensor, peer: int | None, tag: int) -> Handle:
-        landed, gloo = landing(tensor), self._gloo
+    def receive(self, call: Call, tensor: Tensor, dense: bool, peer: int | None, tag: int) -> Handle:
+        landed, gloo = tensor if dense else host_empty(tensor), self._gloo
         try:
             work = gloo.recv_anysource([landed], tag) if peer is None else gloo.recv([landed], peer, tag)
         except RuntimeError as error:
-            return finished(call, _explain(call, error))
+            return failed(call, _explain(call, error))
+        if dense:  # Gloo may write at any moment from now on.
+            increment_version(tensor)
         return self._track(call, work, lambda: deliver(tensor, landed), None)
 
     def barrier(self, call: Call, description: str = "barrier", timeout: float = 0.0) -> Handle:
@@ -137,7 +138,7 @@ class PlainGroup(Group):
         try:
             work = collective.start(self._gloo)
         except RuntimeError as error:
-            return finished(call, _explain(call, error))
+            return failed(call, _explain(call, error))
         return self._track(call, work, collective.finish, None)
 
     def excuse(self, verb: str, error: PyboostError) -> None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 from ...dispatcher.errors import UnknownNameError, suggest
-from .errors import CommError
+from .errors import Call, CommError
 
 if TYPE_CHECKING:
     from .group import Group
@@ -25,3 +26,10 @@ def find(name: str) -> Group:
     if (group := groups.get(name)) is None:
         raise UnknownNameError(f"there is no group {name!r}, or it was destroyed{suggest(name, groups)}")
     return group
+
+
+@functools.lru_cache(maxsize=1024)
+def address(name: str, op: str, verb: str, peer: int | None, tag: int) -> tuple[Group, Call]:
+    """A message's group and its checked envelope. Whoever removes a group clears this cache."""
+    group = find(name)
+    return group, group.address(op, verb, peer, tag)

@@ -33,8 +33,19 @@ def signature(tensor: Tensor) -> bytes:
     return _signature(tensor.dtype, tensor.shape)
 
 
-def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> None:
-    """Refuse a tensor whose elements are not simply there in memory."""
+def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
+    """Refuse a tensor whose elements are not simply there in memory. Returns `is_dense(tensor)`."""
+    try:  # Every message pays for this, so the common case is settled first, in as few calls as can be.
+        if (
+            tensor.is_cpu
+            and tensor.is_contiguous()
+            and not (tensor.is_nested or tensor.is_quantized)
+            and (start := (storage := tensor.untyped_storage()).data_ptr())
+            and tensor.data_ptr() + tensor.nbytes <= start + storage.nbytes()
+        ):
+            return not (tensor.is_neg() or (tensor.dtype.is_complex and tensor.is_conj()))
+    except RuntimeError:
+        pass
     if tensor.is_meta:
         raise call.error(ArgumentValueError, f"{name} is on the meta device, so it has no data")
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
@@ -45,26 +56,27 @@ def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> None:
         present = storage.nbytes() if not tensor.is_cpu or storage.data_ptr() else 0
     except RuntimeError:  # Wrapper subclasses, and tensors inside vmap.
         raise call.error(ArgumentTypeError, f"{name} is a wrapper with no memory of its own") from None
-    span = tensor.numel() if tensor.is_contiguous() else _span(tensor)
-    if span and (tensor.storage_offset() + span) * tensor.element_size() > present:
+    if tensor.numel() and (tensor.storage_offset() + _span(tensor)) * tensor.element_size() > present:
         raise call.error(ArgumentValueError, f"the storage of {name} was freed or shrunk, to {present} bytes")
+    return is_dense(tensor)
 
 
-def check_output(call: Call, tensor: Tensor, name: str = "the tensor") -> None:
-    """Refuse also a tensor that cannot be written without a surprise."""
-    check_input(call, tensor, name)
+def check_output(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
+    """As `check_input`, and refuse also a tensor that cannot be written without a surprise."""
+    dense = check_input(call, tensor, name)
     if tensor.requires_grad and torch.is_grad_enabled():
         raise call.error(
             ArgumentValueError,
             f"{name} requires grad, and autograd cannot follow a write from another rank; "
             "detach it, or call under torch.no_grad()",
         )
-    if not tensor.is_contiguous() and _overlaps_itself(tensor):
+    if not dense and tensor.numel() and _overlaps_itself(tensor):
         raise call.error(
             ArgumentValueError,
             f"elements of {name} overlap in memory (shape {tuple(tensor.shape)}, strides {tensor.stride()}); "
             "clone it first",
         )
+    return dense
 
 
 def check_apart(call: Call, tensors: Sequence[Tensor], name: str) -> None:
@@ -165,13 +177,15 @@ class Source:
 
     CHANGED = "the tensor was modified in place while it was being sent"
 
-    def __init__(self, tensor: Tensor, *, blocking: bool) -> None:
+    def __init__(self, dense: Tensor, *, frozen: bool) -> None:
         self._original: Tensor | None = None
-        if blocking or tensor.nbytes <= SMALL or not is_dense(tensor) or not is_watchable(tensor):
-            self.data = outgoing(tensor, blocking=blocking)
+        if frozen:
+            self.data = dense
+        elif dense.nbytes <= SMALL or not is_watchable(dense):
+            self.data = host_copy(dense)
         else:
-            self.data = tensor.detach()  # Keeps the memory, should the caller point the tensor elsewhere.
-            self._original, self._state = tensor, self._look(tensor)
+            self.data = dense.detach()  # Keeps the memory, should the caller point the tensor elsewhere.
+            self._original, self._state = dense, self._look(dense)
 
     def changed(self) -> bool:
         return self._original is not None and self._look(self._original) != self._state

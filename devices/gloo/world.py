@@ -83,6 +83,7 @@ class World:
                 stranded += self.groups.pop(group.name).close()
                 if (native := self._natives.pop(group.name, None)) and c10d.group.WORLD is self.default:
                     c10d.destroy_process_group(native)
+            registry.address.cache_clear()
             stranded += transport.close() if transport else []
             if self.owns_default and WORLD not in self.groups and c10d.group.WORLD is self.default:
                 c10d.destroy_process_group()
@@ -165,6 +166,7 @@ def _forget_in_child() -> None:
     if registry.world is not None:
         _inherited.append(registry.world)
         registry.world = None
+        registry.address.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):

@@ -23,6 +23,9 @@ from .ranks_protocol import Message
 
 STARTUP = 180.0  # Seconds to import torch and collect, on a machine that may be busy.
 GRACE = 5.0  # Seconds that the other ranks get once one has failed, and that all get to clean up.
+# Plugins that start before a rank could stop them. Its output must go straight to a file, to survive a crash,
+# and its pytest-cov would erase the user's data.
+_SWITCHES = {"capture": "-s", "pytest_cov": "--no-cov"}
 
 
 @dataclasses.dataclass
@@ -61,6 +64,9 @@ class Pool:
         protocol.settings_path(self._folder).write_text(json.dumps(settings, default=str))
         # The user's command line goes by the environment, where torchrun cannot take it for its own.
         arguments = [*map(str, config.invocation_params.args)]
+        for plugin, switch in _SWITCHES.items():
+            if config.pluginmanager.has_plugin(plugin):
+                arguments.insert(arguments.index("--") if "--" in arguments else len(arguments), switch)
         environment = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
         environment |= os.environ
         environment[protocol.FOLDER_VARIABLE] = str(self._folder)
@@ -71,7 +77,7 @@ class Pool:
         torchrun += ["--monitor-interval=86400", f"--log-dir={self._folder / 'torchrun'}"]
         with (self._folder / "output-torchrun").open("wb") as output:
             self._torchrun = subprocess.Popen(
-                [*torchrun, "-m", "pytest", *["-s"] * config.pluginmanager.has_plugin("capture")],
+                [*torchrun, "-m", "pytest"],
                 cwd=config.invocation_params.dir,
                 env=environment,
                 stdin=subprocess.DEVNULL,
@@ -95,8 +101,7 @@ class Pool:
         order = {**order, "port": ready["port"], "shared": tempfile.mkdtemp(dir=self._folder)}
         for rank in self._ranks:
             rank.ready = None
-            with contextlib.suppress(OSError):
-                protocol.tell(rank.connection, order)
+        self._tell_all(order)
 
         def running() -> list[Rank]:
             return [rank for rank in self._ranks if rank.alive and rank.number not in self._reports]
@@ -109,6 +114,7 @@ class Pool:
             return bool(dead()) or any(report["outcome"] == "failed" for report in self._reports.values())
 
         if self._until(lambda: not running() or has_failed(), timeout):
+            self._tell_all({"release": True})
             self._until(lambda: not running(), GRACE)
             complaint = f"still running {GRACE:g} s after that"
         else:
@@ -151,9 +157,7 @@ class Pool:
     def stop(self) -> None:
         """Let the ranks end their sessions, so that tools such as coverage can save their data."""
         try:
-            for rank in self._ranks:
-                with contextlib.suppress(OSError):
-                    protocol.tell(rank.connection, {})
+            self._tell_all({})
             self._until(lambda: not any(rank.alive for rank in self._ranks), GRACE)
         finally:
             self.kill()
@@ -173,6 +177,11 @@ class Pool:
         for connection in [self._listener, *(rank.connection for rank in self._ranks)]:
             connection.close()
         shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _tell_all(self, message: Message) -> None:
+        for rank in self._ranks:
+            with contextlib.suppress(OSError):
+                protocol.tell(rank.connection, message)
 
     def _has_crashed(self) -> bool:
         return self._torchrun.poll() is not None or not all(rank.alive for rank in self._ranks)
@@ -229,12 +238,11 @@ def _exit_code(pid: int) -> int | None:
 
 def _trim_stacks(dump: str) -> str:
     """Put the main thread first, and leave out pytest's frames and the threads that only serve."""
-    machinery = ("/_pytest/", "/pluggy/", "/pytest/", "<frozen runpy>", "/ranks_worker.py")
+    machinery = ("/_pytest/", "/pluggy/", "/pytest/", "<frozen runpy>")
     servants = (" in _listen", " in frames", " in await_disconnection")
     threads = []
     for thread in reversed(dump.strip().split("\n\n")):
         lines = thread.splitlines() or ["(no answer)"]
-        is_idle_lane = "gloo/lane.py" in "".join(lines[1:2])
-        if not is_idle_lane and not any(line.endswith(servants) and "pyboost" in line for line in lines):
+        if "gloo/lane.py" not in thread and not any(line.endswith(servants) and "pyboost" in line for line in lines):
             threads.append("\n".join(line for line in lines if not any(part in line for part in machinery)))
     return "\n".join(threads)

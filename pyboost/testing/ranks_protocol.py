@@ -1,6 +1,7 @@
 """What the pytest process and its ranks share: a private folder, and lines of JSON over a socket in it.
 
-A rank says `hello`, and then `ready` whenever it can take a test. It answers each test with a `report`.
+A rank says `hello`, and then `ready` whenever it can take a test. It answers each test with a `report`, and
+is released from it once all have reported or one has failed. An empty order ends its session.
 """
 
 import json

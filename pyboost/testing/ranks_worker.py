@@ -33,7 +33,6 @@ _OVERRIDES: dict[str, object] = {
     "timeout": 0,
     "dist": "no",
     "tx": [],
-    "cov_append": True,
 }
 
 
@@ -115,6 +114,12 @@ class RankSession:
                 os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "True"
                 with _world(order["init"]):
                     self._run(order["test"])
+                    # A rank that passed stays until the others are done, or its leaving could fail them.
+                    # One that did not leaves at once, which ends their waits for it.
+                    if passed := self._report["outcome"] == "passed":
+                        self._orders.get()
+            if not passed:
+                self._orders.get()
             clean = set(threading.enumerate()) <= threads and not _has_children()
 
     def _run(self, test: str) -> None:

@@ -100,6 +100,12 @@ def test_passes_failures_skips_and_a_hang(project):
             assert [rank] == [0]
             dist.barrier()
 
+        def test_a_rank_that_is_done_stays(rank):
+            import torch, pyboost.distributed as dist
+            if rank == 0:
+                with pytest.raises(TimeoutError):
+                    dist.irecv(torch.empty(1), 1).wait(0.2)
+
         @pytest.fixture
         def broken():
             yield
@@ -160,6 +166,7 @@ def test_passes_failures_skips_and_a_hang(project):
         **dict.fromkeys(["test_sum[1]", "test_sum[3]", "test_own_group[1]", "test_own_group[2]"], "passed"),
         **dict.fromkeys(["test_one_rank_fails", "test_teardown_fails", "test_xpasses"], "failure"),
         **dict.fromkeys(["test_bad_mark", unstable, "test_hangs"], "failure"),
+        "test_a_rank_that_is_done_stays": "passed",
         "test_skips": "skipped",
         "test_xfails_on_one_rank": "xfailed",
         "test_case": "passed",

@@ -125,13 +125,19 @@ def test_lazy_conjugates_and_negations_are_resolved(rank, checked, n):
     assert negated.item() == -1
 
 
+class Wrapper(torch.Tensor):
+    @classmethod
+    def __torch_dispatch__(cls, *args, **kwargs):
+        raise NotImplementedError
+
+
 def test_bad_calls_are_refused_before_anything_is_sent(rank, checked):
     peer, good, freed = 1 - rank, torch.ones(2), torch.ones(2)
     freed.untyped_storage().resize_(0)
     for function in (dist.isend, dist.irecv, dist.send, dist.recv):
         for arguments, tag, kind, words in [
             ((good, rank), 0, ValueError, f"on rank {rank}, peer {rank}, tag 0: the peer is this rank itself"),
-            ((good, 2), 0, ValueError, f"on rank {rank}, peer 2, tag 0: .* not in the group"),
+            ((good, 2), 0, ValueError, f"on rank {rank}, peer 2, tag 0: .*(out of range|not in the group)"),
             ((good, -1), 0, ValueError, "peer -1"),
             ((good, 99), 0, ValueError, "peer 99"),
             ((good, "1"), 0, TypeError, "must be an int"),
@@ -141,6 +147,7 @@ def test_bad_calls_are_refused_before_anything_is_sent(rank, checked):
             (([1.0], peer), 0, TypeError, "tensor"),
             ((torch.ones(2, device="meta"), peer), 0, ValueError, "meta"),
             ((good.to_sparse(), peer), 0, TypeError, "sparse"),
+            ((torch.Tensor._make_wrapper_subclass(Wrapper, (2,)), peer), 0, TypeError, "wrapper"),
             ((freed, peer), 0, ValueError, "freed"),
         ]:
             with pytest.raises(kind, match=words) as caught:
