@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..dispatcher.enums import WORDS_BY_ARGUMENT
 from ..dispatcher.twins import twin
 from ..dispatcher.values import Number
 
@@ -31,3 +32,40 @@ def pad(input: Tensor, amounts: list[int], value: Number) -> Args | None:
 @twin("aten::repeat", "Tile")
 def repeat(input: Tensor, repeats: list[int]) -> Args | None:
     return (input, tuple(repeats)) if len(repeats) >= input.dim() else None
+
+
+@twin("aten::div.Tensor", "DivMod")
+@twin("aten::div.Tensor_mode", "DivMod")
+def div(input: Tensor | Number, other: Tensor | Number, rounding_mode: str | None = None) -> Args | None:
+    if rounding_mode not in (None, "trunc", "floor"):
+        return None
+    return input, other, rounding_mode and WORDS_BY_ARGUMENT["rounding_mode"].index(rounding_mode)
+
+
+@twin("aten::sum.dim_IntList", "SumExt")
+@twin("aten::mean.dim", "MeanExt")
+def reduce(input: Tensor, dim: list[int] | None, keepdim: bool, dtype: torch.dtype | None) -> Args:
+    return input, None if dim is None else tuple(dim), keepdim, dtype
+
+
+@twin("aten::round", "Round")
+@twin("aten::round.decimals", "Round")
+def round_(input: Tensor, decimals: int = 0) -> Args:
+    return input, decimals
+
+
+@twin("aten::mm", "MatMul")
+def mm(input: Tensor, mat2: Tensor) -> Args:
+    return input, mat2, False, False, None, None
+
+
+@twin("aten::masked_select", "MaskedSelect")
+@twin("aten::max", "Max")
+@twin("aten::min", "Min")
+@twin("aten::nonzero", "NonZero")
+@twin("aten::pixel_shuffle", "PixelShuffle")
+@twin("aten::pow.Scalar", "PowScalarTensor")
+@twin("aten::pow.Tensor_Scalar", "PowTensorScalar")
+@twin("aten::silu", "SiLU")
+def same_arguments(*args: Any) -> Args:
+    return args

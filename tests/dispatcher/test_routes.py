@@ -9,6 +9,7 @@ from torch import Tensor
 
 import pyboost as pb
 from pyboost.devices.torch_bridge import aten_op
+from pyboost.dispatcher.tensors import map_tensors
 
 
 @pytest.fixture(autouse=True)
@@ -34,6 +35,33 @@ def test_torchs_calls_share_the_yaml_kernels(x):
         assert routes(lambda t=tensor: (t * t, pb.mul(t, 2))) == [("Mul", "kernel")] * 2
         assert routes(lambda t=tensor: (F.pad(t, (1, 1)), pb.pad(t, [(1, 0)] * 2))) == [("Pad", "kernel")] * 2
         assert routes(lambda t=tensor: (t.repeat(1, 2), pb.tile(t, 2))) == [("Tile", "kernel")] * 2
+
+
+@pytest.mark.parametrize(
+    ("op", "call"),
+    [
+        ("DivMod", lambda t: t / 3),
+        ("DivMod", lambda t: torch.div(t, t + 1, rounding_mode="trunc")),
+        ("SumExt", lambda t: t.sum()),
+        ("SumExt", lambda t: t.sum(1, dtype=torch.float64)),
+        ("MeanExt", lambda t: t.mean((0,), True)),
+        ("Round", lambda t: t.round()),
+        ("Round", lambda t: (t * 7).round(decimals=-1)),
+        ("MatMul", lambda t: t @ t.t()),
+        ("MaskedSelect", lambda t: t.masked_select(t > 2)),
+        ("Max", torch.max),
+        ("Min", torch.min),
+        ("NonZero", torch.nonzero),
+        ("PixelShuffle", lambda t: F.pixel_shuffle(t.expand(4, 2, 3), 2)),
+        ("PowScalarTensor", lambda t: 2**t),
+        ("PowTensorScalar", lambda t: t**2),
+        ("SiLU", F.silu),
+    ],
+)
+def test_every_twin_hands_over_its_arguments(op, call, x):
+    pb.register(op, device="npusim")(lambda op, *args: op(*map_tensors(Tensor.cpu, args)).to(x.device))
+    assert (op, "kernel") in routes(lambda: call(x))
+    torch.testing.assert_close(call(x).cpu(), call(x.cpu()))
 
 
 def test_torchs_calls_keep_torchs_errors(x):
