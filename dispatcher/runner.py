@@ -79,6 +79,9 @@ class OpRunner:
         if event := profiler.current_event():
             event.details.update(details)
 
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return OpRunner, (self.name,)  # so that a module that holds one can be copied and saved
+
     def __repr__(self) -> str:
         return f"OpRunner({self.name!r})"
 

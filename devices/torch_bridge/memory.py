@@ -86,8 +86,10 @@ class Memory:
     def resized(self, storage: Any, nbytes: int) -> Any:
         """Gives a storage another size, with its contents kept. All its views follow."""
         block = storage.pyboost_block
-        if storage.pyboost_start or storage.nbytes() > block.nbytes:
+        if storage.pyboost_start or (private.CAN_REPOINT and storage.nbytes() != block.nbytes):
             raise Unsupported("a slice of a storage cannot be resized")
+        if not private.CAN_REPOINT:
+            nbytes = max(nbytes, block.nbytes)  # Another view may have grown the block already.
         replacement = self.new_storage(nbytes)
         if kept := min(nbytes, block.nbytes):
             whole = self._storage_over(block)
@@ -119,6 +121,8 @@ class Memory:
 
     def download(self, storage: Any, target: Any, start: int, stop: int) -> Any:
         """Copies a range of bytes to the same range of a CPU storage, which is made if `target` is None."""
+        if stop > storage.nbytes():
+            raise DeviceError(f"a tensor reaches byte {stop} of a storage that was resized to {storage.nbytes()}")
         if target is None:
             target = torch.empty(size=(storage.nbytes(),), dtype=torch.uint8, device=CPU).untyped_storage()
         if start < stop:

@@ -15,6 +15,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import pyboost as pb
+from pyboost.devices.torch_bridge import private
 
 NAME = os.environ.get("DEVICE_UNDER_TEST", "npusim")
 DEVICE = enable(NAME)
@@ -76,7 +77,7 @@ def use_storages(x):
     storage = x.untyped_storage()
     window = x.new_empty(0).set_(storage[16:32])
     window += 100
-    return x, window * window, storage.clone().tolist(), storage.new().nbytes(), storage.clone().resize_(8).tolist()
+    return x, window * window, storage.clone().tolist(), storage.new().nbytes()
 
 
 def reassign_data(x):
@@ -106,6 +107,30 @@ def reassign_data(x):
 def test_programs_give_the_cpus_results(program, mode):
     with mode():
         same(program(grid(DEVICE)), program(grid("cpu")))
+
+
+def test_growing_on_a_torch_that_cannot_repoint_a_storage(monkeypatch):
+    monkeypatch.setattr(private, "CAN_REPOINT", False)
+    same(grow_a_viewed_tensor(grid(DEVICE)), grow_a_viewed_tensor(grid("cpu")))
+
+
+@pytest.mark.skipif(not private.CAN_REPOINT, reason="this torch cannot resize a device storage")
+def test_a_shrunken_storage_keeps_its_bytes_and_is_not_overrun():
+    x = grid(DEVICE)
+    x.untyped_storage().resize_(8)
+    assert x.new_empty(0).set_(x.untyped_storage()).tolist() == [0, 1]
+    with pytest.raises(RuntimeError, match="storage"):
+        x + 1
+
+
+@pytest.mark.parametrize("options", [{"foreach": True}, {"fused": True}])
+def test_optimisers_over_lists_of_tensors(options):
+    def step(x):
+        x.grad = x.sin()
+        torch.optim.Adam([x.requires_grad_()], lr=0.5, **options).step()
+        return x
+
+    same(step(grid(DEVICE)), step(grid("cpu")))
 
 
 def test_inference_mode():

@@ -64,6 +64,10 @@ def test_a_call_takes_the_overload_of_its_own_form(declare):
     assert (op(*PLAIN), op(*BOXED)) == (PLAIN, BOXED)
 
 
+def test_a_runner_can_be_pickled():
+    assert pickle.loads(pickle.dumps(pb.OpRunner("Tile")))(torch.ones(1), 2).tolist() == [1, 1]
+
+
 def test_boxes_are_immutable_values():
     assert pickle.loads(pickle.dumps(BOXED)) == BOXED and len({*BOXED, *BOXED}) == len(BOXED)
     assert pb.FP32Imm(0.1).value == 0.1 and pb.Int64Imm(1) != pb.Scalar(1)
