@@ -18,7 +18,7 @@ def generated(name: str) -> Callable[[F], F]:
 
     def replace(declared: F) -> F:
         op, code = OPS[name], declared.__code__
-        function = generate(op)
+        function = call_function(name)
         if code.co_varnames[: code.co_argcount] != op.names or declared.__defaults__ != function.__defaults__:
             raise TypeError(f"{declared.__name__} must have the parameters and defaults of {op.schema}")
         functools.update_wrapper(function, declared)
@@ -30,4 +30,6 @@ def generated(name: str) -> Callable[[F], F]:
 
 def call_function(name: str) -> Callable[..., Any]:
     """The generated function of an op, for a public function whose parameters differ from the op's."""
-    return generate(OPS[name])
+    op = OPS[name]
+    op.call = generate(op)
+    return op.call
