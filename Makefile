@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 TORCHRUN := $(BIN)/torchrun --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1
-BENCHMARKS ?= dispatch small_ops large fallback npusim comm
+BENCHMARKS ?= dispatch small_ops import_time large fallback npusim comm
 
 .PHONY: setup demo test sweep lint bench bench-mindspore soak
 
@@ -12,6 +12,7 @@ setup: $(READY)
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/python -m compileall -q pyboost customize devices dispatcher
 	touch $@
 
 demo: $(READY)

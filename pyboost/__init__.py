@@ -1,34 +1,37 @@
 """An eager operator dispatcher for PyTorch. Importing it changes nothing in torch."""
 
-from . import customize as customize
-from ._core_ops import empty, empty_like, meshgrid, mul, pad, reshape, tile
-from ._math import div, matmul, max, mean, min, mm, pow, prod, round, sum
-from ._nn import group_norm, layer_norm, pixel_shuffle, silu
-from ._searching import masked_select, nonzero, searchsorted, unique_consecutive
-from ._tensors import clone, copy_, index_add_, new_empty, new_ones, new_zeros
-from .devices.torch_bridge import enable_device
-from .dispatcher import (
-    ArgumentTypeError,
-    ArgumentValueError,
-    BoolImm,
-    Device,
-    FP32Imm,
-    Int64Imm,
-    OpRunner,
-    PyboostError,
-    Scalar,
-    StringImm,
-    TensorSpec,
-    Unsupported,
-    ValueTuple,
-    fallback_counts,
-    fallback_policy,
-    load_ops,
-    profile,
-    register,
-    register_backward,
-    register_infer,
-)
+from . import _startup
+
+with _startup.collector_paused():
+    from . import customize as customize
+    from ._core_ops import empty, empty_like, meshgrid, mul, pad, reshape, tile
+    from ._math import div, matmul, max, mean, min, mm, pow, prod, round, sum
+    from ._nn import group_norm, layer_norm, pixel_shuffle, silu
+    from ._searching import masked_select, nonzero, searchsorted, unique_consecutive
+    from ._tensors import clone, copy_, index_add_, new_empty, new_ones, new_zeros
+    from .devices.torch_bridge import enable_device
+    from .dispatcher import (
+        ArgumentTypeError,
+        ArgumentValueError,
+        BoolImm,
+        Device,
+        FP32Imm,
+        Int64Imm,
+        OpRunner,
+        PyboostError,
+        Scalar,
+        StringImm,
+        TensorSpec,
+        Unsupported,
+        ValueTuple,
+        fallback_counts,
+        fallback_policy,
+        load_ops,
+        profile,
+        register,
+        register_backward,
+        register_infer,
+    )
 
 __all__ = [
     "ArgumentTypeError",
