@@ -92,10 +92,9 @@ def report(samples: dict[tuple[str, bool, ModuleType], list[float]]) -> None:
 
 def main() -> None:
     if "RANK" not in os.environ:
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
-        loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+        torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
         environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-        sys.exit(subprocess.call([*torchrun, *loopback, __file__], env=environment))
+        sys.exit(subprocess.call([*torchrun, "--nproc-per-node=2", __file__], env=environment))
     raw.init_process_group("gloo")
     samples = measure()
     if raw.get_rank() == 0:

@@ -63,8 +63,10 @@ def usage() -> list[int]:
 
 def soak(messages: int) -> None:
     dist.init_process_group()
+    torch.manual_seed(0)
     rank, chance = dist.get_rank(), random.Random(0)
-    noise = torch.randint(256, (2 * LARGEST,), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    noise = torch.randint(256, (2 * LARGEST,), dtype=torch.uint8)
+    dist.broadcast(noise, 0)  # Also starts the threads of the collectives, before any are counted.
     rounds = max(messages // PER_ROUND // CHECKPOINTS, 1)
     verified, history, start = 0, [], time.perf_counter()
     if rank == 0:

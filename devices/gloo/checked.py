@@ -63,7 +63,7 @@ class CheckedGroup(Group):
                 "give the source rank, or pass checked=False to init_process_group",
             )
         inbox = self._transport.links[self.ranks[peer]].inbox
-        return inbox.receive(call, (self._id, tag), tensor, self.timeout)
+        return inbox.receive(call, (self._id, tag), tensor, dense, self.timeout)
 
     def barrier(self, call: Call, description: str = "barrier", timeout: float = 0.0) -> Handle:
         return self._join(call, description, None, timeout)

@@ -16,7 +16,7 @@ from torch.autograd.graph import increment_version
 from . import wire
 from .errors import Call, CommError, MismatchError, PeerError, connection_lost
 from .handle import Handle
-from .tensors import check_input, deliver, host_empty, signature
+from .tensors import State, check_input, deliver, host_empty, signature, state_of
 
 _Item = TypeVar("_Item")
 
@@ -30,10 +30,12 @@ class Message(NamedTuple):
 
 
 class Receive(Handle):
-    __slots__ = ("_inbox", "_key", "_tensor")
+    __slots__ = ("_inbox", "_key", "_signature", "_state", "_tensor")
     _inbox: Inbox
     _key: wire.Key
     _tensor: Tensor
+    _signature: bytes
+    _state: State  # Of a dense tensor, when the receive was posted.
 
     def _obstacle(self) -> str:
         return self._inbox.obstacle(self)
@@ -52,9 +54,10 @@ class Inbox:
         self._refusal: str | None = None
         self._ended = False
 
-    def receive(self, call: Call, key: wire.Key, tensor: Tensor, timeout: float) -> Handle:
+    def receive(self, call: Call, key: wire.Key, tensor: Tensor, dense: bool, timeout: float) -> Handle:
         receive = Receive(call, timeout)
         receive._inbox, receive._key, receive._tensor = self, key, tensor
+        receive._signature, receive._state = signature(tensor), state_of(tensor) if dense else None
         with self._lock:
             message = _pop(self._arrived, key)
             if message is None:
@@ -82,11 +85,14 @@ class Inbox:
     def _match(self, receive: Receive, text: bytes, data: bytes | memoryview, serial: int) -> None:
         tensor, call = receive._tensor, receive._call
         try:
-            if text != (expected := signature(tensor)):
-                sent = text.decode(errors="replace")
-                raise call.error(MismatchError, f"peer sent {sent} but the buffer is {expected.decode()}")
-            # Checked once more, as the caller has had time to free the storage.
-            landed = tensor if check_input(call, tensor) else host_empty(tensor)
+            landed = tensor
+            # The caller has had time to reshape the buffer or free its storage, and then it is checked anew.
+            if text != receive._signature or not receive._state or receive._state != state_of(tensor):
+                if text != (expected := signature(tensor)):
+                    sent = text.decode(errors="replace")
+                    raise call.error(MismatchError, f"peer sent {sent} but the buffer is {expected.decode()}")
+                if not check_input(call, tensor):
+                    landed = host_empty(tensor)
             if serial:
                 self._accept(receive, landed, serial)
                 return

@@ -19,9 +19,9 @@ from ...dispatcher.errors import PyboostError
 from .errors import Call, CommError, CommTimeoutError, PeerError
 from .group import Collective, Group
 from .handle import Handle, failed
-from .tensors import SMALL, Source, deliver, host_empty, is_watchable
+from .tensors import Source, State, deliver, host_empty, is_watchable, state_of
 from .transport import GRACE
-from .wire import memory_of, sever
+from .wire import sever
 
 
 class Transfer(Handle):
@@ -30,17 +30,22 @@ class Transfer(Handle):
     A plain `wait()` does so on the spot, which is fastest. Anything else leaves it to a background thread.
     """
 
-    __slots__ = ("_after", "_group", "_source", "source_rank")
-    _group: PlainGroup
-    _after: Callable[[], None] | None
-    _source: Source | None
+    __slots__ = ("_after", "_arguments", "_group", "source_rank")
     source_rank: int  # The global rank that a receive with `src=None` came from, once it has ended.
+
+    def __init__(
+        self, group: PlainGroup, call: Call, work: c10d.Work, after: Callable[..., None] | None, *arguments: Any
+    ) -> None:
+        """`after(*arguments)` runs when the Work has ended well."""
+        Handle.__init__(self, call, group.timeout)
+        self._group, self._after, self._arguments = group, after, arguments
+        group.unclaimed[id(self)] = weakref.ref(self), work
 
     def wait(self, timeout: timedelta | float | None = None) -> bool:
         if timeout is not None:
             self._to_background()
-        elif (claim := self._group.unclaimed.pop(id(self), None)) is not None:
-            self._see_through(claim[1])
+        elif (claim := self._group.unclaimed.pop(id(self), None)) and self._see_through(claim[1]):
+            return True
         return Handle.wait(self, timeout)
 
     def is_completed(self) -> bool:
@@ -48,32 +53,38 @@ class Transfer(Handle):
         return self._done
 
     def __del__(self) -> None:
-        if not self._observed:
+        if not self._done:
             self._to_background()
+        elif self._error is not None:
             Handle.__del__(self)
 
     def _to_background(self) -> None:
         if (claim := self._group.unclaimed.pop(id(self), None)) is not None:
             self._group.watch(self, claim[1])
 
-    def _see_through(self, work: c10d.Work, limit: timedelta | None = None) -> None:
+    def _see_through(self, work: c10d.Work, *limit: timedelta) -> bool:
         error = None
         try:
-            work.wait() if limit is None else work.wait(limit)
+            work.wait(*limit)
             if self._call.peer == "any":
                 self.source_rank = self._group.ranks[work._source_rank()]
-            if self._source is not None and self._source.changed():
-                raise self._call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
             if self._after is not None:
-                self._after()
+                self._after(*self._arguments)
         except Exception as caught:
             error = _explain(self._call, caught)
         except KeyboardInterrupt:  # Heard only now that gloo has returned, and too late to finish the job.
             self._observed = True
             self._finish(self._call.error(CommError, "the wait was interrupted"))
             raise
-        self._after = self._source = None
+        self._after, self._arguments = None, ()
         self._finish(error)
+        return error is None
+
+
+def _check_unchanged(call: Call, tensor: Tensor, state: State, storage: torch.UntypedStorage) -> None:
+    """`storage` is only here to be kept alive, should the caller point the tensor elsewhere."""
+    if state_of(tensor) != state and is_watchable(tensor):
+        raise call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
 
 
 def _explain(call: Call, error: Exception) -> PyboostError:
@@ -105,19 +116,11 @@ class PlainGroup(Group):
         self._threads: set[threading.Thread] = set()
 
     def send(self, call: Call, tensor: Tensor, peer: int, tag: int, frozen: bool) -> Handle:
-        source = None
-        if frozen:
-            pass
-        elif 0 < (nbytes := tensor.nbytes) <= SMALL:
-            tensor = torch.frombuffer(bytearray(memory_of(tensor, nbytes)), dtype=torch.uint8)
-        elif is_watchable(tensor):  # If it is not, it still goes as it is: this mode is for speed.
-            source = Source(tensor, frozen=False)
-            tensor = source.data
         try:
             work = self._gloo.send([tensor], peer, tag)
         except RuntimeError as error:
             return failed(call, _explain(call, error))
-        return self._track(call, work, None, source)
+        return Transfer(self, call, work, _check_unchanged, call, tensor, state_of(tensor), tensor.untyped_storage())
 
     def receive(self, call: Call, tensor: Tensor, dense: bool, peer: int | None, tag: int) -> Handle:
         landed, gloo = tensor if dense else host_empty(tensor), self._gloo
@@ -127,28 +130,22 @@ class PlainGroup(Group):
             return failed(call, _explain(call, error))
         if dense:  # Gloo may write at any moment from now on.
             increment_version(tensor)
-        return self._track(call, work, lambda: deliver(tensor, landed), None)
+        return Transfer(self, call, work, deliver, tensor, landed)
 
     def barrier(self, call: Call, description: str = "barrier", timeout: float = 0.0) -> Handle:
         options = c10d.BarrierOptions()
         options.timeout = timedelta(seconds=timeout or self.timeout)
-        return self._track(call, self._gloo.barrier(options), None, None)
+        return Transfer(self, call, self._gloo.barrier(options), None)
 
     def run(self, call: Call, collective: Collective) -> Handle:
         try:
             work = collective.start(self._gloo)
         except RuntimeError as error:
             return failed(call, _explain(call, error))
-        return self._track(call, work, collective.finish, None)
+        return Transfer(self, call, work, collective.finish)
 
     def excuse(self, verb: str, error: PyboostError) -> None:
         """There is no way."""
-
-    def _track(self, call: Call, work: c10d.Work, after: Callable[[], None] | None, source: Source | None) -> Transfer:
-        transfer = Transfer(call, self.timeout)
-        transfer._group, transfer._after, transfer._source = self, after, source
-        self.unclaimed[id(transfer)] = weakref.ref(transfer), work
-        return transfer
 
     def watch(self, transfer: Transfer, work: c10d.Work) -> None:
         """Wait in the background. Calls with one peer and tag end in order, so they share a thread."""

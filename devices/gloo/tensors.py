@@ -14,6 +14,10 @@ from .errors import Call
 
 SMALL = 64 * 1024  # Up to this many bytes, a copy is cheaper than any care not to make one.
 MAX_TEXT = 4096  # Bytes of description that may go with a message.
+# None of these is quantized, or can be a lazy conjugate.
+_USUAL_DTYPES = frozenset(
+    [torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.int64, torch.int32, torch.uint8]
+)
 
 
 def abridge(text: str) -> str:
@@ -38,12 +42,13 @@ def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
     try:  # Every message pays for this, so the common case is settled first, in as few calls as can be.
         if (
             tensor.is_cpu
+            and tensor.dtype in _USUAL_DTYPES
             and tensor.is_contiguous()
-            and not (tensor.is_nested or tensor.is_quantized)
+            and not tensor.is_nested
             and (start := (storage := tensor.untyped_storage()).data_ptr())
             and tensor.data_ptr() + tensor.nbytes <= start + storage.nbytes()
         ):
-            return not (tensor.is_neg() or (tensor.dtype.is_complex and tensor.is_conj()))
+            return not tensor.is_neg()
     except RuntimeError:
         pass
     if tensor.is_meta:
@@ -162,6 +167,17 @@ def as_bytes(dense: Tensor) -> Tensor:
         return flat.set_(dense.untyped_storage(), start, (dense.nbytes,), (1,))
 
 
+State = tuple[int, int] | None
+
+
+def state_of(tensor: Tensor) -> State:
+    """Differs after torch has written to the tensor, reshaped it or moved its memory. None if unknowable."""
+    try:
+        return tensor._version, tensor.data_ptr()
+    except RuntimeError:  # An inference tensor has no version.
+        return None
+
+
 def is_watchable(tensor: Tensor) -> bool:
     """Whether the version counter moves exactly when torch writes to this tensor.
 
@@ -185,10 +201,7 @@ class Source:
             self.data = host_copy(dense)
         else:
             self.data = dense.detach()  # Keeps the memory, should the caller point the tensor elsewhere.
-            self._original, self._state = dense, self._look(dense)
+            self._original, self._state = dense, state_of(dense)
 
     def changed(self) -> bool:
-        return self._original is not None and self._look(self._original) != self._state
-
-    def _look(self, tensor: Tensor) -> tuple[int, int]:
-        return tensor._version, self.data.untyped_storage().data_ptr()
+        return self._original is not None and state_of(self._original) != self._state

@@ -9,11 +9,13 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import struct
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
+import numpy as np
 import torch
 import torch.distributed as c10d
 
@@ -37,6 +39,7 @@ CLOSE = 10  # The last frame. The peer answers in kind.
 HEADER = struct.Struct("<IIIQIIQQ")
 SLOT = HEADER.size + MAX_TEXT + SMALL
 SLOTS = 16
+TINY = 256  # A frame up to this size is padded to it, as filling a used tensor is far cheaper than making one.
 FRAME_TAG = 0
 FOREVER = timedelta(seconds=LONGEST_WAIT)
 
@@ -48,12 +51,20 @@ Slot = tuple[list[torch.Tensor], memoryview]
 Key = tuple[int, int]  # group, tag
 Frame = tuple[int, int, int, int, bytes, memoryview]  # kind, group, tag, serial, text, data
 
-_Window = ctypes.c_char * SMALL
+# The whole address space, from address 1. A slice of it costs a fifth of any other view of a tensor's bytes.
+_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(1)).cast("B")
 
 
 def memory_of(dense: torch.Tensor, nbytes: int) -> memoryview:
-    """A small dense tensor's bytes, for any dtype, at a fraction of the cost of going through NumPy."""
-    return memoryview(_Window.from_address(dense.data_ptr())).cast("B")[:nbytes]
+    """The bytes of a tensor that has passed `check_input`. The view does not keep the tensor alive."""
+    start = dense.data_ptr() - 1
+    return _MEMORY[start : start + nbytes]
+
+
+def _new_slot(nbytes: int) -> Slot:
+    # Fresh pages of zeros: they take no memory until written, and padding shows the peer nothing of ours.
+    memory = np.zeros(nbytes, np.uint8)
+    return [torch.from_numpy(memory)], memory.data
 
 
 class Wire:
@@ -68,7 +79,8 @@ class Wire:
 
         # Gloo loses a message whose Work is dropped, and cannot be asked whether one has ended without
         # blocking. So each is kept until a frame from the peer counts it as read.
-        self._unread: deque[c10d.Work] = deque()
+        self._unread: deque[tuple[c10d.Work, Slot | None]] = deque()
+        self._spares: deque[Slot] = deque(maxlen=2 * ACK_EVERY)
         self._sent = self._released = self._last_message = 0
         self._read = self._read_reported = 0
 
@@ -76,10 +88,7 @@ class Wire:
         self._consumed = self._consumed_reported = 0
 
         self._posted: deque[tuple[c10d.Work, Slot]] = deque()
-        self._spent: deque[Slot] = deque()
-        for _ in range(SLOTS):
-            tensor = torch.empty(SLOT, dtype=torch.uint8, device="cpu")
-            self._spent.append(([tensor], memoryview(tensor.numpy().data)))
+        self._spent = deque(_new_slot(SLOT) for _ in range(SLOTS))
         self._repost()
 
     def send(
@@ -98,9 +107,15 @@ class Wire:
             self._closed = kind == CLOSE
             read, consumed = self._read_reported, self._consumed_reported = self._read, self._consumed
             header = HEADER.pack(kind, len(text), len(data), group, tag, serial, read, consumed)
-            frame = torch.frombuffer(bytearray().join((header, text, data)), dtype=torch.uint8)
+            content = bytearray().join((header, text, data))
+            if len(content) <= TINY:
+                spare = self._spares.pop() if self._spares else _new_slot(TINY)
+                frame, memory = spare
+                memory[: len(content)] = content
+            else:
+                spare, frame = None, [torch.frombuffer(content, dtype=torch.uint8)]
             try:
-                self._unread.append(self.backend.send([frame], self.peer, FRAME_TAG))
+                self._unread.append((self.backend.send(frame, self.peer, FRAME_TAG), spare))
             except RuntimeError:
                 return False
             self._sent += 1
@@ -131,7 +146,8 @@ class Wire:
 
             self._spent.append(slot)
             while self._released < read and self._unread:
-                self._unread.popleft()
+                if spare := self._unread.popleft()[1]:
+                    self._spares.append(spare)
                 self._released += 1
             if len(self._posted) <= (1 if kind in (OFFER, ACCEPT) else SLOTS // 2):
                 with self._sending:
@@ -176,7 +192,7 @@ class Wire:
         """Block until gloo has written every frame. Only for the reader, once it has read CLOSE."""
         with contextlib.suppress(RuntimeError):
             while self._unread:
-                self._unread.popleft().wait(FOREVER)
+                self._unread.popleft()[0].wait(FOREVER)
 
 
 def sever(backend: c10d.ProcessGroup, peers: Iterable[int]) -> None:

@@ -204,7 +204,9 @@ def _world(init: bool) -> Iterator[None]:
         yield
     finally:
         _lent = False
-        distributed.destroy_process_group()
+        with warnings.catch_warnings():
+            warnings.simplefilter("always")  # The test has been judged, so no filter may raise any more.
+            distributed.destroy_process_group()
         if c10d.is_initialized():
             c10d.destroy_process_group()
 

@@ -252,7 +252,7 @@ def test_a_finished_call_keeps_no_tensor_alive(rank, checked, n):
 
 
 @pytest.mark.parametrize("change", ["fill", "resize"])
-def test_a_small_send_is_a_snapshot(rank, checked, change):
+def test_a_small_send_is_a_snapshot(rank, change):
     tensor = ramp(SMALL) if rank == 0 else torch.empty(SMALL)
     if rank == 0:
         handle = dist.isend(tensor, 1)
