@@ -47,8 +47,8 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
 
 def check_name(name: str) -> None:
     """Refuses a name that torch could not give to a device."""
-    if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z][A-Za-z_]*", name):
-        raise ArgumentValueError(f"{name!r} cannot name a device: torch allows only letters and underscores")
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z_]*", name):
+        raise ArgumentValueError(f"{name!r} cannot name a device: torch allows only small letters and underscores")
     # torch adds attributes such as torch.<name>, Tensor.<name> and Tensor.is_<name>.
     owners = (torch, torch.Tensor, torch.nn.Module, torch.UntypedStorage, torch.nn.utils.rnn.PackedSequence)
     taken = name in DEVICE_ALIASES or any(hasattr(o, name) or hasattr(o, f"is_{name}") for o in owners)
