@@ -1,12 +1,11 @@
-"""DistCommIsend and DistCommIrecv."""
+"""DistCommIsend and DistCommIrecv. Every Python call here shows in a small message's round trip."""
 
 from torch import Tensor
 
-from ...devices.gloo.handle import Handle
+from ...devices.gloo.handle import Handle, complete
 from ...devices.gloo.registry import address
 from ...devices.gloo.tensors import check_input, check_output, host_copy
 from ...dispatcher import OpRunner, register
-from .common import conclude
 
 
 @register("DistCommIsend", device="*")
@@ -16,7 +15,10 @@ def isend(op: OpRunner, input: Tensor, dst: int, group: str, tag: int, async_op:
         handle = members.send(call, input, dst, tag, not async_op)
     else:
         handle = members.send(call, host_copy(input), dst, tag, True)
-    return input, conclude(handle, async_op)
+    if async_op:
+        return input, handle
+    complete(handle)
+    return input, None
 
 
 @register("DistCommIrecv", device="*")
@@ -26,4 +28,7 @@ def irecv(
     members, call = address(group, "DistCommIrecv", "irecv" if async_op else "recv", src, tag)
     dense = check_output(call, input)
     handle = members.receive(call, input, dense, src, tag)
-    return input, conclude(handle, async_op)
+    if async_op:
+        return input, handle
+    complete(handle)
+    return input, None

@@ -78,6 +78,12 @@ class CheckedGroup(Group):
             excuse = f"{verb}, which rank {self._global_rank} refused ({error.args[0]})"
             self._join(Call(None, verb, self.place), excuse, None)._observed = True
 
+    def connect(self) -> c10d.ProcessGroup:
+        """The backend for collectives. Making it blocks in gloo, so every member must be known to be coming."""
+        if self._backend is None:
+            self._backend = self._transport.connect(self.name, self._rank, self.size(), self.timeout)
+        return self._backend
+
     def absent(self) -> list[int]:
         return self._transport.board.absent(self._id, self._peers)
 
@@ -145,10 +151,7 @@ class CheckedGroup(Group):
     def _run_natively(self, call: Call, collective: Collective) -> None:
         self._running = True
         try:
-            # Every member is known to be here, which makes this the safe moment to connect.
-            if self._backend is None:
-                self._backend = self._transport.connect(self.name, self._rank, self.size(), self.timeout)
-            self._await_work(collective.start(self._backend))
+            self._await_work(collective.start(self.connect()))
         except RuntimeError as error:
             raise self._diagnose(call, error) from error
         finally:

@@ -128,9 +128,10 @@ class PlainGroup(Group):
             work = gloo.recv_anysource([landed], tag) if peer is None else gloo.recv([landed], peer, tag)
         except RuntimeError as error:
             return failed(call, _explain(call, error))
-        if dense:  # Gloo may write at any moment from now on.
-            increment_version(tensor)
-        return Transfer(self, call, work, deliver, tensor, landed)
+        if not dense:
+            return Transfer(self, call, work, deliver, tensor, landed)
+        increment_version(tensor)  # Gloo may write at any moment from now on.
+        return Transfer(self, call, work, None)
 
     def barrier(self, call: Call, description: str = "barrier", timeout: float = 0.0) -> Handle:
         options = c10d.BarrierOptions()

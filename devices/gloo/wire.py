@@ -51,7 +51,7 @@ Slot = tuple[list[torch.Tensor], memoryview]
 Key = tuple[int, int]  # group, tag
 Frame = tuple[int, int, int, int, bytes, memoryview]  # kind, group, tag, serial, text, data
 
-# The whole address space, from address 1. A slice of it costs a fifth of any other view of a tensor's bytes.
+# The whole address space, from address 1. A slice of it costs far less than any other view of a tensor's bytes.
 _MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(1)).cast("B")
 
 

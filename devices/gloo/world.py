@@ -60,7 +60,13 @@ class World:
         elif not members_only:
             complete(self.groups[WORLD].barrier(call, f"new_group({ranks})"))
         self._made[tuple(ranks)] += 1
-        return self._add(name, ranks, timeout, native)
+        group = self._add(name, ranks, timeout, native)
+        if isinstance(group, CheckedGroup) and not members_only:
+            # Now, as the store may be hosted by a rank that is no member and will exit before the first use.
+            if group.rank() >= 0:
+                group.connect()
+            complete(self.groups[WORLD].barrier(call, f"the end of new_group({ranks})"))
+        return group
 
     def adopt(self, native: c10d.ProcessGroup) -> Group:
         """The group with the ranks of one that torch.distributed made."""
