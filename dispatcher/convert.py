@@ -12,7 +12,7 @@ from .enums import DEVICE_ALIASES, DEVICE_BY_ID, DTYPE_BY_ID, DTYPE_BY_NAME
 from .errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, describe, dtype_name, suggest
 from .schema import REQUIRED, Argument, Cast, Kind
 from .spec import TensorSpec
-from .values import Value, as_bool, as_float, as_int, as_number, as_str, unbox, wrong_type
+from .values import INT64_MAX, INT64_MIN, Value, as_bool, as_float, as_int, as_number, as_str, unbox, wrong_type
 
 Converter = Callable[[Any], Any]
 _Check = Callable[[Any, str], Any]
@@ -33,12 +33,15 @@ def converter(argument: Argument, *, for_infer: bool = False) -> Converter:
     for level in range(1, depth + 1):
         expected = f"a tuple or list of {'tuples of ' * (level - 1)}{_PLURALS[kind]}"
         check = functools.partial(_as_sequence, item=check, expected=expected)
+    takes_ints = kind is Kind.INT and depth > 0 and Cast.LAST_TWO not in casts
     from_tensor = Cast.TENSOR in casts
     has_shorthand = depth > 0 and bool(casts - {Cast.TENSOR})
 
     def convert(value: Any) -> Any:
         if isinstance(value, Value):
             value = value.value
+        if takes_ints and _is_plain_ints(value, depth):
+            return value
         if value is None and optional:
             return None
         if value is REQUIRED:
@@ -55,6 +58,16 @@ def converter(argument: Argument, *, for_infer: bool = False) -> Converter:
         return check(value, name)
 
     return convert
+
+
+def _is_plain_ints(value: Any, depth: int) -> bool:
+    """Spares the commonest sequences the work of naming each item for a message."""
+    if type(value) is not tuple:
+        return False
+    for item in value:
+        if not (_is_plain_ints(item, depth - 1) if depth > 1 else type(item) is int and INT64_MIN <= item <= INT64_MAX):
+            return False
+    return True
 
 
 def _check_carrier(tensor: torch.Tensor | TensorSpec, argument: Argument) -> None:

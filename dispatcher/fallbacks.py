@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 import warnings
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal, get_args
@@ -24,7 +23,7 @@ _VARIABLE = "PYBOOST_FALLBACK"
 _OURS = (str(Path(__file__).parent.parent) + os.sep, str(Path(torch.__file__).parent) + os.sep)
 
 _rules: list[_Rule] = []  # later ones win
-_counts: Counter[str] = Counter()
+_counts: dict[str, int] = {}
 _warned: set[str] = set()
 _lock = threading.Lock()
 
@@ -56,7 +55,7 @@ def fallback_policy(policy: Policy, ops: Iterable[str] | str | None = None) -> I
 def fallback_counts() -> dict[str, int]:
     """How often each op has fallen back to the CPU in this process, the most frequent first."""
     with _lock:
-        return dict(_counts.most_common())
+        return dict(sorted(_counts.items(), key=lambda item: -item[1]))
 
 
 def rules_from_environment() -> list[_Rule]:
@@ -78,7 +77,7 @@ def add_base_rules(rules: list[_Rule]) -> None:
 
 def policy_for(names: frozenset[str]) -> Policy:
     """The policy for an op that answers to any of `names`."""
-    for policy, ops in _rules[::-1]:
+    for policy, ops in reversed(_rules):
         if ops is None or not ops.isdisjoint(names):
             return policy
     return "allow"
@@ -94,7 +93,7 @@ def admit(op: str, policy: Policy, device: str, reason: str) -> None:
         _warned.add(op)
         warnings.warn(f"{op} falls back from {device} to the CPU: {reason}", FallbackWarning, _user_level())
     with _lock:
-        _counts[op] += 1
+        _counts[op] = _counts.get(op, 0) + 1
     if profiler.active and (event := profiler.current_event()):
         event.route, event.reason = "fallback", reason
 

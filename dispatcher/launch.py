@@ -36,5 +36,6 @@ def start(launch: Launch, outputs: int) -> Any:
 
 def prepare(tensor: Tensor, place: torch.device) -> Tensor:
     """A tensor as a kernel may expect it: on the device, and with its values really in its memory."""
-    tensor = tensor.resolve_conj().resolve_neg()
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.resolve_conj().resolve_neg()
     return tensor.to(place) if tensor.is_cpu else tensor

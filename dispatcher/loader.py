@@ -55,7 +55,12 @@ _HANDLER_CASTS: dict[str, set[Cast]] = {
     **{f"_scalar_tensor_to_{name}": {Cast.TENSOR} for name in ("scalar", "int", "float")},
 }
 _SPELLED_DEFAULTS = {
-    "true": True, "false": False, "yes": True, "no": False, "on": True, "off": False,
+    "true": True,
+    "false": False,
+    "yes": True,
+    "no": False,
+    "on": True,
+    "off": False,
     **{spelling: float("inf") for spelling in ("inf", ".inf", "float('inf')")},
     **{spelling: -float("inf") for spelling in ("-inf", "-.inf", "float('-inf')")},
 }

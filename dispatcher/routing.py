@@ -94,8 +94,13 @@ def _run_natively(op: Op, place: torch.device, args: Args, boxed: frozenset[int]
     return run(args)
 
 
-def run_on_plugin(op: Op, place: torch.device, args: Args, boxed: frozenset[int], fall_back: Callable[..., Any]) -> Any:
-    """Runs the device's kernel, or else `fall_back(args)` if the policy lets it."""
+def run_on_plugin(
+    op: Op, place: torch.device, args: Args, boxed: frozenset[int], fall_back: Callable[..., Any], tracked: bool = True
+) -> Any:
+    """Runs the device's kernel, or else `fall_back(args)` if the policy lets it.
+
+    A call from ATen is not `tracked`: torch has recorded it for autograd already.
+    """
     policy = fallbacks.policy_for(op.aten_names | {op.name})
     has_fallback = "cpu" in op.kernels
     if op.written_slots:  # A fallback's copies would hide what is wrong with these until some were written back.
@@ -104,7 +109,7 @@ def run_on_plugin(op: Op, place: torch.device, args: Args, boxed: frozenset[int]
         if policy == "force" and has_fallback:
             raise Unsupported("the policy forces it")
         run = partial(_launch, op, _choose(op, place.type, args, boxed), place)
-        if not (op.schema.differentiable and needs_grad(tensors_in(args))):
+        if not (tracked and op.schema.differentiable and needs_grad(tensors_in(args))):
             return run(args)
         backward = registered_backward(op) if op.backward else derived_backward(op, partial(_rerun, op, place))
         return with_backward(op, run, backward, args)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher import TensorSpec
+from ...dispatcher import TensorSpec, twins
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, suggest
 from ...dispatcher.kernel import Kernel
 from ...dispatcher.signatures import annotated_types, parameters_for, takes_numbers
@@ -24,6 +24,7 @@ _MEMORY_OPS = frozenset(
 )
 
 known: dict[str, "AtenOp"] = {}
+_by_overload: dict[int, "AtenOp"] = {}  # by id, since an overload's hash and name are slow
 
 
 class AtenOp:
@@ -31,12 +32,15 @@ class AtenOp:
         self.overload, self.call = overload, private.direct(overload)
         self.schema = private.schema_of(overload)
         self.name: str = overload.name()
-        self.policy_names = frozenset([self.name, self.schema.name])
+        self.twin = twins.BY_ATEN_NAME.get(self.name)
+        self.policy_names = frozenset([self.name, self.schema.name, *([self.twin.op.name] if self.twin else [])])
+        self.sees_storage = "as_strided" in self.name  # It may read bytes that lie outside its tensors.
         self.kernels: dict[str, tuple[Kernel, ...]] = {}
 
         arguments = list(enumerate(self.schema.arguments))
         self.names = tuple(argument.name for _, argument in arguments)
         self.positional = sum(not argument.kwarg_only for _, argument in arguments)
+        self._keywords = list(enumerate(self.names))[self.positional :]
         self.tensor_slots = tuple(slot for slot, argument in arguments if "Tensor" in str(argument.type))
         self.written_slots = tuple(
             slot
@@ -59,14 +63,14 @@ class AtenOp:
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """All the arguments in order. torch leaves out those that have their default."""
-        if len(args) == len(self.names):
-            return args
-        return (*args, *[kwargs.get(name, default) for name, default in self._defaults[len(args) :]])
+        return args + tuple([kwargs.get(name, default) for name, default in self._defaults[len(args) :]])
 
     def apply(self, function: Callable[..., Any], *values: Any) -> Any:
         """Calls `function` on all the arguments, passing by keyword those that torch does."""
         split = self.positional
-        return function(*values[:split], **dict(zip(self.names[split:], values[split:], strict=True)))
+        if split == len(values):
+            return function(*values)
+        return function(*values[:split], **{name: values[slot] for slot, name in self._keywords})
 
     def call_with_numbers(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the op when a Python number stands for a tensor, which few overloads accept as such."""
@@ -99,8 +103,10 @@ class AtenOp:
 
 
 def of(overload: private.Overload) -> AtenOp:
-    name = overload.name()
-    return known.get(name) or known.setdefault(name, AtenOp(overload))
+    if (op := _by_overload.get(id(overload))) is None:
+        op = known.get(overload.name()) or known.setdefault(overload.name(), AtenOp(overload))
+        _by_overload[id(op.overload)] = op
+    return op
 
 
 def overload_named(name: str) -> private.Overload:

@@ -20,7 +20,7 @@ def _run(memory: Memory, name: str, /, *args: Any, **kwargs: Any) -> Any:
     memory.device.synchronize()
     stage = Stage(memory)
     lent = [stage.lend(value) for value in args]
-    if stage.copied and name.startswith("c10d::recv"):
+    if stage.copies and name.startswith("c10d::recv"):
         raise Unsupported(
             f"torch.distributed cannot receive into the opaque memory of {memory.device.name}; "
             "use pyboost.distributed, or a CPU tensor"

@@ -199,7 +199,7 @@ class Memory:
 
 def alias(tensor: Tensor, host: Any) -> Tensor:
     """A CPU tensor that lies on `host` as `tensor` lies on its own storage."""
-    twin = torch.empty(size=(0,), dtype=tensor.dtype, device=CPU)
+    twin = torch.empty(0, dtype=tensor.dtype, device=CPU)
     twin.set_(host, tensor.storage_offset(), tensor.shape, tensor.stride())
     if tensor.is_conj() or tensor.is_neg():
         private.copy_lazy_bits(tensor, twin)

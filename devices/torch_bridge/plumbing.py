@@ -18,6 +18,7 @@ _VIEWS = (
     *("view", "as_strided", "_reshape_alias", "unfold", "view_as_real", "view_as_complex"),
     *("set_.source_Tensor", "is_set_to"),
 )
+_META = torch.device("meta")
 _to_copy = private.cpu_kernel(torch.ops.aten._to_copy.default)
 
 
@@ -51,9 +52,8 @@ def empty(
     memory_format: torch.memory_format | None = None,
     **_: Any,
 ) -> Tensor:
-    return _allocate_like(
-        memory, torch.empty(size=size, dtype=dtype, device="meta", memory_format=memory_format), device
-    )
+    outline = torch.empty(size=size, dtype=dtype, device=_META, memory_format=memory_format)
+    return _allocate_like(memory, outline, device)
 
 
 def empty_strided(
@@ -64,7 +64,7 @@ def empty_strided(
     device: torch.device | None = None,
     **_: Any,
 ) -> Tensor:
-    return _allocate_like(memory, torch.empty_strided(size, stride, dtype=dtype, device="meta"), device)
+    return _allocate_like(memory, torch.empty_strided(size, stride, dtype=dtype, device=_META), device)
 
 
 def _allocate_like(memory: Memory, outline: Tensor, device: torch.device | None) -> Tensor:
@@ -82,7 +82,7 @@ def zeros(memory: Memory, size: Sequence[int], dtype: torch.dtype | None = None,
 def resize_(memory: Memory, tensor: Tensor, size: Sequence[int], memory_format: Any = None) -> Tensor:
     if tensor.shape == tuple(size) and memory_format is None:
         return tensor
-    stride = torch.empty(size=size, device="meta", memory_format=memory_format).stride()
+    stride = torch.empty(size=size, device=_META, memory_format=memory_format).stride()
     return set_to_window(memory, tensor, tensor.untyped_storage(), int(tensor.storage_offset()), size, stride)
 
 
@@ -97,7 +97,7 @@ def set_to_storage(memory: Memory, tensor: Tensor, storage: Any) -> Tensor:
 def set_to_window(
     memory: Memory, tensor: Tensor, storage: Any, offset: int, size: Sequence[int], stride: Sequence[int] = ()
 ) -> Tensor:
-    stride = stride or torch.empty(size=size, device="meta").stride()
+    stride = stride or torch.empty(size=size, device=_META).stride()
     if storage.device == memory.place and len(size) == len(stride):
         needed = bytes_needed(offset, size, stride, tensor.element_size())
         if needed > storage.nbytes():
@@ -113,7 +113,7 @@ def copy_from(memory: Memory, source: Tensor, target: Tensor, non_blocking: bool
         stage.lend(target).copy_(stage.lend(source))
         if not target.is_cpu:
             stage.write_back(target)
-        if source.is_cpu != target.is_cpu and not stage.copied:
+        if source.is_cpu != target.is_cpu and not stage.copies:
             profiler.count_copy(target.numel() * target.element_size())
         return target
 

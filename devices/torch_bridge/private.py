@@ -133,10 +133,8 @@ def without_autocast() -> Any:
     return _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1))
 
 
-def storage_at(address: int, device: torch.device, nbytes: int) -> Any:
-    """A storage that owns nothing and cannot be resized."""
-    return _C._construct_storage_from_data_pointer(address, device, nbytes)
-
+storage_at: Callable[[int, torch.device, int], Any] = getattr(_C, "_construct_storage_from_data_pointer", None)  # type: ignore[assignment]
+"""From an address, a device and a size: a storage that owns nothing and cannot be resized."""
 
 CAN_REPOINT = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
 

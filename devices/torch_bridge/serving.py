@@ -1,5 +1,6 @@
 """Serves an ATen call on the device: by its kernel, by the kernel of its YAML twin, or on the CPU."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -23,16 +24,15 @@ Args = tuple[Any, ...]
 
 def serve(memory: Memory, op: AtenOp, /, *args: Any, **kwargs: Any) -> Any:
     try:
-        values = op.bind(args, kwargs)
+        values = args if len(args) == len(op.names) else op.bind(args, kwargs)
         has_numbers = _check_operands(memory, op, values)
-        device = memory.device.name
-        name, route = op.name, partial(_route, memory, op, values, has_numbers)
-        twin = twins.BY_ATEN_NAME.get(name)
-        if twin and device in twin.op.kernels and device not in op.kernels:
-            converted = twin.convert(*values)
-            if converted is not None:
-                name, route = twin.op.name, partial(_route_to_twin, memory, op, values, has_numbers, twin, converted)
-        return profiler.watch(name, device, route) if profiler.active else route()
+        device, twin = memory.device.name, op.twin
+        if twin and device in twin.op.kernels and device not in op.kernels and (converted := twin.convert(*values)):
+            route = partial(_route_to_twin, memory, op, values, has_numbers, twin, converted)
+            return profiler.watch(twin.op.name, device, route) if profiler.active else route()
+        if profiler.active:
+            return profiler.watch(op.name, device, _route, memory, op, values, has_numbers)
+        return _route(memory, op, values, has_numbers)
     except PyboostError as error:
         named(error, op.name)
         raise
@@ -43,10 +43,10 @@ def _check_operands(memory: Memory, op: AtenOp, values: Args) -> bool:
     has_numbers = False
     for slot in op.device_bound_slots:
         value = values[slot]
-        for item in value if isinstance(value, list) else (value,):
+        for item in value if type(value) is list else (value,):
             if not isinstance(item, Tensor):
                 has_numbers |= item is not None
-            elif item.is_meta or (item.is_cpu and item.dim()):
+            elif item.is_cpu and item.dim():
                 raise ArgumentValueError(
                     f"expected all tensors to be on the same device, but {op.names[slot]} ({describe(item)}) is on "
                     f"{item.device} and the rest is on {memory.place}"
@@ -56,8 +56,7 @@ def _check_operands(memory: Memory, op: AtenOp, values: Args) -> bool:
 
 def _route(memory: Memory, op: AtenOp, values: Args, has_numbers: bool) -> Any:
     device = memory.device.name
-    twin = twins.BY_ATEN_NAME.get(op.name)
-    policy = fallbacks.policy_for(op.policy_names | {twin.op.name} if twin else op.policy_names)
+    policy = fallbacks.policy_for(op.policy_names)
     reason = "it has no kernel"
     if device in op.kernels:
         try:
@@ -73,16 +72,20 @@ def _route(memory: Memory, op: AtenOp, values: Args, has_numbers: bool) -> Any:
 
 def _route_to_twin(memory: Memory, op: AtenOp, values: Args, has_numbers: bool, twin: twins.Twin, args: Args) -> Any:
     try:
-        with torch.no_grad():
-            return run_on_plugin(
-                twin.op, memory.place, args, frozenset(), lambda _: run_on_cpu(memory, op, values, has_numbers)
-            )
+        return run_on_plugin(
+            twin.op,
+            memory.place,
+            args,
+            frozenset(),
+            lambda _: run_on_cpu(memory, op, values, has_numbers),
+            tracked=False,
+        )
     except (ArgumentTypeError, ArgumentValueError):
         if twin.accepts(args):
             raise
     # Whether this call is wrong, and in what words, is for torch to say.
     result = run_on_cpu(memory, op, values, has_numbers)
-    policy = fallbacks.policy_for(op.policy_names | {twin.op.name})
+    policy = fallbacks.policy_for(op.policy_names)
     fallbacks.admit(twin.op.name, policy, memory.device.name, f"only {op.name} accepts these arguments")
     return result
 
@@ -106,27 +109,29 @@ def _launch(memory: Memory, op: AtenOp, kernel: Kernel, values: Args) -> Any:
         return launch.start(launch.Launch(op.name, place, op.names, values, run, on_cpu), len(op.returned_slots))
 
 
-def run_on_cpu(memory: Memory, op: AtenOp, values: Args, has_numbers: bool, resizable: bool = False) -> Any:
+def run_on_cpu(memory: Memory, op: AtenOp, values: Args, has_numbers: bool) -> Any:
     memory.device.synchronize()
-    stage = Stage(memory, whole="as_strided" in op.name)
-    written = (
-        [t for t in tensors_in(values[slot] for slot in op.written_slots) if not t.is_cpu] if op.written_slots else ()
-    )
+    function = op.call_with_numbers if has_numbers else op.call
+    if op.written_slots:
+        return _write_on_cpu(memory, op, function, values, resizable=False)
+    stage = Stage(memory, op.sees_storage)
+    return stage.bring_back(op.apply(function, *map(stage.lend, values)))
+
+
+def _write_on_cpu(memory: Memory, op: AtenOp, function: Callable[..., Any], values: Args, resizable: bool) -> Any:
+    stage = Stage(memory, op.sees_storage)
+    written = [tensor for tensor in tensors_in(values[slot] for slot in op.written_slots) if not tensor.is_cpu]
     for tensor in written:
         if resizable or not tensor.numel():
             stage.use_copy(tensor)
-    function = op.call_with_numbers if has_numbers else op.call
-    lent = [stage.lend(value) for value in values]
     try:
-        result = function(*lent) if len(lent) == op.positional else op.apply(function, *lent)
+        result = op.apply(function, *map(stage.lend, values))
     except RuntimeError as error:
         # An `out` of the wrong size is rare, and found out before the kernel computes anything.
-        if resizable or not written or "not resizable" not in str(error):
+        if resizable or "not resizable" not in str(error):
             raise
-        return run_on_cpu(memory, op, values, has_numbers, resizable=True)
+        return _write_on_cpu(memory, op, function, values, resizable=True)
 
-    if not written:
-        return stage.bring_back(result)
     for tensor in written:
         stage.write_back(tensor)
     results = result if len(op.returned_slots) > 1 else [result] * len(op.returned_slots)

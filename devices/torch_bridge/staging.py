@@ -9,56 +9,53 @@ from ...dispatcher.errors import Unsupported
 from . import private
 from .memory import CPU, Memory, alias, set_storage, span
 
+_LENT_AS_THEY_ARE = frozenset([int, float, bool, str, type(None), torch.dtype])
+
 
 class Stage:
     """Tensors that share memory on the device share it on the host too, so kernels see the same overlaps."""
 
-    __slots__ = ("copied", "hosts", "memory", "storages", "twins", "whole")
+    __slots__ = ("copies", "memory", "origins", "twins", "whole")
 
     def __init__(self, memory: Memory, whole: bool = False) -> None:
         self.memory = memory
         self.whole = whole  # whether the kernel may look at bytes outside its tensors
         self.twins: dict[int, Tensor] = {}  # the CPU tensor for each device tensor, by id
-        self.hosts: dict[int, Any] = {}  # the CPU storage for each device storage, by id
-        self.copied: set[int] = set()  # the device storages whose host is a copy
-        self.storages: dict[int, tuple[Any, Any]] = {}  # by the id of a CPU storage: it, and its device storage
+        self.copies: dict[int, Any] = {}  # the CPU copy of each device storage that needs one, by id
+        self.origins: dict[int, tuple[Any, Any]] = {}  # by the id of a CPU storage: it, and its device storage
 
     def use_copy(self, tensor: Tensor) -> None:
         """Stages this tensor's storage as a copy, which the kernel is free to resize. Call it before `lend`."""
-        self.copied.add(id(tensor.untyped_storage()))
+        self.copies[id(tensor.untyped_storage())] = None
 
     def lend(self, value: Any) -> Any:
         """An argument as the CPU kernel takes it."""
-        if isinstance(value, Tensor):
-            if value.is_cpu:
-                return value
-            twin = self.twins.get(id(value))
-            if twin is None:
-                twin = self.twins[id(value)] = alias(value, self._host(value))
-            return twin
-        if isinstance(value, (list, tuple)):
+        kind = type(value)
+        if kind in _LENT_AS_THEY_ARE:
+            return value
+        if kind is list or kind is tuple:
             return [self.lend(item) for item in value]
-        if isinstance(value, torch.device) and value.type == self.memory.place.type:
-            return CPU
-        return value
+        if not isinstance(value, Tensor):
+            return CPU if kind is torch.device and value.type == self.memory.place.type else value
+        if id(value) in self.twins:
+            return self.twins[id(value)]
+        if value.is_cpu:
+            return value
 
-    def _host(self, tensor: Tensor) -> Any:
-        storage = tensor.untyped_storage()
-        key = id(storage)
-        host = self.hosts.get(key)
-        if host is None and key not in self.copied:
-            host = self.memory.host_storage(storage)
-        if host is None or key in self.copied:
-            self.copied.add(key)
-            host = self.memory.download(storage, host, *((0, storage.nbytes()) if self.whole else span(tensor)))
-        self.hosts[key], self.storages[id(host)] = host, (host, storage)
-        return host
+        storage = value.untyped_storage()
+        host = self.memory.host_storage(storage)
+        if host is None or id(storage) in self.copies:
+            start, stop = (0, storage.nbytes()) if self.whole else span(value)
+            host = self.copies[id(storage)] = self.memory.download(storage, self.copies.get(id(storage)), start, stop)
+        self.origins[id(host)] = host, storage
+        twin = self.twins[id(value)] = alias(value, host)
+        return twin
 
     def write_back(self, tensor: Tensor) -> None:
         """Gives a device tensor the shape and the values that the kernel left in its twin."""
         twin, storage = self.twins[id(tensor)], tensor.untyped_storage()
         host = twin.untyped_storage()
-        stale = id(storage) in self.copied or host is not self.hosts[id(storage)]
+        stale = id(storage) in self.copies or id(host) not in self.origins
         start, stop = span(twin)
         layout = twin.storage_offset(), twin.shape, twin.stride()
         if layout != (tensor.storage_offset(), tensor.shape, tensor.stride()):
@@ -73,12 +70,12 @@ class Stage:
     def bring_back(self, result: Any) -> Any:
         """A result as a device tensor. One that is a view of an argument stays one."""
         if isinstance(result, Tensor):
-            if result.layout != torch.strided or result.is_quantized or result.is_nested:
+            if result.layout is not torch.strided or result.is_quantized or result.is_nested:
                 raise Unsupported(f"{self.memory.device.name} holds no sparse, quantized or nested tensors")
             host = result.untyped_storage()
-            known = self.storages.get(id(host))
+            known = self.origins.get(id(host))
             if known is None:
-                known = self.storages[id(host)] = host, self.memory.storage_from(host)
+                known = self.origins[id(host)] = host, self.memory.storage_from(host)
             tensor = self.memory.tensor(known[1], result.dtype, result.storage_offset(), result.shape, result.stride())  # type: ignore[arg-type]
             if result.is_conj() or result.is_neg():
                 private.copy_lazy_bits(result, tensor)
