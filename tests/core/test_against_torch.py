@@ -41,8 +41,8 @@ def test_mul(pair, device):
 
 @given(x=tensors(dtypes=[torch.bool, *PROMOTING]), number=st.sampled_from([True, -3, 300, 0.1, 70000.0, 2j]))
 def test_mul_by_a_number_on_either_side(x, number, device):
-    if x.dtype == torch.float16 and isinstance(number, complex):
-        return  # torch's complex32 is experimental.
+    if x.dtype in (torch.float16, torch.bfloat16) and isinstance(number, complex):
+        return  # torch's 32-bit complex types are experimental.
     for args in ((moved(x, device), number), (number, moved(x, device))):
         check("Mul", args, pb.mul(*args), x * number, device)
 

@@ -49,7 +49,7 @@ def test_refusals_change_nothing_and_enabling_then_works(plugins):
         def refused(device, message):
             with pytest.raises(pb.PyboostError, match=message):
                 pb.enable_device(device)
-            assert torch.accelerator.current_accelerator() is None
+            assert torch._C._get_privateuse1_backend_name() == "privateuseone"
             assert pb.mul(torch.ones(1), 2).item() == 2
 
         def gradient(device):
