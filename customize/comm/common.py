@@ -57,7 +57,7 @@ def check_list(
     name: str,
     tensors: Sequence[Tensor],
     like: Tensor,
-    check: Callable[[Call, Tensor, str], bool] = check_input,
+    check: Callable[[Call, Tensor, str], object] = check_input,
 ) -> None:
     """A list must have one tensor for each rank, all of the dtype and shape of this rank's own."""
     if len(tensors) != group.size():

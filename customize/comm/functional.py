@@ -70,7 +70,7 @@ def recv(
     if src is None and group_src is None:
         transfer = cast(Transfer, irecv(tensor, None, members, tag))
         transfer.wait()
-        return transfer.source_rank
+        return transfer.source_rank()
     peer = _peer(members, _IRECV.name, "recv", "src", src, group_src, tag)
     _IRECV.call(tensor, tag, peer, members.name, False)
     return members.ranks[peer]

@@ -26,7 +26,9 @@ def irecv(
     op: OpRunner, input: Tensor, tag: int, src: int | None, group: str, async_op: bool
 ) -> tuple[Tensor, Handle | None]:
     members, call = address(group, "DistCommIrecv", "irecv" if async_op else "recv", src, tag)
-    dense = check_output(call, input)
+    dense = check_input(call, input)
+    if not dense or input.requires_grad:
+        check_output(call, input)
     handle = members.receive(call, input, dense, src, tag)
     if async_op:
         return input, handle

@@ -8,18 +8,18 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as c10d
 from torch import Tensor
-from torch.autograd.graph import increment_version
 
 from ...dispatcher.errors import PyboostError
 from .errors import Call, CommError, CommTimeoutError, PeerError
 from .group import Collective, Group
 from .handle import Handle, failed
-from .tensors import Source, State, deliver, host_empty, is_watchable, state_of
+from .tensors import Source, deliver, host_empty, is_watchable
 from .transport import GRACE
 from .wire import sever
 
@@ -30,61 +30,95 @@ class Transfer(Handle):
     A plain `wait()` does so on the spot, which is fastest. Anything else leaves it to a background thread.
     """
 
-    __slots__ = ("_after", "_arguments", "_group", "source_rank")
-    source_rank: int  # The global rank that a receive with `src=None` came from, once it has ended.
+    # Each attribute set and each call made shows in a small message's round trip. So what is usual stays in
+    # the class, and there is no gate until somebody has to wait at it.
+    _done = _observed = False
+    _error = None
+    _after: Callable[[], None] | None = None  # Runs when the Work has ended well.
+    _sent: tuple[Tensor, int, torch.UntypedStorage] | None = None  # With its version, and its memory kept alive.
+    _has_gate = False
+    _any_source: c10d.Work
 
-    def __init__(
-        self, group: PlainGroup, call: Call, work: c10d.Work, after: Callable[..., None] | None, *arguments: Any
-    ) -> None:
-        """`after(*arguments)` runs when the Work has ended well."""
-        Handle.__init__(self, call, group.timeout)
-        self._group, self._after, self._arguments = group, after, arguments
+    def __init__(self, group: PlainGroup, call: Call, work: c10d.Work) -> None:
+        self._group, self._call = group, call
         group.unclaimed[id(self)] = weakref.ref(self), work
 
     def wait(self, timeout: timedelta | float | None = None) -> bool:
         if timeout is not None:
             self._to_background()
-        elif (claim := self._group.unclaimed.pop(id(self), None)) and self._see_through(claim[1]):
-            return True
-        return Handle.wait(self, timeout)
+        elif claim := self._group.unclaimed.pop(id(self), None):
+            try:
+                claim[1].wait()
+            except BaseException as error:
+                self._fail(error)
+            else:
+                sent = self._sent
+                if self._after is None and (sent is None or sent[0]._version == sent[1]):
+                    self._done = True
+                    if self._has_gate:
+                        self._gate.release()
+                    return True
+                self._conclude()
+        return super().wait(timeout)
 
     def is_completed(self) -> bool:
         self._to_background()
         return self._done
 
+    def source_rank(self) -> int:
+        """The global rank that a receive with `src=None` came from, once it has ended."""
+        return self._group.ranks[self._any_source._source_rank()]
+
     def __del__(self) -> None:
         if not self._done:
             self._to_background()
         elif self._error is not None:
-            Handle.__del__(self)
+            super().__del__()
 
     def _to_background(self) -> None:
         if (claim := self._group.unclaimed.pop(id(self), None)) is not None:
             self._group.watch(self, claim[1])
 
-    def _see_through(self, work: c10d.Work, *limit: timedelta) -> bool:
-        error = None
+    def _see_through(self, work: c10d.Work, limit: timedelta = timedelta(0)) -> None:
         try:
-            work.wait(*limit)
-            if self._call.peer == "any":
-                self.source_rank = self._group.ranks[work._source_rank()]
+            work.wait(limit)
+        except BaseException as error:
+            self._fail(error)
+        else:
+            self._conclude()
+
+    def _conclude(self) -> None:
+        try:
+            if (sent := self._sent) and sent[0]._version != sent[1] and is_watchable(sent[0]):
+                raise self._call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
             if self._after is not None:
-                self._after(*self._arguments)
-        except Exception as caught:
-            error = _explain(self._call, caught)
-        except KeyboardInterrupt:  # Heard only now that gloo has returned, and too late to finish the job.
-            self._observed = True
-            self._finish(self._call.error(CommError, "the wait was interrupted"))
-            raise
-        self._after, self._arguments = None, ()
-        self._finish(error)
-        return error is None
+                self._after()
+        except BaseException as error:
+            self._fail(error)
+        else:
+            self._finish()
 
+    def _fail(self, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            self._finish(_explain(self._call, error))
+            return
+        self._observed = True  # Ctrl-C is heard only when gloo has returned, and its outcome is then lost.
+        self._finish(self._call.error(CommError, "the wait was interrupted"))
+        raise error
 
-def _check_unchanged(call: Call, tensor: Tensor, state: State, storage: torch.UntypedStorage) -> None:
-    """`storage` is only here to be kept alive, should the caller point the tensor elsewhere."""
-    if state_of(tensor) != state and is_watchable(tensor):
-        raise call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
+    def _finish(self, error: PyboostError | None = None) -> None:
+        self._error, self._done = error, True
+        if self._has_gate:
+            self._gate.release()
+
+    def _block(self, seconds: float) -> None:
+        with self._group.lock:
+            if not self._has_gate:
+                self._timeout, self._gate = self._group.timeout, threading.Lock()
+                self._gate.acquire()
+                self._has_gate = True
+        if not self._done:  # If it ended just now, it may not have seen the gate.
+            super()._block(seconds)
 
 
 def _explain(call: Call, error: Exception) -> PyboostError:
@@ -111,7 +145,7 @@ class PlainGroup(Group):
         self._gloo: c10d.ProcessGroup = backend
         # The Works that nobody waits for yet, by the id of their handle. Whoever pops one does the waiting.
         self.unclaimed: dict[int, tuple[weakref.ref[Transfer], c10d.Work]] = {}
-        self._lock = threading.RLock()  # The garbage collector can drop a handle while this is held.
+        self.lock = threading.RLock()  # The garbage collector can drop a handle while this is held.
         self._watched: dict[Call, deque[tuple[Transfer, c10d.Work]]] = {}
         self._threads: set[threading.Thread] = set()
 
@@ -120,7 +154,12 @@ class PlainGroup(Group):
             work = self._gloo.send([tensor], peer, tag)
         except RuntimeError as error:
             return failed(call, _explain(call, error))
-        return Transfer(self, call, work, _check_unchanged, call, tensor, state_of(tensor), tensor.untyped_storage())
+        transfer = Transfer(self, call, work)
+        try:  # noqa: SIM105
+            transfer._sent = tensor, tensor._version, tensor.untyped_storage()
+        except RuntimeError:
+            pass  # An inference tensor has no version.
+        return transfer
 
     def receive(self, call: Call, tensor: Tensor, dense: bool, peer: int | None, tag: int) -> Handle:
         landed, gloo = tensor if dense else host_empty(tensor), self._gloo
@@ -128,22 +167,27 @@ class PlainGroup(Group):
             work = gloo.recv_anysource([landed], tag) if peer is None else gloo.recv([landed], peer, tag)
         except RuntimeError as error:
             return failed(call, _explain(call, error))
+        transfer = Transfer(self, call, work)
+        torch._C._increment_version((tensor,))  # It may be written at any moment from now on.
         if not dense:
-            return Transfer(self, call, work, deliver, tensor, landed)
-        increment_version(tensor)  # Gloo may write at any moment from now on.
-        return Transfer(self, call, work, None)
+            transfer._after = partial(deliver, tensor, landed)
+        if peer is None:
+            transfer._any_source = work
+        return transfer
 
     def barrier(self, call: Call, description: str = "barrier", timeout: float = 0.0) -> Handle:
         options = c10d.BarrierOptions()
         options.timeout = timedelta(seconds=timeout or self.timeout)
-        return Transfer(self, call, self._gloo.barrier(options), None)
+        return Transfer(self, call, self._gloo.barrier(options))
 
     def run(self, call: Call, collective: Collective) -> Handle:
         try:
             work = collective.start(self._gloo)
         except RuntimeError as error:
             return failed(call, _explain(call, error))
-        return Transfer(self, call, work, collective.finish)
+        transfer = Transfer(self, call, work)
+        transfer._after = collective.finish
+        return transfer
 
     def excuse(self, verb: str, error: PyboostError) -> None:
         """There is no way."""
@@ -151,7 +195,7 @@ class PlainGroup(Group):
     def watch(self, transfer: Transfer, work: c10d.Work) -> None:
         """Wait in the background. Calls with one peer and tag end in order, so they share a thread."""
         call = transfer._call
-        with self._lock:
+        with self.lock:
             queue = self._watched.setdefault(call, deque())
             queue.append((transfer, work))
             if len(queue) > 1:
@@ -164,7 +208,7 @@ class PlainGroup(Group):
         queue = self._watched[call]
         while True:
             queue[0][0]._see_through(queue[0][1])
-            with self._lock:
+            with self.lock:
                 queue.popleft()
                 if not queue:
                     del self._watched[call]
@@ -184,11 +228,11 @@ class PlainGroup(Group):
             transfer._see_through(work, timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
 
     def is_busy(self) -> bool:
-        with self._lock:
+        with self.lock:
             return any(call.verb != "irecv" for call in list(self._watched))
 
     def close(self) -> list[str]:
-        with self._lock:
+        with self.lock:
             watched = [transfer for queue in list(self._watched.values()) for transfer, _ in queue]
             threads = list(self._threads)
         held = list(self._claim_held(lambda verb: True))

@@ -66,7 +66,7 @@ def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
     return is_dense(tensor)
 
 
-def check_output(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
+def check_output(call: Call, tensor: Tensor, name: str = "the tensor") -> None:
     """As `check_input`, and refuse also a tensor that cannot be written without a surprise."""
     dense = check_input(call, tensor, name)
     if tensor.requires_grad and torch.is_grad_enabled():
@@ -81,7 +81,6 @@ def check_output(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
             f"elements of {name} overlap in memory (shape {tuple(tensor.shape)}, strides {tensor.stride()}); "
             "clone it first",
         )
-    return dense
 
 
 def check_apart(call: Call, tensors: Sequence[Tensor], name: str) -> None:

@@ -22,7 +22,8 @@ def test_the_pipeline_example_under_standalone_torchrun(torchrun):
     assert "all 20 losses match" in finish(torchrun(PIPELINE))
 
 
-@pytest.mark.parametrize("mode", [True, pytest.param(False, marks=pytest.mark.sweep)], ids=["checked", "unchecked"])
+@pytest.mark.sweep
+@pytest.mark.parametrize("mode", [True, False], ids=["checked", "unchecked"])
 def test_exit_flushes_sends_and_reports_what_is_pending(torchrun, mode):
     job = torchrun(f"""
         dist.init_process_group(checked={mode})
