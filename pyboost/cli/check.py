@@ -1,10 +1,12 @@
 """`pyboost check NAME`."""
 
 import argparse
+import contextlib
 import dataclasses
 import sys
 import time
 from collections import Counter
+from collections.abc import Iterator
 
 import torch
 from rich.console import Console
@@ -31,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     if args.device == "cpu":
         raise ArgumentValueError("cpu is what devices are checked against; `pyboost devices` lists the others")
     start = time.perf_counter()
-    with stdout_to_stderr():
+    with stdout_to_stderr(), _one_thread():
         place = enable(args.device)
         results = _check(place, select(place.type, args.op))
     counts = Counter(result.status for result in results)
@@ -43,6 +45,17 @@ def run(args: argparse.Namespace) -> int:
         tally = ", ".join(f"{counts[status]} {status}" for status in _STYLES if counts[status])  # type: ignore[index]
         print(f"\n{place.type}: {tally} in {time.perf_counter() - start:.1f} s")
     return 0 if ok else 1
+
+
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """The cases are too small to share out, and on a busy machine torch's threads wait long for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _check(place: torch.device, ops: list[AnyOp]) -> list[Result]:

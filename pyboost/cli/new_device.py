@@ -16,7 +16,7 @@ from .scaffold import FILES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="the device's name in torch: letters and underscores")
+    parser.add_argument("name", metavar="NAME", help="the device's name in torch: small letters and underscores")
     parser.add_argument("--dir", type=Path, metavar="FOLDER", help="where to write the package (default: ./NAME)")
 
 
@@ -25,9 +25,9 @@ def run(args: argparse.Namespace) -> int:
     words = [word for word in name.split("_") if word]
     fields = {
         "name": name,
-        "module": f"pyboost_{name.lower()}",
-        "package": "-".join(["pyboost", *words]).lower(),
-        "cls": "".join(word[0].upper() + word[1:] for word in words) + "Device",
+        "module": f"pyboost_{name}",
+        "package": "-".join(["pyboost", *words]),
+        "cls": "".join(map(str.capitalize, words)) + "Device",
     }
     _check_free(name, fields["module"], fields["package"])
     folder: Path = args.dir or Path(name)
@@ -47,9 +47,8 @@ def run(args: argparse.Namespace) -> int:
 def _check_free(name: str, module: str, package: str) -> None:
     if not name.isidentifier() or keyword.iskeyword(name):
         raise ArgumentValueError(f"{name!r} cannot name a device: it must be a Python identifier, such as mydev")
-    for other, point in plugins.installed().items():
-        if other.lower() == name.lower():
-            raise ArgumentValueError(f"the name {name!r} is taken by the installed device {point.value}")
+    if point := plugins.installed().get(name):
+        raise ArgumentValueError(f"the name {name!r} is taken by the installed device {point.value}")
     check_name(name)
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         importlib.metadata.distribution(package)

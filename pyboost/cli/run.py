@@ -3,9 +3,9 @@
 import argparse
 import contextlib
 import dataclasses
-import runpy
 import sys
 import traceback
+import types
 from pathlib import Path
 from typing import Any
 
@@ -58,11 +58,13 @@ def _check_script(command: list[str]) -> None:
 
 def _execute(command: list[str], quiet: type[Exception] | tuple[()]) -> int:
     """Runs a script as `python` would, and returns the status that `python` would exit with."""
-    saved = sys.argv, sys.path[:]
-    sys.argv = list(command)
-    sys.path.insert(0, str(Path(command[0]).resolve().parent))
+    script, module = Path(command[0]).absolute(), types.ModuleType("__main__")
+    module.__file__ = str(script)
+    saved = sys.argv, sys.path[:], sys.modules["__main__"]
+    sys.argv, sys.modules["__main__"] = list(command), module
+    sys.path.insert(0, str(script.resolve().parent))
     try:
-        runpy.run_path(command[0], run_name="__main__")
+        exec(compile(script.read_bytes(), script, "exec", dont_inherit=True), vars(module))
     except SystemExit as stop:
         if stop.code is None or isinstance(stop.code, int):
             return stop.code or 0
@@ -71,13 +73,10 @@ def _execute(command: list[str], quiet: type[Exception] | tuple[()]) -> int:
     except quiet:
         raise
     except (Exception, KeyboardInterrupt) as error:
-        frames = error.__traceback__
-        while frames is not None and frames.tb_frame.f_code.co_filename != command[0]:
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
+        traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
     finally:
-        sys.argv, sys.path[:] = saved
+        sys.argv, sys.path[:], sys.modules["__main__"] = saved
     return 0
 
 

@@ -1,6 +1,6 @@
 """One way to call and name things, for YAML ops and ATen ops alike."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ..dispatcher.errors import ArgumentTypeError, ArgumentValueError, describe, dtype_name, suggest
 from ..dispatcher.op import OPS, Op
+from ..dispatcher.tensors import map_tensors, tensors_in
 from ..dispatcher.values import Number
 
 AnyOp = Any  # an Op or an AtenOp
@@ -59,6 +60,17 @@ def is_pointwise(op: AnyOp) -> bool:
 
 def is_inexact(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
+
+
+def transform(args: Args, function: Callable[[Tensor], Tensor]) -> Args:
+    """Applies `function` to each tensor. One that is passed twice stays one."""
+    results = {id(tensor): function(tensor) for tensor in {id(t): t for t in tensors_in(args)}.values()}
+    changed: Args = map_tensors(lambda tensor: results[id(tensor)], args)
+    return changed
+
+
+def size_of(args: Args) -> int:
+    return sum(tensor.numel() for tensor in tensors_in(args))
 
 
 def flatten(label: str, value: Any) -> Iterator[tuple[str, Any]]:

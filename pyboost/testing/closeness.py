@@ -53,7 +53,7 @@ def compare_values(
         elif is_inexact(want):
             allowed = _rounding(want, args)
             if (error > allowed).any():
-                allowed = allowed + _cancellation(want, args, again)
+                allowed = allowed + _cancellation(want, args, again) + _sensitivity(args, again)
         wrong = error > allowed
         if wrong.any() and (wrong := wrong & ~_never_set(want, args, again)).any():
             return Fault("values", _account(label, got, want, error, wrong))
@@ -116,6 +116,33 @@ def _absolute(tensor: Tensor) -> Tensor:
     if not is_inexact(tensor):
         return tensor
     return _magnitude(tensor.detach()).to(tensor.dtype).requires_grad_(tensor.requires_grad)
+
+
+def _sensitivity(args: Args, again: Callable[[Args], Tensor | None]) -> Tensor | float:
+    """How far the result moves when the operands move by a few roundings, as a norm of near-equal values does."""
+    largest = torch.zeros(())
+    for seed in range(4):
+        # Both runs are off the given point, so that a jump there, such as a tie in rounding, excuses nothing.
+        near, far = (again(_nudged(args, seed, steps)) for steps in (1, 2))
+        if near is None or far is None:
+            return 0.0
+        largest = torch.maximum(largest, _magnitude(_widen(far) - _widen(near)))
+    return largest
+
+
+def _nudged(args: Args, seed: int, steps: int) -> Args:
+    generator = torch.Generator().manual_seed(seed)
+
+    def nudge(tensor: Tensor) -> Tensor:
+        if not is_inexact(tensor):
+            return tensor
+        step = torch.finfo(tensor.dtype).eps * (4 if tensor.dtype.to_real() in _RTOL else 1)
+        noise = torch.randn(tensor.shape, dtype=torch.float64, generator=generator)
+        moved = _widen(tensor.detach()) * (1 + steps * step * noise)
+        return moved.to(tensor.dtype).requires_grad_(tensor.requires_grad)
+
+    nudged: Args = map_tensors(nudge, args)
+    return nudged
 
 
 def _never_set(want: Tensor, args: Args, again: Callable[[Args], Tensor | None]) -> Tensor:

@@ -1,5 +1,6 @@
 """Holds the outcome of a call on a device against the CPU's. The suite and shadow mode share these rules."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..dispatcher.op import Op
-from .calls import AnyOp, Args, tensor_arguments
+from .calls import AnyOp, Args, Labelled, tensor_arguments, transform
 from .closeness import compare_forms, compare_values
 from .declarations import Tolerance
 from .faults import Fault
@@ -27,11 +28,24 @@ def judge(
         or _aliasing(op, args, actual, expected)
         or _mutation(op, args, actual, expected)
     )
-    if fault or expected.is_random or op.schema.name in _UNINITIALISED:
+    if fault or expected.is_random or is_uninitialised(op):
         return fault
-    return compare_values(
-        actual.values, expected.values, args, lambda given: observe_cpu(op, on_cpu, given).values, tolerance
-    )
+
+    def values_on_cpu(given: Args) -> Labelled:
+        return observe_cpu(op, on_cpu, given).values
+
+    fault = compare_values(actual.values, expected.values, args, values_on_cpu, tolerance)
+    if fault and not isinstance(op, Op) and "as_strided" not in op.name:
+        # A few of ATen's CPU kernels ignore strides themselves, trusting their callers. A device may do better.
+        packed = transform(args, Tensor.contiguous)
+        with contextlib.suppress(RuntimeError, ValueError):
+            if not compare_values(actual.values, values_on_cpu(packed), packed, values_on_cpu, tolerance):
+                return None
+    return fault
+
+
+def is_uninitialised(op: AnyOp) -> bool:
+    return op.schema.name in _UNINITIALISED
 
 
 def _aliasing(op: AnyOp, args: Args, actual: Outcome, expected: Outcome) -> Fault | None:

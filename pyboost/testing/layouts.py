@@ -40,7 +40,8 @@ def cropped(tensor: Tensor) -> Tensor:
 def expanded(tensor: Tensor) -> Tensor:
     """Repeats the first slice along one axis, with a stride of 0. This alone changes the values."""
     axis = next((axis for axis, extent in enumerate(tensor.shape) if extent > 1), None)
-    return contiguous(tensor) if axis is None else contiguous(tensor.narrow(axis, 0, 1)).expand(tensor.shape)
+    full = contiguous(tensor)  # With all of it behind the view, a kernel that ignores strides stays in bounds.
+    return full if axis is None else full.narrow(axis, 0, 1).expand(tensor.shape)
 
 
 LAYOUTS: tuple[Layout, ...] = (contiguous, transposed, offset, stepped, cropped, channels_last, expanded)

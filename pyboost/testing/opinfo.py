@@ -7,6 +7,7 @@ function or from a backward pass. So the samples are run on the CPU, and the ATe
 import contextlib
 import functools
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -19,27 +20,52 @@ from ..devices.torch_bridge import aten_op, private
 from ..dispatcher.tensors import map_tensors, tensors_in
 from ..dispatcher.values import Number
 from . import layouts
-from .calls import AnyOp, Args, call
+from .calls import AnyOp, Args, call, is_pointwise, size_of, transform
 from .mirror import CPU, mirror
-from .variations import size_of, transform
 
 # The import freezes the flags of torch.backends, which the caller's other tests may want to set.
-_flags = {name: value for name, value in vars(torch.backends).items() if "nonbracketed_mutation_flag" in name}
-from torch.testing._internal.common_methods_invocations import op_db  # noqa: E402
+_backends = torch.backends.flags_frozen.__globals__
+_flags = {name: value for name, value in _backends.items() if name.endswith("nonbracketed_mutation_flag")}
+from torch.testing._internal import common_methods_invocations as database  # noqa: E402
 
-vars(torch.backends).update(_flags)
+_backends.update(_flags)
 
+_FOREACH = [info for name, db in vars(database).items() if re.fullmatch(r"foreach_\w+_db", name) for info in db]
+_EDGE_SHAPES = ((), (0,), (2, 0, 3), (2, 3), (2, 3, 4), (3, 67))
 _MOST_RUN = 64  # samples of each OpInfo and dtype
 _MOST_KEPT = 32  # calls of each dtype
 _MOST_ELEMENTS = 20_000
 
 
 def opinfo_samples(op: AnyOp, dtypes: Sequence[torch.dtype]) -> dict[torch.dtype, list[Args]]:
-    stem = _stem(op.name)
-    samples = _gather(op, [info for info in op_db if stem in _stems_of(info)], dtypes)
+    stems = {_stem(op.name), re.sub(r"[123]d$", "", _stem(op.name))}
+    samples = _gather(op, [info for info in (*database.op_db, *_FOREACH) if stems & _stems_of(info)], dtypes)
     if not any(samples.values()):
         samples = _gather(op, _callers().get(_family(op.name), [])[:6], dtypes)
+    # A kernel may take a dtype in which no OpInfo reaches its op. The CPU will refuse the casts that make no sense.
+    donor, cases = next((pair for pair in samples.items() if pair[1]), (None, []))
+    for dtype in dtypes:
+        samples[dtype] = samples[dtype] or [_cast(case, donor, dtype) for case in cases]
+        if is_pointwise(op) and samples[dtype]:
+            samples[dtype] += _in_edge_shapes(op, samples[dtype][-1])
     return samples
+
+
+def _cast(args: Args, old: torch.dtype | None, new: torch.dtype) -> Args:
+    return transform(args, lambda tensor: tensor.to(new) if tensor.dtype == old else tensor)
+
+
+def _in_edge_shapes(op: AnyOp, args: Args) -> list[Args]:
+    """An elementwise call in any shape is still a call, and some OpInfos have only one."""
+
+    def reshaped(shape: tuple[int, ...], tensor: Tensor) -> Tensor:
+        values = tensor.flatten() if tensor.numel() else tensor.new_ones(1)
+        return values[torch.arange(math.prod(shape)) % len(values)].reshape(shape)
+
+    cases = [transform(args, functools.partial(reshaped, shape)) for shape in _EDGE_SHAPES]
+    if op.takes_numbers and len(args) > 1 and isinstance(args[1], Tensor):
+        cases += [(cases[-2][0], number, *cases[-2][2:]) for number in (3, 2.5)]
+    return cases
 
 
 def _family(name: str) -> str:
@@ -60,7 +86,7 @@ def _stems_of(info: Any) -> set[str]:
 def _callers() -> dict[str, list[Any]]:
     """For each family of ATen ops, the OpInfos whose first samples call it."""
     callers: dict[str, list[Any]] = {}
-    for info in op_db:
+    for info in database.op_db:
         called: set[str] = set()
         _run(info, torch.float32, 3, lambda overload, *_, called=called: called.add(_family(overload.name())), True)
         for family in called:
@@ -111,7 +137,9 @@ def _adapt(source: AnyOp, target: AnyOp, values: Args) -> Iterator[Args]:
     case = list(target.bind(values[: source.positional], keywords))
     for slot, value in enumerate(case):
         wants_tensor = slot in target.tensor_slots
-        if (wants_tensor and isinstance(value, Number)) or (not wants_tensor and tensors_in([value])):
+        if str(target.schema.arguments[slot].type) == "number" and isinstance(value, Tensor) and value.numel():
+            case[slot] = value.flatten()[0].item()
+        elif (wants_tensor and isinstance(value, Number)) or (not wants_tensor and tensors_in([value])):
             return
     if not outs:
         yield tuple(case)

@@ -48,7 +48,7 @@ def observe_cpu(op: AnyOp, function: Callable[..., Any], args: Args) -> Outcome:
     copies = mirror(args)
     may_draw = isinstance(op, Op) or has_tag(op, torch.Tag.nondeterministic_seeded)
     drawn: list[str] = []
-    with _undoing_draws(drawn) if may_draw else contextlib.nullcontext(), _plainly():
+    with _undoing_draws(drawn) if may_draw else contextlib.nullcontext(), torch.no_grad():
         result = function(*copies)
     generators = [pair for pair in zip(args, copies, strict=True) if isinstance(pair[0], torch.Generator)]
     is_random = bool(drawn) or any(not torch.equal(old.get_state(), new.get_state()) for old, new in generators)
@@ -76,15 +76,6 @@ def _selected(given: dict[str, Any], values: Labelled) -> Labelled:
 def _overlap(a: Tensor, b: Tensor) -> bool:
     (a_start, a_stop), (b_start, b_stop) = span(a), span(b)
     return a.untyped_storage() is b.untyped_storage() and a_start < b_stop and b_start < a_stop
-
-
-@contextlib.contextmanager
-def _plainly() -> Iterator[None]:
-    """Sets aside the caller's modes, which had their say before the call reached the device."""
-    with torch.no_grad(), contextlib.ExitStack() as modes:
-        if torch.is_autocast_enabled("cpu"):
-            modes.enter_context(torch.autocast("cpu", enabled=False))
-        yield
 
 
 @contextlib.contextmanager

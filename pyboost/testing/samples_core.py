@@ -97,6 +97,7 @@ def identity(make: TensorMaker) -> Samples:
 
 
 @register_samples("InplaceCopy")
+@register_samples("aten::copy_")
 def inplace_copy(make: TensorMaker) -> Samples:
     for target, source in BROADCASTS:
         yield make(*torch.broadcast_shapes(target, source)), make(*source)

@@ -17,8 +17,7 @@ class NoSamples(Exception):
 
 def samples_of(op: AnyOp, device: str) -> dict[torch.dtype, list[Args]]:
     """The samples for each dtype that the device's kernels may take, float32 first."""
-    for module in "samples_core", "samples_math", "samples_ascend":
-        importlib.import_module(f".{module}", __package__)
+    load_built_in_samples()
     offered = {dtype for kernel in op.kernels[device] for dtype in kernel.dtypes or DTYPE_BY_ID.values()}
     dtypes = sorted(offered, key=lambda dtype: (dtype != torch.float32, not dtype.is_floating_point, str(dtype)))
     samples = {dtype: registered_samples(op, dtype) for dtype in dtypes}
@@ -35,6 +34,12 @@ def samples_of(op: AnyOp, device: str) -> dict[torch.dtype, list[Args]]:
     if not any(samples.values()):
         raise NoSamples(f"it has no samples: {advice}")
     return samples
+
+
+def load_built_in_samples() -> None:
+    """Only a check needs them, while a plugin may import this package in every process."""
+    for module in "samples_core", "samples_math", "samples_ascend":
+        importlib.import_module(f".{module}", __package__)
 
 
 def registered_samples(op: AnyOp, dtype: torch.dtype) -> list[Args]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import linecache
+import os
 import re
 import sys
 import sysconfig
@@ -70,7 +71,11 @@ class _Watcher:
             before = mirror(call.args, whole=whole)
         result = call.run()
         with _aside():
-            fault = self._compare(op, call, before, observe(op, call.args, result, whole=whole))
+            actual = observe(op, call.args, result, whole=whole)
+            fault = self._compare(op, call, before, actual)
+            if fault and torch.is_autocast_enabled("cpu"):  # It steers the CPU's function, but need not a kernel.
+                with torch.autocast("cpu", enabled=False):
+                    fault = self._compare(op, call, before, actual)
         if fault is not None:
             lines = [f"on {call.place.type}, {fault.text}", *describe_arguments(op, call.args), *_callers()]
             error = MismatchError("\n  ".join(lines))
@@ -125,5 +130,7 @@ def _callers() -> list[str]:
     lines = []
     for word, caller in zip(("at", "from"), dict.fromkeys(frames[:1] + own[:1]), strict=False):
         file, number = caller.f_code.co_filename, caller.f_lineno
-        lines.append(f"{word} {file}:{number}: {linecache.getline(file, number).strip()}".removesuffix(": "))
+        linecache.checkcache(file)
+        where, source = file.removeprefix(os.getcwd() + os.sep), linecache.getline(file, number).strip()
+        lines.append(f"{word} {where}:{number}: {source}".removesuffix(": "))
     return lines

@@ -13,9 +13,8 @@ from ..dispatcher.kernel import operands
 from ..dispatcher.op import Op
 from ..dispatcher.tensors import tensors_in
 from . import layouts
-from .calls import AnyOp, Args, is_inexact
+from .calls import AnyOp, Args, is_inexact, transform
 from .mirror import layout
-from .variations import transform
 
 _MOST_ATTEMPTS = 1000
 # These CPU kernels trust their indices, and would write out of bounds if the other tensors shrank.

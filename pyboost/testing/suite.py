@@ -17,14 +17,14 @@ from ..dispatcher.errors import dtype_name
 from ..dispatcher.kernel import call_dtypes
 from ..dispatcher.op import ANY_DEVICE, Op, find_op
 from . import memory_checks
-from .calls import AnyOp, Args, ops_of
+from .calls import AnyOp, Args, ops_of, size_of
 from .declarations import skip_for
 from .faults import Fault, summarise
 from .sampling import NoSamples, samples_of
 from .shrink import shrink
 from .snippet import snippet
 from .trial import DeviceLike, checking, enable, try_call
-from .variations import size_of, variations, with_mixed_dtypes
+from .variations import variations, with_mixed_dtypes
 
 MEMORY = "memory"
 

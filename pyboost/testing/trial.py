@@ -21,7 +21,7 @@ from .calls import AnyOp, Args, bind, call, check_on_cpu, describe_arguments
 from .declarations import tolerance_for
 from .faults import Fault, MismatchError, summarise
 from .gradients import compare_gradients
-from .judge import judge
+from .judge import is_uninitialised, judge
 from .mirror import default_to_cpu, mirror
 from .outcome import Outcome, breaks_ties_freely, observe, observe_cpu
 
@@ -77,6 +77,8 @@ def checking(place: torch.device) -> Iterator[None]:
         fallback_policy("allow"),
         profiler.paused(),
         torch.inference_mode(False),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast(place.type, enabled=False),
         default_to_cpu(),
         torch.random.fork_rng(devices=[]),
         warnings.catch_warnings(),
@@ -106,7 +108,7 @@ def try_call(op: AnyOp, place: torch.device, args: Args, *, twice: bool = True) 
             return Trial(Fault("raised", f"it raised {summarise(error)}{_origin(error)}"))
         if not spy.entered:
             return Trial()
-        fault = judge(op, args, actual, expected, on_cpu, tolerance) or _bad_bools(actual, expected)
+        fault = judge(op, args, actual, expected, on_cpu, tolerance) or _bad_bools(op, actual, expected)
         outputs = [tensor for tensor in tensors_in([result]) if tensor.numel()]
         if not fault and any(a.untyped_storage() is b.untyped_storage() for a in outputs for b in earlier):
             fault = Fault("aliasing", "its output shares memory with that of the call before")
@@ -179,7 +181,9 @@ def _poisoning(device: Device) -> Iterator[None]:
             vars(device)["allocate"] = allocate
 
 
-def _bad_bools(actual: Outcome, expected: Outcome) -> Fault | None:
+def _bad_bools(op: AnyOp, actual: Outcome, expected: Outcome) -> Fault | None:
+    if is_uninitialised(op):
+        return None
     for (label, got), (_, want) in zip(actual.values, expected.values, strict=True):
         if isinstance(want, torch.Tensor) and want.dtype == torch.bool and (got.view(torch.uint8) > 1).any():
             return Fault("values", f"{label} is bool, but holds bytes other than 0 and 1")

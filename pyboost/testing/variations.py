@@ -2,31 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from ..dispatcher.kernel import operands
 from ..dispatcher.op import Op
-from ..dispatcher.tensors import map_tensors, tensors_in
+from ..dispatcher.tensors import tensors_in
 from . import layouts
-from .calls import AnyOp, Args, is_inexact, is_pointwise
+from .calls import AnyOp, Args, is_inexact, is_pointwise, size_of, transform
 from .mirror import layout, mirror
 
 _LONGEST_PERIOD = 5
 _LARGE = 2048  # elements; a sample beyond this is there for its size, and gets one other layout
-
-
-def transform(args: Args, function: Callable[[Tensor], Tensor]) -> Args:
-    """Applies `function` to each tensor. One that is passed twice stays one."""
-    results = {id(tensor): function(tensor) for tensor in {id(t): t for t in tensors_in(args)}.values()}
-    changed: Args = map_tensors(lambda tensor: results[id(tensor)], args)
-    return changed
-
-
-def size_of(args: Args) -> int:
-    return sum(tensor.numel() for tensor in tensors_in(args))
 
 
 def variations(op: AnyOp, samples_by_dtype: list[list[Args]]) -> Iterator[Args]:

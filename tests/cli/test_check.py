@@ -1,0 +1,47 @@
+import json
+import sys
+
+import pytest
+
+from pyboost.testing.calls import ops_of
+
+
+def test_a_passing_op(cli):
+    done = cli("check npusim --op DataFormatDimMap")
+    assert done.status == 0
+    assert [line.split()[:2] for line in done.out.splitlines()[1:3]] == [
+        ["memory", "passed"],
+        ["DataFormatDimMap", "passed"],
+    ]
+    assert done.err == "[1/1] DataFormatDimMap\n"
+
+
+def test_a_terminal_gets_a_progress_bar(cli, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    err = cli("check npusim --op NPUGetFloatStatusV2").err
+    assert "━" in err and "1/2" in err and "NPUGetFloatStatusV2" in err
+
+
+def test_an_unchecked_op_fails_only_a_strict_run(cli):
+    done = cli("check npusim --op NPUGetFloatStatusV2")
+    assert done.status == 0 and "1 passed, 1 unchecked" in done.out
+    done = cli("check npusim --op NPUGetFloatStatusV2 --strict --json")
+    assert done.status == 1 and not json.loads(done.out)["ok"]
+
+
+def test_a_failure_is_printed_with_its_program(cli, plant):
+    plant("Identity", lambda x: print("noise") or x + 1)
+    done = cli("check npusim --op Identity --json")
+    result = json.loads(done.out)["results"][1]
+    assert done.status == 1 and result["status"] == "failed"
+    assert f"# Identity: {result['detail']}\n{result['reproducer']}\n" in cli("check npusim --op Identity").out
+
+
+@pytest.mark.sweep
+def test_npusim_passes(shell):
+    done = shell("pyboost check npusim --json")
+    statuses = {result["name"]: result["status"] for result in json.loads(done.out)["results"]}
+    expected = {"memory": "passed"} | {op.name: "passed" for op in ops_of("npusim") if "::" not in op.name}
+    expected |= dict.fromkeys(["NPUClearFloatStatusV2", "NPUGetFloatStatusV2"], "unchecked")
+    assert done.status == 0 and statuses == expected

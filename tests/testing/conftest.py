@@ -1,0 +1,1 @@
+from testing.fixtures import plant, restored_registry  # noqa: F401
