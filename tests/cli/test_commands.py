@@ -99,6 +99,7 @@ def test_a_broken_plugin_is_named_and_harms_no_other(shell):
     assert done.status == 2 and done.err.endswith("failed to import: OSError: no driver at all\n")
 
 
+@pytest.mark.sweep
 def test_the_installed_command_survives_a_closed_pipe():
     command = [Path(sys.executable).with_name("pyboost"), "ops"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:

@@ -103,6 +103,7 @@ def test_shadow_mode_counts_what_it_compared(cli):
     assert report["shadow"] == {"compared": {"Mul": 3}, "not_compared": {}, "mismatch": None}
 
 
+@pytest.mark.sweep
 def test_the_profiles_ranges_show_in_a_torch_trace():
     with torch.profiler.profile() as trace, pb.profile():
         exec(SCRIPT)

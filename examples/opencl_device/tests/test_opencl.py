@@ -20,7 +20,7 @@ test_conformance = conformance_tests("ocl", strict=True)
 
 
 class ConvNet(nn.Module):
-    """Its padding, its gain and its dropout need Pad, Tile and Mul."""
+    """Its padding needs Pad, and its gain Tile and Mul."""
 
     def __init__(self):
         super().__init__()
