@@ -38,7 +38,7 @@ def is_bare(tensor: Tensor) -> bool:
     return (
         not torch.compiler.is_compiling()
         and type(tensor) in (Tensor, torch.nn.Parameter)
-        and tensor.layout == torch.strided
+        and tensor.layout is torch.strided
         and not tensor.is_nested
         and torch.func.debug_unwrap(tensor, recurse=False) is tensor
         and forward_ad.unpack_dual(tensor).tangent is None

@@ -1,4 +1,4 @@
-"""What the large-tensor paths of Mul, Pad and Tile share: when they may run, and how to copy well with ATen."""
+"""What the large-tensor paths of Mul, Pad and Tile share: when they may run, and the layouts that they know."""
 
 import math
 from collections.abc import Sequence
@@ -6,19 +6,22 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ...dispatcher.tensors import is_bare, needs_grad
+from ...dispatcher.tensors import is_bare
 
-LONG_RUN_BYTES = 512
-"""ATen pays about as much to start a row as to write this many bytes of it."""
+BLOCK_BYTES = 4 << 20
+"""An output that is written twice is taken in blocks of about this size, so the second pass finds it in the cache."""
 
-_FEW_COLUMNS = 3
-_WORDS = {8: torch.int64, 4: torch.int32, 2: torch.int16, 1: torch.uint8}
+PLANS_KEPT = 128
+"""Making a plan can take a good part of the time that running it does, so each op keeps its latest ones."""
 
 
-def may_take_over(*tensors: Tensor) -> bool:
-    """Whether nothing but the values of these tensors matters, so that any way to compute the result will do."""
-    return not needs_grad(tensors) and all(
-        t.is_cpu and is_bare(t) and not (t.is_conj() or t.is_neg() or t.is_quantized) for t in tensors
+def may_take_over(tensor: Tensor) -> bool:
+    """Whether nothing but this tensor's values matters, so that any way to compute the result will do."""
+    return (
+        tensor.is_cpu
+        and not (tensor.requires_grad and torch.is_grad_enabled())
+        and is_bare(tensor)
+        and not (tensor.is_conj() or tensor.is_neg() or tensor.is_quantized)
     )
 
 
@@ -26,33 +29,10 @@ def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
-def memory_order(tensor: Tensor) -> list[int] | None:
-    """The axes from outermost to innermost, if the tensor is dense and its strides leave no doubt of that order."""
-    shape, strides = tensor.shape, tensor.stride()
+def memory_order(shape: Sequence[int], strides: tuple[int, ...]) -> list[int] | None:
+    """The axes from outermost to innermost, if the layout is dense and its strides leave no doubt of that order."""
     if strides == row_major_strides(shape):
         return list(range(len(shape)))
     order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
     dense = tuple([strides[axis] for axis in order]) == row_major_strides([shape[axis] for axis in order])
     return order if dense and len(set(strides)) == len(strides) else None
-
-
-def copy(target: Tensor, source: Tensor) -> None:
-    """`target.copy_(source)` for one shape and dtype, with fewer and longer inner loops where rows are short."""
-    itemsize = target.element_size()
-    if (
-        target.dim() > 1
-        and target.shape[-1] * itemsize < LONG_RUN_BYTES
-        and target.stride(-1) == source.stride(-1) == 1
-    ):
-        # Rows are copied as the widest words that their length and every row's address allow.
-        steps = [step for t in (target, source) for step in (int(t.storage_offset()), *t.stride()[:-1])]
-        alignment = math.gcd(8, target.data_ptr(), source.data_ptr(), itemsize * math.gcd(target.shape[-1], *steps))
-        if alignment > itemsize:
-            target, source = target.view(_WORDS[alignment]), source.view(_WORDS[alignment])
-    if target.dtype == torch.bool:
-        target, source = target.view(torch.uint8), source.view(torch.uint8)  # ATen does not vectorise bool.
-    if target.dim() > 1 and target.shape[-1] <= _FEW_COLUMNS < target.shape[-2]:
-        for column, values in zip(target.unbind(-1), source.unbind(-1), strict=True):
-            column.copy_(values)
-    else:
-        target.copy_(source)

@@ -1,86 +1,118 @@
 """Mul of large CPU tensors: equal to torch's to the bit, without its temporaries and page faults.
 
 For mixed dtypes torch first casts each operand into a whole new tensor. Here an operand is cast into the output
-and multiplied there, a block at a time, so that the block is still in the cache when it is read back.
+and multiplied there.
 """
 
+import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from ...devices.cpu import pages
 from ...dispatcher.values import Number
-from .bulk import may_take_over, memory_order, row_major_strides
+from . import bulk
 
-BLOCK_BYTES = 1 << 20
-_BLOCKS_AT_LEAST = 8  # where a block of scratch memory is needed, so that it stays small beside the output
+_Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # shape, strides, dtype
+_NUMBER: Any = ((), (), None)
+
+
+class Plan(NamedTuple):
+    output: _Layout
+    cast: tuple[int, ...]  # which operands are cast, a block at a time
+    blocks: tuple[int, ...]  # their lengths in memory order; none if the output is taken whole
 
 
 def multiply(input: Tensor, other: Tensor | Number, large_from: int) -> Tensor:
-    if not isinstance(other, Tensor):
-        tensors, shape = [input], tuple(input.shape)
-    elif input.is_nested or other.is_nested:
+    if input.is_nested or (isinstance(other, Tensor) and other.is_nested):
         return input.mul(other)
-    else:
-        tensors, shape = [input, other], _broadcast(input.shape, other.shape)
-    elements = math.prod(shape)
-    if elements <= large_from:
+    if isinstance(other, Tensor):
+        shape = input.shape
+        if shape == other.shape and (
+            shape.numel() <= large_from or (input.dtype is other.dtype and input.nbytes < pages.HUGE_FROM_BYTES)
+        ):
+            return input.mul(other)
+        if not bulk.may_take_over(other):
+            return input.mul(other)
+    if not bulk.may_take_over(input):
         return input.mul(other)
-
-    dtype = torch.result_type(input, other)
-    # Complex products round differently in ATen's vector loop and in its tail, so blocks would move last bits.
-    to_cast = [] if dtype.is_complex else [t for t in tensors if t.dtype != dtype and t.shape == shape]
-    worthwhile = to_cast or elements * dtype.itemsize >= pages.HUGE_FROM_BYTES
-    strides = _output_strides(tensors, shape) if worthwhile and may_take_over(*tensors) else None
-    if strides is None:
+    plan = _plan(_layout(input), _layout(other), torch.result_type(input, other), large_from)
+    if plan is None:
         return input.mul(other)
 
-    out = pages.empty(shape, strides, dtype)
-    if not to_cast:
-        return torch.mul(input, other, out=out)
-    if all(t.shape == shape or t.dim() == 0 for t in tensors):
-        _multiply_in_blocks(out, input, other)
-    elif to_cast[0] is input:
-        torch.mul(out.copy_(input), other, out=out)
-    else:
-        torch.mul(input, out.copy_(to_cast[0]), out=out)
-    return out
+    out = pages.empty(*plan.output)
+    factors: list[Any] = [input, other]
+    if plan.blocks:
+        _multiply_in_blocks(out, factors, plan)
+        return out
+    if plan.cast:
+        factors[plan.cast[0]] = out.copy_(factors[plan.cast[0]])
+    return torch.mul(*factors, out=out)
 
 
-def _multiply_in_blocks(out: Tensor, input: Tensor, other: Tensor | Number) -> None:
+def _multiply_in_blocks(out: Tensor, operands: list[Any], plan: Plan) -> None:
     """All the operands but scalars lie in memory as `out` does."""
-    operands = [x.as_strided((x.numel(),), (1,)) if isinstance(x, Tensor) and x.dim() else x for x in (input, other)]
-    cast = [side for side, x in enumerate(operands) if isinstance(x, Tensor) and x.dim() and x.dtype != out.dtype]
-    flat, length = out.as_strided((out.numel(),), (1,)), max(1, BLOCK_BYTES // out.element_size())
-    scratch = None
-    if len(cast) == 2:
-        length = min(length, -(-len(flat) // _BLOCKS_AT_LEAST))
-        scratch = flat.new_empty(length)
-
-    for start in range(0, len(flat), length):
-        block = flat[start : start + length]
-        factors: list[Any] = [x[start : start + length] if isinstance(x, Tensor) and x.dim() else x for x in operands]
-        factors[cast[0]] = block.copy_(factors[cast[0]])
-        if scratch is not None:
-            factors[1] = scratch[: len(block)].copy_(factors[1])
+    flat, *sides = [x.as_strided((out.numel(),), (1,)) if _has_axes(x) else x for x in (out, *operands)]
+    pieces = [x.split_with_sizes(plan.blocks) if _has_axes(x) else [x] * len(plan.blocks) for x in (flat, *sides)]
+    end = 0
+    for length, block, *factors in zip(plan.blocks, *pieces, strict=True):
+        end += length
+        factors[plan.cast[0]] = block.copy_(factors[plan.cast[0]])
+        if len(plan.cast) == 2:
+            # The second operand is cast into the part of the output that comes next, while there is one.
+            scratch = flat[end : end + length] if end + length <= flat.numel() else torch.empty_like(block)
+            factors[1] = scratch.copy_(factors[1])
         torch.mul(*factors, out=block)
 
 
-def _broadcast(x: torch.Size, y: torch.Size) -> tuple[int, ...]:
-    """The output's shape, if there is one. If not, the multiplication will say so."""
-    if x == y:
-        return tuple(x)
+def _has_axes(operand: Tensor | Number) -> bool:
+    return isinstance(operand, Tensor) and operand.dim() > 0
+
+
+def _layout(operand: Tensor | Number) -> _Layout:
+    return (operand.shape, operand.stride(), operand.dtype) if isinstance(operand, Tensor) else _NUMBER
+
+
+@functools.lru_cache(bulk.PLANS_KEPT)
+def _plan(x: _Layout, y: _Layout, dtype: torch.dtype, large_from: int) -> Plan | None:
+    """How to multiply such operands, or None if torch does as well or must report an error."""
+    shape = _broadcast(x[0], y[0])
+    elements = math.prod(shape)
+    strides = _output_strides([x, y], shape) if elements > large_from else None
+    # Complex products round differently in ATen's vector loop and in its tail, so blocks would move last bits.
+    cast = () if dtype.is_complex else tuple(i for i, (s, _, d) in enumerate((x, y)) if s == shape and d != dtype)
+    if strides is None or not (cast or elements * dtype.itemsize >= pages.HUGE_FROM_BYTES):
+        return None
+    can_cut = cast and all(layout[0] in (shape, ()) for layout in (x, y))
+    blocks = _blocks(elements, max(1, bulk.BLOCK_BYTES // dtype.itemsize), len(cast) == 2) if can_cut else ()
+    return Plan((shape, strides, dtype), cast, blocks if len(blocks) > 1 or len(cast) == 2 else ())
+
+
+def _blocks(elements: int, longest: int, needs_scratch: bool) -> tuple[int, ...]:
+    """With scratch, each block leaves as much after it, but for a last one of an eighth of the output at most."""
+    lengths, left = [], elements
+    while left:
+        halve = needs_scratch and left > min(longest, -(-elements // 8))
+        lengths.append(min(longest, left // 2 if halve else left))
+        left -= lengths[-1]
+    return tuple(lengths)
+
+
+def _broadcast(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
+    """The output's shape, or an empty one if there is none."""
     rank = max(len(x), len(y))
     pairs = list(zip((1,) * (rank - len(x)) + x, (1,) * (rank - len(y)) + y, strict=True))
     return tuple([b if a == 1 else a for a, b in pairs]) if all(a == b or 1 in (a, b) for a, b in pairs) else (0,)
 
 
-def _output_strides(tensors: list[Tensor], shape: tuple[int, ...]) -> tuple[int, ...] | None:
+def _output_strides(operands: list[_Layout], shape: tuple[int, ...]) -> tuple[int, ...] | None:
     """The strides that torch would give the output, in the layouts where that is plain to see."""
-    if all(t.stride() == row_major_strides(t.shape) for t in tensors):
-        return row_major_strides(shape)
-    first, *rest = [t for t in tensors if t.dim()]
-    alike = all(t.shape == first.shape and t.stride() == first.stride() for t in rest)
-    return first.stride() if alike and not first.is_contiguous() and memory_order(first) else None
+    layouts = {(extents, strides) for extents, strides, _ in operands if extents}
+    if all(strides == bulk.row_major_strides(extents) for extents, strides in layouts):
+        return bulk.row_major_strides(shape)
+    (extents, strides), *others = layouts
+    order = None if others else bulk.memory_order(extents, strides)
+    long_axes = [axis for axis in order or () if extents[axis] > 1]
+    return strides if long_axes != sorted(long_axes) else None

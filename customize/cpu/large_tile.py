@@ -4,57 +4,43 @@ torch broadcasts the input into the output, so a short last axis makes every inn
 written once, and the output then copies itself from the innermost axis outwards, in ever longer runs.
 """
 
+import functools
 import math
+from collections.abc import Iterator
 
-from torch import Tensor
-
-from ...devices.cpu import pages
 from ...dispatcher.infer.shapes import left_pad
-from . import bulk
+from . import bulk, moves
+from .moves import Move, Plan, Region
 
 
-def tile_large(input: Tensor, dims: tuple[int, ...]) -> Tensor:
-    """The arguments have been checked, and the output is not empty."""
-    rank = max(input.dim(), len(dims))
-    extents, copies = left_pad(input.shape, rank), left_pad(dims, rank)
-    shape = [extent * count for extent, count in zip(extents, copies, strict=True)]
-    out = pages.empty(shape, bulk.row_major_strides(shape), input.dtype)
+@functools.lru_cache(bulk.PLANS_KEPT)
+def plan(extents: tuple[int, ...], strides: tuple[int, ...], itemsize: int, dims: tuple[int, ...]) -> Plan:
+    """How to tile such an input. The output is not empty."""
+    rank = max(len(extents), len(dims))
+    axes = list(zip(left_pad(dims, rank), left_pad(extents, rank), left_pad(strides, rank), strict=True))
+    shape = tuple(count * extent for count, extent, _ in axes)
 
-    # Each axis of the output is two: which copy, and where in it. Axes of extent 1 are left out.
-    source_strides = (0,) * (rank - input.dim()) + input.stride()
-    sizes: list[int] = []
-    steps: list[int] = []  # through the input; 0 on the axes that count copies
-    for count, extent, stride in zip(copies, extents, source_strides, strict=True):
-        for size, step in ((count, 0), (extent, stride)):
-            if size > 1 and sizes and steps[-1] == size * step:
-                sizes[-1], steps[-1] = sizes[-1] * size, step
-            elif size > 1:
-                sizes.append(size)
-                steps.append(step)
-    _write(out.view(sizes), input.as_strided(sizes, steps))
-    return out
+    # Each axis of the output is two: which copy, with a stride of 0 through the input, and where in that copy.
+    sizes = tuple(size for count, extent, _ in axes for size in (count, extent))
+    steps = tuple(step for _, _, stride in axes for step in (0, stride))
+    target, source = moves.merged(Region(sizes, bulk.row_major_strides(sizes)), Region(sizes, steps))
+    return Plan(shape, bulk.row_major_strides(shape), tuple(_write(target, source, itemsize)))
 
 
-def _write(target: Tensor, source: Tensor) -> None:
-    """`source` repeats itself along its axes of stride 0. From the first of these on, `target` is dense."""
-    repeating = [axis for axis, step in enumerate(source.stride()) if step == 0]
-    if not repeating or target.shape[-1] * target.element_size() >= bulk.LONG_RUN_BYTES:
-        bulk.copy(target, source)
+def _write(target: Region, source: Region, itemsize: int) -> Iterator[Move]:
+    repeating = [axis for axis, step in enumerate(source.strides) if step == 0 and source.shape[axis] > 1]
+    if not repeating or target.shape[-1] * itemsize >= moves.LONG_RUN_BYTES:
+        yield from moves.copies(target, source, itemsize)
         return
 
     axis = repeating[0]
-    _write(target.select(axis, 0), source.select(axis, 0))
-    count, done = target.shape[axis], 1
-    run = math.prod(target.shape[axis + 1 :])
-    rows = target.flatten(axis)
+    yield from _write(target.narrow(axis, 0, 1), source.narrow(axis, 0, 1), itemsize)
+    count, run, done = target.shape[axis], math.prod(target.shape[axis + 1 :]), 1
     while done < count:
         # Short runs are doubled until they are long; one broadcast copy then makes the rest.
         width = min(done, count - done)
-        times = (count - done) // width if width * run * target.element_size() >= bulk.LONG_RUN_BYTES else 1
-        rest = rows.narrow(-1, done * run, times * width * run)
-        seed = rows.narrow(-1, 0, width * run)
-        if times > 1:
-            rest = rest.unflatten(-1, (times, -1))
-            seed = seed.unsqueeze(-2).expand_as(rest)
-        bulk.copy(rest, seed)
+        times = (count - done) // width if width * run * itemsize >= moves.LONG_RUN_BYTES else 1
+        shape, outer = (*target.shape[:axis], times, width * run), target.strides[:axis]
+        rest = Region(shape, (*outer, width * run, 1), done * run)
+        yield from moves.copies(rest, Region(shape, (*outer, 0, 1)), itemsize, from_output=True)
         done += times * width

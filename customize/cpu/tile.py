@@ -7,8 +7,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ...dispatcher import OpRunner, register
-from . import bulk
-from .large_tile import tile_large
+from . import bulk, large_tile, moves
 
 LARGE_FROM = 1 << 14
 """Below this many output elements, no plan earns back its cost."""
@@ -21,12 +20,12 @@ def tile(op: OpRunner, input: Tensor, dims: tuple[int, ...]) -> Tensor:
     # A tracer's sizes must not be compared: that would tie its graph to them.
     if is_dynamo_compiling() or type(elements := input.numel() * math.prod(dims)) is not int:
         return torch.tile(input, dims)
-    if elements >= LARGE_FROM or elements <= 0:
-        shape = op.infer(input, dims).shape
-        if max(shape, default=0) >= 2**63:
+    if elements <= 0 or elements > moves.LARGEST_BYTES or min(dims, default=0) < 0:
+        if max(op.infer(input, dims).shape) >= 2**63:
             raise OverflowError  # torch would let the extent wrap around.
-        if elements and bulk.may_take_over(input):
-            return tile_large(input, dims)
+    elif elements >= LARGE_FROM:
+        if bulk.may_take_over(input):
+            return moves.run(large_tile.plan(input.shape, input.stride(), input.element_size(), dims), input)
     elif _suits_cat(input, dims):
         for axis, copies in enumerate(dims, -len(dims)):
             if copies > 1:
@@ -42,6 +41,5 @@ def _suits_cat(input: Tensor, dims: tuple[int, ...]) -> bool:
         and input.is_cpu
         and not input.requires_grad
         and 0 < len(dims) <= input.dim() <= 3  # From rank 4, `cat` may choose channels-last.
-        and min(dims) > 0
         and len(dims) < sum(dims) <= _FEW_COPIES
     )

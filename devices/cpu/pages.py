@@ -13,7 +13,7 @@ import torch
 
 from ...dispatcher.tensors import is_bare
 
-HUGE_FROM_BYTES = 16 << 20
+HUGE_FROM_BYTES = 20 << 20
 """Smaller blocks are mostly reused from the heap, already faulted in, and the advice only costs."""
 
 

@@ -15,7 +15,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import pyboost as pb
-from pyboost.customize.cpu import bulk, large_mul, mul, pad, tile
+from pyboost.customize.cpu import bulk, large_mul, large_pad, large_tile, moves, mul, pad, tile
 from pyboost.devices.cpu import pages
 
 run_lengths = st.sampled_from([1, 8, 24, 512])
@@ -24,8 +24,11 @@ run_lengths = st.sampled_from([1, 8, 24, 512])
 @contextlib.contextmanager
 def lowered(long_run=8, block=16):
     settings = [(module, "LARGE_FROM", 1) for module in (mul, pad, tile)]
-    settings += [(pages, "HUGE_FROM_BYTES", 1), (bulk, "LONG_RUN_BYTES", long_run), (large_mul, "BLOCK_BYTES", block)]
+    settings += [(pages, "HUGE_FROM_BYTES", 1), (moves, "LONG_RUN_BYTES", long_run), (bulk, "BLOCK_BYTES", block)]
     with contextlib.ExitStack() as stack:
+        for plans in (large_mul._plan, large_pad.plan, large_tile.plan):
+            plans.cache_clear()
+            stack.callback(plans.cache_clear)
         for setting in settings:
             stack.enter_context(mock.patch.object(*setting))
         yield stack.enter_context(mock.patch.object(pages, "empty", wraps=pages.empty))
@@ -52,11 +55,11 @@ def test_mul_by_a_number(x, number):
 
 
 @settings(max_examples=500)
-@given(pad_cases(), run_lengths)
-def test_pad(case, long_run):
+@given(pad_cases(), run_lengths, st.sampled_from([8, 64, 4096]))
+def test_pad(case, long_run, block):
     x, paddings, value = case
     expected = torch.constant_pad_nd(x, [amount for pair in paddings[::-1] for amount in pair], value)
-    with lowered(long_run):
+    with lowered(long_run, block):
         assert_as_torch(pb.pad(x, paddings, value), expected)
 
 
