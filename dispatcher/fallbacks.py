@@ -22,7 +22,7 @@ _Rule = tuple[Policy, frozenset[str] | None]
 _VARIABLE = "PYBOOST_FALLBACK"
 _OURS = (str(Path(__file__).parent.parent) + os.sep, str(Path(torch.__file__).parent) + os.sep)
 
-_rules: list[_Rule] = []  # later ones win
+rules: list[_Rule] = []  # later ones win
 _counts: dict[str, int] = {}
 _warned: set[str] = set()
 _lock = threading.Lock()
@@ -43,13 +43,13 @@ def fallback_policy(policy: Policy, ops: Iterable[str] | str | None = None) -> I
     names = [ops] if isinstance(ops, str) else ops
     rule = (_checked_policy(policy), None if names is None else frozenset(map(_checked_name, names)))
     with _lock:
-        _rules.append(rule)
+        rules.append(rule)
         _warned.clear()
     try:
         yield
     finally:
         with _lock:
-            del _rules[max(index for index, other in enumerate(_rules) if other is rule)]
+            del rules[max(index for index, other in enumerate(rules) if other is rule)]
 
 
 def fallback_counts() -> dict[str, int]:
@@ -70,14 +70,14 @@ def rules_from_environment() -> list[_Rule]:
         raise ArgumentValueError(f"{_VARIABLE}={os.environ[_VARIABLE]!r}: {error}") from None
 
 
-def add_base_rules(rules: list[_Rule]) -> None:
+def add_base_rules(base: list[_Rule]) -> None:
     with _lock:
-        _rules[:0] = rules
+        rules[:0] = base
 
 
 def policy_for(names: frozenset[str]) -> Policy:
     """The policy for an op that answers to any of `names`."""
-    for policy, ops in reversed(_rules):
+    for policy, ops in reversed(rules):
         if ops is None or not ops.isdisjoint(names):
             return policy
     return "allow"
@@ -92,10 +92,14 @@ def admit(op: str, policy: Policy, device: str, reason: str) -> None:
     if policy == "warn" and op not in _warned:
         _warned.add(op)
         warnings.warn(f"{op} falls back from {device} to the CPU: {reason}", FallbackWarning, _user_level())
-    with _lock:
-        _counts[op] = _counts.get(op, 0) + 1
+    count(op)
     if profiler.active and (event := profiler.current_event()):
         event.route, event.reason = "fallback", reason
+
+
+def count(op: str) -> None:
+    with _lock:
+        _counts[op] = _counts.get(op, 0) + 1
 
 
 def reason_of(refusal: Exception) -> str:

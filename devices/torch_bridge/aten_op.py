@@ -10,6 +10,7 @@ from torch import Tensor
 from ...dispatcher import TensorSpec, twins
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, suggest
 from ...dispatcher.kernel import Kernel
+from ...dispatcher.op import OPS
 from ...dispatcher.signatures import annotated_types, parameters_for, takes_numbers
 from ...dispatcher.tensors import map_tensors
 from . import private
@@ -24,7 +25,6 @@ _MEMORY_OPS = frozenset(
 )
 
 known: dict[str, "AtenOp"] = {}
-_by_overload: dict[int, "AtenOp"] = {}  # by id, since an overload's hash and name are slow
 
 
 class AtenOp:
@@ -103,10 +103,8 @@ class AtenOp:
 
 
 def of(overload: private.Overload) -> AtenOp:
-    if (op := _by_overload.get(id(overload))) is None:
-        op = known.get(overload.name()) or known.setdefault(overload.name(), AtenOp(overload))
-        _by_overload[id(op.overload)] = op
-    return op
+    name = overload.name()
+    return known.get(name) or known.setdefault(name, AtenOp(overload))
 
 
 def overload_named(name: str) -> private.Overload:
@@ -117,6 +115,7 @@ def overload_named(name: str) -> private.Overload:
 
 def find(name: str) -> AtenOp:
     """The op for a name such as `aten::add.Tensor`. A bare `aten::add` means its overload on tensors."""
+    OPS.complete()  # for the twins
     if name in known:
         return known[name]
     packet, dot, _ = name.partition(".")

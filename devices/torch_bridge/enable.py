@@ -8,6 +8,7 @@ import torch
 from ...dispatcher import Device, fallbacks, plugins
 from ...dispatcher.enums import DEVICE_ALIASES
 from ...dispatcher.errors import ArgumentValueError, DeviceError
+from ...dispatcher.op import OPS
 from ...dispatcher.values import wrong_type
 
 _lock = threading.RLock()
@@ -26,6 +27,7 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
     else:
         raise wrong_type("enable_device: device", "the name of a plugin, a Device or a Device class", device)
 
+    OPS.complete()
     with _lock:
         if (current := plugins.enabled.get(name)) is None:
             if isinstance(device, str) and name not in plugins.installed():

@@ -12,7 +12,7 @@ from torch import Tensor
 from ...dispatcher import Device, registry, twins
 from ...dispatcher.op import Operator
 from ...dispatcher.tensors import is_bare, needs_grad, tensors_in
-from . import aten_op, autocast, collectives, device_module, plumbing, private, rnn_cells, storages
+from . import aten_op, autocast, collectives, device_module, plumbing, private, rnn_cells, shortcut, storages
 from .aten_op import AtenOp
 from .memory import Memory
 from .serving import serve
@@ -60,8 +60,14 @@ def _install_plumbing(memory: Memory) -> None:
 
 
 def _install_routes(memory: Memory) -> None:
+    servers: dict[int, Callable[..., Any]] = {}  # by id, since an overload's hash and name are slow
+
     def by_overload(overload: private.Overload, /, *args: Any, **kwargs: Any) -> Any:
-        return serve(memory, aten_op.of(overload), *args, **kwargs)
+        if (server := servers.get(id(overload))) is None:
+            op = aten_op.of(overload)
+            server = shortcut.build(memory, op) if shortcut.applies(memory, op) else partial(serve, memory, op)
+            servers[id(op.overload)] = server
+        return server(*args, **kwargs)
 
     _library("_").fallback(by_overload, _KEY)
 

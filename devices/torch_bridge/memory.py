@@ -25,11 +25,12 @@ _FIRST_MADE_UP_ADDRESS = 1 << 60
 class Block:
     """One buffer. A storage owns its block through an attribute, so the buffer goes when the last view does."""
 
-    __slots__ = ("__weakref__", "address", "buffer", "host", "memory", "nbytes")
+    __slots__ = ("__weakref__", "address", "buffer", "host", "memory", "nbytes", "twin")
 
     def __init__(self, memory: "Memory", buffer: Any, nbytes: int, address: int, host: Any) -> None:
         self.memory, self.buffer, self.nbytes, self.address = memory, buffer, nbytes, address
         self.host = host  # a CPU storage over the same bytes, if the host can address them
+        self.twin: Any = None  # the CPU tensor that was last lent over `host`, and its layout
         memory.blocks[address] = weakref.ref(self)
         memory.allocated += nbytes
         if memory.allocated > memory.peak:
@@ -40,7 +41,7 @@ class Block:
         self.memory.allocated -= self.nbytes
 
     def swap(self, other: "Block") -> None:
-        for field in ("address", "buffer", "host", "nbytes"):
+        for field in ("address", "buffer", "host", "nbytes", "twin"):
             mine = getattr(self, field)
             setattr(self, field, getattr(other, field))
             setattr(other, field, mine)

@@ -80,6 +80,14 @@ def use_storages(x):
     return x, window * window, storage.clone().tolist(), storage.new().nbytes()
 
 
+def read_between_changes(x):
+    before = x.sum(0)
+    x[0] = 5
+    changed = x.sum(0)
+    x.resize_(5, 4)[3:] = 1
+    return before, changed, x[:3].sum(0), x.t().sum(0), x.view(torch.int32).amax(0), x.conj_physical(), x.t().sum(0)
+
+
 def reassign_data(x):
     x.data = x * 2
     return x + 0
@@ -93,6 +101,7 @@ def reassign_data(x):
         write_to_outs,
         use_lazy_views,
         use_storages,
+        read_between_changes,
         reassign_data,
         lambda x: (x % 5, 2**x, 7 // (x + 1), x.int() & 3, x * torch.tensor(2.0)),
         lambda x: (x.new_full((2,), 3), torch.eye(2, device=x.device), torch.tensor([[1, 2]], device=x.device)),
