@@ -17,27 +17,14 @@ Only names, which the loader has checked to be identifiers, go into the text. De
 """
 
 import linecache
-import re
 from collections.abc import Callable
 from typing import Any
 
-import torch
-
-from .diagnose import diagnose
+from . import generated
 from .op import Op
-from .routing import dispatch
 from .runner import CPU, bound_runner
 from .schema import REQUIRED, Argument, Cast, Kind
 
-_HELPERS = {
-    **{f"_{known.__name__}": known for known in (type, isinstance, tuple, int, float, bool, str, Exception)},
-    "_Tensor": torch.Tensor,
-    "_dtype": torch.dtype,
-    "_NUMBERS": (float, int, bool, complex),
-    "_SEQUENCES": (list, tuple),
-    "_dispatch": dispatch,
-    "_diagnose": diagnose,
-}
 # An expression that is true if `{0}` is in plain form and needs no device but the CPU.
 _IS_PLAIN = {
     Kind.TENSOR: "_isinstance({0}, _Tensor) and {0}.is_cpu",
@@ -53,18 +40,17 @@ _IS_PLAIN = {
 
 
 def generate(op: Op) -> Callable[..., Any]:
-    scope: dict[str, object] = {**_HELPERS, "_op": op, "_runner": bound_runner(op, CPU)}
+    scope: dict[str, object] = {"_op": op, "_runner": bound_runner(op, CPU)}
     scope |= {f"_ids_{a.name}": {word: a.words.index(word) for word in a.words} for a in op.schema.args if a.words}
     body = "\n".join(f"    {line}" for line in _source(op))
-    # As closure variables, helpers load fast, cannot be shadowed, and can be guarded by torch.compile.
-    used = sorted(scope.keys() & set(re.findall(r"\b_\w+", body)))
-    source = f"def _make({', '.join(used)}):\n{body}\n    return {op.name}\n"
+    # What belongs to one op goes in a closure: torch.compile takes a function's globals to be its module's.
+    source = f"def _make({', '.join(scope)}):\n{body}\n    return {op.name}\n"
 
     filename = f"<pyboost op {op.name}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
-    namespace: dict[str, Any] = {"__name__": __name__}
-    exec(compile(source, filename, "exec"), namespace)
-    function: Any = namespace["_make"](*(scope[name] for name in used))
+    made: dict[str, Any] = {}
+    exec(compile(source, filename, "exec"), vars(generated), made)
+    function = made["_make"](**scope)
 
     defaults = [argument.default for argument in op.schema.args]
     while defaults and defaults[0] is REQUIRED:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ...devices.cpu import pages
 from ...dispatcher.values import Number
-from . import bulk
+from . import bulk, moves
 
 _Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # shape, strides, dtype
 _NUMBER: Any = ((), (), None)
@@ -83,11 +83,16 @@ def _plan(x: _Layout, y: _Layout, dtype: torch.dtype, large_from: int) -> Plan |
     strides = _output_strides([x, y], shape) if elements > large_from else None
     # Complex products round differently in ATen's vector loop and in its tail, so blocks would move last bits.
     cast = () if dtype.is_complex else tuple(i for i, (s, _, d) in enumerate((x, y)) if s == shape and d != dtype)
-    if strides is None or not (cast or elements * dtype.itemsize >= pages.HUGE_FROM_BYTES):
+    if (
+        strides is None
+        or elements * dtype.itemsize > moves.LARGEST_BYTES
+        or not (cast or elements * dtype.itemsize >= pages.HUGE_FROM_BYTES)
+    ):
         return None
-    can_cut = cast and all(layout[0] in (shape, ()) for layout in (x, y))
-    blocks = _blocks(elements, max(1, bulk.BLOCK_BYTES // dtype.itemsize), len(cast) == 2) if can_cut else ()
-    return Plan((shape, strides, dtype), cast, blocks if len(blocks) > 1 or len(cast) == 2 else ())
+    # Within one block, torch may cast a second operand by itself: more steps would cost more than that does.
+    longest = max(1, bulk.BLOCK_BYTES // dtype.itemsize)
+    cut = cast and elements > longest and all(layout[0] in (shape, ()) for layout in (x, y))
+    return Plan((shape, strides, dtype), cast, _blocks(elements, longest, len(cast) == 2) if cut else ())
 
 
 def _blocks(elements: int, longest: int, needs_scratch: bool) -> tuple[int, ...]:

@@ -1,7 +1,5 @@
 """Mul."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
@@ -10,7 +8,12 @@ from ...dispatcher import OpRunner, register
 from ...dispatcher.values import Number
 from .large_mul import multiply
 
-LARGE_FROM = 1 << 17
+_mul = torch.mul  # spares a lookup on every call
+
+SMALL_BELOW = 64
+"""An input with fewer elements goes straight to ATen: even asking the other operand's size would show in its cost."""
+
+LARGE_FROM = 1 << 19
 """Below this many output elements, no plan earns back its cost."""
 
 
@@ -19,10 +22,11 @@ def mul(op: OpRunner, input: Tensor | Number, other: Tensor | Number) -> Tensor:
     if not isinstance(input, Tensor):
         # torch keeps a number's precision only on the right-hand side.
         return mul(op, other, input) if isinstance(other, Tensor) else torch.mul(input, other)
+    elements = input.numel()
     # A tracer's sizes must not be compared: that would tie its graph to them.
-    if is_dynamo_compiling():
-        return input.mul(other)
-    at_most: Any = input.numel() * other.numel() if isinstance(other, Tensor) else input.numel()
+    if is_dynamo_compiling() or type(elements) is not int or elements < SMALL_BELOW:
+        return _mul(input, other)
+    at_most = elements * other.numel() if isinstance(other, Tensor) else elements
     if type(at_most) is not int or at_most < LARGE_FROM:
-        return input.mul(other)
+        return _mul(input, other)
     return multiply(input, other, LARGE_FROM)

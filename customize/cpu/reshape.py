@@ -5,12 +5,14 @@ from torch import Tensor
 
 from ...dispatcher import OpRunner, ValueTuple, register
 
+_reshape = torch.reshape  # spares a lookup on every call
+
 
 @register("Reshape", device="*")
 def reshape(op: OpRunner, input: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return torch.reshape(input, shape)
+    return _reshape(input, shape)
 
 
 @register("Reshape", device="*")
 def reshape_boxed(op: OpRunner, input: Tensor, shape: ValueTuple) -> Tensor:
-    return torch.reshape(input, shape.value)
+    return _reshape(input, shape.value)

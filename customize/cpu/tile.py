@@ -9,7 +9,7 @@ from torch.compiler import is_dynamo_compiling
 from ...dispatcher import OpRunner, register
 from . import bulk, large_tile, moves
 
-LARGE_FROM = 1 << 14
+LARGE_FROM = 1 << 16
 """Below this many output elements, no plan earns back its cost."""
 
 _FEW_COPIES = 16

@@ -24,7 +24,12 @@ run_lengths = st.sampled_from([1, 8, 24, 512])
 @contextlib.contextmanager
 def lowered(long_run=8, block=16):
     settings = [(module, "LARGE_FROM", 1) for module in (mul, pad, tile)]
-    settings += [(pages, "HUGE_FROM_BYTES", 1), (moves, "LONG_RUN_BYTES", long_run), (bulk, "BLOCK_BYTES", block)]
+    settings += [
+        (mul, "SMALL_BELOW", 1),
+        (pages, "HUGE_FROM_BYTES", 1),
+        (moves, "LONG_RUN_BYTES", long_run),
+        (bulk, "BLOCK_BYTES", block),
+    ]
     with contextlib.ExitStack() as stack:
         for plans in (large_mul._plan, large_pad.plan, large_tile.plan):
             plans.cache_clear()
