@@ -1,7 +1,5 @@
 """Schemas, argument conversion, the registry and the call path. These names are public in `pyboost`."""
 
-from pathlib import Path
-
 from .device import Device
 from .errors import ArgumentTypeError, ArgumentValueError, PyboostError, Unsupported
 from .fallbacks import fallback_counts, fallback_policy
@@ -33,7 +31,3 @@ __all__ = [
     "register_backward",
     "register_infer",
 ]
-
-load_ops(Path(__file__).parent.parent / "ops_yaml")
-
-from . import infer as infer  # noqa: E402  Rules register against the ops just loaded.

@@ -8,6 +8,7 @@ from .errors import ArgumentTypeError, UnknownNameError, Unsupported, suggest
 from .kernel import Kernel
 from .schema import REQUIRED, Kind, OpSchema, Type
 from .signatures import fit
+from .table import LazyTable
 from .values import wrong_type
 
 ANY_DEVICE = "*"
@@ -73,12 +74,13 @@ class Op:
 
     def infer(self, *args: Any, **kwargs: Any) -> Any:
         specs = [convert(v) for convert, v in zip(self.spec_converters, self.bind(args, kwargs), strict=True)]
+        OPS.complete()  # Even the core ops get their rules only when one is needed.
         if self.rule is None:
             raise Unsupported(f"it has no infer rule; add one with @pb.register_infer({self.name!r})")
         return self.rule(*specs)
 
 
-OPS: dict[str, Op] = {}
+OPS: LazyTable[Op] = LazyTable()
 
 find_foreign: list[Callable[[str], Operator]] = []
 """Resolves names such as `aten::addmm`. The torch bridge supplies it."""

@@ -149,7 +149,7 @@ def test_a_broken_file_is_reported_with_its_line_and_declares_nothing(declare, o
     before = dict(OPS)
     with pytest.raises(ValueError, match=f"ops.yaml:{message}") as caught:
         declare(FILE.replace(old, new))
-    assert isinstance(caught.value, pb.PyboostError) and before == OPS
+    assert isinstance(caught.value, pb.PyboostError) and before == dict(OPS)
 
 
 def test_text_that_is_not_unicode(declare):

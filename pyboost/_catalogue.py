@@ -1,0 +1,51 @@
+"""Loads the built-in ops: the seven core ones now, and the rest when any of them is first needed."""
+
+import contextlib
+import gc
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from pathlib import Path
+
+_CORE = ("empty", "empty_like", "meshgrid", "mul", "pad", "reshape", "tile")
+_CORE_MODULES = ("empty", "meshgrid", "mul", "pad", "reshape", "tile")
+_FILES = Path(__file__).parent / "ops_yaml"
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Importing makes no garbage, yet would set off a full collection of torch's heap, which takes longer than it."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def load_core() -> None:
+    from .dispatcher.op import OPS
+
+    _declare([_FILES / f"{name}.yaml" for name in _CORE])
+    for name in _CORE_MODULES:
+        importlib.import_module(f".customize.cpu.{name}", __package__)
+    OPS.defer(_load_rest)
+
+
+def _load_rest() -> None:
+    with collector_paused():
+        _declare([file for file in sorted(_FILES.glob("*.yaml")) if file.stem not in _CORE])
+        for name in (".dispatcher.infer", ".customize.cpu"):
+            package = importlib.import_module(name, __package__)
+            for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+                importlib.import_module(module.name)
+        for name in (".customize.comm", ".customize.aten_twins"):
+            importlib.import_module(name, __package__)
+
+
+def _declare(files: list[Path]) -> None:
+    from .dispatcher import load_ops
+
+    for file in files:
+        load_ops(file, replace=True)  # A load that Ctrl-C cut short starts again.
