@@ -39,5 +39,5 @@ soak: $(READY)
 # MindSpore gets an environment of its own, with torch beside it so that both are timed in one process.
 bench-mindspore:
 	$(PYTHON) -m venv $(VENV)-mindspore
-	$(VENV)-mindspore/bin/pip install --quiet torch==2.13.0 mindspore==2.10.0 --editable .
+	$(VENV)-mindspore/bin/pip install --quiet torch==2.13.0 mindspore==2.10.0 'numpy<2' --editable .
 	$(VENV)-mindspore/bin/python benchmarks/versus_mindspore.py

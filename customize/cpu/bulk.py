@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ...dispatcher.tensors import is_bare
 
-BLOCK_BYTES = 4 << 20
-"""An output that is written twice is taken in blocks of about this size, so the second pass finds it in the cache."""
+LARGEST_BYTES = 1 << 40
+"""Beyond this nothing is planned: torch is left to make the output, or to say that it cannot."""
 
 PLANS_KEPT = 128
 """Making a plan can take a good part of the time that running it does, so each op keeps its latest ones."""

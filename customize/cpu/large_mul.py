@@ -13,7 +13,13 @@ from torch import Tensor
 
 from ...devices.cpu import pages
 from ...dispatcher.values import Number
-from . import bulk, moves
+from . import bulk
+
+BLOCK_BYTES = 16 << 20
+"""The output is cast into and multiplied a block at a time, so the second pass finds it in the cache."""
+
+SCRATCH_BYTES = 2 << 20
+"""Up to this size, torch may cast a second operand whole: the steps that avoid it would cost more than it does."""
 
 _Layout = tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # shape, strides, dtype
 _NUMBER: Any = ((), (), None)
@@ -85,13 +91,13 @@ def _plan(x: _Layout, y: _Layout, dtype: torch.dtype, large_from: int) -> Plan |
     cast = () if dtype.is_complex else tuple(i for i, (s, _, d) in enumerate((x, y)) if s == shape and d != dtype)
     if (
         strides is None
-        or elements * dtype.itemsize > moves.LARGEST_BYTES
+        or elements * dtype.itemsize > bulk.LARGEST_BYTES
         or not (cast or elements * dtype.itemsize >= pages.HUGE_FROM_BYTES)
     ):
         return None
-    # Within one block, torch may cast a second operand by itself: more steps would cost more than that does.
-    longest = max(1, bulk.BLOCK_BYTES // dtype.itemsize)
-    cut = cast and elements > longest and all(layout[0] in (shape, ()) for layout in (x, y))
+    whole_up_to = SCRATCH_BYTES if len(cast) == 2 else BLOCK_BYTES
+    cut = cast and elements * dtype.itemsize > whole_up_to and all(layout[0] in (shape, ()) for layout in (x, y))
+    longest = max(1, BLOCK_BYTES // dtype.itemsize)
     return Plan((shape, strides, dtype), cast, _blocks(elements, longest, len(cast) == 2) if cut else ())
 
 

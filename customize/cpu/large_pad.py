@@ -2,10 +2,10 @@
 
 import functools
 import math
-from collections.abc import Iterator
 
 import torch
 
+from ...devices.cpu import pages
 from ...dispatcher import OpRunner, TensorSpec
 from . import bulk, moves
 from .moves import Move, Plan, Region
@@ -21,7 +21,7 @@ def plan(extents: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype,
     """How to pad such an input, or None if torch should. Raises if the paddings are wrong."""
     shape = _infer(TensorSpec(extents, dtype), paddings).shape
     order = bulk.memory_order(extents, strides)
-    if order is None or 0 in extents or math.prod(shape) * dtype.itemsize > moves.LARGEST_BYTES:
+    if order is None or 0 in extents or math.prod(shape) * dtype.itemsize > bulk.LARGEST_BYTES:
         return None
     # torch keeps these two layouts, and chooses by subtler rules for the rest.
     channels_last = order in _CHANNELS_LAST and 1 not in (*extents[1:], *shape[1:]) and min(map(min, paddings)) >= 0
@@ -35,39 +35,28 @@ def plan(extents: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype,
     in_order = tuple(shape[axis] for axis in order)
     target = Region(in_order, bulk.row_major_strides(in_order))
     starts = [max(paddings[axis][0], 0) for axis in order]
-    steps = [Move(target)] if 0 in source.shape else _write(target, source, starts, dtype.itemsize, 0)
+    steps = [Move(target)] if 0 in source.shape else _write(target, source, starts, dtype.itemsize)
     return Plan(shape, tuple(target.strides[order.index(axis)] for axis in range(len(shape))), tuple(steps))
 
 
-def _write(target: Region, source: Region, starts: list[int], itemsize: int, axis: int) -> Iterator[Move]:
-    """Works inwards from `axis`, filling only borders until filling all that is left is the cheaper way."""
-    if target.shape == source.shape:
-        yield from moves.copies(target, source, itemsize)
-        return
-    start, kept = starts[axis], source.shape[axis]
-    run_bytes = kept * target.strides[axis] * itemsize
-    # Each run of input that is not filled first saves its bytes, and costs a row for each border.
-    if run_bytes < moves.LONG_RUN_BYTES or _mostly_border(target, source, itemsize):
-        yield Move(target)
-        for inner in range(axis, len(starts)):
-            target = target.narrow(inner, starts[inner], source.shape[inner])
-        yield from moves.copies(target, source, itemsize)
-        return
-
-    inside = target.narrow(axis, start, kept)
-    per_block = kept
-    if inside.shape != source.shape and math.prod(target.shape[:axis]) == 1:
-        per_block = max(1, bulk.BLOCK_BYTES // (target.strides[axis] * itemsize))
-    for first in range(0, kept, per_block):
-        length = min(per_block, kept - first)
-        block, values = inside.narrow(axis, first, length), source.narrow(axis, first, length)
-        yield from _write(block, values, starts, itemsize, axis + 1)
-    for first, length in ((0, start), (start + kept, target.shape[axis] - start - kept)):
-        if length:
-            yield Move(target.narrow(axis, first, length))
+def _write(target: Region, source: Region, starts: list[int], itemsize: int) -> list[Move]:
+    """Works inwards, filling only each axis's borders until filling all that is left is the cheaper way."""
+    whole, borders = [], []
+    for axis, (start, kept) in enumerate(zip(starts, source.shape, strict=True)):
+        if not whole and kept < target.shape[axis]:
+            # Each run of input that is not filled first saves its bytes, and costs a row for each border.
+            short_runs = kept * target.strides[axis] * itemsize < moves.LONG_RUN_BYTES
+            if short_runs or _mostly_border(target, source, itemsize):
+                whole.append(Move(target))
+            else:
+                sides = ((0, start), (start + kept, target.shape[axis] - start - kept))
+                borders += [Move(target.narrow(axis, first, length)) for first, length in sides if length]
+        target = target.narrow(axis, start, kept)
+    # Borders come last, so that the long moves, which all threads share, take the page faults.
+    return [*whole, *moves.copies(target, source, itemsize), *borders]
 
 
 def _mostly_border(target: Region, source: Region, itemsize: int) -> bool:
-    """Whether a block has so little input that going round it would not pay for the extra calls."""
-    fits_a_block = math.prod(target.shape) * itemsize <= 4 * bulk.BLOCK_BYTES
-    return fits_a_block and 4 * math.prod(source.shape) < math.prod(target.shape)
+    """Whether a small target has so little input that going round it would not pay for the extra calls."""
+    elements = math.prod(target.shape)
+    return elements * itemsize < pages.HUGE_FROM_BYTES and 4 * math.prod(source.shape) < elements

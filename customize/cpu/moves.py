@@ -10,13 +10,10 @@ from torch import Tensor
 from ...devices.cpu import pages
 from ...dispatcher.values import Number
 
-LONG_RUN_BYTES = 512
+LONG_RUN_BYTES = 256
 """ATen pays about as much to start a row as to write this many bytes of it."""
 
-LARGEST_BYTES = 1 << 40
-"""A plan grows with its output. Beyond this, torch is left to make it, or to say that it cannot."""
-
-_FEW_COLUMNS = 4
+_FEW_COLUMNS = 3
 _WORDS = {8: torch.int64, 4: torch.int32, 2: torch.int16}
 
 

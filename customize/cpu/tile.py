@@ -20,7 +20,7 @@ def tile(op: OpRunner, input: Tensor, dims: tuple[int, ...]) -> Tensor:
     # A tracer's sizes must not be compared: that would tie its graph to them.
     if is_dynamo_compiling() or type(elements := input.numel() * math.prod(dims)) is not int:
         return torch.tile(input, dims)
-    if elements <= 0 or elements > moves.LARGEST_BYTES or min(dims, default=0) < 0:
+    if elements <= 0 or elements > bulk.LARGEST_BYTES or min(dims, default=0) < 0:
         if max(op.infer(input, dims).shape) >= 2**63:
             raise OverflowError  # torch would let the extent wrap around.
     elif elements >= LARGE_FROM:

@@ -15,20 +15,20 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import pyboost as pb
-from pyboost.customize.cpu import bulk, large_mul, large_pad, large_tile, moves, mul, pad, tile
+from pyboost.customize.cpu import large_mul, large_pad, large_tile, moves, mul, pad, tile
 from pyboost.devices.cpu import pages
 
 run_lengths = st.sampled_from([1, 8, 24, 512])
 
 
 @contextlib.contextmanager
-def lowered(long_run=8, block=16):
+def lowered(long_run=8, block=16, huge_from=1):
     settings = [(module, "LARGE_FROM", 1) for module in (mul, pad, tile)]
     settings += [
         (mul, "SMALL_BELOW", 1),
-        (pages, "HUGE_FROM_BYTES", 1),
+        (pages, "HUGE_FROM_BYTES", huge_from),
         (moves, "LONG_RUN_BYTES", long_run),
-        (bulk, "BLOCK_BYTES", block),
+        *((large_mul, name, block) for name in ("BLOCK_BYTES", "SCRATCH_BYTES")),
     ]
     with contextlib.ExitStack() as stack:
         for plans in (large_mul._plan, large_pad.plan, large_tile.plan):
@@ -60,11 +60,11 @@ def test_mul_by_a_number(x, number):
 
 
 @settings(max_examples=500)
-@given(pad_cases(), run_lengths, st.sampled_from([8, 64, 4096]))
-def test_pad(case, long_run, block):
+@given(pad_cases(), run_lengths, st.sampled_from([1, 4096]))
+def test_pad(case, long_run, huge_from):
     x, paddings, value = case
     expected = torch.constant_pad_nd(x, [amount for pair in paddings[::-1] for amount in pair], value)
-    with lowered(long_run, block):
+    with lowered(long_run, huge_from=huge_from):
         assert_as_torch(pb.pad(x, paddings, value), expected)
 
 
