@@ -3,10 +3,11 @@
 import contextlib
 import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
+from ...dispatcher.errors import Unsupported
 from .memory import Memory
 
 
@@ -14,12 +15,24 @@ def fill(module: types.ModuleType, memory: Memory) -> None:
     def reset_peak_memory_stats(device: object = None) -> None:
         memory.peak = memory.allocated
 
+    def memory_stats(device: object = None) -> dict[str, int]:
+        return {"allocated_bytes.all.current": memory.allocated, "allocated_bytes.all.peak": memory.peak}
+
+    def get_memory_info(device: object = None) -> NoReturn:
+        raise Unsupported(f"{memory.device.name} does not report its capacity")
+
     # torch.accelerator would ask the allocator that Python cannot register.
     shared: dict[str, Callable[..., Any]] = {
         "synchronize": lambda device=None: memory.device.synchronize(),
         "memory_allocated": lambda device=None: memory.allocated,
         "max_memory_allocated": lambda device=None: memory.peak,
         "reset_peak_memory_stats": reset_peak_memory_stats,
+        # Nothing is cached, so what is reserved is what is allocated.
+        "memory_reserved": lambda device=None: memory.allocated,
+        "max_memory_reserved": lambda device=None: memory.peak,
+        "memory_stats": memory_stats,
+        "reset_accumulated_memory_stats": lambda device=None: None,
+        "get_memory_info": get_memory_info,
         "empty_cache": lambda: None,
     }
     vars(torch.accelerator).update(shared)

@@ -12,7 +12,18 @@ from torch import Tensor
 from ...dispatcher import Device, registry, twins
 from ...dispatcher.op import Operator
 from ...dispatcher.tensors import is_bare, needs_grad, tensors_in
-from . import aten_op, autocast, collectives, device_module, plumbing, private, rnn_cells, shortcut, storages
+from . import (
+    aten_op,
+    autocast,
+    collectives,
+    device_module,
+    interrupts,
+    plumbing,
+    private,
+    rnn_cells,
+    shortcut,
+    storages,
+)
 from .aten_op import AtenOp
 from .memory import Memory
 from .serving import serve
@@ -32,6 +43,7 @@ def install(device: Device) -> None:
     memory = device._memory = Memory(device)
     device_module.fill(module, memory)
     storages.patch(memory)
+    interrupts.install()
 
     _install_plumbing(memory)
     _install_routes(memory)
@@ -55,6 +67,8 @@ def _install_plumbing(memory: Memory) -> None:
     _register("aten::_has_compatible_shallow_copy_type", _can_swap_data, _KEY, _AUTOGRAD_KEY)
     # DataLoader pins for the current accelerator, and ours has no use for it.
     _register("aten::_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
+    # This answer keeps nn.TransformerEncoder from packing its input into a nested tensor.
+    _register("aten::_nested_tensor_from_mask_left_aligned", lambda tensor, mask: False, _KEY)
     _register("aten::_thnn_fused_lstm_cell", rnn_cells.lstm_cell, _KEY, _AUTOGRAD_KEY)
     _register("aten::_thnn_fused_gru_cell", rnn_cells.gru_cell, _KEY, _AUTOGRAD_KEY)
 

@@ -122,8 +122,7 @@ class Memory:
 
     def download(self, storage: Any, target: Any, start: int, stop: int) -> Any:
         """Copies a range of bytes to the same range of a CPU storage, which is made if `target` is None."""
-        if stop > storage.nbytes():
-            raise DeviceError(f"a tensor reaches byte {stop} of a storage that was resized to {storage.nbytes()}")
+        _check_within(storage, stop)
         if target is None:
             target = torch.empty(size=(storage.nbytes(),), dtype=torch.uint8, device=CPU).untyped_storage()
         if start < stop:
@@ -135,6 +134,7 @@ class Memory:
     def upload(self, storage: Any, source: Any, start: int, stop: int, shift: int = 0) -> None:
         """Copies a range of a CPU storage's bytes to the device, `shift` bytes further on."""
         if start < stop:
+            _check_within(storage, stop + shift)
             self.device.synchronize()
             offset = storage.pyboost_start + start + shift
             self.device.write(storage.pyboost_block.buffer, offset, _bytes(source, start, stop))
@@ -219,6 +219,11 @@ def span(tensor: Tensor) -> tuple[int, int]:
     offset, itemsize = int(tensor.storage_offset()), tensor.element_size()
     stop = bytes_needed(offset, tensor.shape, tensor.stride(), itemsize)
     return min(offset * itemsize, stop), stop
+
+
+def _check_within(storage: Any, stop: int) -> None:
+    if stop > storage.nbytes():
+        raise DeviceError(f"a tensor reaches byte {stop} of a storage that was resized to {storage.nbytes()}")
 
 
 def _bytes(storage: Any, start: int, stop: int) -> memoryview:

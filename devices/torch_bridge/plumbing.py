@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...dispatcher import profiler
 from ...dispatcher.errors import DeviceError
-from . import aten_op, private
+from . import aten_op, interrupts, private
 from .memory import CPU, Memory, bytes_needed, set_storage, span
 from .staging import Stage
 
@@ -69,6 +69,7 @@ def empty_strided(
 
 def _allocate_like(memory: Memory, outline: Tensor, device: torch.device | None) -> Tensor:
     """A meta tensor has had its sizes checked and its strides worked out by torch."""
+    interrupts.deliver()
     if device is not None and device.index:
         raise DeviceError(f"there is no {device}: the only one is {memory.place}")
     storage = memory.new_storage(outline.untyped_storage().nbytes())

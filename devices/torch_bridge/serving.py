@@ -15,6 +15,7 @@ from ...dispatcher.routing import run_on_plugin
 from ...dispatcher.runner import bound_runner
 from ...dispatcher.tensors import map_tensors, tensors_in
 from ...dispatcher.values import Number
+from . import interrupts
 from .aten_op import AtenOp
 from .memory import Memory
 from .staging import Stage
@@ -23,6 +24,7 @@ Args = tuple[Any, ...]
 
 
 def serve(memory: Memory, op: AtenOp, /, *args: Any, **kwargs: Any) -> Any:
+    interrupts.deliver()
     try:
         values = args if len(args) == len(op.names) else op.bind(args, kwargs)
         has_numbers = _check_operands(memory, op, values)

@@ -12,6 +12,7 @@ from torch import Tensor
 from ...dispatcher import fallbacks, profiler
 from . import private
 from .aten_op import AtenOp
+from .interrupts import held
 from .memory import Memory, alias, set_storage
 from .serving import serve
 
@@ -36,7 +37,7 @@ def build(memory: Memory, op: AtenOp) -> Callable[..., Any]:
     blank_tensor, rules, profiles = private.blank_tensor, fallbacks.rules, profiler.active
 
     def fall_back(*args: Any, **kwargs: Any) -> Any:
-        if rules or profiles or kernels or (yaml_op and device_name in yaml_op.kernels):
+        if rules or profiles or held or kernels or (yaml_op and device_name in yaml_op.kernels):
             return serve(memory, op, *args, **kwargs)
         lent = list(args)
         for slot in slots:
