@@ -94,7 +94,8 @@ class _Node(torch.autograd.Function):
         call.result = map_tensors(lambda _: _Hole, result)
         ctx.call, ctx.input_count = call, len(inputs)
         ctx.mark_dirty(*tensors_in(args[slot] for slot in call.op.written_slots))
-        ctx.save_for_backward(*inputs, *outputs)
+        # Only a registered backward reads the outputs, and saving them forbids changing them in place.
+        ctx.save_for_backward(*inputs, *(outputs if call.op.backward else [None] * len(outputs)))
         return tuple(outputs)
 
     @staticmethod

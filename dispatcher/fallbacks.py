@@ -40,7 +40,7 @@ def fallback_policy(policy: Policy, ops: Iterable[str] | str | None = None) -> I
     that exist. An op is named as in the profile; "aten::add" stands for all its overloads. The innermost block
     wins. It holds for all threads.
     """
-    names = [ops] if isinstance(ops, str) else ops
+    names = ops if ops is None or (isinstance(ops, Iterable) and not isinstance(ops, str)) else [ops]
     rule = (_checked_policy(policy), None if names is None else frozenset(map(_checked_name, names)))
     with _lock:
         rules.append(rule)

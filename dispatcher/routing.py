@@ -3,6 +3,7 @@
 A generated function comes here with whatever it cannot send straight to a CPU kernel.
 """
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -32,7 +33,7 @@ def dispatch(op: Op, given: Args) -> Any:
         place = _find_device(op, args)
         if _belongs_to_aten(op, place, args):
             # The CPU function is portable, and what it asks of ATen comes back to the device as ordinary calls.
-            return _run(op, _choose(op, "cpu", args, boxed), place, args)
+            return _run_portable(op, "cpu", place, args, boxed)
         if profiler.active and not torch.compiler.is_compiling():
             return profiler.watch(op.name, place.type, _route, op, place, args, boxed)
         return _route(op, place, args, boxed)
@@ -66,7 +67,7 @@ def _route(op: Op, place: torch.device, args: Args, boxed: frozenset[int]) -> An
     if ANY_DEVICE in op.kernels and device not in op.kernels:
         if device != "cpu" and not op.device_slots:
             args = map_tensors(lambda tensor: tensor.to(place) if tensor.is_cpu else tensor, args)
-        return _run(op, _choose(op, ANY_DEVICE, args, boxed), place, args)
+        return _run_portable(op, ANY_DEVICE, place, args, boxed)
     if device not in plugins.enabled or (op.schema.view and device not in op.kernels):
         return _run_natively(op, place, args, boxed)
     return run_on_plugin(op, place, args, boxed, partial(_fall_back, op, place))
@@ -79,6 +80,8 @@ def _belongs_to_aten(op: Op, place: torch.device, args: Args) -> bool:
     tensors = tensors_in(args)
     if not all(is_bare(tensor) for tensor in tensors):
         return True
+    if op.aten_names and torch.is_autocast_enabled(place.type):
+        return True
     return bool(op.aten_names or op.written_slots) and op.backward is None and needs_grad(tensors)
 
 
@@ -88,6 +91,11 @@ def _run_natively(op: Op, place: torch.device, args: Args, boxed: frozenset[int]
     if device not in op.kernels:
         others = f" (it has one for {', '.join(op.kernels)})" if op.kernels else ""
         raise Unsupported(f"it has no customize function for {place.type}{others}; add one with @pb.register")
+    return _run_portable(op, device, place, args, boxed)
+
+
+def _run_portable(op: Op, device: str, place: torch.device, args: Args, boxed: frozenset[int]) -> Any:
+    """Runs a function that is made of torch ops. Autograd follows those, unless the op has a backward of its own."""
     run = partial(_run, op, _choose(op, device, args, boxed), place)
     if op.backward is not None and needs_grad(tensors_in(args)):
         return with_backward(op, run, registered_backward(op), args)
@@ -115,6 +123,8 @@ def run_on_plugin(
         return with_backward(op, run, backward, args)
     except Unsupported as refusal:
         reason = fallbacks.reason_of(refusal)
+    if ANY_DEVICE in op.kernels:
+        return _run_portable(op, ANY_DEVICE, place, args, boxed)
     if not has_fallback:
         raise Unsupported(f"{place.type} cannot run it ({reason}), and there is no CPU function to fall back to")
     if op.rule is not None and policy == "error":
@@ -163,11 +173,18 @@ def _fall_back(op: Op, place: torch.device, args: Args) -> Any:
     on_device = {id(tensor): tensor for tensor in tensors_in(args)}
     on_host = {key: tensor.cpu() for key, tensor in on_device.items()}
     host_args = [CPU if slot in op.device_slots else value for slot, value in enumerate(args)]
-    result = _run_on_cpu(op, *map_tensors(lambda tensor: on_host[id(tensor)], host_args))
+    with _autocast_like(place.type):
+        result = _run_on_cpu(op, *map_tensors(lambda tensor: on_host[id(tensor)], host_args))
     for tensor in tensors_in(args[slot] for slot in op.written_slots):
         tensor.copy_(on_host[id(tensor)])
     originals: dict[int, Tensor] = {id(copy): on_device[key] for key, copy in on_host.items()}
     return map_tensors(lambda tensor: originals.get(id(tensor), tensor).to(place), result)
+
+
+def _autocast_like(device: str) -> contextlib.AbstractContextManager[object]:
+    if torch.is_autocast_enabled(device):
+        return torch.autocast("cpu", torch.get_autocast_dtype(device))
+    return contextlib.nullcontext()
 
 
 def _rerun(op: Op, place: torch.device, args: Args) -> Any:

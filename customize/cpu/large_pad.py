@@ -41,7 +41,8 @@ def plan(extents: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype,
 
 def _write(target: Region, source: Region, starts: list[int], itemsize: int) -> list[Move]:
     """Works inwards, filling only each axis's borders until filling all that is left is the cheaper way."""
-    whole, borders = [], []
+    whole: list[Move] = []
+    borders: list[Move] = []
     for axis, (start, kept) in enumerate(zip(starts, source.shape, strict=True)):
         if not whole and kept < target.shape[axis]:
             # Each run of input that is not filled first saves its bytes, and costs a row for each border.

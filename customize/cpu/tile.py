@@ -40,6 +40,7 @@ def _suits_cat(input: Tensor, dims: tuple[int, ...]) -> bool:
         type(input) is Tensor
         and input.is_cpu
         and not input.requires_grad
+        and (input.itemsize > 2 or not input.is_floating_point())  # Under autocast, `cat` refuses some of these.
         and 0 < len(dims) <= input.dim() <= 3  # From rank 4, `cat` may choose channels-last.
         and len(dims) < sum(dims) <= _FEW_COPIES
     )

@@ -130,6 +130,8 @@ def test_a_shrunken_storage_keeps_its_bytes_and_is_not_overrun():
     assert x.new_empty(0).set_(x.untyped_storage()).tolist() == [0, 1]
     with pytest.raises(RuntimeError, match="storage"):
         x + 1
+    with pytest.raises(RuntimeError, match="storage"):
+        x.copy_(grid("cpu"))
 
 
 @pytest.mark.parametrize("options", [{"foreach": True}, {"fused": True}])
@@ -260,6 +262,14 @@ def test_modules_and_their_gradients(build):
     same(run(copy.deepcopy(module).to(DEVICE), grid(DEVICE)), run(module, grid("cpu")), rtol=1e-4, atol=1e-5)
 
 
+def test_a_transformer_encoder_with_padding_in_inference():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1).eval()
+    x, padding = grid("cpu")[None] / 10, torch.tensor([[False, False, True]])
+    with torch.no_grad():
+        expected = encoder(x[:, :2])
+        same(encoder.to(DEVICE)(x.to(DEVICE), src_key_padding_mask=padding.to(DEVICE))[:, :2], expected)
+
+
 def test_checkpointing_replays_dropout():
     x = torch.ones(64, device=DEVICE, requires_grad=True)
     y = checkpoint(lambda v: nn.functional.dropout(v) * v, x, use_reentrant=False)
@@ -281,7 +291,14 @@ def test_autocast_casts_as_on_the_cpu():
     def run(x):
         with torch.autocast(x.device.type, dtype=torch.bfloat16):
             y = nn.functional.linear(x, x)
-            return y, nn.functional.mse_loss(y, y + 1), x + 1
+            return (
+                y,
+                nn.functional.mse_loss(y, y + 1),
+                x + 1,
+                pb.mm(x, x.t()),
+                pb.matmul(x, x.t()),
+                pb.tile(x.half(), 2),
+            )
 
     same(run(grid(DEVICE)), run(grid("cpu")))
 

@@ -159,6 +159,36 @@ def test_without_one_the_cpu_function_is_differentiated_in_plain_sight(axpy, npu
     assert routes == {("Axpy", "kernel"), ("Axpy.backward", "fallback")}
 
 
+class Tagged(Tensor):
+    pass
+
+
+@pytest.mark.parametrize("registered_for", ["cpu", "*"])
+@pytest.mark.parametrize(
+    "wrap",
+    [lambda f: f, lambda f: torch.compile(f, backend="aot_eager"), lambda f: lambda x: f(x.as_subclass(Tagged))],
+    ids=["eager", "compiled", "subclass"],
+)
+def test_a_registered_backward_beats_the_functions_own_gradient(declare, registered_for, wrap, device):
+    declare("snap: {args: {x: {dtype: tensor}}, returns: {y: {dtype: tensor}}}")
+    pb.register("Snap", registered_for)(lambda op, x: x.round())
+    pb.register_backward("Snap")(lambda grad, output, x: grad)
+    op, x = pb.OpRunner("Snap"), torch.ones(2, device=device, requires_grad=True)
+    wrap(lambda v: op(v))(x).sum().backward()
+    assert x.grad.tolist() == [1, 1]
+
+
+def test_a_kernels_output_may_be_changed_in_place(npu):
+    x = torch.ones(2, device=npu, requires_grad=True)
+    pb.OpRunner("Cast")(x, torch.half).mul_(3).sum().backward()
+    assert x.grad.tolist() == [3, 3]
+
+
+def test_the_function_for_all_devices_takes_what_a_kernel_does_not(npu):
+    pb.register("Reshape", "npusim", dtypes=[torch.half])(lambda op, input, shape: input.clone())
+    assert pb.reshape(torch.ones(4, device=npu), (2, 2)).shape == (2, 2)
+
+
 def test_with_neither_backward_raises(axpy, npu):
     output = axpy(inputs(npu)[0], 3.0)
     with pytest.raises(pb.PyboostError, match=r"Axpy: it has no gradient; add one with @pb.register_backward"):
