@@ -218,18 +218,18 @@ def _casts(given: Type, declared: Type) -> set[Cast]:
 
 def _literal(node: Node, kind: Kind) -> Any:
     """The value of a default, which is Python source text. Only literals are read; nothing is run."""
+    if node.size > _MAX_DEFAULT_LENGTH:
+        raise node.error(f"a default may have {_MAX_DEFAULT_LENGTH} characters at most")
     if isinstance(node.value, list):
         return tuple(_literal(item, kind) for item in node.value)
     text = node.text("'default'")
     if node.is_null or text == "None":
         return "" if kind is Kind.STR and not text else None
-    if len(text) > _MAX_DEFAULT_LENGTH:
-        raise node.error(f"a default may have {_MAX_DEFAULT_LENGTH} characters at most")
     if kind is Kind.DTYPE and (name := text.rpartition(".")[2].rstrip("_")) in DTYPE_BY_NAME:
         return DTYPE_BY_NAME[name]
-    if kind in (Kind.STR, Kind.ENUM, Kind.DEVICE) and text[0] not in "'\"([":
+    if kind in (Kind.STR, Kind.ENUM, Kind.DEVICE) and not text.startswith(("'", '"', "(", "[")):
         # YAML has eaten the quotes of `default: 'xy'`.
-        return int(text) if kind is not Kind.STR and text.isdecimal() else text
+        return int(text) if kind is not Kind.STR and text.isdecimal() else node.value
     if text.lower() in _SPELLED_DEFAULTS:
         return _SPELLED_DEFAULTS[text.lower()]
     try:

@@ -27,13 +27,14 @@ class Node(NamedTuple):
     line: int  # for a mapping's value, the line of its key
     size: int = 1  # roughly its length in characters, with aliases written out
     height: int = 0
+    quoted: bool = False
 
     def error(self, message: str) -> SchemaError:
         return SchemaError(f"{self.file}:{self.line}: {message}")
 
     @property
     def is_null(self) -> bool:
-        return self.value in _NULLS
+        return self.value in _NULLS and not (self.quoted and self.value)
 
     def text(self, what: str) -> str:
         if not isinstance(self.value, str):
@@ -77,7 +78,11 @@ def read_documents(path: Path) -> list[Node]:
     try:
         events = yaml.parse(data, Loader=_Loader)
         starts = (event for event in events if isinstance(event, yaml.DocumentStartEvent))
-        return [_build(next(events), events, str(path), anchors={}, depth=1) for _ in starts]
+        documents, size = [], 0
+        for _ in starts:
+            documents.append(_build(next(events), events, str(path), anchors={}, depth=1))
+            _check_swelling(size := size + documents[-1].size, documents[-1])
+        return documents
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         context = f" {error.context} from line {error.context_mark.line + 1}" if error.context_mark else ""
@@ -112,7 +117,7 @@ def _build(event: Any, events: Iterator[Any], file: str, anchors: dict[str, Node
         raise here.error(f"the tag {event.tag} is not allowed in an op file")
 
     if isinstance(event, yaml.ScalarEvent):
-        node = Node(event.value, file, here.line, len(event.value) + 1)
+        node = Node(event.value, file, here.line, len(event.value) + 1, quoted=bool(event.style))
     else:
         if depth > MAX_DEPTH:
             raise here.error(f"nested deeper than {MAX_DEPTH} levels")
@@ -122,13 +127,17 @@ def _build(event: Any, events: Iterator[Any], file: str, anchors: dict[str, Node
             child = _build(inner, events, file, anchors, depth + 1)
             children.append(child)
             size, height = size + child.size, max(height, child.height)
-            if size > 2 * MAX_BYTES:
-                raise here.error("aliases swell this file far beyond 1 MB")
+            _check_swelling(size, here)
         value = _pair_up(children) if isinstance(event, yaml.MappingStartEvent) else children
         node = Node(value, file, here.line, size, height + 1)
     if event.anchor:
         anchors[event.anchor] = node
     return node
+
+
+def _check_swelling(size: int, where: Node) -> None:
+    if size > 2 * MAX_BYTES:
+        raise where.error("aliases swell this file far beyond 1 MB")
 
 
 def _pair_up(children: list[Node]) -> dict[str, Node]:
@@ -137,7 +146,7 @@ def _pair_up(children: list[Node]) -> dict[str, Node]:
         name = key.text("a key")
         if name in own:
             raise key.error(f"duplicate key {name!r}, first given on line {own[name].line}")
-        own[name] = Node(value.value, key.file, key.line, value.size, value.height)
+        own[name] = Node(value.value, key.file, key.line, value.size, value.height, value.quoted)
     if (merge := own.pop("<<", None)) is None:
         return own
     merged: dict[str, Node] = {}

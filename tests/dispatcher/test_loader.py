@@ -140,6 +140,8 @@ def test_ordinary_yaml_styles_give_the_same_schema(declare, restyle):
             "&a0 [x]" + "".join(f"\n    k{n}: &a{n + 1} [{f'*a{n}, ' * 9}]" for n in range(20)),
             r"\d+: aliases swell",
         ),
+        ("1e-5", "[&a [" + "1, " * 20 + "], " + "*a, " * 20 + "]", "23: a default may have 256"),
+        (FILE, ("---\nx: [&a " + "y" * 9000 + ", *a" * 150 + "]\n") * 2, "4: aliases swell"),
         (FILE, "", "1: the file declares no op"),
         (FILE, "- a list", "1: an op file must be a mapping"),
     ],
@@ -185,6 +187,12 @@ def test_text_and_builtin_names_stay_data(declare):
         assert pb.OpRunner("Echo")(tuple=[1], self=5) == ("); raise SystemExit; ('", (1,), 5, 4)
         with pytest.raises(TypeError, match="Echo: the argument tuple is missing"):
             pb.OpRunner("Echo")("a")
+
+
+@pytest.mark.parametrize("text", [" ", ", ", "null", ""])
+def test_a_quoted_default_keeps_its_text(declare, text):
+    declare(f"join: {{args: {{sep: {{dtype: str, default: '{text}'}}}}, returns: {{}}}}")
+    assert pb.OpRunner("Join").schema.args[0].default == text
 
 
 def test_replacing_keeps_functions_only_if_they_still_fit(declare):
