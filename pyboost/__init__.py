@@ -44,7 +44,8 @@ else:
         """Loads the functions above when the first of them is asked for."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        for source in ("._math", "._nn", "._searching", "._tensors"):
+        _catalogue.load_all()
+        for source in _catalogue.FUNCTION_MODULES:
             found = vars(importlib.import_module(source, __name__))
             globals().update({key: found[key] for key in __all__ if key in found})
         return globals()[name]

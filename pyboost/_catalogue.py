@@ -9,6 +9,7 @@ from pathlib import Path
 
 _CORE = ("empty", "empty_like", "meshgrid", "mul", "pad", "reshape", "tile")
 _CORE_MODULES = ("empty", "meshgrid", "mul", "pad", "reshape", "tile")
+FUNCTION_MODULES = ("._math", "._nn", "._searching", "._tensors")
 _FILES = Path(__file__).parent / "ops_yaml"
 
 
@@ -33,6 +34,13 @@ def load_core() -> None:
     OPS.defer(_load_rest)
 
 
+def load_all() -> None:
+    """Call this before importing any part of the rest, or two threads could each wait for the other's lock."""
+    from .dispatcher.op import OPS
+
+    OPS.complete()
+
+
 def _load_rest() -> None:
     with collector_paused():
         _declare([file for file in sorted(_FILES.glob("*.yaml")) if file.stem not in _CORE])
@@ -40,7 +48,8 @@ def _load_rest() -> None:
             package = importlib.import_module(name, __package__)
             for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
                 importlib.import_module(module.name)
-        for name in (".customize.comm", ".customize.aten_twins"):
+        # The public functions bind to their ops now, before a user's file can replace any.
+        for name in (".customize.comm", ".customize.aten_twins", *FUNCTION_MODULES):
             importlib.import_module(name, __package__)
 
 

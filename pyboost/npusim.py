@@ -1,5 +1,9 @@
 """The simulated NPU: its tiling, its kernel API and its sanitizer. Importing this registers its kernels."""
 
+from . import _catalogue
+
+_catalogue.load_all()
+
 from .customize.npusim.pad_tiling import plan_pad
 from .customize.npusim.plan import Plan, TilingKey
 from .customize.npusim.tile_tiling import plan_tile

@@ -84,3 +84,20 @@ def test_generated_functions_look_like_written_ones():
     text = pydoc.render_doc(pb.pad, renderer=pydoc.plaintext)
     assert "pad(input: torch.Tensor, paddings:" in text and "first axis first" in text
     assert pickle.loads(pickle.dumps(pb.pad)) is pb.pad
+
+
+def test_public_functions_survive_a_replaced_op_and_a_racing_import(tmp_path):
+    (tmp_path / "ops.yaml").write_text("sum_ext: {args: {x: {dtype: tensor}}, returns: {y: {dtype: tensor}}}")
+    run_source(
+        f"""
+        import threading, time, torch, pyboost as pb
+
+        loading = threading.Thread(target=pb.load_ops, args=({str(tmp_path)!r}, True))
+        loading.start()
+        time.sleep(0.005)
+        import pyboost.distributed, pyboost.npusim
+        loading.join()
+        assert pb.OpRunner("SumExt").schema.args[0].name == "x" and pb.sum(torch.ones(2, 3), 0).tolist() == [2] * 3
+        """,
+        timeout=60,
+    )
