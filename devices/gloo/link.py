@@ -49,8 +49,8 @@ class Link:
 
     def _end(self, cause: str) -> None:
         self._board.on_gone(self.peer, self._farewell or cause, orderly=self._farewell is not None)
-        self.outbox.refuse(self._farewell or cause)
         self.inbox.end(self._farewell or cause)
+        self.outbox.end(self._farewell or cause)
         self._ended.set()
 
     def _serve(self) -> None:

@@ -109,9 +109,9 @@ class Outbox:
             if source is not None and source.changed():
                 fault = Source.CHANGED
             self._wire.send(wire.SENT, serial=serial, text=fault.encode())
+        with self._lock:
+            offer = self._accepted.pop(serial, None)  # `end` may have given up on it.
         if offer is not None:
-            with self._lock:
-                del self._accepted[serial]
             offer._finish(offer._call.error(kind, fault) if fault else None)
 
     def refuse(self, cause: str) -> None:
@@ -119,6 +119,16 @@ class Outbox:
         with self._lock:
             self._refusal = self._refusal or cause
             offers, self._offered = self._offered, {}
+        for offer in offers.values():
+            offer._finish(offer._call.error(PeerError, cause))
+
+    def end(self, cause: str) -> None:
+        """Fail the transfers under way too. Gloo may never end a send that was half done when its peer died."""
+        self.refuse(cause)
+        if self._accepted:
+            self.close(0.5)  # One that has just succeeded gets the time to say so.
+        with self._lock:
+            offers, self._accepted = self._accepted, {}
         for offer in offers.values():
             offer._finish(offer._call.error(PeerError, cause))
 

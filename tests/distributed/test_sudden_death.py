@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import pyboost.distributed as dist
-from pyboost.devices.gloo import registry, wire
+from pyboost.devices.gloo import outbox, registry, wire
 
 LARGE = 1 << 18
 BRIEF = timedelta(seconds=0.2)
@@ -67,6 +67,18 @@ def test_a_peer_killed_in_the_middle_of_a_transfer_is_named(rank, victim_sends):
     with pytest.raises(dist.PeerError, match=r"peer 1, tag 0: .*rank 1 was lost"):
         while True:
             (dist.send if rank == victim_sends else dist.recv)(tensor, 1 - rank)
+
+
+@pytest.mark.ranks(2, may_die=[1], timeout=20)
+def test_a_send_that_gloo_never_ends_names_the_dead_peer(rank, monkeypatch):
+    # Gloo does this only now and then, so the payload's send is made to hang.
+    monkeypatch.setattr(outbox.Outbox, "_send_payload", lambda *_: threading.Event().wait())
+    tensor = torch.zeros(1 << 20)
+    dist.barrier()
+    if rank == 1:
+        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGKILL]).start()
+    with pytest.raises(dist.PeerError, match=r"peer 1, tag 0: .*rank 1 was lost"):
+        (dist.recv if rank else dist.send)(tensor, 1 - rank)
 
 
 @pytest.mark.ranks(2, may_die=[1], timeout=20)
