@@ -1,12 +1,12 @@
 """What the large-tensor paths of Mul, Pad and Tile share: when they may run, and the layouts that they know."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from ...dispatcher.tensors import is_bare
+from ..strides import dense_strides
 
 LARGEST_BYTES = 1 << 40
 """Beyond this nothing is planned: torch is left to make the output, or to say that it cannot."""
@@ -25,14 +25,10 @@ def may_take_over(tensor: Tensor) -> bool:
     )
 
 
-def row_major_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
-
-
 def memory_order(shape: Sequence[int], strides: tuple[int, ...]) -> list[int] | None:
     """The axes from outermost to innermost, if the layout is dense and its strides leave no doubt of that order."""
-    if strides == row_major_strides(shape):
+    if strides == dense_strides(shape):
         return list(range(len(shape)))
     order = sorted(range(len(shape)), key=strides.__getitem__, reverse=True)
-    dense = tuple([strides[axis] for axis in order]) == row_major_strides([shape[axis] for axis in order])
+    dense = tuple([strides[axis] for axis in order]) == dense_strides([shape[axis] for axis in order])
     return order if dense and len(set(strides)) == len(strides) else None

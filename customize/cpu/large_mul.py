@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ...devices.cpu import pages
 from ...dispatcher.values import Number
+from ..strides import dense_strides
 from . import bulk
 
 BLOCK_BYTES = 16 << 20
@@ -121,8 +122,8 @@ def _broadcast(x: tuple[int, ...], y: tuple[int, ...]) -> tuple[int, ...]:
 def _output_strides(operands: list[_Layout], shape: tuple[int, ...]) -> tuple[int, ...] | None:
     """The strides that torch would give the output, in the layouts where that is plain to see."""
     layouts = {(extents, strides) for extents, strides, _ in operands if extents}
-    if all(strides == bulk.row_major_strides(extents) for extents, strides in layouts):
-        return bulk.row_major_strides(shape)
+    if all(strides == dense_strides(extents) for extents, strides in layouts):
+        return dense_strides(shape)
     (extents, strides), *others = layouts
     order = None if others else bulk.memory_order(extents, strides)
     long_axes = [axis for axis in order or () if extents[axis] > 1]

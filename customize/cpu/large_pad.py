@@ -7,6 +7,7 @@ import torch
 
 from ...devices.cpu import pages
 from ...dispatcher import OpRunner, TensorSpec
+from ..strides import dense_strides
 from . import bulk, moves
 from .moves import Move, Plan, Region
 
@@ -33,7 +34,7 @@ def plan(extents: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype,
         before, after = paddings[axis]
         source = source.narrow(position, max(-before, 0), extents[axis] + min(before, 0) + min(after, 0))
     in_order = tuple(shape[axis] for axis in order)
-    target = Region(in_order, bulk.row_major_strides(in_order))
+    target = Region(in_order, dense_strides(in_order))
     starts = [max(paddings[axis][0], 0) for axis in order]
     steps = [Move(target)] if 0 in source.shape else _write(target, source, starts, dtype.itemsize)
     return Plan(shape, tuple(target.strides[order.index(axis)] for axis in range(len(shape))), tuple(steps))

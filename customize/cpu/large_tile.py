@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 
 from ...dispatcher.infer.shapes import left_pad
+from ..strides import dense_strides
 from . import bulk, moves
 from .moves import Move, Plan, Region
 
@@ -23,8 +24,8 @@ def plan(extents: tuple[int, ...], strides: tuple[int, ...], itemsize: int, dims
     # Each axis of the output is two: which copy, with a stride of 0 through the input, and where in that copy.
     sizes = tuple(size for count, extent, _ in axes for size in (count, extent))
     steps = tuple(step for _, _, stride in axes for step in (0, stride))
-    target, source = moves.merged(Region(sizes, bulk.row_major_strides(sizes)), Region(sizes, steps))
-    return Plan(shape, bulk.row_major_strides(shape), tuple(_write(target, source, itemsize)))
+    target, source = moves.merged(Region(sizes, dense_strides(sizes)), Region(sizes, steps))
+    return Plan(shape, dense_strides(shape), tuple(_write(target, source, itemsize)))
 
 
 def _write(target: Region, source: Region, itemsize: int) -> Iterator[Move]:

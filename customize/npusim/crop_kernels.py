@@ -7,9 +7,10 @@ from math import prod
 import numpy as np
 
 from ...devices.npusim import BLOCK, Core, View
+from ..strides import dense_strides
 from .aicore import reserve
 from .crop_plan import CropPlan, CropRowsPlan
-from .plan import Shape, TilingKey, dense_strides, offset_of, round_up
+from .plan import Shape, TilingKey, offset_of, round_up
 
 
 def crop_empty(core: Core, x: View, out: View, plan: CropPlan) -> None:

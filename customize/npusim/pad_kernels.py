@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...devices.npusim import BLOCK, Core, View
+from ..strides import dense_strides
 from .aicore import Index, reserve
 from .pad_plan import BufferedPlan, SimtPlan
-from .plan import REGISTER, Shape, ceil_div, dense_strides, round_up
+from .plan import REGISTER, Shape, ceil_div, round_up
 
 
 def pad_simt(core: Core, x: View, out: View, plan: SimtPlan, fill: bytes) -> None:

@@ -155,10 +155,6 @@ def nth_run(index: int, length: int, total: int) -> range:
 
 
 @lru_cache(maxsize=256)  # Every core of a launch asks for the same ones.
-def dense_strides(shape: Shape) -> Shape:
-    return tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 def offset_of(index: int, shape: Sequence[int], strides: Sequence[int]) -> int:
     """Where item `index` of a row-major walk over `shape` lies in an array with these strides."""
     offset, axis = 0, len(shape)

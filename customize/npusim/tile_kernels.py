@@ -7,8 +7,9 @@ from math import prod
 from typing import NamedTuple
 
 from ...devices.npusim import BLOCK, Core, View
+from ..strides import dense_strides
 from .aicore import reserve
-from .plan import Shape, dense_strides, offset_of, round_up
+from .plan import Shape, offset_of, round_up
 from .tile_plan import TilePlan, TileShare
 
 
