@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeAlias, cast
 
 import torch.distributed as c10d
@@ -115,13 +116,7 @@ def gather(
     group_dst: int | None = None,
 ) -> MaybeHandle:
     """Fill `gather_list` on the global rank `dst`, by default 0, with every rank's tensor."""
-
-    def arguments(members: Group) -> tuple[object, ...]:
-        given = 0 if dst is None and group_dst is None else dst
-        root = _peer(members, "DistCommGather", "gather", "dst", given, group_dst)
-        items = _roots_list(Call("DistCommGather", "gather", members.place), members, root, gather_list)
-        return tensor, items, members.size(), root, members.rank()
-
+    arguments = partial(_rooted_arguments, "DistCommGather", "gather", tensor, gather_list, "dst", dst, group_dst)
     return _collective("DistCommGather", "gather", group, async_op, arguments)
 
 
@@ -134,13 +129,7 @@ def scatter(
     group_src: int | None = None,
 ) -> MaybeHandle:
     """Fill each rank's tensor with its item of the `scatter_list` of the global rank `src`, by default 0."""
-
-    def arguments(members: Group) -> tuple[object, ...]:
-        given = 0 if src is None and group_src is None else src
-        root = _peer(members, "DistCommScatter", "scatter", "src", given, group_src)
-        items = _roots_list(Call("DistCommScatter", "scatter", members.place), members, root, scatter_list)
-        return tensor, items, members.size(), root, members.rank()
-
+    arguments = partial(_rooted_arguments, "DistCommScatter", "scatter", tensor, scatter_list, "src", src, group_src)
     return _collective("DistCommScatter", "scatter", group, async_op, arguments)
 
 
@@ -204,6 +193,27 @@ def _peer(group: Group, op: str, verb: str, name: str, rank: object, group_rank:
         cause = f"{name} is {number}, which is not in the group: its ranks are {describe(list(group.ranks))}"
         raise call._replace(peer=number).error(ArgumentValueError, cause)
     return group.group_ranks[number]
+
+
+def _rooted_arguments(
+    op: str,
+    verb: str,
+    tensor: Tensor,
+    items: Sequence[Tensor] | None,
+    role: str,
+    rank: int | None,
+    group_rank: int | None,
+    members: Group,
+) -> tuple[object, ...]:
+    """The arguments of gather's and scatter's ops. Their root is rank 0 unless one is given."""
+    root = _peer(members, op, verb, role, 0 if rank is None and group_rank is None else rank, group_rank)
+    return (
+        tensor,
+        _roots_list(Call(op, verb, members.place), members, root, items),
+        members.size(),
+        root,
+        members.rank(),
+    )
 
 
 def _roots_list(call: Call, group: Group, root: int, tensors: Sequence[Tensor] | None) -> Sequence[Tensor]:
