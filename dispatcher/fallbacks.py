@@ -12,6 +12,7 @@ from typing import Literal, get_args
 import torch
 
 from . import profiler
+from .diagnose import named
 from .errors import ArgumentValueError, FallbackError, PyboostError, suggest
 from .op import OPS, find_op
 from .values import wrong_type
@@ -86,9 +87,7 @@ def policy_for(names: frozenset[str]) -> Policy:
 def admit(op: str, policy: Policy, device: str, reason: str) -> None:
     """Accounts for one fallback, or refuses it."""
     if policy == "error":
-        error = FallbackError(f"would fall back from {device} to the CPU, which the policy forbids: {reason}")
-        error.op = op
-        raise error
+        raise named(FallbackError(f"would fall back from {device} to the CPU, which the policy forbids: {reason}"), op)
     if policy == "warn" and op not in _warned:
         _warned.add(op)
         warnings.warn(f"{op} falls back from {device} to the CPU: {reason}", FallbackWarning, _user_level())

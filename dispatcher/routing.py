@@ -13,7 +13,7 @@ from torch import Tensor
 
 from . import fallbacks, launch, plugins, profiler
 from .autograd import derived_backward, registered_backward, with_backward
-from .diagnose import diagnose
+from .diagnose import diagnose, named
 from .errors import ArgumentValueError, Unsupported, describe
 from .kernel import Kernel, call_dtypes, choose, number_as_tensor, operands
 from .op import ANY_DEVICE, Op
@@ -190,9 +190,7 @@ def _autocast_like(device: str) -> contextlib.AbstractContextManager[object]:
 def _rerun(op: Op, place: torch.device, args: Args) -> Any:
     """The forward pass again, on the CPU, for an op whose kernel has no registered backward."""
     if "cpu" not in op.kernels:
-        error = Unsupported(f"it has no gradient; add one with @pb.register_backward({op.name!r})")
-        error.op = op.name
-        raise error
+        raise named(Unsupported(f"it has no gradient; add one with @pb.register_backward({op.name!r})"), op.name)
     name = f"{op.name}.backward"
 
     def rerun() -> Any:

@@ -11,7 +11,7 @@ from ...dispatcher import fallbacks, launch, profiler, twins
 from ...dispatcher.diagnose import named
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, PyboostError, Unsupported, describe
 from ...dispatcher.kernel import Kernel, call_dtypes, choose, number_as_tensor, operands
-from ...dispatcher.routing import run_on_plugin
+from ...dispatcher.routing import Args, run_on_plugin
 from ...dispatcher.runner import bound_runner
 from ...dispatcher.tensors import map_tensors, tensors_in
 from ...dispatcher.values import Number
@@ -19,8 +19,6 @@ from . import interrupts
 from .aten_op import AtenOp
 from .memory import Memory
 from .staging import Stage
-
-Args = tuple[Any, ...]
 
 
 def serve(memory: Memory, op: AtenOp, /, *args: Any, **kwargs: Any) -> Any:
