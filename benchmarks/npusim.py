@@ -11,8 +11,8 @@ from typing import NamedTuple
 import torch
 
 import pyboost as pb
-from pyboost.customize.npusim.pad_tiling import pad_tiling
-from pyboost.customize.npusim.tile_tiling import tile_tiling
+from pyboost.customize.npusim.pad.tiling import pad_tiling
+from pyboost.customize.npusim.tile.tiling import tile_tiling
 from pyboost.npusim import Plan, plan_pad, plan_tile, sanitize
 
 NPU = pb.enable_device("npusim")

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..dispatcher.enums import WORDS_BY_ARGUMENT
-from ..dispatcher.twins import twin
-from ..dispatcher.values import Number
+from ..dispatcher.call.twins import twin
+from ..dispatcher.schema.enums import WORDS_BY_ARGUMENT
+from ..dispatcher.schema.values import Number
 
 Args = tuple[Any, ...]
 

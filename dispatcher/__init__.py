@@ -1,13 +1,13 @@
 """Schemas, argument conversion, the registry and the call path. These names are public in `pyboost`."""
 
+from .call.fallbacks import fallback_counts, fallback_policy
+from .call.registry import load_ops, register, register_backward, register_infer
+from .call.runner import OpRunner
 from .device import Device
 from .errors import ArgumentTypeError, ArgumentValueError, PyboostError, Unsupported
-from .fallbacks import fallback_counts, fallback_policy
 from .profiler import profile
-from .registry import load_ops, register, register_backward, register_infer
-from .runner import OpRunner
-from .spec import TensorSpec
-from .values import BoolImm, FP32Imm, Int64Imm, Scalar, StringImm, ValueTuple
+from .schema.spec import TensorSpec
+from .schema.values import BoolImm, FP32Imm, Int64Imm, Scalar, StringImm, ValueTuple
 
 __all__ = [
     "ArgumentTypeError",

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyboost as pb
 import pyboost.npusim  # Importing it registers its kernels.
-from pyboost.dispatcher.loader import read_schemas
-from pyboost.dispatcher.op import ANY_DEVICE, OPS
+from pyboost.dispatcher.call.op import ANY_DEVICE, OPS
+from pyboost.dispatcher.schema.loader import read_schemas
 
 PAGE = Path(__file__).with_name("ops.md")
 MARKER = "<!-- generate_ops.py writes all that follows. -->\n"

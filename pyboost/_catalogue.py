@@ -26,7 +26,7 @@ def collector_paused() -> Iterator[None]:
 
 
 def load_core() -> None:
-    from .dispatcher.op import OPS
+    from .dispatcher.call.op import OPS
 
     _declare([_FILES / f"{name}.yaml" for name in _CORE])
     for name in _CORE_MODULES:
@@ -36,18 +36,22 @@ def load_core() -> None:
 
 def load_all() -> None:
     """Call this before importing any part of the rest, or two threads could each wait for the other's lock."""
-    from .dispatcher.op import OPS
+    from .dispatcher.call.op import OPS
 
     OPS.complete()
+
+
+def import_all(package: str) -> None:
+    """Imports every module under a package, so that a new file of kernels or samples needs no entry in a list."""
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        importlib.import_module(module.name)
 
 
 def _load_rest() -> None:
     with collector_paused():
         _declare([file for file in sorted(_FILES.glob("*.yaml")) if file.stem not in _CORE])
         for name in (".dispatcher.infer", ".customize.cpu"):
-            package = importlib.import_module(name, __package__)
-            for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-                importlib.import_module(module.name)
+            import_all(f"pyboost{name}")
         # The public functions bind to their ops now, before a user's file can replace any.
         for name in (".customize.comm", ".customize.aten_twins", *FUNCTION_MODULES):
             importlib.import_module(name, __package__)

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from .dispatcher import Int64Imm, Scalar, StringImm, ValueTuple
-from .dispatcher.public import call_function, generated
-from .dispatcher.values import Number
+from .dispatcher.call.public import call_function, generated
+from .dispatcher.schema.values import Number
 
 Ints = Sequence[int] | int | ValueTuple
 DTypeLike = torch.dtype | str | int | Int64Imm

@@ -7,7 +7,7 @@ from torch import Tensor
 from ._core_ops import Ints
 from ._tensors import copy_
 from .dispatcher import Int64Imm
-from .dispatcher.public import call_function, generated
+from .dispatcher.call.public import call_function, generated
 
 _group_norm, _layer_norm, _silu = call_function("GroupNorm"), call_function("LayerNormExt"), call_function("SiLU")
 

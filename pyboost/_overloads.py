@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .dispatcher.diagnose import translate
+from .dispatcher.call.diagnose import translate
 from .dispatcher.errors import describe
 
 T = TypeVar("T")

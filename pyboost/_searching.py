@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .dispatcher import ArgumentValueError
-from .dispatcher.diagnose import named
-from .dispatcher.public import call_function, generated
-from .dispatcher.values import Number
+from .dispatcher.call.diagnose import named
+from .dispatcher.call.public import call_function, generated
+from .dispatcher.schema.values import Number
 
 _non_zero, _search_sorted = call_function("NonZero"), call_function("SearchSorted")
 _unique_consecutive = call_function("UniqueConsecutive")

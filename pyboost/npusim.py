@@ -3,10 +3,11 @@
 from . import _catalogue
 
 _catalogue.load_all()
+_catalogue.import_all("pyboost.customize.npusim")
 
-from .customize.npusim.pad_tiling import plan_pad
+from .customize.npusim.pad.tiling import plan_pad
 from .customize.npusim.plan import Plan, TilingKey
-from .customize.npusim.tile_tiling import plan_tile
+from .customize.npusim.tile.tiling import plan_tile
 from .devices.npusim import (
     Chip,
     Core,

@@ -14,7 +14,7 @@ import pytest
 from processes import ROOT, run_source
 
 import pyboost as pb
-from pyboost.dispatcher.table import LazyTable
+from pyboost.dispatcher.call.table import LazyTable
 
 LAYERS = ["pyboost", "customize", "devices", "dispatcher"]
 SOURCES = [path.relative_to(ROOT) for layer in LAYERS for path in sorted((ROOT / layer).rglob("*.py"))]

@@ -15,9 +15,9 @@ from ...devices.gloo.group import WORLD, Group
 from ...devices.gloo.handle import Handle, to_seconds
 from ...devices.gloo.plain import Transfer
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
+from ...dispatcher.call.op import OPS
 from ...dispatcher.errors import describe
-from ...dispatcher.op import OPS
-from ...dispatcher.values import as_int
+from ...dispatcher.schema.values import as_int
 from .common import conclude
 from .process_groups import GroupLike, resolve
 from .reduce import OP_TYPES

@@ -15,7 +15,7 @@ from ...devices.gloo.group import WORLD, Group
 from ...devices.gloo.handle import LONGEST_WAIT, to_seconds
 from ...dispatcher import ArgumentTypeError, ArgumentValueError, PyboostError
 from ...dispatcher.errors import describe
-from ...dispatcher.values import as_bool, as_int
+from ...dispatcher.schema.values import as_bool, as_int
 
 GroupLike: TypeAlias = "Group | c10d.ProcessGroup | str | None"
 

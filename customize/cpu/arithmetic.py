@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import OpRunner, register
-from ...dispatcher.enums import WORDS_BY_ARGUMENT
-from ...dispatcher.values import Number
+from ...dispatcher.schema.enums import WORDS_BY_ARGUMENT
+from ...dispatcher.schema.values import Number
 
 _ROUNDING = WORDS_BY_ARGUMENT["rounding_mode"]
 _divide: Callable[..., Tensor] = torch.div  # Its stub leaves out complex numbers.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ...devices.cpu import pages
-from ...dispatcher.values import Number
+from ...dispatcher.schema.values import Number
 from ..strides import dense_strides
 from . import bulk
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import Int64Imm, OpRunner, register
-from ...dispatcher.enums import WORDS_BY_ARGUMENT
+from ...dispatcher.schema.enums import WORDS_BY_ARGUMENT
 
 _INDEXING = WORDS_BY_ARGUMENT["indexing"]
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...devices.cpu import pages
-from ...dispatcher.values import Number
+from ...dispatcher.schema.values import Number
 
 LONG_RUN_BYTES = 256
 """ATen pays about as much to start a row as to write this many bytes of it."""

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ...dispatcher import OpRunner, register
-from ...dispatcher.values import Number
+from ...dispatcher.schema.values import Number
 from .large_mul import multiply
 
 _mul = torch.mul  # spares a lookup on every call

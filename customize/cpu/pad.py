@@ -6,7 +6,7 @@ from torch.compiler import is_dynamo_compiling
 
 from ...dispatcher import OpRunner, register
 from ...dispatcher.infer.dtypes import check_fits
-from ...dispatcher.values import Number
+from ...dispatcher.schema.values import Number
 from . import bulk, large_pad, moves
 
 LARGE_FROM = 4 << 20

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import OpRunner, register
-from ...dispatcher.values import Number
+from ...dispatcher.schema.values import Number
 
 
 @register("MaskedSelect", device="cpu")

@@ -7,9 +7,9 @@ from typing import Literal
 from ...devices.npusim import Chip
 from ...dispatcher import OpRunner, TensorSpec
 from . import pad, tile
-from .pad_tiling import GATHER, SCATTER, WIDE_ROWS, plan_pad
+from .pad.tiling import GATHER, SCATTER, WIDE_ROWS, plan_pad
 from .plan import MAX_RANK, Plan, TilingKey
-from .tile_tiling import plan_tile
+from .tile.tiling import plan_tile
 
 _MOVEMENTS = {
     "threads copy element by element in global memory, bypassing the UB": (

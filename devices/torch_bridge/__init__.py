@@ -1,6 +1,6 @@
 """Makes a Device into a torch device. Only `enable_device` changes torch; importing this does not."""
 
-from ...dispatcher.op import Operator, find_foreign
+from ...dispatcher.call.op import Operator, find_foreign
 from .enable import enable_device
 
 __all__ = ["enable_device"]

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher import TensorSpec, twins
+from ...dispatcher import TensorSpec, torch_private
+from ...dispatcher.call import twins
+from ...dispatcher.call.kernel import Kernel
+from ...dispatcher.call.op import OPS
+from ...dispatcher.call.signatures import annotated_types, parameters_for, takes_numbers
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, suggest
-from ...dispatcher.kernel import Kernel
-from ...dispatcher.op import OPS
-from ...dispatcher.signatures import annotated_types, parameters_for, takes_numbers
 from ...dispatcher.tensors import map_tensors
-from . import private
 
 # Batch norm writes to these, though its schema does not say so.
 _SILENTLY_WRITTEN = ("running_mean", "running_var")
@@ -28,9 +28,9 @@ known: dict[str, "AtenOp"] = {}
 
 
 class AtenOp:
-    def __init__(self, overload: private.Overload) -> None:
-        self.overload, self.call = overload, private.direct(overload)
-        self.schema = private.schema_of(overload)
+    def __init__(self, overload: torch_private.Overload) -> None:
+        self.overload, self.call = overload, torch_private.direct(overload)
+        self.schema = torch_private.schema_of(overload)
         self.name: str = overload.name()
         self.twin = twins.BY_ATEN_NAME.get(self.name)
         self.policy_names = frozenset([self.name, self.schema.name, *([self.twin.op.name] if self.twin else [])])
@@ -59,7 +59,7 @@ class AtenOp:
             owners.get(frozenset(result.alias_info.before_set)) if result.alias_info else None
             for result in self.schema.returns
         )
-        self.takes_numbers = private.takes_numbers(overload)
+        self.takes_numbers = torch_private.takes_numbers(overload)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """All the arguments in order. torch leaves out those that have their default."""
@@ -102,12 +102,12 @@ class AtenOp:
         return Kernel(function, tensor_only=frozenset(tensor_only))
 
 
-def of(overload: private.Overload) -> AtenOp:
+def of(overload: torch_private.Overload) -> AtenOp:
     name = overload.name()
     return known.get(name) or known.setdefault(name, AtenOp(overload))
 
 
-def overload_named(name: str) -> private.Overload:
+def overload_named(name: str) -> torch_private.Overload:
     namespace, _, rest = name.partition("::")
     packet, _, overload = rest.partition(".")
     return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
@@ -122,12 +122,12 @@ def find(name: str) -> AtenOp:
     for candidate in [name] if dot else [name, f"{name}.Tensor"]:
         try:
             overload = overload_named(candidate)
-            if private.is_dispatched(overload):
+            if torch_private.is_dispatched(overload):
                 return of(overload)
         except AttributeError:
             continue
     keys = ("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
-    names = sorted(set().union(*map(private.ops_with_kernel, keys)))
+    names = sorted(set().union(*map(torch_private.ops_with_kernel, keys)))
     if siblings := [other for other in names if other.partition(".")[0] == packet]:
         raise UnknownNameError(f"{name!r} does not name one overload; use one of {', '.join(siblings)}")
     raise UnknownNameError(f"there is no op named {name!r}{suggest(name, names)}")

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...dispatcher import torch_private
 from ...dispatcher.tensors import map_tensors
-from . import aten_op, private
+from . import aten_op
 
 _LOWER_PRECISION = {
     *("conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"),
@@ -20,7 +21,7 @@ _PROMOTING = {"cat", "stack", "index_copy"}
 
 def kernels(device: str) -> dict[str, Callable[..., Any]]:
     found: dict[str, Callable[..., Any]] = {}
-    for name in private.ops_with_kernel("AutocastCPU"):
+    for name in torch_private.ops_with_kernel("AutocastCPU"):
         packet = name.removeprefix("aten::").partition(".")[0]
         if name.startswith("aten::") and packet not in _PROMOTING:
             found[name] = partial(_run, device, name, packet in _LOWER_PRECISION)
@@ -34,6 +35,6 @@ def _run(device: str, name: str, lower: bool, /, *args: Any, **kwargs: Any) -> A
         eligible = not tensor.is_cpu and tensor.is_floating_point() and tensor.dtype != torch.float64
         return tensor.to(dtype) if eligible else tensor
 
-    with private.without_autocast():
+    with torch_private.without_autocast():
         options = {key: map_tensors(cast, value) for key, value in kwargs.items()}
         return aten_op.overload_named(name)(*map_tensors(cast, args), **options)

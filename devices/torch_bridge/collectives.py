@@ -4,15 +4,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from ...dispatcher import torch_private
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.tensors import tensors_in
-from . import aten_op, private
+from . import aten_op
 from .memory import Memory
 from .staging import Stage
 
 
 def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
-    names = [name for name in private.ops_with_kernel("CPU") if name.startswith("c10d::")]
+    names = [name for name in torch_private.ops_with_kernel("CPU") if name.startswith("c10d::")]
     return {name: partial(_run, memory, name) for name in names}
 
 
@@ -31,9 +32,9 @@ def _run(memory: Memory, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return result
 
     # Whoever waits on the Work would be handed CPU tensors, or read the device's before they are written back.
-    private.wait_for(work)
+    torch_private.wait_for(work)
     for tensor in tensors_in(args):
         if not tensor.is_cpu:
             stage.write_back(tensor)
-    finished = private.finished_work(tensors_in(args[:1]))
+    finished = torch_private.finished_work(tensors_in(args[:1]))
     return (*map(stage.bring_back, outputs), finished) if outputs else finished

@@ -5,11 +5,12 @@ import threading
 
 import torch
 
-from ...dispatcher import Device, fallbacks, plugins
-from ...dispatcher.enums import DEVICE_ALIASES
+from ...dispatcher import Device, plugins
+from ...dispatcher.call import fallbacks
+from ...dispatcher.call.op import OPS
 from ...dispatcher.errors import ArgumentValueError, DeviceError
-from ...dispatcher.op import OPS
-from ...dispatcher.values import wrong_type
+from ...dispatcher.schema.enums import DEVICE_ALIASES
+from ...dispatcher.schema.values import wrong_type
 
 _lock = threading.RLock()
 
@@ -63,10 +64,10 @@ def check_name(name: str) -> None:
 
 
 def _check_process(name: str) -> None:
-    from . import private
+    from ...dispatcher import torch_private
 
-    private.check_present()
-    if holder := next(iter(plugins.enabled), None) or private.backend_in_slot():
+    torch_private.check_present()
+    if holder := next(iter(plugins.enabled), None) or torch_private.backend_in_slot():
         raise DeviceError(
             f"cannot enable {name!r}: {holder!r} already holds PrivateUse1, torch's one slot for an outside "
             f"device; use {name!r} in a process of its own"

@@ -9,21 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher import Device, registry, twins
-from ...dispatcher.op import Operator
+from ...dispatcher import Device, torch_private
+from ...dispatcher.call import registry, twins
+from ...dispatcher.call.op import Operator
 from ...dispatcher.tensors import is_bare, needs_grad, tensors_in
-from . import (
-    aten_op,
-    autocast,
-    collectives,
-    device_module,
-    interrupts,
-    plumbing,
-    private,
-    rnn_cells,
-    shortcut,
-    storages,
-)
+from . import aten_op, autocast, collectives, device_module, interrupts, plumbing, rnn_cells, shortcut, storages
 from .aten_op import AtenOp
 from .memory import Memory
 from .serving import serve
@@ -39,7 +29,7 @@ _registered: set[tuple[str, str]] = set()
 
 def install(device: Device) -> None:
     module = types.ModuleType(f"torch.{device.name}")
-    private.take_slot(device.name, module)
+    torch_private.take_slot(device.name, module)
     memory = device._memory = Memory(device)
     device_module.fill(module, memory)
     storages.patch(memory)
@@ -51,7 +41,7 @@ def install(device: Device) -> None:
     for name, kernel in autocast.kernels(device.name).items():
         _register(name, kernel, "AutocastPrivateUse1")
     if torch.distributed.is_available():
-        private.default_to_gloo()
+        torch_private.default_to_gloo()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # torch warns that its kernels, which refuse the device, are replaced.
             for name, kernel in collectives.kernels(memory).items():
@@ -76,7 +66,7 @@ def _install_plumbing(memory: Memory) -> None:
 def _install_routes(memory: Memory) -> None:
     servers: dict[int, Callable[..., Any]] = {}  # by id, since an overload's hash and name are slow
 
-    def by_overload(overload: private.Overload, /, *args: Any, **kwargs: Any) -> Any:
+    def by_overload(overload: torch_private.Overload, /, *args: Any, **kwargs: Any) -> Any:
         if (server := servers.get(id(overload))) is None:
             op = aten_op.of(overload)
             server = shortcut.build(memory, op) if shortcut.applies(memory, op) else partial(serve, memory, op)
@@ -86,8 +76,8 @@ def _install_routes(memory: Memory) -> None:
     _library("_").fallback(by_overload, _KEY)
 
     # A composite kernel beats a fallback, and would turn one `add` into an `empty` and an `add.out`.
-    composite = set().union(*map(private.ops_with_kernel, _COMPOSITE_KEYS))
-    for name in {*(composite & private.ops_with_kernel("CPU")), *_NOT_PORTABLE, *twins.BY_ATEN_NAME}:
+    composite = set().union(*map(torch_private.ops_with_kernel, _COMPOSITE_KEYS))
+    for name in {*(composite & torch_private.ops_with_kernel("CPU")), *_NOT_PORTABLE, *twins.BY_ATEN_NAME}:
         if name.startswith("aten::") and name != "aten::_pin_memory":
             overload = aten_op.overload_named(name)
             if not overload.is_view:
@@ -98,7 +88,9 @@ def _install_routes(memory: Memory) -> None:
             return
         if op.name == "aten::copy_":
             _register(op.name, partial(_copy, memory, op), _KEY)
-        elif private.has_kernel(op.name, "CompositeImplicitAutograd") and not private.has_kernel(op.name, "CPU"):
+        elif torch_private.has_kernel(op.name, "CompositeImplicitAutograd") and not torch_private.has_kernel(
+            op.name, "CPU"
+        ):
             _register(op.name, partial(_decompose_for_autograd, memory, op), _KEY, _AUTOGRAD_KEY)
         else:
             _register(op.name, partial(serve, memory, op), _KEY)

@@ -10,13 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher import Device, profiler
+from ...dispatcher import Device, profiler, torch_private
 from ...dispatcher.errors import ArgumentValueError, DeviceError, OutOfMemoryError, Unsupported, describe
-from . import private
 
 CPU = torch.device("cpu")
 
-set_storage = private.cpu_kernel(torch.ops.aten.set_.source_Storage_storage_offset)
+set_storage = torch_private.cpu_kernel(torch.ops.aten.set_.source_Storage_storage_offset)
 
 # Opaque buffers get made-up addresses, since torch tells storages apart by them. No process maps this range.
 _FIRST_MADE_UP_ADDRESS = 1 << 60
@@ -80,25 +79,25 @@ class Memory:
     def tensor(
         self, storage: Any, dtype: torch.dtype, offset: int, size: Sequence[int], stride: Sequence[int]
     ) -> Tensor:
-        tensor = private.blank_tensor(dtype)
+        tensor = torch_private.blank_tensor(dtype)
         set_storage(tensor, storage, offset, size, stride)
         return tensor
 
     def resized(self, storage: Any, nbytes: int) -> Any:
         """Gives a storage another size, with its contents kept. All its views follow."""
         block = storage.pyboost_block
-        if storage.pyboost_start or (private.CAN_REPOINT and storage.nbytes() != block.nbytes):
+        if storage.pyboost_start or (torch_private.CAN_REPOINT and storage.nbytes() != block.nbytes):
             raise Unsupported("a slice of a storage cannot be resized")
-        if not private.CAN_REPOINT:
+        if not torch_private.CAN_REPOINT:
             nbytes = max(nbytes, block.nbytes)  # Another view may have grown the block already.
         replacement = self.new_storage(nbytes)
         if kept := min(nbytes, block.nbytes):
             whole = self._storage_over(block)
             self.upload(replacement, self.host_storage(whole) or self.download(whole, None, 0, kept), 0, kept)
         block.swap(replacement.pyboost_block)
-        if not private.CAN_REPOINT:
+        if not torch_private.CAN_REPOINT:
             return self._storage_over(block)  # Older views keep a stale address, but reach bytes through the block.
-        private.repoint(storage, block.address, nbytes)
+        torch_private.repoint(storage, block.address, nbytes)
         return storage
 
     def locate(self, storage: Any) -> None:
@@ -161,7 +160,7 @@ class Memory:
 
     def _new_block(self, nbytes: int) -> Block:
         if not nbytes:
-            return Block(self, None, 0, 0, private.storage_at(0, CPU, 0))
+            return Block(self, None, 0, 0, torch_private.storage_at(0, CPU, 0))
         buffer = self._obtain(self.device.allocate, nbytes, nbytes)
         view = self.device.host_view(buffer)
         if view is None:
@@ -174,7 +173,7 @@ class Memory:
         return self._host_block(buffer, view, ctypes.addressof(ctypes.c_char.from_buffer(view)), nbytes)
 
     def _host_block(self, buffer: Any, owner: object, address: int, nbytes: int) -> Block:
-        host = private.storage_at(address, CPU, nbytes)
+        host = torch_private.storage_at(address, CPU, nbytes)
         host.pyboost_owners = buffer, owner  # A CPU alias may outlive the device tensor.
         return Block(self, buffer, nbytes, address, host)
 
@@ -193,7 +192,7 @@ class Memory:
         )
 
     def _storage_over(self, block: Block) -> Any:
-        storage = private.storage_at(block.address, self.place, block.nbytes)
+        storage = torch_private.storage_at(block.address, self.place, block.nbytes)
         storage.pyboost_block, storage.pyboost_start = block, 0
         return storage
 
@@ -203,7 +202,7 @@ def alias(tensor: Tensor, host: Any) -> Tensor:
     twin = torch.empty(0, dtype=tensor.dtype, device=CPU)
     twin.set_(host, tensor.storage_offset(), tensor.shape, tensor.stride())
     if tensor.is_conj() or tensor.is_neg():
-        private.copy_lazy_bits(tensor, twin)
+        torch_private.copy_lazy_bits(tensor, twin)
     return twin
 
 
@@ -228,6 +227,6 @@ def _check_within(storage: Any, stop: int) -> None:
 
 def _bytes(storage: Any, start: int, stop: int) -> memoryview:
     # Through a fixed-size window, since numpy() would forbid resizing `storage` for good.
-    window = private.storage_at(storage.data_ptr() + start, CPU, stop - start)
+    window = torch_private.storage_at(storage.data_ptr() + start, CPU, stop - start)
     window.pyboost_owners = storage
     return memoryview(torch.empty(size=(0,), dtype=torch.uint8, device=CPU).set_(window).numpy())  # type: ignore[arg-type]

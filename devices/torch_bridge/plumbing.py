@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher import profiler
+from ...dispatcher import profiler, torch_private
 from ...dispatcher.errors import DeviceError
-from . import aten_op, interrupts, private
+from . import aten_op, interrupts
 from .memory import CPU, Memory, bytes_needed, set_storage, span
 from .staging import Stage
 
@@ -19,7 +19,7 @@ _VIEWS = (
     *("set_.source_Tensor", "is_set_to"),
 )
 _META = torch.device("meta")
-_to_copy = private.cpu_kernel(torch.ops.aten._to_copy.default)
+_to_copy = torch_private.cpu_kernel(torch.ops.aten._to_copy.default)
 
 
 def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
@@ -36,7 +36,7 @@ def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
     }
     return {
         **{name: partial(function, memory) for name, function in own.items()},
-        **{name: private.cpu_kernel(aten_op.overload_named(f"aten::{name}")) for name in _VIEWS},
+        **{name: torch_private.cpu_kernel(aten_op.overload_named(f"aten::{name}")) for name in _VIEWS},
         # Copies are always synchronous, and the flag would make torch ask for pinned memory.
         "_to_copy": lambda tensor, **options: _to_copy(tensor, **{**options, "non_blocking": False}),
         "_lazy_clone": torch.clone,

@@ -7,14 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher import fallbacks, launch, profiler, twins
-from ...dispatcher.diagnose import named
+from ...dispatcher import profiler
+from ...dispatcher.call import fallbacks, launch, twins
+from ...dispatcher.call.diagnose import named
+from ...dispatcher.call.kernel import Kernel, call_dtypes, choose, number_as_tensor, operands
+from ...dispatcher.call.routing import Args, run_on_plugin
+from ...dispatcher.call.runner import bound_runner
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, PyboostError, Unsupported, describe
-from ...dispatcher.kernel import Kernel, call_dtypes, choose, number_as_tensor, operands
-from ...dispatcher.routing import Args, run_on_plugin
-from ...dispatcher.runner import bound_runner
+from ...dispatcher.schema.values import Number
 from ...dispatcher.tensors import map_tensors, tensors_in
-from ...dispatcher.values import Number
 from . import interrupts
 from .aten_op import AtenOp
 from .memory import Memory

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher import fallbacks, profiler
-from . import private
+from ...dispatcher import profiler, torch_private
+from ...dispatcher.call import fallbacks
 from .aten_op import AtenOp
 from .interrupts import held
 from .memory import Memory, alias, set_storage
@@ -34,7 +34,7 @@ def applies(memory: Memory, op: AtenOp) -> bool:
 def build(memory: Memory, op: AtenOp) -> Callable[..., Any]:
     device, name, call, slots = memory.device, op.name, op.call, op.tensor_slots
     device_name, kernels, yaml_op = device.name, op.kernels, op.twin and op.twin.op
-    blank_tensor, rules, profiles = private.blank_tensor, fallbacks.rules, profiler.active
+    blank_tensor, rules, profiles = torch_private.blank_tensor, fallbacks.rules, profiler.active
 
     def fall_back(*args: Any, **kwargs: Any) -> Any:
         if rules or profiles or held or kernels or (yaml_op and device_name in yaml_op.kernels):

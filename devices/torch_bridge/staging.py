@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...dispatcher import torch_private
 from ...dispatcher.errors import Unsupported
-from . import private
 from .memory import CPU, Memory, alias, set_storage, span
 
 _LENT_AS_THEY_ARE = frozenset([int, float, bool, str, type(None), torch.dtype])
@@ -63,7 +63,7 @@ class Stage:
                 storage = self.memory.resized(storage, stop)
             set_storage(tensor, storage, *layout)
         if twin.is_conj() != tensor.is_conj() or twin.is_neg() != tensor.is_neg():
-            private.copy_lazy_bits(twin, tensor)
+            torch_private.copy_lazy_bits(twin, tensor)
         if stale:
             self.memory.upload(storage, host, start, stop)
 
@@ -78,7 +78,7 @@ class Stage:
                 known = self.origins[id(host)] = host, self.memory.storage_from(host)
             tensor = self.memory.tensor(known[1], result.dtype, result.storage_offset(), result.shape, result.stride())  # type: ignore[arg-type]
             if result.is_conj() or result.is_neg():
-                private.copy_lazy_bits(result, tensor)
+                torch_private.copy_lazy_bits(result, tensor)
             return tensor
         if isinstance(result, (list, tuple)):
             items = [self.bring_back(item) for item in result]

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
+from ...dispatcher import torch_private
 from ...dispatcher.errors import Unsupported
-from . import private
 from .memory import Memory
 
 
@@ -27,7 +27,7 @@ def patch(memory: Memory) -> None:
         return memory.new_storage(0)
 
     def resize_(original: Any, storage: Any, nbytes: int) -> Any:
-        if nbytes < 0 or not private.CAN_REPOINT:
+        if nbytes < 0 or not torch_private.CAN_REPOINT:
             raise Unsupported(f"cannot resize a storage on {name} to {nbytes} bytes with torch {torch.__version__}")
         return memory.resized(storage, nbytes)
 
@@ -36,7 +36,7 @@ def patch(memory: Memory) -> None:
 
     cls.__new__ = staticmethod(__new__)
     replacements = {"new": new, "resize_": resize_}
-    for method, replacement in {**replacements, **dict.fromkeys(private.HOST_ONLY_METHODS, refuse)}.items():
+    for method, replacement in {**replacements, **dict.fromkeys(torch_private.HOST_ONLY_METHODS, refuse)}.items():
         setattr(cls, method, _on_device_only(name, getattr(cls, method), replacement))
     cls.pyboost_block, cls.pyboost_start = _Located(memory, "pyboost_block"), _Located(memory, "pyboost_start")
 

@@ -2,11 +2,11 @@
 
 import torch
 
-from ..enums import WORDS_BY_ARGUMENT
+from ..call.registry import register_infer
 from ..errors import ArgumentValueError, dtype_name
-from ..registry import register_infer
-from ..spec import TensorSpec
-from ..values import Number
+from ..schema.enums import WORDS_BY_ARGUMENT
+from ..schema.spec import TensorSpec
+from ..schema.values import Number
 from .dtypes import Operand, promote, shape_of
 from .probe import aten_dtype
 from .shapes import broadcast_shape

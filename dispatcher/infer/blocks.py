@@ -4,9 +4,9 @@ import math
 
 import torch
 
+from ..call.registry import register_infer
 from ..errors import ArgumentValueError
-from ..registry import register_infer
-from ..spec import UNKNOWN, TensorSpec
+from ..schema.spec import UNKNOWN, TensorSpec
 from .checks import check_at_least, check_min_rank, with_rank
 from .probe import aten_dtype
 from .shapes import Shape, check_not_negative, product

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import torch
 
 from ..errors import ArgumentIndexError, ArgumentTypeError, ArgumentValueError, dtype_name
-from ..spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
+from ..schema.spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
 from .shapes import Shape, agree
 
 HALVES = (torch.float16, torch.bfloat16)

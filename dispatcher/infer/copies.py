@@ -2,9 +2,9 @@
 
 import torch
 
+from ..call.registry import register_infer
 from ..errors import ArgumentValueError
-from ..registry import register_infer
-from ..spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
+from ..schema.spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
 from .checks import stretched, with_rank
 from .shapes import Shape, check_not_negative, product
 

@@ -2,8 +2,8 @@
 
 import torch
 
-from ..registry import register_infer
-from ..spec import TensorSpec
+from ..call.registry import register_infer
+from ..schema.spec import TensorSpec
 from .shapes import Shape, check_not_negative
 
 

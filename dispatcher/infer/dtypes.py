@@ -3,8 +3,8 @@
 import torch
 
 from ..errors import ArgumentOverflowError, ArgumentTypeError, describe, dtype_name
-from ..spec import TensorSpec
-from ..values import Number
+from ..schema.spec import TensorSpec
+from ..schema.values import Number
 
 Operand = TensorSpec | Number
 

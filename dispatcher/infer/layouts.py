@@ -5,9 +5,9 @@ A plain layout is an order of axes. A blocked one cuts axes into blocks of a fix
 
 import torch
 
+from ..call.registry import register_infer
 from ..errors import ArgumentValueError, UnknownNameError, suggest
-from ..registry import register_infer
-from ..spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
+from ..schema.spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
 from .checks import INDICES, check_dtype, with_shape
 from .shapes import Shape, agree, check_not_negative, product
 

@@ -1,9 +1,9 @@
 """Rules of Pad and Tile."""
 
+from ..call.registry import register_infer
 from ..errors import ArgumentValueError
-from ..registry import register_infer
-from ..spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
-from ..values import Number
+from ..schema.spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
+from ..schema.values import Number
 from .dtypes import check_fits
 from .shapes import Shape, check_not_negative, left_pad, product
 

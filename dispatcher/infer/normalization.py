@@ -2,9 +2,9 @@
 
 import torch
 
+from ..call.registry import register_infer
 from ..errors import ArgumentValueError
-from ..registry import register_infer
-from ..spec import UNKNOWN, TensorSpec
+from ..schema.spec import UNKNOWN, TensorSpec
 from .checks import FLOATS, check_at_least, check_dtype, check_min_rank, check_same_dtype, or_float32, with_shape
 from .shapes import Shape, check_not_negative, replaced
 

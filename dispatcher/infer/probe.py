@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..errors import ArgumentOverflowError, ArgumentTypeError, describe, dtype_name
-from ..spec import TensorSpec
+from ..schema.spec import TensorSpec
 from .checks import NUMBERS, either
 
 _REFUSALS = (RuntimeError, TypeError, OverflowError)

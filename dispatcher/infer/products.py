@@ -2,9 +2,9 @@
 
 import torch
 
+from ..call.registry import register_infer
 from ..errors import ArgumentTypeError, ArgumentValueError, dtype_name
-from ..registry import register_infer
-from ..spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
+from ..schema.spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
 from .checks import (
     FLOATS,
     NUMBERS,

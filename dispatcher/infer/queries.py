@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from ..registry import register_infer
-from ..spec import TensorSpec
+from ..call.registry import register_infer
+from ..schema.spec import TensorSpec
 from .checks import check_dtype, with_shape
 
 _FLOAT_STATUS = TensorSpec((8,), torch.int32)

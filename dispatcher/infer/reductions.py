@@ -5,9 +5,9 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..call.registry import register_infer
 from ..errors import ArgumentValueError
-from ..registry import register_infer
-from ..spec import UNKNOWN_RANK, TensorSpec
+from ..schema.spec import UNKNOWN_RANK, TensorSpec
 from .checks import axis_of
 from .probe import aten_dtype
 from .shapes import Shape

@@ -2,9 +2,9 @@
 
 import torch
 
+from ..call.registry import register_infer
 from ..errors import ArgumentTypeError, ArgumentValueError, dtype_name
-from ..registry import register_infer
-from ..spec import UNKNOWN, TensorSpec
+from ..schema.spec import UNKNOWN, TensorSpec
 from .checks import INDICES, axis_of, check_dtype, check_min_rank, with_shape
 from .dtypes import Operand, shape_of
 from .probe import aten_dtype

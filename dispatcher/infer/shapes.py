@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ..errors import ArgumentIndexError, ArgumentTypeError, ArgumentValueError, dtype_name
-from ..spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
+from ..schema.spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
 
 Shape = tuple[int, ...]
 

@@ -1,9 +1,9 @@
 """Rules of the ops that return views."""
 
-from ..enums import WORDS_BY_ARGUMENT
+from ..call.registry import register_infer
 from ..errors import ArgumentTypeError, ArgumentValueError, dtype_name
-from ..registry import register_infer
-from ..spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
+from ..schema.enums import WORDS_BY_ARGUMENT
+from ..schema.spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
 from .shapes import Shape, product
 
 

@@ -14,9 +14,9 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 from ..dispatcher import ArgumentValueError
-from ..testing.calls import AnyOp
-from ..testing.suite import MEMORY, Result, check_memory, check_op, select
-from ..testing.trial import enable
+from ..testing.conformance.calls import AnyOp
+from ..testing.conformance.suite import MEMORY, Result, check_memory, check_op, select
+from ..testing.conformance.trial import enable
 from .output import add_json_flag, print_json, print_table, stdout_to_stderr
 
 _STYLES = {"passed": "green", "failed": "bold red", "unchecked": "yellow", "skipped": "yellow"}

@@ -4,7 +4,7 @@ import argparse
 from typing import Any
 
 from ..dispatcher import plugins
-from ..testing.calls import ops_of
+from ..testing.conformance.calls import ops_of
 from .inventory import load_plugins
 from .output import add_json_flag, print_json, print_table
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from ..dispatcher import PyboostError, plugins
-from ..dispatcher.enums import DEVICE_ALIASES
+from ..dispatcher.call.op import ANY_DEVICE
 from ..dispatcher.errors import UnknownNameError, dtype_name, suggest
-from ..dispatcher.op import ANY_DEVICE
-from ..testing.calls import AnyOp
+from ..dispatcher.schema.enums import DEVICE_ALIASES
+from ..testing.conformance.calls import AnyOp
 from .output import stdout_to_stderr
 
 

@@ -4,9 +4,10 @@ import argparse
 import sys
 from typing import Any
 
-from ..dispatcher import PyboostError, twins
-from ..dispatcher.op import Op, find_op
-from ..testing.calls import AnyOp, all_ops
+from ..dispatcher import PyboostError
+from ..dispatcher.call import twins
+from ..dispatcher.call.op import Op, find_op
+from ..testing.conformance.calls import AnyOp, all_ops
 from .inventory import kernels_of, load_plugins
 from .output import add_json_flag, print_json, print_table
 

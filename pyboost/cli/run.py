@@ -13,7 +13,7 @@ from ..devices.torch_bridge import enable_device
 from ..dispatcher import ArgumentValueError, profile
 from ..dispatcher.profiler import Profile
 from ..testing import MismatchError, shadow
-from ..testing.shadowing import Tally
+from ..testing.conformance.shadowing import Tally
 from .output import add_json_flag, print_json, stdout_to_stderr
 
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from pyboost.testing.calls import ops_of
+from pyboost.testing.conformance.calls import ops_of
 
 
 def test_a_passing_op(cli):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from pyboost.dispatcher.op import OPS
+from pyboost.dispatcher.call.op import OPS
 
 
 @pytest.mark.parametrize(

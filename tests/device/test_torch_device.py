@@ -15,7 +15,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 import pyboost as pb
-from pyboost.devices.torch_bridge import private
+from pyboost.dispatcher import torch_private
 
 NAME = os.environ.get("DEVICE_UNDER_TEST", "npusim")
 DEVICE = enable(NAME)
@@ -119,11 +119,11 @@ def test_programs_give_the_cpus_results(program, mode):
 
 
 def test_growing_on_a_torch_that_cannot_repoint_a_storage(monkeypatch):
-    monkeypatch.setattr(private, "CAN_REPOINT", False)
+    monkeypatch.setattr(torch_private, "CAN_REPOINT", False)
     same(grow_a_viewed_tensor(grid(DEVICE)), grow_a_viewed_tensor(grid("cpu")))
 
 
-@pytest.mark.skipif(not private.CAN_REPOINT, reason="this torch cannot resize a device storage")
+@pytest.mark.skipif(not torch_private.CAN_REPOINT, reason="this torch cannot resize a device storage")
 def test_a_shrunken_storage_keeps_its_bytes_and_is_not_overrun():
     x = grid(DEVICE)
     x.untyped_storage().resize_(8)

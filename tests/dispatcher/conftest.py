@@ -3,8 +3,8 @@ import textwrap
 import pytest
 
 import pyboost as pb
-from pyboost.dispatcher import registry
-from pyboost.dispatcher.op import OPS
+from pyboost.dispatcher.call import registry
+from pyboost.dispatcher.call.op import OPS
 
 
 @pytest.fixture(autouse=True)

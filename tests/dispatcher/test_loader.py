@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import pyboost as pb
-from pyboost.dispatcher.op import OPS
+from pyboost.dispatcher.call.op import OPS
 
 FILE = """\
 # every key of the format

@@ -9,7 +9,7 @@ import torch
 from npusim.support import runner
 
 import pyboost as pb
-from pyboost.customize.npusim import pad_kernels
+from pyboost.customize.npusim.pad import kernels as pad_kernels
 from pyboost.npusim import Chip, Core, NpuSim, SanitizerError, launch, sanitize, use_chip
 
 F32 = torch.float32

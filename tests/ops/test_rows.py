@@ -7,8 +7,8 @@ from ops.table import PAIRS, TABLE, batch, half, ints, rand
 from torch import float16, float32, float64
 
 import pyboost as pb
-from pyboost.customize.npusim import rows
-from pyboost.dispatcher.op import OPS
+from pyboost.customize.npusim.whole_tensor import rows
+from pyboost.dispatcher.call.op import OPS
 
 # The extents cross the edges of the blocks.
 CALLS = {

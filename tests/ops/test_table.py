@@ -9,7 +9,7 @@ from ops.support import as_specs, assert_identical, assert_same, copied, describ
 from ops.table import TABLE
 
 import pyboost as pb
-from pyboost.dispatcher.loader import read_schemas
+from pyboost.dispatcher.schema.loader import read_schemas
 from pyboost.dispatcher.tensors import map_tensors, tensors_in
 
 NPUSIM_ONLY = {"NPUGetFloatStatusV2", "NPUClearFloatStatusV2"}

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import pyboost as pb
-from pyboost.dispatcher import registry
-from pyboost.dispatcher.op import OPS, find_op
+from pyboost.dispatcher.call import registry
+from pyboost.dispatcher.call.op import OPS, find_op
 from pyboost.dispatcher.tensors import map_tensors, tensors_in
-from pyboost.testing import declarations, sampling
-from pyboost.testing.calls import all_ops
+from pyboost.testing.conformance import declarations, sampling
+from pyboost.testing.conformance.calls import all_ops
 
 
 @pytest.fixture

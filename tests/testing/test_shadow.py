@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import pyboost as pb
-from pyboost.dispatcher import launch
+from pyboost.dispatcher.call import launch
 from pyboost.testing import MismatchError, declare_skip, declare_tolerance, shadow
 
 aten = torch.ops.aten

@@ -9,7 +9,7 @@ from processes import run_source
 from torch import float16, float32, float64
 
 import pyboost as pb
-from pyboost.dispatcher.op import OPS
+from pyboost.dispatcher.call.op import OPS
 from pyboost.testing import (
     MismatchError,
     TensorMaker,
@@ -20,7 +20,7 @@ from pyboost.testing import (
     declare_tolerance,
     register_samples,
 )
-from pyboost.testing.sampling import registered_samples
+from pyboost.testing.conformance.sampling import registered_samples
 
 BUILT_IN = [name for name, op in OPS.items() if not op.schema.is_comm_op and op.kernels.keys() & {"cpu", "*"}]
 
@@ -240,7 +240,7 @@ def test_the_maker_is_repeatable_and_keeps_to_its_range(dtype):
 
 
 def test_without_the_extra_an_aten_kernel_is_unchecked(plant, monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyboost.testing.opinfo", None)
+    monkeypatch.setitem(sys.modules, "pyboost.testing.conformance.opinfo", None)
     plant("aten::erfinv", torch.erfinv, [float32])
     result = result_of("aten::erfinv")
     assert result.status == "unchecked" and "pip install expecttest" in result.detail
@@ -252,6 +252,6 @@ def test_without_the_extra_an_aten_kernel_is_unchecked(plant, monkeypatch):
 def test_importing_it_is_cheap():
     run_source("""
         import sys, pyboost.testing
-        heavy = {"pytest", "rich", "expecttest", "pyboost.testing.samples_core"}
+        heavy = {"pytest", "rich", "expecttest", "pyboost.testing.samples.core"}
         assert not heavy & set(sys.modules)
         """)

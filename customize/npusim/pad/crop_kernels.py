@@ -1,0 +1,90 @@
+"""The kernels of Pad's crop routes."""
+
+from collections.abc import Iterator
+from itertools import cycle
+from math import prod
+
+import numpy as np
+
+from ....devices.npusim import BLOCK, Core, View
+from ...strides import dense_strides
+from ..aicore import reserve
+from ..plan import Shape, TilingKey, offset_of, round_up
+from .crop_plan import CropPlan, CropRowsPlan
+
+
+def crop_empty(core: Core, x: View, out: View, plan: CropPlan) -> None:
+    """There is nothing to write."""
+
+
+def _pieces(core: Core, x: View, out: View, plan: CropPlan, uncropped: bool) -> Iterator[tuple[View, View]]:
+    """The input and the output of each of the core's pieces. The input has whole rows if `uncropped`."""
+    axis, factor = plan.ub_split
+    target, strides = plan.output_shape, dense_strides(plan.input_shape)
+    corner = -sum(before * stride for before, stride in zip(plan.before, strides, strict=True))
+    inner, step = target[axis + 1 :], prod(target[axis + 1 :])
+    if uncropped:
+        corner, inner = corner + plan.before[-1], (*inner[:-1], plan.input_shape[-1])
+    share = plan.shares[core.index]
+    start = share.start
+    while start < share.stop:
+        count = min(factor, target[axis] - start // step % target[axis], (share.stop - start) // step)
+        source = x.strided((count, *inner), strides[axis:], corner + offset_of(start, target, strides))
+        yield source, out[start : start + count * step]
+        start += count * step
+
+
+def _in_planes(buffer: View, shape: Shape, row: int | None = None, offset: int = 0) -> View:
+    """A piece in the UB: rows, of `row` elements if given, are packed into planes that start on blocks."""
+    if len(shape) == 1:
+        return buffer[: shape[0]]
+    row = row or shape[-1]
+    plane = round_up(shape[-2] * row, BLOCK // buffer.dtype.itemsize)
+    return buffer.strided(shape, (*dense_strides((*shape[:-2], plane))[:-1], row, 1), offset)
+
+
+def crop_burst(core: Core, x: View, out: View, plan: CropPlan) -> None:
+    """One DMA reads the kept part of each row, and one writes the piece."""
+    for (source, target), buffer in zip(_pieces(core, x, out, plan, False), cycle(reserve(core, plan, x.dtype))):
+        piece = _in_planes(buffer, source.shape)
+        core.copy(piece, source)
+        core.copy(target, piece)
+
+
+def crop_strided(core: Core, x: View, out: View, plan: CropPlan) -> None:
+    """An element-strided DMA packs the piece densely, and one burst writes it."""
+    for (source, target), buffer in zip(_pieces(core, x, out, plan, False), cycle(reserve(core, plan, x.dtype))):
+        piece = buffer[: len(target)]
+        core.copy(piece, source)
+        core.copy(target, piece)
+
+
+def crop_packed(core: Core, x: View, out: View, plan: CropPlan) -> None:
+    """Rows are read whole, and the vector unit picks the kept columns."""
+    in_a, in_b, out_a, out_b, *_index = reserve(core, plan, x.dtype)
+    width, skipped = plan.output_shape[-1], -plan.before[-1]
+    index = None
+    pieces = _pieces(core, x, out, plan, True)
+    for (source, target), (inbound, outbound) in zip(pieces, cycle([(in_a, out_a), (in_b, out_b)])):
+        *rows, source_width = source.shape
+        core.copy(_in_planes(inbound, source.shape), source)
+        piece = _in_planes(outbound, (*rows, width))
+        if plan.tiling_key is TilingKey.CROP_PACKED_UNALIGNED:
+            core.move(piece, _in_planes(inbound, piece.shape, source_width, skipped))
+        else:
+            if index is None:  # A core's first piece is its largest.
+                plane = round_up(rows[-1] * source_width, BLOCK // plan.itemsize)
+                planes = np.arange(prod(rows[:-1])).reshape(*rows[:-1], 1, 1) * plane
+                index = planes + np.arange(rows[-1])[:, None] * source_width + np.arange(width) + skipped
+            core.gather(piece, inbound, index[: rows[0]])
+        core.copy(target, piece)
+
+
+def crop_rows(core: Core, x: View, out: View, plan: CropRowsPlan) -> None:
+    """One round trip: the core's rows come in at a block-aligned pitch, and their kept parts go out."""
+    rows, width, source_width = plan.shares[core.index], plan.output_shape[1], plan.input_shape[1]
+    (buffer,) = reserve(core, plan, x.dtype)
+    shape, strides = (len(rows), plan.row_read), (round_up(plan.row_read, BLOCK // plan.itemsize), 1)
+    source = x.strided(shape, (source_width, 1), rows.start * source_width - plan.before[1])
+    core.copy(buffer.strided(shape, strides), source)
+    core.copy(out[rows.start * width : rows.stop * width], buffer.strided((len(rows), width), strides))

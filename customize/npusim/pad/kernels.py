@@ -1,0 +1,171 @@
+"""The kernels of Pad's SIMT and buffered routes. `fill` is always the bytes of one element."""
+
+from collections.abc import Iterator
+from itertools import cycle
+from math import prod
+from operator import mul
+from typing import NamedTuple
+
+import numpy as np
+
+from ....devices.npusim import BLOCK, Core, View
+from ...strides import dense_strides
+from ..aicore import Index, reserve
+from ..plan import REGISTER, Shape, ceil_div, round_up
+from .plan import BufferedPlan, SimtPlan
+
+
+def pad_simt(core: Core, x: View, out: View, plan: SimtPlan, fill: bytes) -> None:
+    """Each thread finds the input element behind its output element, with no use of the UB."""
+    for start in plan.shares[core.index]:
+        stop = min(start + plan.threads, len(out))
+        coordinates = np.unravel_index(np.arange(start, stop), plan.output_shape)
+        index = coordinates[0] - plan.before[0]
+        inside = (index >= 0) & (index < plan.input_shape[0])
+        for axis in range(1, len(coordinates)):
+            shifted = coordinates[axis] - plan.before[axis]
+            index = index * plan.input_shape[axis] + shifted
+            inside &= (shifted >= 0) & (shifted < plan.input_shape[axis])
+        core.simt_gather(out[start:stop], x, index, inside, fill)
+
+
+class _Piece(NamedTuple):
+    """Along the split axis, a piece has `extent` indices: `lead` of padding, `kept` of input, then padding."""
+
+    output: int  # Where the piece starts in the flat output.
+    extent: int
+    input: int  # Where its input starts, if it has any.
+    lead: int
+    kept: int
+
+
+def _pieces(plan: BufferedPlan, numbers: range) -> Iterator[_Piece]:
+    axis, factor = plan.ub_split
+    source, target, before = plan.input_shape, plan.output_shape, plan.before
+    source_strides, extent, step = dense_strides(source), target[axis], dense_strides(target)[axis]
+    chunks, input_start, input_stop = ceil_div(extent, factor), before[axis], before[axis] + source[axis]
+    for number in numbers:
+        outer, start = number // chunks, number % chunks * factor
+        stop = min(start + factor, extent)
+        first = max(start, input_start)
+        output, offset = (outer * extent + start) * step, (first - input_start) * source_strides[axis]
+        kept = min(stop, input_stop) - first if first < input_stop and input_start < stop else 0
+        for each in range(axis - 1, -1, -1):
+            outer, coordinate = outer // target[each], outer % target[each] - before[each]
+            if not 0 <= coordinate < source[each]:
+                kept = 0
+            offset += coordinate * source_strides[each]
+        yield _Piece(output, stop - start, offset, first - start, kept)
+
+
+def pad_cut_last_axis(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes) -> None:
+    """A piece is part of one row: a run of input between two runs of fill."""
+    block, spare_start = BLOCK // plan.itemsize, (plan.ub_buffers[0] - REGISTER) // plan.itemsize
+    buffers = reserve(core, plan, x.dtype)
+    for piece, buffer in zip(_pieces(plan, plan.shares[core.index]), cycle(buffers)):
+        row = buffer[: piece.extent]
+        if piece.kept < piece.extent:
+            core.fill(row, fill)
+        # DMA lands only on block boundaries, so the run's head comes in by way of the spare register.
+        head, end = min(piece.kept, -piece.lead % block), piece.lead + piece.kept
+        if head:
+            spare = buffer[spare_start : spare_start + head]
+            core.copy(spare, x[piece.input : piece.input + head])
+            core.move(row[piece.lead : piece.lead + head], spare)
+        if piece.kept > head:
+            core.copy(row[piece.lead + head : end], x[piece.input + head : piece.input + piece.kept])
+            if end % block and end < piece.extent:  # The DMA spoiled the rest of its last block.
+                core.fill(buffer[end : round_up(end, block)], fill)
+        core.copy(out[piece.output : piece.output + piece.extent], row)
+
+
+def _corner(plan: BufferedPlan, strides: Shape) -> int:
+    """How far the padding of the axes between the split axis and the last moves a piece's first input row."""
+    return sum(map(mul, plan.before[plan.ub_split.axis + 1 : -1], strides[1:]))
+
+
+def pad_wide_rows(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes) -> None:
+    """Each output row has a block-aligned slot, with its input at the start and all its fill behind.
+
+    Slots go out shifted by the left padding, so the tail of one is the left padding of the next row.
+    """
+    numbers = plan.shares[core.index]
+    axis, block = plan.ub_split.axis, BLOCK // plan.itemsize
+    source, planes = plan.input_shape[axis + 1 :], plan.output_shape[axis + 1 : -1]
+    width, shift, spoiled = plan.output_shape[-1], plan.before[-1], -source[-1] % block
+    pitch = round_up(width, block)
+    strides = dense_strides((1, *planes, pitch))
+    corner = _corner(plan, strides)
+
+    for number, piece, buffer in zip(numbers, _pieces(plan, numbers), cycle(reserve(core, plan, x.dtype))):
+        rows, start = piece.extent * prod(planes), piece.output + shift
+        core.fill(buffer, fill)
+        if shift and number == numbers[0]:  # No slot of this core comes before its first row.
+            core.copy(out[piece.output : start], buffer[:shift])
+        if piece.kept:
+            first = piece.lead * strides[0] + corner
+            slots = buffer.strided((piece.kept, *source), strides, first)
+            core.copy(slots, x[piece.input : piece.input + piece.kept * prod(source)])
+            if spoiled:
+                core.fill(buffer.strided((piece.kept, *source[:-1], spoiled), strides, first + source[-1]), fill)
+        if shift and number == numbers[-1]:  # The next row's left padding belongs to the next core.
+            rows -= 1
+            last = buffer[rows * pitch : rows * pitch + width - shift]
+            core.copy(out[start + rows * width : piece.output + (rows + 1) * width], last)
+        core.copy(out[start : start + rows * width], buffer.strided((rows, width), (pitch, 1)))
+
+
+def gather_index(plan: BufferedPlan) -> Index:
+    """For each lane of a full piece's input rows, its place in an input buffer. Padding points at the fill."""
+    axis, factor = plan.ub_split
+    *planes, source_width = plan.input_shape[axis + 1 :]
+    rows = np.arange(factor * prod(planes)).reshape(factor, *planes, 1)
+    columns = np.arange(plan.output_shape[-1]) - plan.before[-1]
+    inside = (columns >= 0) & (columns < source_width)
+    return np.where(inside, REGISTER // plan.itemsize + rows * source_width + columns, 0)
+
+
+def pad_gather(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes, index: Index) -> None:
+    """Rows that hold input are gathered, their padding too, from input placed behind a register of fill."""
+    axis, register = plan.ub_split.axis, REGISTER // plan.itemsize
+    strides, source_step = dense_strides(plan.output_shape[axis:]), prod(plan.input_shape[axis + 1 :])
+    corner = _corner(plan, strides)
+    in_a, in_b, out_a, out_b, _index = reserve(core, plan, x.dtype)
+    for inbound in in_a, in_b:
+        core.fill(inbound[:register], fill)
+    pieces = _pieces(plan, plan.shares[core.index])
+    for piece, (inbound, outbound) in zip(pieces, cycle([(in_a, out_a), (in_b, out_b)])):
+        built = outbound[: piece.extent * strides[0]]
+        core.fill(built, fill)
+        if count := piece.kept * source_step:
+            core.copy(inbound[register : register + count], x[piece.input : piece.input + count])
+            lanes = index[: piece.kept]
+            rows = built.strided(lanes.shape, strides, piece.lead * strides[0] + corner)
+            core.gather(rows, inbound[: register + count], lanes)
+        core.copy(out[piece.output : piece.output + len(built)], built)
+
+
+def scatter_index(plan: BufferedPlan) -> Index:
+    """For each input row of a full piece, where it starts in an output buffer."""
+    axis, factor = plan.ub_split
+    rows = np.arange(factor)
+    for each in range(axis + 1, len(plan.input_shape) - 1):
+        rows = (rows[:, None] * plan.output_shape[each] + plan.before[each] + np.arange(plan.input_shape[each])).ravel()
+    return rows * plan.output_shape[-1] + plan.before[-1]
+
+
+def pad_scatter(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes, index: Index) -> None:
+    """Input is scattered over a buffer of fill."""
+    axis, width = plan.ub_split.axis, plan.input_shape[-1]
+    step, source_step = prod(plan.output_shape[axis + 1 :]), prod(plan.input_shape[axis + 1 :])
+    in_a, in_b, out_a, out_b, _index = reserve(core, plan, x.dtype)
+    pieces = _pieces(plan, plan.shares[core.index])
+    for piece, (inbound, outbound) in zip(pieces, cycle([(in_a, out_a), (in_b, out_b)])):
+        length = piece.extent * step
+        built = outbound[:length]
+        core.fill(built, fill)
+        if count := piece.kept * source_step:
+            rows = inbound.strided((count // width, width), (width, 1))
+            core.copy(rows, x[piece.input : piece.input + count])
+            core.scatter(built[piece.lead * step :], rows, index[: count // width])
+        core.copy(out[piece.output : piece.output + length], built)

@@ -1,0 +1,97 @@
+"""Tile's kernels. Each builds a piece in the UB once, and writes it to every place where it repeats."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import cycle
+from math import prod
+from typing import NamedTuple
+
+from ....devices.npusim import BLOCK, Core, View
+from ...strides import dense_strides
+from ..aicore import reserve
+from ..plan import Shape, offset_of, round_up
+from .plan import TilePlan, TileShare
+
+
+class _Build(NamedTuple):
+    input: int  # Where the piece's input starts.
+    extent: int  # Its indices on the split axis.
+    writes: Iterator[tuple[int, int]]  # Where each copy starts in the output, and how many indices it takes.
+
+
+def _builds(plan: TilePlan, share: TileShare) -> Iterator[_Build]:
+    axis, factor = plan.ub_split
+    source, extent, strides = plan.input_shape, plan.output_shape[axis], dense_strides(plan.output_shape)
+    source_step = dense_strides(source)[axis]
+
+    def writes(base: int, starts: Sequence[int]) -> Iterator[tuple[int, int]]:
+        for repeat in share.repeats:
+            offset = base + offset_of(repeat, plan.outer_repeats, strides)
+            for start in starts:
+                yield offset + start * strides[axis], min(factor, extent - start)
+
+    starts = range(share.chunks.start * factor, share.chunks.stop * factor, factor)
+    for item in share.data:
+        base = offset_of(item, source[:axis], strides)
+        if plan.splits_repeats:
+            yield _Build(item * source_step, factor, writes(base, starts))
+        else:
+            for start in starts:
+                yield _Build((item * extent + start) * source_step, min(factor, extent - start), writes(base, (start,)))
+
+
+@lru_cache(maxsize=256)
+def _broadcast_strides(source: Shape, pitch: int) -> Shape:
+    """The strides that expand a piece from its distinct input, whose rows are `pitch` apart."""
+    strides = dense_strides((*source[:-1], pitch))
+    return tuple(stride if extent > 1 else 0 for extent, stride in zip(source, strides, strict=True))
+
+
+def tile_strided(core: Core, x: View, out: View, plan: TilePlan) -> None:
+    """The DMA expands a piece as it reads, with a stride of 0 on the repeat axes.
+
+    When the piece is part of one input row, that DMA is a plain burst, so this serves the burst route too.
+    """
+    source, inner = plan.input_shape[plan.ub_split.axis :], plan.output_shape[plan.ub_split.axis + 1 :]
+    step, strides = prod(inner), _broadcast_strides(source, source[-1])
+    for build, buffer in zip(_builds(plan, plan.shares[core.index]), cycle(reserve(core, plan, x.dtype))):
+        piece = buffer[: build.extent * step]
+        core.copy(piece, x.strided((build.extent, *inner), strides, build.input))
+        for start, count in build.writes:
+            core.copy(out[start : start + count * step], piece if count == build.extent else piece[: count * step])
+
+
+def tile_replicate(core: Core, x: View, out: View, plan: TilePlan) -> None:
+    """Distinct input is read once, and the vector unit replicates its rows or splats its elements."""
+    axis, block = plan.ub_split.axis, BLOCK // plan.itemsize
+    inner, source_inner = plan.output_shape[axis + 1 :], plan.input_shape[axis + 1 :]
+    buffers = reserve(core, plan, x.dtype)
+    pairs = list(zip(buffers[::2], buffers[1::2], strict=True))
+    for build, (inbound, outbound) in zip(_builds(plan, plan.shares[core.index]), cycle(pairs)):
+        *planes, width = shape = (build.extent, *inner)
+        *source_planes, source_width = (1 if plan.splits_repeats else build.extent, *source_inner)
+        # Rows start on blocks, except that the elements to be splatted lie side by side.
+        pitch, source_pitch = round_up(width, block), round_up(source_width, block) if source_width > 1 else 1
+        source_rows = prod(source_planes)
+        loaded = inbound.strided((source_rows, source_width), (source_pitch, 1))
+        core.copy(loaded, x[build.input : build.input + source_rows * source_width])
+        piece = outbound.strided(shape, dense_strides((*planes, pitch)))
+        core.move(piece, inbound.strided(shape, _broadcast_strides(plan.input_shape[axis:], source_pitch)))
+        for start, count in build.writes:
+            core.copy(out[start : start + count * prod(inner)], piece if count == build.extent else piece[:count])
+
+
+def tile_splat(core: Core, x: View, out: View, plan: TilePlan) -> None:
+    """Each input element fills a whole buffer. The core reads its elements a buffer at a time."""
+    share, length = plan.shares[core.index], plan.buffer_length
+    buffers = reserve(core, plan, x.dtype)
+    inbound, outbound = cycle(buffers[::2]), cycle(buffers[1::2])
+    builds = _builds(plan, share)
+    for first in share.data[::length]:
+        loaded = next(inbound)[: min(length, share.data.stop - first)]
+        core.copy(loaded, x[first : first + len(loaded)])
+        for element in range(len(loaded)):
+            piece = next(outbound)[:length]
+            core.move(piece, loaded.strided((length,), (0,), element))
+            for start, count in next(builds).writes:
+                core.copy(out[start : start + count], piece if count == length else piece[:count])

@@ -1,0 +1,47 @@
+"""The gather and scatter ops. Their rows need no layout, so the arithmetic is the CPU's, on the device's memory."""
+
+import torch
+from torch import Tensor, float16, float32, int8, int32, int64, uint8
+
+from ....dispatcher import OpRunner
+from ...cpu import indexing
+from ..overflow import note_overflow
+from .rows import Row, Slot, kernel, row
+
+_GATHER_ROWS = [
+    row(Slot(dtype), x=Slot(dtype), indices=Slot(index))
+    for dtype in (torch.bool, int8, uint8, int32, int64, float16, float32)
+    for index in (int32, int64)
+]
+
+
+def _scatter_rows(*dtypes: torch.dtype) -> list[Row]:
+    return [row(Slot(dtype), var=Slot(dtype), indices=Slot(int32), updates=Slot(dtype)) for dtype in dtypes]
+
+
+kernel("GatherNd", _GATHER_ROWS)(indexing.gather_nd)
+
+
+# Only the elements that a scatter writes bear on the float status.
+@kernel("ScatterNdAdd", _scatter_rows(float16, float32, int32))
+def scatter_nd_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, use_locking: bool) -> Tensor:
+    indexing.scatter_nd_add(op, var, indices, updates, use_locking)
+    if var.is_floating_point() and indices.shape[:-1].numel():
+        note_overflow(op, var[indices.unbind(-1)])
+    return var
+
+
+@kernel("ScatterMul", _scatter_rows(float16, float32, int32, int8, uint8))
+def scatter_mul(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, use_locking: bool) -> Tensor:
+    indexing.scatter_mul(op, var, indices, updates, use_locking)
+    if var.is_floating_point():
+        note_overflow(op, var[indices.flatten()])
+    return var
+
+
+@kernel("InplaceIndexAdd", _scatter_rows(float16, float32, int32))
+def inplace_index_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
+    indexing.inplace_index_add(op, var, indices, updates, axis)
+    if var.is_floating_point():
+        note_overflow(op, var.index_select(axis, indices))
+    return var

@@ -1,0 +1,1 @@
+"""The path of a call: from an op and its arguments to the kernel that runs."""

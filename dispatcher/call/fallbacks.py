@@ -1,0 +1,131 @@
+"""Counts the calls that run on the CPU in a device's stead, and applies the user's policy to them."""
+
+import contextlib
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Literal, get_args
+
+import torch
+
+from .. import profiler
+from ..errors import ArgumentValueError, FallbackError, PyboostError, suggest
+from ..schema.values import wrong_type
+from .diagnose import named
+from .op import OPS, find_op
+
+Policy = Literal["allow", "warn", "error", "force"]
+_Rule = tuple[Policy, frozenset[str] | None]
+
+_VARIABLE = "PYBOOST_FALLBACK"
+_OURS = (str(Path(__file__).parents[2]) + os.sep, str(Path(torch.__file__).parent) + os.sep)
+
+rules: list[_Rule] = []  # later ones win
+_counts: dict[str, int] = {}
+_warned: set[str] = set()
+_lock = threading.Lock()
+
+
+class FallbackWarning(UserWarning):
+    """An op ran on the CPU under the policy "warn"."""
+
+
+@contextlib.contextmanager
+def fallback_policy(policy: Policy, ops: Iterable[str] | str | None = None) -> Iterator[None]:
+    """Sets what happens when `ops` (by default, all) would run on the CPU instead of the enabled device.
+
+    "allow" runs them there, "warn" also warns once per op, "error" raises, and "force" skips even the kernels
+    that exist. An op is named as in the profile; "aten::add" stands for all its overloads. The innermost block
+    wins. It holds for all threads.
+    """
+    names = ops if ops is None or (isinstance(ops, Iterable) and not isinstance(ops, str)) else [ops]
+    rule = (_checked_policy(policy), None if names is None else frozenset(map(_checked_name, names)))
+    with _lock:
+        rules.append(rule)
+        _warned.clear()
+    try:
+        yield
+    finally:
+        with _lock:
+            del rules[max(index for index, other in enumerate(rules) if other is rule)]
+
+
+def fallback_counts() -> dict[str, int]:
+    """How often each op has fallen back to the CPU in this process, the most frequent first."""
+    with _lock:
+        return dict(sorted(_counts.items(), key=lambda item: -item[1]))
+
+
+def rules_from_environment() -> list[_Rule]:
+    """Reads a setting such as `warn,Mul=force,aten::add=error`. Entries that name an op win over the rest."""
+    entries = [entry.rpartition("=") for entry in os.environ.get(_VARIABLE, "").split(",") if entry.strip()]
+    try:
+        return [
+            (_checked_policy(policy.strip()), frozenset([_checked_name(name.strip())]) if name else None)
+            for name, _, policy in sorted(entries, key=lambda entry: bool(entry[0]))
+        ]
+    except PyboostError as error:
+        raise ArgumentValueError(f"{_VARIABLE}={os.environ[_VARIABLE]!r}: {error}") from None
+
+
+def add_base_rules(base: list[_Rule]) -> None:
+    with _lock:
+        rules[:0] = base
+
+
+def policy_for(names: frozenset[str]) -> Policy:
+    """The policy for an op that answers to any of `names`."""
+    for policy, ops in reversed(rules):
+        if ops is None or not ops.isdisjoint(names):
+            return policy
+    return "allow"
+
+
+def admit(op: str, policy: Policy, device: str, reason: str) -> None:
+    """Accounts for one fallback, or refuses it."""
+    if policy == "error":
+        raise named(FallbackError(f"would fall back from {device} to the CPU, which the policy forbids: {reason}"), op)
+    if policy == "warn" and op not in _warned:
+        _warned.add(op)
+        warnings.warn(f"{op} falls back from {device} to the CPU: {reason}", FallbackWarning, _user_level())
+    count(op)
+    if profiler.active and (event := profiler.current_event()):
+        event.route, event.reason = "fallback", reason
+
+
+def count(op: str) -> None:
+    with _lock:
+        _counts[op] = _counts.get(op, 0) + 1
+
+
+def reason_of(refusal: Exception) -> str:
+    return str(refusal.args[0]) if refusal.args else "its kernel refused the call"
+
+
+def _user_level() -> int:
+    """The stack level, as `warnings.warn` in our caller counts it, of the first frame outside us and torch."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith((*_OURS, "<pyboost")):
+        frame, level = frame.f_back, level + 1
+    return level
+
+
+def _checked_policy(policy: str) -> Policy:
+    for known in get_args(Policy):
+        if policy == known:
+            return known  # type: ignore[no-any-return]
+    raise ArgumentValueError(f"{policy!r} is no fallback policy{suggest(str(policy), get_args(Policy))}")
+
+
+def _checked_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise wrong_type("each of ops", "the name of an op", name)
+    if name.removesuffix(".backward") not in OPS:
+        namespace, _, packet = name.partition("::")
+        # A bare ATen name covers its overloads, so it need not pick out one.
+        if not (packet and "." not in packet and hasattr(getattr(torch.ops, namespace), packet)):
+            return find_op(name).name
+    return name

@@ -1,0 +1,92 @@
+"""OpRunner: an op's handle for callers, and its toolbox for customize functions."""
+
+from typing import Any
+
+import torch
+
+from .. import plugins, profiler
+from ..device import Device, TorchDevice
+from ..errors import ArgumentValueError, OutOfMemoryError
+from ..schema.spec import TensorSpec
+from ..schema.values import wrong_type
+from .diagnose import too_large, translate
+from .op import Op, Operator, find_op
+
+CPU = torch.device("cpu")
+
+
+class OpRunner:
+    """Runs the op `name`: `OpRunner("Reshape")(x, (2, 8))`. Arguments come in YAML order, boxed or plain.
+
+    A customize function receives a runner that is bound to its device. A runner keeps nothing of a call, so
+    threads and nested calls may share one.
+    """
+
+    __slots__ = ("_op", "_place")
+
+    def __init__(self, name: str) -> None:
+        self._op = find_op(name)
+        self._place = CPU
+
+    @property
+    def name(self) -> str:
+        return self._op.name
+
+    @property
+    def schema(self) -> Any:
+        """The op's declaration: `args`, `returns`, `file` and `line`. For an ATen op, it is torch's schema."""
+        return self._op.schema
+
+    @property
+    def device(self) -> Device:
+        """The device that this runner is bound to; the CPU, if a user made it."""
+        return plugins.enabled.get(self._place.type) or TorchDevice(self._place)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return self._op.call(*args, **kwargs)
+        except TypeError as error:
+            traceback = error.__traceback__
+            if isinstance(self._op, Op) and traceback is not None and traceback.tb_next is None:
+                self.infer(*args, **kwargs)  # The call never began: this says what is missing or extra.
+            raise
+
+    def infer(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Checks a call and returns a TensorSpec for each output. Any tensor may be given as a TensorSpec."""
+        try:
+            return self._op.infer(*args, **kwargs)
+        except Exception as error:
+            translate(error, self.name)
+            raise
+
+    def empty(self, spec: TensorSpec) -> torch.Tensor:
+        """A new contiguous tensor on this runner's device, not initialised."""
+        if not isinstance(spec, TensorSpec):
+            raise wrong_type("the argument of op.empty", "one TensorSpec", spec)
+        try:
+            return torch.empty(size=spec.shape, dtype=spec.dtype, device=self._place)
+        except OutOfMemoryError:
+            raise
+        except (RuntimeError, TypeError) as error:
+            if min(spec.shape, default=0) < 0:
+                raise ArgumentValueError(f"{spec} cannot be allocated before its extents are known") from None
+            if self._place.type in plugins.enabled and max(spec.shape, default=0) < 2**63:
+                raise
+            raise too_large(spec) from error
+
+    def record(self, **details: Any) -> None:
+        """Adds details, such as `tiling_key`, to this call's event if a profile is open."""
+        if event := profiler.current_event():
+            event.details.update(details)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return OpRunner, (self.name,)  # so that a module that holds one can be copied and saved
+
+    def __repr__(self) -> str:
+        return f"OpRunner({self.name!r})"
+
+
+def bound_runner(op: Operator, place: torch.device) -> OpRunner:
+    runner = object.__new__(OpRunner)
+    runner._op, runner._place = op, place
+    return runner

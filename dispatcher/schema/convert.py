@@ -1,0 +1,182 @@
+"""Builds, once per argument, the function that checks a value and brings it to its plain form."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from .. import plugins
+from ..errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, describe, dtype_name, suggest
+from .enums import DEVICE_ALIASES, DEVICE_BY_ID, DTYPE_BY_ID, DTYPE_BY_NAME
+from .model import REQUIRED, Argument, Cast, Kind
+from .spec import TensorSpec
+from .values import INT64_MAX, INT64_MIN, Value, as_bool, as_float, as_int, as_number, as_str, unbox, wrong_type
+
+Converter = Callable[[Any], Any]
+_Check = Callable[[Any, str], Any]
+
+
+def converter(argument: Argument, *, for_infer: bool = False) -> Converter:
+    """With `for_infer`, a tensor may be given as a TensorSpec, and comes out as one."""
+    name, optional, casts = argument.name, argument.optional, argument.casts
+    kind, depth = argument.type.kind, argument.type.depth
+
+    check: _Check
+    if kind is Kind.TENSOR:
+        check = functools.partial(_as_tensor, casts=casts, for_infer=for_infer)
+    elif kind is Kind.ENUM:
+        check = functools.partial(_as_enum, words=argument.words)
+    else:
+        check = _CHECKS[kind]
+    for level in range(1, depth + 1):
+        expected = f"a tuple or list of {'tuples of ' * (level - 1)}{_PLURALS[kind]}"
+        check = functools.partial(_as_sequence, item=check, expected=expected)
+    takes_ints = kind is Kind.INT and depth > 0 and Cast.LAST_TWO not in casts
+    from_tensor = Cast.TENSOR in casts
+    has_shorthand = depth > 0 and bool(casts - {Cast.TENSOR})
+
+    def convert(value: Any) -> Any:
+        if isinstance(value, Value):
+            value = value.value
+        if takes_ints and _is_plain_ints(value, depth):
+            return value
+        if value is None and optional:
+            return None
+        if value is REQUIRED:
+            raise ArgumentTypeError(f"the argument {name} is missing")
+        if from_tensor and isinstance(value, (torch.Tensor, TensorSpec)):
+            _check_carrier(value, argument)
+            if isinstance(value, TensorSpec) or value.is_meta:
+                if not for_infer:
+                    raise wrong_type(name, "given with its values", value)
+                return TensorSpec(value.shape, value.dtype)
+            value = value.tolist() if depth else value.item()
+        if has_shorthand:
+            value = _spell_out(value, argument)
+        return check(value, name)
+
+    return convert
+
+
+def _is_plain_ints(value: Any, depth: int) -> bool:
+    """Spares the commonest sequences the work of naming each item for a message."""
+    if type(value) is not tuple:
+        return False
+    for item in value:
+        if not (_is_plain_ints(item, depth - 1) if depth > 1 else type(item) is int and INT64_MIN <= item <= INT64_MAX):
+            return False
+    return True
+
+
+def _check_carrier(tensor: torch.Tensor | TensorSpec, argument: Argument) -> None:
+    """Checks a tensor that stands for plain values, such as a shape."""
+    name, depth = argument.name, argument.type.depth
+    if argument.type.kind is Kind.INT and tensor.dtype not in (torch.int32, torch.int64):
+        raise ArgumentTypeError(f"{name} as a tensor must be int32 or int64, but is {dtype_name(tensor.dtype)}")
+    shape = tuple(tensor.shape)
+    lower = (Cast.ITEM in argument.casts and len(shape) == depth - 1) or (depth == 0 and shape == (1,))
+    if len(shape) != depth and not lower and shape != (-2,):
+        raise ArgumentValueError(f"{name} as a tensor must have rank {depth}, but has shape {shape}")
+
+
+def _spell_out(value: Any, argument: Argument) -> Any:
+    """Expands the short ways to write a sequence."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if not isinstance(value, (tuple, list)):
+        if argument.type.depth > 1 or isinstance(value, str) or value is None:
+            return value
+        return (value, value) if Cast.PAIR in argument.casts else (value,)
+    if Cast.LAST_TWO in argument.casts and len(value) == 4:
+        return value[2:]
+    if argument.type.depth == 2 and value and all(isinstance(unbox(item), (int, np.integer)) for item in value):
+        return (value,)
+    return value
+
+
+def _as_sequence(value: Any, name: str, item: _Check, expected: str) -> tuple[Any, ...]:
+    if not isinstance(value, (tuple, list)):
+        if not isinstance(value, np.ndarray) or value.ndim == 0:
+            raise wrong_type(name, expected, value)
+        value = value.tolist()
+    items = [item(unbox(entry), f"{name}[{index}]") for index, entry in enumerate(value)]
+    return tuple(items)
+
+
+def _as_tensor(value: Any, name: str, casts: frozenset[Cast], for_infer: bool) -> Any:
+    if Cast.SEQUENCE in casts and isinstance(value, (tuple, list)):
+        try:
+            value = torch.tensor(value)
+        except (TypeError, ValueError, RuntimeError):
+            raise wrong_type(name, "a tensor or a regular sequence of numbers", value) from None
+    if isinstance(value, torch.Tensor):
+        return TensorSpec(value.shape, value.dtype) if for_infer else value
+    if for_infer and isinstance(value, TensorSpec):
+        return value
+    if Cast.NUMBER in casts:
+        return as_number(value, name, "a tensor or a number")
+    raise wrong_type(name, "a tensor", value)
+
+
+def _as_enum(value: Any, name: str, words: tuple[str, ...]) -> int:
+    if isinstance(value, str):
+        if value not in words:
+            raise UnknownNameError(f"{name} must be one of {', '.join(map(repr, words))}, but got {value!r}")
+        return words.index(value)
+    if not _is_id(value):
+        raise wrong_type(name, f"one of {', '.join(map(repr, words))}", value)
+    if not 0 <= value < len(words):
+        ids = ", ".join(f"{number} ({word})" for number, word in enumerate(words))
+        raise UnknownNameError(f"{name} must be one of the ids {ids}, but got {describe(value)}")
+    return int(value)
+
+
+def _as_dtype(value: Any, name: str) -> torch.dtype:
+    if isinstance(value, torch.dtype):
+        return value
+    if isinstance(value, str):
+        word = value.removeprefix("torch.")
+        if word not in DTYPE_BY_NAME:
+            raise UnknownNameError(f"{name} is {value!r}, which is no dtype{suggest(word, DTYPE_BY_NAME)}")
+        return DTYPE_BY_NAME[word]
+    if not _is_id(value):
+        raise wrong_type(name, "a torch.dtype, its name or its id", value)
+    if value not in DTYPE_BY_ID:
+        raise UnknownNameError(f"{name} is {describe(value)}, which is not the id of a dtype")
+    return DTYPE_BY_ID[value]
+
+
+def _as_device(value: Any, name: str) -> torch.device:
+    if isinstance(value, torch.device):
+        return value
+    if _is_id(value):
+        if value not in DEVICE_BY_ID:
+            raise UnknownNameError(f"{name} is {describe(value)}, which is not the id of a device (0 to 3)")
+        value = DEVICE_BY_ID[value]
+    if not isinstance(value, str):
+        raise wrong_type(name, "a torch.device, its name or its id", value)
+    word, colon, index = value.partition(":")
+    word = DEVICE_ALIASES.get(word, word)
+    try:
+        return torch.device(word + colon + index)
+    except RuntimeError:
+        raise plugins.unusable(name, value, word) from None
+
+
+def _is_id(value: Any) -> bool:
+    return isinstance(value, (int, np.integer)) and not isinstance(value, bool)
+
+
+_CHECKS: dict[Kind, _Check] = {
+    Kind.INT: as_int,
+    Kind.FLOAT: as_float,
+    Kind.BOOL: as_bool,
+    Kind.STR: as_str,
+    Kind.NUMBER: as_number,
+    Kind.DTYPE: _as_dtype,
+    Kind.DEVICE: _as_device,
+    Kind.ANY: lambda value, name: value,
+}
+_PLURALS = {kind: f"{kind.value.lower()}s" for kind in Kind} | {Kind.ANY: "values"}

@@ -1,0 +1,41 @@
+"""A tensor's shape and dtype, without its data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ..errors import ArgumentValueError, dtype_name
+from .values import as_int, wrong_type
+
+UNKNOWN = -1
+UNKNOWN_RANK = (-2,)
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class TensorSpec:
+    """The shape and dtype of a tensor. An extent of -1 is unknown, and the shape `(-2,)` has an unknown rank."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    def __init__(self, shape: Sequence[int], dtype: torch.dtype) -> None:
+        if not isinstance(shape, (tuple, list)):
+            raise wrong_type("the shape of a TensorSpec", "a tuple of ints", shape)
+        if not isinstance(dtype, torch.dtype):
+            raise wrong_type("the dtype of a TensorSpec", "a torch.dtype", dtype)
+        extents = tuple([n if type(n) is int else as_int(n, "an extent of a TensorSpec") for n in shape])
+        if extents and min(extents) < UNKNOWN and extents != UNKNOWN_RANK:
+            raise ArgumentValueError(
+                f"{extents} is no shape: an extent is at least 0 or is -1 (unknown), and -2 stands alone"
+            )
+        object.__setattr__(self, "shape", extents)
+        object.__setattr__(self, "dtype", dtype)
+
+    @property
+    def rank(self) -> int | None:
+        """The number of axes, or None if that is unknown."""
+        return None if self.shape == UNKNOWN_RANK else len(self.shape)
+
+    def __repr__(self) -> str:
+        return f"TensorSpec({self.shape}, {dtype_name(self.dtype)})"

@@ -1,0 +1,173 @@
+"""Boxed values: MindSpore's way to pass everything that is not a tensor."""
+
+import numbers
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any, Generic, NoReturn, TypeVar
+
+import numpy as np
+import torch
+
+from ..errors import ArgumentOverflowError, ArgumentTypeError, describe
+
+Number = bool | int | float | complex
+
+INT64_MIN, INT64_MAX, UINT64_MAX = -(2**63), 2**63 - 1, 2**64 - 1
+
+T = TypeVar("T")
+
+
+def wrong_type(name: str, expected: str, value: object) -> ArgumentTypeError:
+    kind = "" if value is None or isinstance(value, torch.Tensor) else f" ({type(value).__name__})"
+    return ArgumentTypeError(f"{name} must be {expected}, but got {describe(value)}{kind}")
+
+
+def as_int(value: Any, name: str) -> int:
+    """Accepts what torch takes for an int: numpy integers and 0-d integer tensors too, but no bool."""
+    if isinstance(value, torch.SymInt):
+        return value  # type: ignore[return-value]
+    if isinstance(value, torch.Tensor):
+        if value.dim() or value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
+            raise wrong_type(name, "an int", value)
+    elif isinstance(value, bool) or not isinstance(value, (int, np.integer)):
+        raise wrong_type(name, "an int", value)
+    number = value if type(value) is int else operator.index(value)
+    if not INT64_MIN <= number <= INT64_MAX:
+        raise ArgumentOverflowError(f"{name} is {describe(number)}, which does not fit in 64 bits")
+    return number
+
+
+def as_float(value: Any, name: str) -> float:
+    if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real, torch.SymFloat)):
+        raise wrong_type(name, "a float", value)
+    try:
+        return value if type(value) is float else float(value)
+    except OverflowError:
+        raise ArgumentOverflowError(f"{name} is {describe(value)}, which does not fit a float") from None
+
+
+def as_bool(value: Any, name: str) -> bool:
+    if not isinstance(value, (bool, np.bool_)):
+        raise wrong_type(name, "a bool", value)
+    return bool(value)
+
+
+def as_str(value: Any, name: str) -> str:
+    if not isinstance(value, str):
+        raise wrong_type(name, "a str", value)
+    return value
+
+
+def as_number(value: Any, name: str, expected: str = "a number") -> Number:
+    if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
+        return value  # type: ignore[return-value]
+    if isinstance(value, (np.number, np.bool_)):
+        value = value.item()
+    if not isinstance(value, (bool, int, float, complex)):
+        raise wrong_type(name, expected, value)
+    if isinstance(value, int) and not INT64_MIN <= value <= UINT64_MAX:
+        raise ArgumentOverflowError(f"{name} is {describe(value)}, which does not fit in 64 bits")
+    return value
+
+
+class Value(Generic[T]):
+    """An immutable box around `value`."""
+
+    __slots__ = ("value",)
+    value: T
+
+    def __init__(self, value: T) -> None:
+        object.__setattr__(self, "value", value)
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is immutable")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Value) and type(other) is type(self) and self.value == other.value
+
+    def __hash__(self) -> int:
+        return hash(self.value)
+
+    def __reduce__(self) -> tuple[type, tuple[T]]:
+        return type(self), (self.value,)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.value!r})"
+
+
+class Int64Imm(Value[int]):
+    """A boxed 64-bit integer. It also carries the id of a dtype, a device or an enum word."""
+
+    __slots__ = ()
+
+    def __init__(self, value: int) -> None:
+        super().__init__(as_int(value, "the value of an Int64Imm"))
+
+    def __index__(self) -> int:
+        return self.value
+
+
+class FP32Imm(Value[float]):
+    """A boxed float. Despite its name, it keeps all 64 bits."""
+
+    __slots__ = ()
+
+    def __init__(self, value: float) -> None:
+        super().__init__(as_float(value, "the value of an FP32Imm"))
+
+    def __float__(self) -> float:
+        return self.value
+
+
+class BoolImm(Value[bool]):
+    """A boxed bool."""
+
+    __slots__ = ()
+
+    def __init__(self, value: bool) -> None:
+        super().__init__(as_bool(value, "the value of a BoolImm"))
+
+    def __bool__(self) -> bool:
+        return self.value
+
+
+class StringImm(Value[str]):
+    """A boxed string."""
+
+    __slots__ = ()
+
+    def __init__(self, value: str) -> None:
+        super().__init__(as_str(value, "the value of a StringImm"))
+
+
+class Scalar(Value[Number]):
+    """A boxed bool, int, float or complex number."""
+
+    __slots__ = ()
+
+    def __init__(self, value: Number) -> None:
+        super().__init__(as_number(value, "the value of a Scalar"))
+
+
+class ValueTuple(Value[tuple[Any, ...]]):
+    """A boxed sequence. Its items may be given boxed or plain, and are kept plain."""
+
+    __slots__ = ()
+
+    def __init__(self, value: Iterable[Any]) -> None:
+        if isinstance(value, (str, bytes, set, dict, torch.Tensor)) or not isinstance(value, Iterable):
+            raise wrong_type("the value of a ValueTuple", "a tuple or list", value)
+        super().__init__(tuple([unbox(item) for item in value]))
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.value)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self.value[index]
+
+
+def unbox(value: Any) -> Any:
+    return value.value if isinstance(value, Value) else value

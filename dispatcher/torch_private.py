@@ -1,0 +1,175 @@
+"""Every private torch API that the bridge needs. A new torch release can break this module and no other."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .errors import DeviceError
+
+_C: Any = torch._C
+
+Overload = Any  # torch._ops.OpOverload
+
+_REQUIRED = (
+    "utils.backend_registration._setup_privateuseone_for_python_backend",
+    "_C._acc.create_empty_tensor",
+    "_C._acc.DeviceGuard",
+    "_C._autograd.DeviceType.PrivateUse1",
+    "_C._construct_storage_from_data_pointer",
+    "_C._dispatch_get_registrations_for_dispatch_key",
+    "_C._dispatch_has_kernel_for_dispatch_key",
+    "_C._get_privateuse1_backend_name",
+    "_C._ExcludeDispatchKeyGuard",
+    "_C._ImperativeEngine",
+    "_C._set_conj",
+    "_C._set_neg",
+    "_C._should_allow_numbers_as_tensors",
+    "_C.DispatchKeySet",
+    "_ops.OpOverload.decompose",
+    "_ops.OpOverload.redispatch",
+    "autograd.Variable._execution_engine",
+    "library.Library.fallback",
+)
+
+
+def check_present() -> None:
+    for path in _REQUIRED:
+        try:
+            functools.reduce(getattr, path.split("."), torch)
+        except AttributeError:
+            raise DeviceError(
+                f"torch {torch.__version__} lacks torch.{path}, which plugin devices need; install a release that "
+                "has it, such as torch 2.13. Ops on CPU tensors are not affected"
+            ) from None
+
+
+def backend_in_slot() -> str | None:
+    """The backend that holds torch's one slot for an outside device, if any does."""
+    name: str = _C._get_privateuse1_backend_name()
+    return name if name != "privateuseone" or hasattr(torch, name) else None
+
+
+def take_slot(name: str, module: object) -> None:
+    # The engine counts devices at its first backward. Let that be now: it then never starts a thread for ours,
+    # which would forbid backward in forked children, and it matters not whether the user ran one before.
+    with torch.inference_mode(False), torch.enable_grad():
+        torch.zeros((), device="cpu", requires_grad=True).backward()
+    failure = threading.local()
+    torch.utils.backend_registration._setup_privateuseone_for_python_backend(
+        name, module, device_guard=_device_guard(failure)
+    )
+    torch.autograd.Variable._execution_engine = _engine(failure)
+
+
+def _device_guard(failure: threading.local) -> object:
+    kind = _C._autograd.DeviceType.PrivateUse1
+    raise_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises whatever is set when such a call returns.
+
+    class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
+        def type_(self) -> object:
+            # When a hook raises, C++ calls this while unwinding, with the exception still set, and would abort
+            # on meeting it. So the exception is put aside here, for the engine to raise.
+            try:
+                raise_pending()
+            except BaseException as error:
+                failure.error = error
+            return kind
+
+    return Guard()
+
+
+def _engine(failure: threading.local) -> Any:
+    class Engine(_C._ImperativeEngine):  # type: ignore[misc]
+        def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+            try:
+                with torch.autograd.set_multithreading_enabled(False):
+                    return super().run_backward(*args, **kwargs)
+            except SystemError:
+                if "error" not in vars(failure):
+                    raise
+            raise vars(failure).pop("error")
+
+    return Engine()
+
+
+def schema_of(overload: Overload) -> Any:
+    return overload._schema
+
+
+def is_dispatched(overload: Overload) -> bool:
+    """False for the overloads that only TorchScript knows, such as `add` of two ints."""
+    return bool(_C._dispatch_has_kernel(overload.name()))
+
+
+def has_kernel(name: str, key: str) -> bool:
+    return bool(_C._dispatch_has_kernel_for_dispatch_key(name, key))
+
+
+def ops_with_kernel(key: str) -> set[str]:
+    return set(_C._dispatch_get_registrations_for_dispatch_key(key))
+
+
+def takes_numbers(overload: Overload) -> bool:
+    """Whether the overload can be called from Python with a number in a tensor's place."""
+    return bool(_C._should_allow_numbers_as_tensors(overload.overloadpacket.__name__))
+
+
+def direct(overload: Overload) -> Callable[..., Any]:
+    """The overload without its Python wrapper."""
+    return overload._op  # type: ignore[no-any-return]
+
+
+def cpu_kernel(overload: Overload) -> Callable[..., Any]:
+    """The overload's CPU kernel, to be used on device tensors where it touches no data."""
+    return functools.partial(overload._handle.redispatch_boxed, _C.DispatchKeySet(_C.DispatchKey.CPU))
+
+
+def without_autocast() -> Any:
+    return _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1))
+
+
+storage_at: Callable[[int, torch.device, int], Any] = getattr(_C, "_construct_storage_from_data_pointer", None)  # type: ignore[assignment]
+"""From an address, a device and a size: a storage that owns nothing and cannot be resized."""
+
+CAN_REPOINT = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
+
+
+def repoint(storage: Any, address: int, nbytes: int) -> None:
+    """Gives a storage another address and size. torch swaps only with an equal or empty one, hence two steps."""
+    storage._swap_data_ptr_(storage_at(0, storage.device, 0))
+    storage._swap_data_ptr_(storage_at(address, storage.device, nbytes))
+
+
+def blank_tensor(dtype: torch.dtype) -> Tensor:
+    return _C._acc.create_empty_tensor((0,), dtype)  # type: ignore[no-any-return]
+
+
+def copy_lazy_bits(source: Tensor, target: Tensor) -> None:
+    _C._set_conj(target, source.is_conj())
+    _C._set_neg(target, source.is_neg())
+
+
+def default_to_gloo() -> None:
+    """Keeps `init_process_group()` meaning gloo. torch would look for a backend of the new accelerator alone."""
+    config: Any = torch.distributed.distributed_c10d.BackendConfig
+    construct = config.__init__
+    config.__init__ = lambda self, backend: construct(self, "gloo" if backend == "undefined" else backend)
+
+
+def wait_for(boxed_work: Any) -> None:
+    torch.distributed.Work.unbox(boxed_work).wait()
+
+
+def finished_work(result: list[Tensor]) -> Any:
+    future: torch.futures.Future[list[Tensor]] = torch.futures.Future()
+    future.set_result(result)
+    return _C._distributed_c10d._create_work_from_future(future).boxed()
+
+
+HOST_ONLY_METHODS: Sequence[str] = ("_share_fd_cpu_", "_share_filename_cpu_", "_byteswap")
+"""Methods of a storage that take its address for host memory."""

@@ -1,0 +1,1 @@
+"""The checks that hold a device's kernels against the CPU."""

@@ -1,0 +1,76 @@
+"""Copies arguments between devices exactly: with their strides, their offsets and the memory that they share."""
+
+import contextlib
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.tensors import tensors_in
+from .calls import Args
+
+CPU = torch.device("cpu")
+_WIDEST_ITEM = 16
+
+
+def copy_arguments(values: Args, place: torch.device = CPU, *, whole: bool = True) -> Args:
+    """`values` on `place`, detached. Unless `whole`, only the part of a storage that its tensors span is copied."""
+    by_storage: dict[int, dict[int, Tensor]] = {}
+    for tensor in tensors_in(values):
+        by_storage.setdefault(id(tensor.untyped_storage()), {})[id(tensor)] = tensor
+
+    copies = {}
+    for sharing in by_storage.values():
+        raw, start = storage_bytes(next(iter(sharing.values()))), 0
+        if not whole:
+            starts, stops = zip(*map(span, sharing.values()), strict=True)
+            start = min(starts) // _WIDEST_ITEM * _WIDEST_ITEM
+            raw = raw[start : max(stops)]
+        storage = raw.to(place, copy=True).untyped_storage()
+        for key, tensor in sharing.items():
+            copy = torch.empty(0, dtype=tensor.dtype, device=place)
+            offset = tensor.storage_offset() - start // tensor.element_size()
+            copy.set_(storage, offset, tensor.shape, tensor.stride())
+            copy = copy.neg() if tensor.is_neg() else copy
+            copies[key] = copy.conj() if tensor.is_conj() else copy
+    return tuple(_replace(value, copies, place) for value in values)
+
+
+def _replace(value: Any, copies: dict[int, Tensor], place: torch.device) -> Any:
+    if isinstance(value, Tensor):
+        return copies[id(value)]
+    if isinstance(value, (tuple, list)):
+        items = [_replace(item, copies, place) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    if isinstance(value, torch.Generator):
+        return value.clone_state()
+    return place if isinstance(value, torch.device) else value
+
+
+def default_to_cpu() -> contextlib.AbstractContextManager[object]:
+    """Overrides `torch.set_default_device`. The override slows every torch call, so it is made only if needed."""
+    return contextlib.nullcontext() if torch.empty(0).is_cpu else CPU
+
+
+def storage_bytes(tensor: Tensor) -> Tensor:
+    """All the bytes of the storage that `tensor` lies on."""
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
+
+
+def element_bytes(tensor: Tensor, raw: Tensor | None = None) -> Tensor:
+    """A view of each element's bytes, along a new last axis. `raw` may stand in for those of its storage."""
+    size = tensor.element_size()
+    strides = [stride * size for stride in tensor.stride()]
+    raw = storage_bytes(tensor) if raw is None else raw
+    return raw.as_strided((*tensor.shape, size), (*strides, 1), tensor.storage_offset() * size)
+
+
+def span(tensor: Tensor) -> tuple[int, int]:
+    """The range of its storage's bytes within which a tensor lies."""
+    reach = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    start = int(tensor.storage_offset()) * tensor.element_size()
+    return start, start + (reach + 1) * tensor.element_size() * bool(tensor.numel())
+
+
+def layout(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.stride(), tensor.storage_offset()

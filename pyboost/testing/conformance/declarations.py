@@ -1,0 +1,117 @@
+"""What a plugin tells the checks: samples for its ops, tolerances and skips."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from ...dispatcher.call.diagnose import named
+from ...dispatcher.call.kernel import call_dtypes
+from ...dispatcher.call.op import find_op
+from ...dispatcher.errors import ArgumentValueError
+from ...dispatcher.schema.enums import DEVICE_ALIASES
+from ...dispatcher.schema.values import wrong_type
+from .calls import AnyOp, Args
+from .maker import TensorMaker
+
+Sampler = Callable[[TensorMaker], Iterable[Any]]
+S = TypeVar("S", bound=Sampler)
+
+
+class Tolerance(NamedTuple):
+    rtol: float
+    atol: float
+
+
+class _Scope(NamedTuple):
+    op: str
+    device: str
+    dtypes: frozenset[torch.dtype] | None
+    when: Callable[..., object] | None = None
+
+    def covers(self, op: AnyOp, device: str, args: Args) -> bool:
+        return (
+            (self.op, self.device) == (op.name, device)
+            and (self.dtypes is None or not self.dtypes.isdisjoint(call_dtypes(op.names, args, ())))
+            and (self.when is None or bool(self.when(*args)))
+        )
+
+
+samplers: dict[str, list[Sampler]] = {}
+_tolerances: list[tuple[_Scope, Tolerance]] = []
+_skips: list[tuple[_Scope, str]] = []
+
+
+def register_samples(op: str) -> Callable[[S], S]:
+    """A decorator for `samples(make: TensorMaker)`, which yields tuples of arguments for `op`, on the CPU.
+
+    It is called once for each dtype. The checks vary the samples' layouts themselves, and drop those that the CPU
+    refuses. An op's samples add up: these do not replace the built-in ones.
+    """
+    name = find_op(op).name
+
+    def decorate(sampler: S) -> S:
+        if not callable(sampler):
+            raise named(wrong_type("what register_samples decorates", "a function", sampler), name)
+        samplers.setdefault(name, []).append(sampler)
+        return sampler
+
+    return decorate
+
+
+def declare_tolerance(
+    op: str, device: str, *, rtol: float, atol: float, dtypes: Iterable[torch.dtype] | None = None
+) -> None:
+    """Lets each floating-point result of `op` on `device` be off by `atol + rtol * abs(expected)`, and no more.
+
+    With `dtypes`, it holds only for calls that have one of them. The latest declaration wins.
+    """
+    scope = _scope(op, device, dtypes)
+    for name, value in ("rtol", rtol), ("atol", atol):
+        if not isinstance(value, (int, float)) or not 0 <= value < math.inf:
+            raise named(ArgumentValueError(f"{name} must be a finite number, 0 or more, but is {value!r}"), op)
+    _tolerances.append((scope, Tolerance(rtol, atol)))
+
+
+def declare_skip(
+    op: str,
+    device: str,
+    reason: str,
+    *,
+    dtypes: Iterable[torch.dtype] | None = None,
+    when: Callable[..., object] | None = None,
+) -> None:
+    """Leaves calls of `op` on `device` uncompared: all, or those with one of `dtypes` for which `when(*args)` holds.
+
+    Reports show the reason.
+    """
+    scope = _scope(op, device, dtypes)
+    if not isinstance(reason, str) or not reason.strip():
+        raise named(wrong_type("reason", "a few words on why", reason), op)
+    if when is not None and not callable(when):
+        raise named(wrong_type("when", "a function of the op's arguments", when), op)
+    _skips.append((scope._replace(when=when), reason))
+
+
+def tolerance_for(op: AnyOp, device: str, args: Args) -> Tolerance | None:
+    return next((tolerance for scope, tolerance in _tolerances[::-1] if scope.covers(op, device, args)), None)
+
+
+def skip_for(op: AnyOp, device: str, args: Args | None = None) -> str | None:
+    """Why this call is skipped, if it is. Without `args`: why every call is."""
+    if args is None:
+        return next((reason for scope, reason in _skips if scope == (op.name, device, None, None)), None)
+    return next((reason for scope, reason in _skips if scope.covers(op, device, args)), None)
+
+
+def _scope(op: str, device: str, dtypes: Iterable[torch.dtype] | None) -> _Scope:
+    name = find_op(op).name
+    if isinstance(device, torch.device):
+        device = device.type
+    if not isinstance(device, str) or not device.isidentifier():
+        raise named(wrong_type("device", "the name of a device", device), name)
+    listed = list(dtypes) if isinstance(dtypes, Iterable) else dtypes
+    if listed is not None and not (isinstance(listed, list) and {type(dtype) for dtype in listed} == {torch.dtype}):
+        raise named(wrong_type("dtypes", "a list of one or more torch.dtype", listed), name)
+    return _Scope(name, DEVICE_ALIASES.get(device, device), frozenset(listed) if listed else None)

@@ -1,0 +1,178 @@
+"""Samples for ATen ops, from torch's OpInfo database. Importing this takes seconds, and needs expecttest.
+
+OpInfo describes Python functions, while a kernel serves one overload, which may be reached only from inside another
+function or from a backward pass. So the samples are run on the CPU, and the ATen calls that they make are recorded.
+"""
+
+import contextlib
+import functools
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ...devices.torch_bridge import aten_op
+from ...dispatcher import torch_private
+from ...dispatcher.schema.values import Number
+from ...dispatcher.tensors import map_tensors, tensors_in
+from . import layouts
+from .calls import AnyOp, Args, call, is_pointwise, size_of, transform
+from .copying import CPU, copy_arguments
+
+# The import freezes the flags of torch.backends, which the caller's other tests may want to set.
+_backends = torch.backends.flags_frozen.__globals__
+_flags = {name: value for name, value in _backends.items() if name.endswith("nonbracketed_mutation_flag")}
+from torch.testing._internal import common_methods_invocations as database  # noqa: E402
+
+_backends.update(_flags)
+
+_FOREACH = [info for name, db in vars(database).items() if re.fullmatch(r"foreach_\w+_db", name) for info in db]
+_EDGE_SHAPES = ((), (0,), (2, 0, 3), (2, 3), (2, 3, 4), (3, 67))
+_MOST_RUN = 64  # samples of each OpInfo and dtype
+_MOST_KEPT = 32  # calls of each dtype
+_MOST_ELEMENTS = 20_000
+
+
+def opinfo_samples(op: AnyOp, dtypes: Sequence[torch.dtype]) -> dict[torch.dtype, list[Args]]:
+    stems = {_stem(op.name), re.sub(r"[123]d$", "", _stem(op.name))}
+    samples = _gather(op, [info for info in (*database.op_db, *_FOREACH) if stems & _stems_of(info)], dtypes)
+    if not any(samples.values()):
+        samples = _gather(op, _callers().get(_family(op.name), [])[:6], dtypes)
+    # A kernel may take a dtype in which no OpInfo reaches its op. The CPU will refuse the casts that make no sense.
+    donor, cases = next((pair for pair in samples.items() if pair[1]), (None, []))
+    for dtype in dtypes:
+        samples[dtype] = samples[dtype] or [_cast(case, donor, dtype) for case in cases]
+        if is_pointwise(op) and samples[dtype]:
+            samples[dtype] += _in_edge_shapes(op, samples[dtype][-1])
+    return samples
+
+
+def _cast(args: Args, old: torch.dtype | None, new: torch.dtype) -> Args:
+    return transform(args, lambda tensor: tensor.to(new) if tensor.dtype == old else tensor)
+
+
+def _in_edge_shapes(op: AnyOp, args: Args) -> list[Args]:
+    """An elementwise call in any shape is still a call, and some OpInfos have only one."""
+
+    def reshaped(shape: tuple[int, ...], tensor: Tensor) -> Tensor:
+        values = tensor.flatten() if tensor.numel() else tensor.new_ones(1)
+        return values[torch.arange(math.prod(shape)) % len(values)].reshape(shape)
+
+    cases = [transform(args, functools.partial(reshaped, shape)) for shape in _EDGE_SHAPES]
+    if op.takes_numbers and len(args) > 1 and isinstance(args[1], Tensor):
+        cases += [(cases[-2][0], number, *cases[-2][2:]) for number in (3, 2.5)]
+    return cases
+
+
+def _family(name: str) -> str:
+    """What an op has in common with its other overloads and its in-place form."""
+    return name.partition(".")[0].removesuffix("_")
+
+
+def _stem(name: str) -> str:
+    return re.sub(r"^.*::_*(native_)?|(_with_indices)?(_forward|_backward(_data)?)?$", "", _family(name))
+
+
+def _stems_of(info: Any) -> set[str]:
+    names = [info.name, info.aten_name, info.aten_backward_name, *(alias.name for alias in info.aliases)]
+    return {_stem(f"aten::{name.rpartition('.')[2]}") for name in names if name} | {info.name.replace(".", "_")}
+
+
+@functools.cache
+def _callers() -> dict[str, list[Any]]:
+    """For each family of ATen ops, the OpInfos whose first samples call it."""
+    callers: dict[str, list[Any]] = {}
+    for info in database.op_db:
+        called: set[str] = set()
+        _run(info, torch.float32, 3, lambda overload, *_, called=called: called.add(_family(overload.name())), True)
+        for family in called:
+            callers.setdefault(family, []).append(info)
+    return callers
+
+
+def _gather(op: AnyOp, infos: list[Any], dtypes: Sequence[torch.dtype]) -> dict[torch.dtype, list[Args]]:
+    return {dtype: _gather_dtype(op, infos, dtype) for dtype in dtypes}
+
+
+def _gather_dtype(op: AnyOp, infos: list[Any], dtype: torch.dtype) -> list[Args]:
+    found: dict[str, Args] = {}
+
+    def record(overload: Any, args: Args, kwargs: dict[str, Any]) -> None:
+        if _family(overload.name()) != _family(op.name):
+            return
+        source = aten_op.of(overload)
+        values = source.bind(args, kwargs)
+        if all(t.layout == torch.strided and t.is_cpu for t in tensors_in(values)) and size_of(values) < _MOST_ELEMENTS:
+            # A sample's own layout would hide which faults need one; the variations bring them back.
+            for case in _adapt(source, op, transform(values, layouts.contiguous)):
+                found.setdefault(repr(map_tensors(lambda tensor: (tensor.shape, tensor.dtype), case)), case)
+
+    # Autograd takes a composite op apart before it can be seen, and inference mode does not.
+    is_composite = torch_private.has_kernel(op.name, "CompositeImplicitAutograd")
+    for info in infos:
+        if is_composite:
+            with torch.inference_mode():
+                _run(info, dtype, _MOST_RUN, record, backward=False)
+        _run(info, dtype, _MOST_RUN, record, backward=_stem(op.name) not in _stems_of(info) or "backward" in op.name)
+    cases = sorted(found.values(), key=size_of)
+    spread = {index * len(cases) // _MOST_KEPT for index in range(_MOST_KEPT)} if cases else set()
+    return [copy_arguments(cases[index]) for index in sorted(spread)]
+
+
+def _adapt(source: AnyOp, target: AnyOp, values: Args) -> Iterator[Args]:
+    """The call as one of `target`, which may be the in-place, `out` or Scalar form of the op that was called."""
+    if "device" in source.names and not tensors_in(values):
+        values = tuple(CPU if name == "device" else value for name, value in zip(source.names, values, strict=True))
+    if source is target:
+        yield values
+        return
+    outs = [slot for slot in target.written_slots if slot >= target.positional]
+    if source.positional != target.positional or any(slot >= source.positional for slot in source.written_slots):
+        return
+    keywords = dict(zip(source.names[source.positional :], values[source.positional :], strict=True))
+    case = list(target.bind(values[: source.positional], keywords))
+    for slot, value in enumerate(case):
+        wants_tensor = slot in target.tensor_slots
+        if str(target.schema.arguments[slot].type) == "number" and isinstance(value, Tensor) and value.numel():
+            case[slot] = value.flatten()[0].item()
+        elif (wants_tensor and isinstance(value, Number)) or (not wants_tensor and tensors_in([value])):
+            return
+    if not outs:
+        yield tuple(case)
+        return
+    results = tensors_in([call(source, *copy_arguments(values))])
+    # An `out` may come in its final shape, or empty, to be resized.
+    for make in (torch.zeros_like, lambda result: result.new_empty(0)) if len(results) == len(outs) else ():
+        for slot, result in zip(outs, results, strict=True):
+            case[slot] = make(result)
+        yield tuple(case)
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, record: Callable[..., None]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._record = record
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
+        self._record(func, args, kwargs or {})
+        return func(*args, **(kwargs or {}))
+
+
+def _run(info: Any, dtype: torch.dtype, most: int, record: Callable[..., None], backward: bool) -> None:
+    if not info.supports_dtype(dtype, "cpu") or "sparse" in info.name:
+        return
+    backward = backward and info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
+    samples: list[Any] = []
+    # A sample that the CPU cannot make or run is one sample fewer.
+    with contextlib.suppress(Exception):
+        samples.extend(itertools.islice(info.sample_inputs("cpu", dtype, requires_grad=backward), most))
+    for sample in samples:
+        with contextlib.suppress(Exception), _Recorder(record):
+            outputs: list[Tensor] = tensors_in([info.op(sample.input, *sample.args, **sample.kwargs)])
+            if tracked := [output for output in outputs if output.requires_grad and backward]:
+                torch.autograd.backward(tracked, [torch.randn_like(output) for output in tracked])

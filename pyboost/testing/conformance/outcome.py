@@ -1,0 +1,103 @@
+"""All that a call did, gathered on the CPU."""
+
+import contextlib
+import pickle
+import random
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...dispatcher.call.op import Op
+from .calls import AnyOp, Args, Labelled, has_tag, labelled_results, tensor_arguments, unreturned_writes
+from .copying import copy_arguments, span
+
+# Among equal elements, these may give the index of any.
+_SELECTIONS = frozenset(f"aten::{name}" for name in ("sort", "topk", "kthvalue", "mode", "median", "nanmedian"))
+
+
+class Outcome(NamedTuple):
+    args: Args  # as the call left them
+    values: Labelled  # its results, then what else it is meant to write
+    shares: dict[str, list[str]]  # for each result: the arguments and earlier results whose memory it lies in
+    is_random: bool = False
+
+
+def observe(op: AnyOp, args: Args, result: Any, *, whole: bool = True) -> Outcome:
+    """Reads the outcome of a call that has just returned."""
+    results, arguments = labelled_results(op, result), tensor_arguments(op, args)
+    tensors = [(label, value) for label, value in results if isinstance(value, Tensor) and value.numel()]
+    shares = {
+        label: [name for name, other in arguments if other.untyped_storage() is tensor.untyped_storage()]
+        + [name for name, other in tensors[:index] if _overlap(tensor, other)]
+        for index, (label, tensor) in enumerate(tensors)
+    }
+    values = results
+    if not all(tensor.is_cpu for _, tensor in arguments + results if isinstance(tensor, Tensor)):
+        args = copy_arguments(args, whole=whole)
+        values = list(
+            zip(dict(results), copy_arguments(tuple(value for _, value in results), whole=False), strict=True)
+        )
+    if breaks_ties_freely(op, args):
+        values = _selected(dict(zip(op.names, args, strict=True)), values)
+    return Outcome(args, values + tensor_arguments(op, args, unreturned_writes(op)), shares)
+
+
+def observe_cpu(op: AnyOp, function: Callable[..., Any], args: Args) -> Outcome:
+    """Runs `function` on copies of CPU arguments, and leaves no trace of it."""
+    copies = copy_arguments(args)
+    may_draw = isinstance(op, Op) or has_tag(op, torch.Tag.nondeterministic_seeded)
+    drawn: list[str] = []
+    with _undoing_draws(drawn) if may_draw else contextlib.nullcontext(), torch.no_grad():
+        result = function(*copies)
+    generators = [pair for pair in zip(args, copies, strict=True) if isinstance(pair[0], torch.Generator)]
+    is_random = bool(drawn) or any(not torch.equal(old.get_state(), new.get_state()) for old, new in generators)
+    return observe(op, copies, result)._replace(is_random=is_random)
+
+
+def breaks_ties_freely(op: AnyOp, args: Args) -> bool:
+    return op.schema.name in _SELECTIONS and not ("stable" in op.names and args[op.names.index("stable")])
+
+
+def _selected(given: dict[str, Any], values: Labelled) -> Labelled:
+    """Replaces the indices of a selection by the elements that they pick, which are not a matter of choice."""
+    with contextlib.suppress(RuntimeError, ValueError, AttributeError, IndexError, KeyError):
+        (first, chosen), (second, indices) = values
+        source, dim = given["self"], given["dim"]
+        kept = indices if indices.dim() == source.dim() else indices.unsqueeze(dim)
+        picked = source.gather(dim, kept).reshape(indices.shape)
+        if not given.get("sorted", True):
+            chosen, picked = chosen.sort(dim).values, picked.sort(dim).values
+        if indices.dtype == torch.int64:
+            return [(first, chosen), (f"what {second} selects", picked)]
+    return values
+
+
+def _overlap(a: Tensor, b: Tensor) -> bool:
+    (a_start, a_stop), (b_start, b_stop) = span(a), span(b)
+    return a.untyped_storage() is b.untyped_storage() and a_start < b_stop and b_start < a_stop
+
+
+@contextlib.contextmanager
+def _undoing_draws(drawn: list[str]) -> Iterator[None]:
+    """Puts back the global generators that the block drew from, and adds their names to `drawn`."""
+    of_torch, of_python = torch.get_rng_state(), random.getstate()
+    of_numpy = _numpy_state()
+    try:
+        yield
+    finally:
+        if not torch.equal(of_torch, torch.get_rng_state()):
+            torch.set_rng_state(of_torch)
+            drawn.append("torch")
+        if of_python != random.getstate():
+            random.setstate(of_python)
+            drawn.append("random")
+        if of_numpy != _numpy_state():
+            np.random.set_state(pickle.loads(of_numpy))
+            drawn.append("numpy")
+
+
+def _numpy_state() -> bytes:
+    return pickle.dumps(np.random.get_state(legacy=False))

@@ -1,0 +1,48 @@
+"""Gathers an op's samples: pyboost's own, a plugin's, and for an ATen op, torch's."""
+
+import torch
+
+from ..._catalogue import import_all
+from ...dispatcher.call.op import Op
+from ...dispatcher.schema.enums import DTYPE_BY_ID
+from .calls import AnyOp, Args, bind, check_on_cpu
+from .declarations import samplers
+from .maker import TensorMaker
+
+
+class NoSamples(Exception):
+    """Says why, and what to do about it."""
+
+
+def samples_of(op: AnyOp, device: str) -> dict[torch.dtype, list[Args]]:
+    """The samples for each dtype that the device's kernels may take, float32 first."""
+    load_built_in_samples()
+    offered = {dtype for kernel in op.kernels[device] for dtype in kernel.dtypes or DTYPE_BY_ID.values()}
+    dtypes = sorted(offered, key=lambda dtype: (dtype != torch.float32, not dtype.is_floating_point, str(dtype)))
+    samples = {dtype: registered_samples(op, dtype) for dtype in dtypes}
+
+    advice = f"add some with @pyboost.testing.register_samples({op.name!r})"
+    if not isinstance(op, Op):
+        try:
+            from .opinfo import opinfo_samples
+        except ImportError as error:
+            advice = f"torch's need `pip install expecttest`, the extra named opinfo ({error}); or {advice}"
+        else:
+            for dtype, cases in opinfo_samples(op, dtypes).items():
+                samples[dtype] += cases
+    if not any(samples.values()):
+        raise NoSamples(f"it has no samples: {advice}")
+    return samples
+
+
+def load_built_in_samples() -> None:
+    """Only a check needs them, while a plugin may import this package in every process."""
+    import_all("pyboost.testing.samples")
+
+
+def registered_samples(op: AnyOp, dtype: torch.dtype) -> list[Args]:
+    made = [sample for sampler in samplers.get(op.name, ()) for sample in sampler(TensorMaker(dtype))]
+    samples = [bind(op, sample if isinstance(sample, tuple) else (sample,), {}) for sample in made]
+    for args in samples:
+        check_on_cpu(op, args)
+    return samples

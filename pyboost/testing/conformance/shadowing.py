@@ -1,0 +1,137 @@
+"""Shadow mode: compares each kernel with the CPU while real code runs."""
+
+import contextlib
+import linecache
+import os
+import re
+import sys
+import sysconfig
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import torch
+
+from ...dispatcher import profiler
+from ...dispatcher.call import launch
+from ...dispatcher.call.op import find_op
+from .calls import AnyOp, Args, describe_arguments
+from .comparison import compare_outcomes
+from .copying import copy_arguments, default_to_cpu
+from .declarations import skip_for, tolerance_for
+from .faults import Fault, MismatchError, summarise
+from .outcome import Outcome, observe, observe_cpu
+
+# torch words the CPU's own gaps like this, as opposed to a caller's mistakes.
+_CPU_LACKS_IT = re.compile(r"not (yet )?(implemented|supported)|unsupported", re.IGNORECASE)
+
+
+@dataclass
+class Tally:
+    """What shadow mode saw."""
+
+    compared: Counter[str] = field(default_factory=Counter)  # calls that agreed, by op
+    not_compared: dict[str, str] = field(default_factory=dict)  # ops that had a call left out, and why
+
+
+@contextlib.contextmanager
+def shadow() -> Iterator[Tally]:
+    """Compares each kernel that the enabled device runs, in any thread, with the CPU on the same inputs.
+
+    The first to disagree raises MismatchError. If the code inside swallows that, it is raised again by the next
+    kernel and at the end of the block. The run keeps the device's results, and its random state is left alone.
+    """
+    watcher = _Watcher()
+    launch.interceptors.append(watcher)
+    try:
+        yield watcher.tally
+    except (Exception, SystemExit):
+        if watcher.mismatch is None:
+            raise
+    finally:
+        launch.interceptors.remove(watcher)
+    if watcher.mismatch is not None:
+        raise watcher.mismatch
+
+
+class _Watcher:
+    def __init__(self) -> None:
+        self.tally = Tally()
+        self.mismatch: MismatchError | None = None
+        self._lock = threading.Lock()
+
+    def __call__(self, call: launch.Launch) -> Any:
+        if self.mismatch is not None:
+            raise self.mismatch
+        op = find_op(call.op)
+        whole = "as_strided" in call.op  # These ops reach beyond their tensors.
+        with _aside():
+            before = copy_arguments(call.args, whole=whole)
+        result = call.run()
+        with _aside():
+            actual = observe(op, call.args, result, whole=whole)
+            fault = self._compare(op, call, before, actual)
+            if fault and torch.is_autocast_enabled("cpu"):  # It steers the CPU's function, but need not a kernel.
+                with torch.autocast("cpu", enabled=False):
+                    fault = self._compare(op, call, before, actual)
+        if fault is not None:
+            lines = [f"on {call.place.type}, {fault.text}", *describe_arguments(op, call.args), *_callers()]
+            error = MismatchError("\n  ".join(lines))
+            error.op = call.op
+            self.mismatch = self.mismatch or error
+            raise error
+        return result
+
+    def _compare(self, op: AnyOp, call: launch.Launch, before: Args, actual: Outcome) -> Fault | None:
+        device, left_out = call.place.type, self.tally.not_compared
+        if reason := skip_for(op, device, before):
+            left_out[op.name] = f"skipped: {reason}"
+            return None
+        if call.on_cpu is None:
+            left_out[op.name] = "it has no CPU function"
+            return None
+        try:
+            expected = observe_cpu(op, call.on_cpu, before)
+        except Exception as error:
+            if not isinstance(error, (NotImplementedError, MemoryError)) and not _CPU_LACKS_IT.search(str(error)):
+                return Fault("accepted", f"it ran a call that the CPU refuses with {summarise(error)}")
+            left_out[op.name] = f"the CPU cannot run it ({summarise(error).splitlines()[0]})"
+            return None
+        fault = compare_outcomes(op, before, actual, expected, call.on_cpu, tolerance_for(op, device, before))
+        if expected.is_random:
+            left_out[op.name] = "its values are random"
+        elif fault is None:
+            with self._lock:
+                self.tally.compared[op.name] += 1
+        return fault
+
+
+@contextlib.contextmanager
+def _aside() -> Iterator[None]:
+    """Keeps the comparison out of the profile and the autograd graph, and on the CPU."""
+    with profiler.paused(), torch.no_grad(), default_to_cpu():
+        yield
+
+
+def _callers() -> list[str]:
+    """The line that made the call and, if that is in a library, the user's own line that led there."""
+    frames: list[FrameType] = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if frame.f_code is launch.start.__code__:
+            frames.clear()  # All so far was inside a kernel, which may call others.
+        elif frame.f_globals.get("__name__", "").partition(".")[0] not in ("pyboost", "torch"):
+            frames.append(frame)
+        frame = frame.f_back
+    libraries = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<frozen")
+    own = [frame for frame in frames if not frame.f_code.co_filename.startswith(libraries)]
+    lines = []
+    for word, caller in zip(("at", "from"), dict.fromkeys(frames[:1] + own[:1]), strict=False):
+        file, number = caller.f_code.co_filename, caller.f_lineno
+        linecache.checkcache(file)
+        where, source = file.removeprefix(os.getcwd() + os.sep), linecache.getline(file, number).strip()
+        lines.append(f"{word} {where}:{number}: {source}".removesuffix(": "))
+    return lines

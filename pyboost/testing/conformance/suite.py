@@ -1,0 +1,198 @@
+"""The conformance suite: a device's memory, then each of its kernels."""
+
+import inspect
+import itertools
+import re
+import textwrap
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import torch
+
+from ...dispatcher import ArgumentValueError, Device, plugins
+from ...dispatcher.call.kernel import call_dtypes
+from ...dispatcher.call.op import ANY_DEVICE, Op, find_op
+from ...dispatcher.errors import dtype_name
+from . import memory_checks
+from .calls import AnyOp, Args, ops_of, size_of
+from .declarations import skip_for
+from .faults import Fault, summarise
+from .sampling import NoSamples, samples_of
+from .shrink import shrink
+from .snippet import snippet
+from .trial import DeviceLike, checking, enable, try_call
+from .variations import variations, with_mixed_dtypes
+
+MEMORY = "memory"
+
+Status = Literal["passed", "failed", "unchecked", "skipped"]
+
+
+@dataclass(frozen=True)
+class Result:
+    """How the kernels of one op fared, or, if `name` is "memory", the device's memory interface."""
+
+    name: str
+    status: Status
+    detail: str = ""  # what failed, or what was left out and why
+    cases: int = 0  # those that ran the kernel and agreed with the CPU
+    fell_back: int = 0  # those that the kernel did not take, and which so checked nothing
+    dtypes: tuple[str, ...] = ()  # of the cases that agreed
+    reproducer: str = ""  # a program that shows the failure
+    seconds: float = 0.0
+
+
+def check_device(device: DeviceLike, ops: Iterable[str] | str | None = None) -> list[Result]:
+    """Enables `device`, and checks its memory and then its kernels for `ops` (by default, all) against the CPU."""
+    place = enable(device)
+    memory = check_memory(place)
+    return [memory, *(check_op(op, place, memory) for op in select(place.type, ops))]
+
+
+def select(device: str, names: Iterable[str] | str | None) -> list[AnyOp]:
+    if names is None:
+        return ops_of(device)
+    ops = list(dict.fromkeys(map(find_op, [names] if isinstance(names, str) else names)))
+    for op in ops:
+        if device not in op.kernels:
+            raise ArgumentValueError(f"{device} has no kernel for {op.name}; `pyboost devices` lists those it has")
+    return ops
+
+
+def check_memory(place: torch.device) -> Result:
+    if not __debug__:
+        return Result(MEMORY, "unchecked", "its checks are assertions, which python -O removes")
+    device, start = plugins.enabled[place.type], time.perf_counter()
+    for passed, check in enumerate(memory_checks.CHECKS):
+        try:
+            with checking(place):
+                check(device)
+        except Exception as error:
+            detail = str(error) if isinstance(error, AssertionError) and str(error) else summarise(error)
+            body = textwrap.dedent(inspect.getsource(check).partition("\n")[2]).rstrip()
+            return Result(MEMORY, "failed", detail, passed, reproducer=_with_device(body, type(device)))
+    return Result(MEMORY, "passed", cases=len(memory_checks.CHECKS), seconds=time.perf_counter() - start)
+
+
+def check_op(op: AnyOp, place: torch.device, memory: Result) -> Result:
+    if reason := skip_for(op, place.type):
+        return Result(op.name, "skipped", reason)
+    if memory.status == "failed":
+        return Result(op.name, "unchecked", "the device's memory must work first")
+    if isinstance(op, Op) and not op.kernels.keys() & {"cpu", ANY_DEVICE}:
+        return Result(op.name, "unchecked", "it has no CPU function to compare with")
+    if isinstance(op, Op) and op.schema.is_comm_op:
+        return Result(op.name, "unchecked", "it needs other ranks")
+    start = time.perf_counter()
+    with checking(place):
+        result = _Examination(op, place).run()
+    return replace(result, seconds=time.perf_counter() - start)
+
+
+class _Examination:
+    """Takes one op through its cases, as far as the first that fails."""
+
+    def __init__(self, op: AnyOp, place: torch.device) -> None:
+        self.op, self.place = op, place
+        self.counts: Counter[str] = Counter()
+        self.reasons: dict[str, str] = {}  # the first for each way in which a case can check nothing
+        self.kernels: set[int] = set()
+        self.dtypes: set[torch.dtype] = set()
+        self.failure: tuple[Args, Fault] | None = None
+
+    def run(self) -> Result:
+        try:
+            samples = samples_of(self.op, self.place.type)
+        except NoSamples as lack:
+            return Result(self.op.name, "unchecked", str(lack))
+        except Exception as error:
+            return Result(self.op.name, "failed", f"making its samples raised {summarise(error)}")
+        # The plain cases come first, so that a failure is shown in its plainest form.
+        taken = [
+            [args for index, args in enumerate(cases) if self._attempt(args, twice=index < 2)]
+            for cases in samples.values()
+        ]
+        for case in itertools.chain(variations(self.op, taken), with_mixed_dtypes(self.op, samples)):
+            if self.failure:
+                break
+            self._attempt(case)
+        return self._failed(*self.failure) if self.failure else self._concluded()
+
+    def _attempt(self, args: Args, twice: bool = False) -> bool:
+        """Returns whether a kernel took the case."""
+        if self.failure:
+            return False
+        if reason := skip_for(self.op, self.place.type, args):
+            return self._leave_out("skipped", reason)
+        trial = try_call(self.op, self.place, args, twice=twice)
+        if trial.fault:
+            self.failure = args, trial.fault
+            return False
+        if trial.refusal:
+            return self._leave_out("refused", summarise(trial.refusal).splitlines()[0])
+        if not trial.kernels:
+            return self._leave_out("fell back", trial.declined)
+        self.counts["random" if trial.is_random else "agreed"] += 1
+        if size_of(args) or not self.op.tensor_slots:  # Empty tensors alone show nothing of a kernel.
+            self.kernels |= trial.kernels
+            self.dtypes |= call_dtypes(self.op.names, args, ())
+        return True
+
+    def _leave_out(self, how: str, reason: str) -> bool:
+        self.counts[how] += 1
+        self.reasons.setdefault(how, reason)
+        return False
+
+    def _failed(self, args: Args, fault: Fault) -> Result:
+        def still_fails(case: Args) -> bool:
+            nonlocal fault
+            found = None if skip_for(self.op, self.place.type, case) else try_call(self.op, self.place, case).fault
+            if found is None or found.kind != fault.kind:
+                return False
+            fault = found
+            return True
+
+        note = ""
+        if still_fails(args):
+            args = shrink(self.op, args, still_fails)
+        else:
+            note = " (it did not fail again, so it depends on earlier calls or on timing)"
+        return replace(self._result("failed", fault.text + note), reproducer=snippet(self.op, self.place.type, args))
+
+    def _concluded(self) -> Result:
+        counts, reasons, kernels = self.counts, self.reasons, self.op.kernels[self.place.type]
+        if counts["random"] > counts["agreed"]:
+            return self._result("unchecked", "its values are random; only shapes, dtypes and side effects agree")
+        if not self.kernels:
+            if "skipped" in reasons:
+                return self._result("skipped", reasons["skipped"])
+            if "fell back" in reasons:
+                return self._result("unchecked", f"every sample with data fell back: {reasons['fell back']}")
+            if "refused" in reasons:
+                return self._result("unchecked", f"the CPU refused every sample with data: {reasons['refused']}")
+            return self._result("unchecked", "its samples hold no data")
+
+        notes = [f"{counts['skipped']} skipped: {reasons['skipped']}"] if "skipped" in reasons else []
+        notes += [f"{counts['random']} random cases agree only in form"] * bool(counts["random"])
+        declared = {dtype for kernel in kernels for dtype in kernel.dtypes or ()}
+        if missed := sorted(map(dtype_name, declared - self.dtypes)):
+            notes.append(f"no case for {', '.join(missed)}")
+        unreached = [kernel.function for position, kernel in enumerate(kernels) if position not in self.kernels]
+        if unreached and "skipped" not in reasons:
+            names = ", ".join(f"{getattr(function, '__name__', function)}()" for function in unreached)
+            return self._result("unchecked", "; ".join([f"no sample reached {names}", *notes]))
+        return self._result("passed", "; ".join(notes))
+
+    def _result(self, status: Status, detail: str) -> Result:
+        dtypes = tuple(sorted(map(dtype_name, self.dtypes)))
+        return Result(self.op.name, status, detail, self.counts["agreed"], self.counts["fell back"], dtypes)
+
+
+def _with_device(body: str, kind: type[Device]) -> str:
+    header = [f"import {module}" for module in ("gc", "weakref", "torch") if re.search(rf"\b{module}\.", body)]
+    header += ["from pyboost import Device"] * ("Device." in body)
+    header += [f"from {kind.__module__} import {kind.__name__}"]
+    return "\n".join([*header, "", f"device = {kind.__name__}()", body])

@@ -1,0 +1,138 @@
+"""Derives from each sample the cases that kernels tend to get wrong."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.call.kernel import operands
+from ...dispatcher.call.op import Op
+from ...dispatcher.tensors import tensors_in
+from . import layouts
+from .calls import AnyOp, Args, is_inexact, is_pointwise, size_of, transform
+from .copying import copy_arguments, layout
+
+_LONGEST_PERIOD = 5
+_LARGE = 2048  # elements; a sample beyond this is there for its size, and gets one other layout
+
+
+def variations(op: AnyOp, samples_by_dtype: list[list[Args]]) -> Iterator[Args]:
+    """The first dtype gets every variation of every sample. Where there are many, the others take turns."""
+    groups = [samples for samples in samples_by_dtype if samples]
+    for position, samples in enumerate(groups):
+        period = min(len(groups) - 1, len(samples) // 3, _LONGEST_PERIOD) if position else 1
+        for index, args in enumerate(samples):
+            for turn, case in enumerate(_variations_of(op, args), position + index):
+                if period <= 1 or turn % period == 0:
+                    yield case
+
+
+def _variations_of(op: AnyOp, args: Args) -> Iterator[Args]:
+    if size_of(args) > _LARGE:
+        yield transform(args, layouts.transposed)
+        return
+    seen = [[layout(tensor) for tensor in tensors_in(args)]]
+    for case in _in_other_layouts(op, args):
+        if (laid := [layout(tensor) for tensor in tensors_in(case)]) not in seen:
+            seen.append(laid)
+            yield case
+    yield from _with_one_tensor_twice(op, args)
+    if is_pointwise(op) and any(tensor.is_floating_point() for tensor in _read_operands(op, args)):
+        yield _with_special_values(args)
+    if any(map(is_inexact, tensors_in(args))) and (not isinstance(op, Op) or op.schema.differentiable):
+        yield _requiring_gradients(op, args)
+    yield from _boxed(op, args)
+
+
+def with_mixed_dtypes(op: AnyOp, samples: dict[torch.dtype, list[Args]]) -> Iterator[Args]:
+    """For an op that promotes, each pair of dtypes: on two tensors with axes, and with a 0-d one on either side."""
+    if not (op.schema.dtype_groups if isinstance(op, Op) else is_pointwise(op)):
+        return
+    for (dtype, cases), other in itertools.product(samples.items(), samples):
+        by_ranks: dict[tuple[bool, bool], Args] = {}
+        for args in cases if dtype != other else ():
+            pair = operands(op.names, args)[:2]
+            if len(pair) == 2 and all(t.numel() and t.dtype == dtype for t in pair) and any(t.dim() for t in pair):
+                by_ranks.setdefault((pair[0].dim() == 0, pair[1].dim() == 0), args)
+        for args in by_ranks.values():
+            yield _with_second_operand_in(op, args, other)
+
+
+def _with_second_operand_in(op: AnyOp, args: Args, dtype: torch.dtype) -> Args:
+    second = operands(op.names, args)[1]
+    # Fractions and large integers, which a kernel that computes in the narrower dtype would lose.
+    values = torch.arange(second.numel()).reshape(second.shape) % 5 + (1.3 if _holds_fractions(dtype) else 100)
+    return transform(args, lambda tensor: values.to(dtype) if tensor is second else tensor)
+
+
+def _holds_fractions(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
+def _read_operands(op: AnyOp, args: Args) -> list[Tensor]:
+    written = tensors_in(args[slot] for slot in op.written_slots)
+    return [tensor for tensor in operands(op.names, args) if not _among(tensor, written)]
+
+
+def _among(tensor: Tensor, tensors: Sequence[Tensor]) -> bool:
+    return any(tensor is other for other in tensors)
+
+
+def _in_other_layouts(op: AnyOp, args: Args) -> Iterator[Args]:
+    for arrange in layouts.LAYOUTS[:-1]:
+        yield transform(args, arrange)
+    if "linalg" not in op.name:  # Equal rows make a matrix singular.
+        read = _read_operands(op, args)
+        yield transform(args, lambda tensor: layouts.expanded(tensor) if _among(tensor, read) else tensor)
+    # A kernel may have a fast path for operands that lie alike, or look at only the first.
+    turns = itertools.cycle([layouts.contiguous, layouts.transposed, layouts.stepped])
+    yield transform(args, lambda tensor: next(turns)(tensor))
+
+
+def _with_one_tensor_twice(op: AnyOp, args: Args) -> Iterator[Args]:
+    # Only elementwise ops define what it means to write to a tensor that they also read.
+    candidates = operands(op.names, args) if is_pointwise(op) else _read_operands(op, args)
+    alike = [(a, b) for a, b in itertools.combinations(candidates, 2) if (a.shape, a.dtype) == (b.shape, b.dtype)]
+    for kept, dropped in alike[:2] if is_pointwise(op) or len(candidates) == 2 else ():
+        yield _replacing(args, dropped, kept)
+
+
+def _replacing(args: Args, old: Tensor, new: Tensor) -> Args:
+    return transform(args, lambda tensor: new if tensor is old else tensor)
+
+
+def _with_special_values(args: Args) -> Args:
+    shifts = itertools.count()
+
+    def spice(tensor: Tensor) -> Tensor:
+        if not tensor.is_floating_point():
+            return tensor
+        spiced = layouts.contiguous(tensor)
+        start = min(next(shifts), max(tensor.numel() - 1, 0))
+        some = spiced.view(-1)[start : start + 4]
+        some.copy_(torch.tensor([math.nan, math.inf, -math.inf, 0.0][: len(some)]))
+        return spiced
+
+    return transform(args, spice)
+
+
+def _requiring_gradients(op: AnyOp, args: Args) -> Args:
+    # What an op writes on the side, such as running statistics, has no gradient.
+    aside = tensors_in(args[slot] for slot in op.written_slots if slot > 0)
+    copies = copy_arguments(args)
+    for copy, given in zip(tensors_in(copies), tensors_in(args), strict=True):
+        copy.requires_grad_(is_inexact(copy) and not _among(given, aside))
+    return copies
+
+
+def _boxed(op: AnyOp, args: Args) -> Iterator[Args]:
+    """The call in the forms that other overloads of the kernel ask for."""
+    kernels = {kernel.boxed: kernel for each in op.kernels.values() for kernel in each if kernel.boxed}
+    for kernel in kernels.values():
+        values = list(args)
+        for slot, adapt in kernel.adapters:
+            if slot in kernel.boxed and values[slot] is not None and not tensors_in([values[slot]]):
+                values[slot] = adapt(op.converters[slot](values[slot]))
+        yield tuple(values)

@@ -1,0 +1,124 @@
+"""`@pytest.mark.ranks`, as the pytest process that the user started sees it.
+
+The test keeps its place in the run, so marks, reports and other plugins work as ever. Only its fixtures and its
+body move: each rank is a pytest session of its own (worker.py), which runs the tests it is told to.
+"""
+
+import dataclasses
+import math
+import sys
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+import pytest
+
+from .pool import Pool, Verdict
+from .protocol import identify
+
+_POOLS = pytest.StashKey[dict[int, Pool]]()
+
+
+@dataclasses.dataclass(frozen=True)
+class Mark:
+    n: int
+    _: dataclasses.KW_ONLY
+    timeout: float | None = None
+    init: bool = True
+    fresh: bool = False
+    may_die: Collection[int] = ()
+
+    def __post_init__(self) -> None:
+        if type(self.n) is not int or self.n < 1:
+            raise TypeError(f"n must be a positive int, not {self.n!r}")
+        if self.timeout is not None and not (type(self.timeout) in (int, float) and 0 < self.timeout < math.inf):
+            raise TypeError(f"timeout must be a positive number of seconds, not {self.timeout!r}")
+        if not isinstance(self.may_die, Collection) or not set(self.may_die) < set(range(self.n)):
+            raise TypeError(f"may_die must list some of the {self.n} ranks, but not all, not {self.may_die!r}")
+
+
+def delegate(item: pytest.Item) -> None:
+    """Make an item set up nothing here, and run on the ranks."""
+    replacements = {"setup": lambda: None, "teardown": lambda: None, "runtest": partial(_run, item)}
+    vars(item).update(replacements)
+    vars(item).setdefault("funcargs", {})
+
+
+def _run(item: pytest.Item) -> None:
+    mark = _read_mark(item)
+    timeout = mark.timeout or float(item.config.getini("ranks_timeout"))
+    pools = _pools(item.config)
+    # A pool is out of the table while it works, and goes back only if it is known to be fit.
+    pool = None if mark.fresh else pools.pop(mark.n, None)
+    if pool is not None and not pool.is_idle():
+        pool.kill()
+        pool = None
+    pool = pool or Pool(item.config, mark.n, _files(item, mark))
+    try:
+        verdict = pool.run({"test": identify(item), "init": mark.init}, timeout, mark.may_die)
+    except BaseException:  # Ctrl-C, or the alarm of pytest-timeout.
+        item.add_report_section("call", "stacks of the ranks", pool.stacks())
+        _attach_output(item, pool)
+        pool.kill()
+        raise
+    _attach_output(item, pool)
+    if not verdict.reusable:
+        pool.kill()
+    elif mark.fresh:
+        pool.stop()
+    else:
+        pools[mark.n] = pool
+    _announce(item, verdict)
+
+
+def _read_mark(item: pytest.Item) -> Mark:
+    marker: Any = item.get_closest_marker("ranks")
+    try:
+        return Mark(*marker.args, **marker.kwargs)
+    except TypeError as error:
+        cause = str(error).removeprefix("Mark.__init__() ")
+    pytest.fail(f"@pytest.mark.ranks(n, timeout=, init=, fresh=, may_die=): {cause}", pytrace=False)
+
+
+def _pools(config: pytest.Config) -> dict[int, Pool]:
+    if _POOLS not in config.stash:
+        pools = config.stash[_POOLS] = {}
+
+        def stop_all() -> None:
+            for pool in pools.values():
+                pool.stop()
+
+        config.add_cleanup(stop_all)
+    return config.stash[_POOLS]
+
+
+def _files(item: pytest.Item, mark: Mark) -> list[str]:
+    """What a new pool must collect: the files of all the tests that it may be given."""
+    items = [item] if mark.fresh else [item, *item.session.items]
+    return sorted({str(other.path) for other in items if other.get_closest_marker("ranks")})
+
+
+def _attach_output(item: pytest.Item, pool: Pool) -> None:
+    for rank, text in pool.output().items():
+        if item.config.getoption("capture", None) == "no":
+            sys.stdout.writelines(f"[rank {rank}] {line}\n" for line in text.splitlines())
+        else:
+            item.add_report_section("call", f"output of rank {rank}", text)
+
+
+def _announce(item: pytest.Item, verdict: Verdict) -> None:
+    reports = verdict.reports.values()
+    for report in reports:
+        item.user_properties += [pair for pair in map(tuple, report["properties"]) if pair not in item.user_properties]
+    failures = [
+        f"rank {rank} failed{report['stage']}:\n\n{report['text']}"
+        for rank, report in verdict.reports.items()
+        if report["outcome"] == "failed"
+    ]
+    # A crash is the likely cause of other failures, and a hang their likely effect.
+    if accounts := [*verdict.deaths, *failures, *verdict.hangs]:
+        pytest.fail("\n\n".join(accounts), pytrace=False)
+    for outcome, announce in (("xfailed", pytest.xfail), ("skipped", pytest.skip)):
+        for report in reports:
+            if report["outcome"] == outcome:
+                announce(report["text"])

@@ -1,0 +1,251 @@
+"""The plugin that turns a pytest session into one rank. It collects as the user's did, and takes orders."""
+
+import contextlib
+import faulthandler
+import functools
+import json
+import os
+import queue
+import signal
+import socket
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
+from typing import Any, cast
+
+import pytest
+import torch.distributed as c10d
+
+from ... import distributed
+from ...devices.gloo import stores
+from . import protocol
+from .protocol import Message
+
+# Options that belong to the user's session alone: its files, its terminal, and its choice of tests.
+_OVERRIDES: dict[str, object] = {
+    **dict.fromkeys(["xmlpath", "report_log", "htmlpath", "log_file", "pastebin", "numprocesses", "debug"]),
+    **dict.fromkeys(["usepdb", "trace", "lf", "failedfirst", "newfirst", "cacheclear", "pyargs"], False),
+    **dict.fromkeys(["stepwise", "stepwise_skip", "stepwise_reset", "looponfail", "distload"], False),
+    "maxfail": 0,
+    "reruns": 0,
+    "timeout": 0,
+    "dist": "no",
+    "tx": [],
+}
+
+
+class RankSession:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        self.settings = json.loads(protocol.settings_path(folder).read_text())
+        self.shared = folder
+        self._torchrun = os.getppid()
+        self._orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
+        self._items: dict[str, pytest.Item] = {}
+        self._collection_errors: list[str] = []
+        self._report: Message = {}
+
+        os.environ["PYTEST_ADDOPTS"] = self.settings["PYTEST_ADDOPTS"]
+        sys.path[:] = self.settings["sys.path"]
+        output = os.open(protocol.output_path(folder, self.rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        stacks = os.open(protocol.stacks_path(folder, self.rank), os.O_WRONLY | os.O_CREAT)
+        faulthandler.register(protocol.DUMP_STACKS, stacks, all_threads=True)
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
+
+        self._connection = socket.socket(socket.AF_UNIX)
+        try:
+            self._connection.connect(protocol.socket_path(folder))
+        except OSError:
+            self._end_everything()
+        protocol.tell(self._connection, {"kind": "hello", "rank": self.rank, "pid": os.getpid()})
+        os.register_at_fork(after_in_child=self._hang_up)  # Or a child would hide this rank's death.
+        threading.Thread(target=self._listen, name="pyboost ranks", daemon=True).start()
+
+    def _listen(self) -> None:
+        with contextlib.suppress(OSError):
+            for line in self._connection.makefile("rb"):
+                self._orders.put(json.loads(line))
+        self._end_everything()
+
+    def _hang_up(self) -> None:
+        if self._connection.fileno() >= 0:
+            os.close(self._connection.detach())
+
+    def _end_everything(self) -> None:
+        """The user's pytest has died, so nobody else will."""
+        if os.getppid() == self._torchrun:
+            os.kill(self._torchrun, signal.SIGTERM)
+        os.killpg(os.getpid(), signal.SIGKILL)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
+        vars(config.option).update({key: value for key, value in _OVERRIDES.items() if key in config.option})
+        config.option.basetemp = str(self.folder / f"tmp-{self.rank}")
+        config.args = self.settings["files"]
+        return (yield)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._items[protocol.identify(item)] = item
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._collection_errors.append(report.longreprtext)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        # The user's session reports; all that this one would add to a rank's output is noise.
+        session.config.pluginmanager.unregister(name="terminalreporter")
+        clean = True
+        while True:
+            store = _serve_store() if self.rank == 0 else None
+            protocol.tell(self._connection, {"kind": "ready", "clean": clean, "port": store and store.port})
+            if not (order := self._orders.get()):
+                return True
+            self.shared = Path(order["shared"])
+            threads = set(threading.enumerate())
+            with _process_state_restored():
+                # A store of its own lets each test start torch.distributed as if it were the first.
+                os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(order["port"])}
+                os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "True"
+                with _world(order["init"]):
+                    self._run(order["test"])
+                    # A rank that passed stays until the others are done, or its leaving could fail them.
+                    # One that did not leaves at once, which ends their waits for it.
+                    if passed := self._report["outcome"] == "passed":
+                        self._orders.get()
+            if not passed:
+                self._orders.get()
+            clean = set(threading.enumerate()) <= threads and not _has_children()
+
+    def _run(self, test: str) -> None:
+        self._report = {"kind": "report", "outcome": "passed", "text": "", "stage": "", "properties": []}
+        if (item := self._items.get(test)) is None:
+            advice = f"this rank did not collect {test}; are the ids of its parameters the same in every process?"
+            self._report |= {"outcome": "failed", "text": "\n\n".join([advice, *self._collection_errors])}
+        else:
+            # With no next item, fixtures of every scope are torn down, so none outlives its process group.
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+            self._report["properties"] = item.user_properties
+        sys.stdout.flush()
+        sys.stderr.flush()
+        protocol.tell(self._connection, self._report)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self,
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.when == "teardown" and report.caplog:
+            print(report.caplog)
+        # A strict xfail that passes here may yet fail on another rank, so the user's session judges that.
+        if report.passed or str(report.longrepr).startswith("[XPASS(strict)]"):
+            return report
+        if self._report["outcome"] == "failed":
+            self._report["text"] += f"\n\nand then in {report.when}:\n\n{report.longreprtext}"
+        elif report.failed:
+            stage = "" if report.when == "call" else f" in {report.when}"
+            self._report |= {"outcome": "failed", "text": report.longreprtext, "stage": stage}
+        elif hasattr(report, "wasxfail"):
+            self._report |= {"outcome": "xfailed", "text": report.wasxfail.removeprefix("reason: ")}
+        elif isinstance(report.longrepr, tuple):
+            self._report |= {"outcome": "skipped", "text": report.longrepr[2].removeprefix("Skipped: ")}
+        return report
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
+        if when == "runtest":
+            print(f"{warning_message.category.__name__}: {warning_message.message}", file=sys.stderr)
+
+
+# These fixtures exist only on the ranks, so they take no name from a run without the mark.
+
+
+@pytest.fixture(scope="session")
+def rank() -> int:
+    return int(os.environ["RANK"])
+
+
+@pytest.fixture(scope="session")
+def world_size() -> int:
+    return int(os.environ["WORLD_SIZE"])
+
+
+@pytest.fixture
+def shared_tmp_path(pytestconfig: pytest.Config) -> Path:
+    """An empty folder that all ranks of the test see. `tmp_path` is each rank's own."""
+    return cast(RankSession, pytestconfig.pluginmanager.get_plugin("pyboost-rank")).shared
+
+
+def _serve_store() -> stores.TCPStore:
+    listener = socket.create_server(("127.0.0.1", 0))  # Left to itself, it would listen on every interface.
+    port = listener.getsockname()[1]
+    return stores.TCPStore(
+        "127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
+    )
+
+
+_init_process_group = distributed.init_process_group
+_lent = False
+
+
+@contextlib.contextmanager
+def _world(init: bool) -> Iterator[None]:
+    """Lend a test a checked world. If it initializes its own, pyboost's or torch's, this one gives way."""
+    global _lent
+    if init and not c10d.is_initialized():
+        store, rank, size = next(stores.rendezvous("env://"))
+        _init_process_group(store=stores.PrefixStore("lent", store), rank=rank, world_size=size)
+        _lent = True
+    try:
+        yield
+    finally:
+        _lent = False
+        with warnings.catch_warnings():
+            warnings.simplefilter("always")  # The test has been judged, so no filter may raise any more.
+            distributed.destroy_process_group()
+        if c10d.is_initialized():
+            c10d.destroy_process_group()
+
+
+def _giving_way(initialize: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(initialize)
+    def wrapper(*args: Any, **kwargs: Any) -> None:
+        global _lent
+        if _lent:
+            _lent = False
+            distributed.destroy_process_group()
+        initialize(*args, **kwargs)
+
+    return wrapper
+
+
+@contextlib.contextmanager
+def _process_state_restored() -> Iterator[None]:
+    environment, folder, excepthook = dict(os.environ), os.getcwd(), sys.excepthook
+    try:
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(environment)
+        os.chdir(folder)
+        sys.excepthook = excepthook  # torch wraps it once more with each world.
+
+
+def _has_children() -> bool:
+    try:
+        os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    """The first hook to run: from here on, whatever goes wrong reaches the user."""
+    session = RankSession(Path(os.environ.pop(protocol.FOLDER_VARIABLE)))
+    pluginmanager.register(session, "pyboost-rank")
+    for module in (distributed, c10d):
+        module.init_process_group = _giving_way(module.init_process_group)  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""Calls to try each built-in op on, by family."""
