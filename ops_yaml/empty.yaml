@@ -12,6 +12,9 @@ empty:
     device:
       dtype: Device
       default: None
+    pin_memory:
+      dtype: bool
+      default: False
   returns:
     output:
       dtype: tensor

@@ -11,6 +11,9 @@ empty_like:
     device:
       dtype: Device
       default: None
+    pin_memory:
+      dtype: bool
+      default: False
   returns:
     output:
       dtype: tensor

@@ -28,7 +28,9 @@ def reshape(input: Tensor, shape: Ints | Tensor) -> Tensor:
 
 
 @generated("Empty")
-def empty(size: Ints, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
+def empty(
+    size: Ints, dtype: DTypeLike | None = None, device: DeviceLike | None = None, pin_memory: bool = False
+) -> Tensor:
     """Allocates a tensor without initialising it; by default, in torch's default dtype on the CPU.
 
     `dtype` and `device` may be torch's objects, their names, or MindSpore's ids.
@@ -36,7 +38,9 @@ def empty(size: Ints, dtype: DTypeLike | None = None, device: DeviceLike | None 
 
 
 @generated("EmptyLike")
-def empty_like(input: Tensor, dtype: DTypeLike | None = None, device: DeviceLike | None = None) -> Tensor:
+def empty_like(
+    input: Tensor, dtype: DTypeLike | None = None, device: DeviceLike | None = None, pin_memory: bool = False
+) -> Tensor:
     """Allocates a tensor like `input`, in another dtype or on another device if asked, without initialising it."""
 
 
