@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..dispatcher.infer.layouts import BLOCKED, CUBE, block_size, standard_axes, standard_extents
+from .layout_shapes import BLOCKED, CUBE, block_size, standard_axes, standard_extents
 
 Shape = tuple[int, ...]
 

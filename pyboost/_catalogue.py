@@ -7,8 +7,8 @@ import pkgutil
 from collections.abc import Iterator
 from pathlib import Path
 
-_CORE = ("empty", "empty_like", "meshgrid", "mul", "pad", "reshape", "tile")
-_CORE_MODULES = ("empty", "meshgrid", "mul", "pad", "reshape", "tile")
+_CORE = ("empty", "empty_like", "meshgrid", "mul", "new_empty", "new_ones", "new_zeros", "pad", "reshape", "tile")
+_CORE_MODULES = ("creation", "mul", "pad", "tile", "views")
 FUNCTION_MODULES = ("._math", "._nn", "._searching", "._tensors")
 _FILES = Path(__file__).parent / "ops_yaml"
 
@@ -50,8 +50,7 @@ def import_all(package: str) -> None:
 def _load_rest() -> None:
     with collector_paused():
         _declare([file for file in sorted(_FILES.glob("*.yaml")) if file.stem not in _CORE])
-        for name in (".dispatcher.infer", ".customize.cpu"):
-            import_all(f"pyboost{name}")
+        import_all("pyboost.customize.cpu")
         # The public functions bind to their ops now, before a user's file can replace any.
         for name in (".customize.comm", ".customize.aten_twins", *FUNCTION_MODULES):
             importlib.import_module(name, __package__)

@@ -8,17 +8,7 @@ _catalogue.import_all("pyboost.customize.npusim")
 from .customize.npusim.pad.tiling import plan_pad
 from .customize.npusim.plan import Plan, TilingKey
 from .customize.npusim.tile.tiling import plan_tile
-from .devices.npusim import (
-    Chip,
-    Core,
-    NpuSim,
-    SanitizerError,
-    View,
-    current_chip,
-    launch,
-    sanitize,
-    use_chip,
-)
+from .devices.npusim import Chip, Core, NpuSim, SanitizerError, View, current_chip, launch, sanitize, use_chip
 
 __all__ = [
     "Chip",

@@ -3,9 +3,25 @@
 import torch
 from torch import Tensor
 
-from ...dispatcher import OpRunner, register
+from ...dispatcher import OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.infer.checks import FLOATS, INDICES, check_dtype, check_same_dtype, with_rank, with_shape
+from ...dispatcher.infer.shapes import joined
 from ...dispatcher.writes import check_apart
 from ..precision import widened
+from .indexing import row_shape, to_fit
+
+
+@register_infer("SparseApplyAdagrad")
+@register_infer("SparseApplyAdagradV2")
+def infer_sparse_apply_adagrad(
+    var: TensorSpec, accum: TensorSpec, grad: TensorSpec, indices: TensorSpec, *settings: float
+) -> tuple[TensorSpec, TensorSpec]:
+    check_dtype(var, "var", FLOATS)
+    check_same_dtype(var=var, accum=accum, grad=grad)
+    check_dtype(indices, "indices", INDICES)
+    var = TensorSpec(with_shape(accum, "accum", var.shape, "like var"), var.dtype)
+    with_shape(grad, "grad", joined(with_rank(indices, "indices", 1), row_shape(var)), to_fit(var, indices))
+    return var, var
 
 
 @register("SparseApplyAdagrad", device="cpu")

@@ -1,9 +1,52 @@
-"""NewEmpty, NewOnes and NewZeros. They allocate through torch, so they serve every device."""
+"""The ops that allocate. They do so through torch, so they serve every device."""
 
 import torch
 from torch import Tensor
 
-from ...dispatcher import OpRunner, register
+from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.infer.shapes import Shape, check_not_negative
+
+_CPU = torch.device("cpu")
+
+
+@register_infer("Empty")
+def infer_empty(size: Shape, dtype: torch.dtype | None, device: torch.device | None, pin_memory: bool) -> TensorSpec:
+    check_not_negative(size, "size")
+    _check_pinning(pin_memory, device)
+    return TensorSpec(size, dtype or torch.get_default_dtype())
+
+
+@register("Empty", device="*")
+def empty(
+    op: OpRunner, size: tuple[int, ...], dtype: torch.dtype | None, device: torch.device | None, pin_memory: bool
+) -> Tensor:
+    if pin_memory:
+        return torch.empty(size=size, dtype=dtype, device=device or _CPU, pin_memory=True)
+    return torch.empty(size=size, dtype=dtype, device=device or _CPU)
+
+
+@register_infer("EmptyLike")
+def infer_empty_like(
+    input: TensorSpec, dtype: torch.dtype | None, device: torch.device | None, pin_memory: bool
+) -> TensorSpec:
+    _check_pinning(pin_memory, device)
+    return TensorSpec(input.shape, dtype or input.dtype)
+
+
+@register("EmptyLike", device="*")
+def empty_like(
+    op: OpRunner, input: Tensor, dtype: torch.dtype | None, device: torch.device | None, pin_memory: bool
+) -> Tensor:
+    if dtype is None and device is None and not pin_memory:
+        return torch.empty_like(input)  # torch parses keywords slowly, even absent ones.
+    return torch.empty_like(input, dtype=dtype, device=device, pin_memory=pin_memory)
+
+
+@register_infer("NewEmpty")
+def infer_new_empty(
+    input: TensorSpec, size: Shape, dtype: torch.dtype | None, device: torch.device | None
+) -> TensorSpec:
+    return infer_empty(size, dtype or input.dtype, device, pin_memory=False)
 
 
 @register("NewEmpty", device="*")
@@ -15,6 +58,12 @@ def new_empty(
     return input.new_empty(size, dtype=dtype, device=device)
 
 
+@register_infer("NewOnes")
+@register_infer("NewZeros")
+def infer_new_filled(input: TensorSpec, size: Shape, dtype: torch.dtype | None) -> TensorSpec:
+    return infer_empty(size, dtype or input.dtype, None, pin_memory=False)
+
+
 @register("NewOnes", device="*")
 def new_ones(op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dtype | None) -> Tensor:
     return input.new_ones(size) if dtype is None else input.new_ones(size, dtype=dtype)
@@ -23,3 +72,10 @@ def new_ones(op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dt
 @register("NewZeros", device="*")
 def new_zeros(op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dtype | None) -> Tensor:
     return input.new_zeros(size) if dtype is None else input.new_zeros(size, dtype=dtype)
+
+
+def _check_pinning(pin_memory: bool, device: torch.device | None) -> None:
+    if pin_memory and device is not None and device.type != "cpu":
+        raise ArgumentValueError(f"pin_memory is True, but only CPU memory can be pinned, and device is {device}")
+    if pin_memory and not torch.accelerator.is_available():
+        raise ArgumentValueError("pin_memory is True, but torch sees no accelerator to pin memory for")

@@ -5,17 +5,44 @@ import math
 import torch
 from torch import Tensor
 
-from ...dispatcher import OpRunner, register
+from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
 from ...dispatcher.errors import ArgumentIndexError
+from ...dispatcher.infer.checks import (
+    INDICES,
+    NUMBERS,
+    axis_of,
+    check_dtype,
+    check_min_rank,
+    check_same_dtype,
+    with_shape,
+)
+from ...dispatcher.infer.shapes import Shape, joined, product, replaced
+from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
 from ...dispatcher.writes import check_not_frozen, check_writable
 
+_ACCUMULATORS = (torch.bool, *NUMBERS)
 _FEW = 64  # Up to this many indices, Python finds their bounds sooner than ATen does.
+
+
+@register_infer("GatherNd")
+def infer_gather_nd(x: TensorSpec, indices: TensorSpec, negative_index_support: bool) -> TensorSpec:
+    check_dtype(indices, "indices", INDICES)
+    check_min_rank(indices, "indices", 1)
+    return TensorSpec(_gathered_shape(x, "x", indices), x.dtype)
 
 
 @register("GatherNd", device="cpu")
 def gather_nd(op: OpRunner, x: Tensor, indices: Tensor, negative_index_support: bool) -> Tensor:
     shape = op.infer(x, indices, negative_index_support).shape
     return x.unsqueeze(0)[_positions(x, "x", indices, negative_index_support)].reshape(shape)
+
+
+@register_infer("ScatterNdAdd")
+def infer_scatter_nd_add(var: TensorSpec, indices: TensorSpec, updates: TensorSpec, use_locking: bool) -> TensorSpec:
+    _check_dtypes(var, indices, updates)
+    check_min_rank(indices, "indices", 2)
+    with_shape(updates, "updates", _gathered_shape(var, "var", indices), to_fit(var, indices))
+    return var
 
 
 @register("ScatterNdAdd", device="cpu")
@@ -25,6 +52,13 @@ def scatter_nd_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, 
     positions = _positions(var, "var", indices, negative=False)
     slices = updates.reshape(*positions[0].shape, *var.shape[indices.shape[-1] :]).clone()  # They may lie in var.
     var.unsqueeze(0).index_put_(positions, slices, accumulate=True)
+    return var
+
+
+@register_infer("ScatterMul")
+def infer_scatter_mul(var: TensorSpec, indices: TensorSpec, updates: TensorSpec, use_locking: bool) -> TensorSpec:
+    _check_dtypes(var, indices, updates)
+    with_shape(updates, "updates", joined(indices.shape, row_shape(var)), to_fit(var, indices))
     return var
 
 
@@ -38,11 +72,50 @@ def scatter_mul(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, use
     return var.scatter_reduce_(0, rows.view(*rows.shape, *[1] * (var.dim() - 1)).expand_as(factors), factors, "prod")
 
 
+@register_infer("InplaceIndexAdd")
+def infer_inplace_index_add(var: TensorSpec, indices: TensorSpec, updates: TensorSpec, axis: int) -> TensorSpec:
+    _check_dtypes(var, indices, updates)
+    if len(indices.shape) > 1:
+        raise ArgumentValueError(f"indices must have rank 0 or 1, but has shape {indices.shape}")
+    if var.rank is not None:
+        axis, count = axis_of(var, axis, "axis"), product(indices.shape)
+        if var.rank == 0 and count not in (1, UNKNOWN):
+            raise ArgumentValueError(f"var is 0-d, so it takes one index, but indices has shape {indices.shape}")
+        with_shape(updates, "updates", var.shape and replaced(var.shape, axis, count), to_fit(var, indices))
+    return var
+
+
 @register("InplaceIndexAdd", device="cpu")
 def inplace_index_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
     check_not_frozen(var, "var")
     _check_range(indices, var, "var", axis)
     return var.index_add_(axis, indices, updates)
+
+
+def row_shape(var: TensorSpec) -> Shape:
+    check_min_rank(var, "var", 1)
+    return UNKNOWN_RANK if var.rank is None else var.shape[1:]
+
+
+def to_fit(var: TensorSpec, indices: TensorSpec) -> str:
+    return f"to fit var (shape {var.shape}) and indices (shape {indices.shape})"
+
+
+def _gathered_shape(source: TensorSpec, name: str, indices: TensorSpec) -> Shape:
+    depth = indices.shape[-1]
+    if depth < 0 or source.rank is None:
+        return UNKNOWN_RANK
+    if depth > source.rank:
+        raise ArgumentValueError(
+            f"indices (shape {indices.shape}) has {depth} indices per position, but {name} has shape {source.shape}"
+        )
+    return indices.shape[:-1] + source.shape[depth:]
+
+
+def _check_dtypes(var: TensorSpec, indices: TensorSpec, updates: TensorSpec) -> None:
+    check_dtype(var, "var", _ACCUMULATORS)
+    check_dtype(indices, "indices", INDICES)
+    check_same_dtype(var=var, updates=updates)
 
 
 def _positions(tensor: Tensor, name: str, indices: Tensor, negative: bool) -> tuple[Tensor, ...]:

@@ -4,7 +4,9 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ...dispatcher import OpRunner, register
+from ...dispatcher import OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.infer.dtypes import Operand, promote, shape_of
+from ...dispatcher.infer.shapes import broadcast_shape
 from ...dispatcher.schema.values import Number
 from .large_mul import multiply
 
@@ -15,6 +17,12 @@ SMALL_BELOW = 64
 
 LARGE_FROM = 1 << 19
 """Below this many output elements, no plan earns back its cost."""
+
+
+@register_infer("Mul")
+def infer_mul(input: Operand, other: Operand) -> TensorSpec:
+    shape = broadcast_shape(shape_of(input), shape_of(other), "input", "other")
+    return TensorSpec(shape, promote(input, other, "input", "other"))
 
 
 @register("Mul", device="cpu")

@@ -1,9 +1,23 @@
 """The reductions. Each passes torch only what was given, since it parses even an absent keyword slowly."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from ...dispatcher import OpRunner, register
+from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.infer.checks import axis_of
+from ...dispatcher.infer.probe import aten_dtype
+from ...dispatcher.infer.shapes import Shape
+from ...dispatcher.schema.spec import UNKNOWN_RANK
+
+
+@register_infer("Max")
+@register_infer("Min")
+def infer_extremum(input: TensorSpec) -> TensorSpec:
+    if 0 in input.shape:
+        raise ArgumentValueError(f"input is empty (shape {input.shape}), but needs at least one element")
+    return TensorSpec((), aten_dtype(torch.max, input=input))
 
 
 @register("Max", device="cpu")
@@ -16,11 +30,21 @@ def min_(op: OpRunner, input: Tensor) -> Tensor:
     return input.min()
 
 
+@register_infer("MeanExt")
+def infer_mean_ext(input: TensorSpec, dim: Shape | None, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
+    return _reduce(torch.mean, input, dim, keepdim, dtype)
+
+
 @register("MeanExt", device="cpu")
 def mean_ext(
     op: OpRunner, input: Tensor, dim: tuple[int, ...] | None, keepdim: bool, dtype: torch.dtype | None
 ) -> Tensor:
     return input.mean(dim, keepdim) if dtype is None else input.mean(dim, keepdim, dtype=dtype)
+
+
+@register_infer("SumExt")
+def infer_sum_ext(input: TensorSpec, dim: Shape | None, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
+    return _reduce(torch.sum, input, dim, keepdim, dtype)
 
 
 @register("SumExt", device="cpu")
@@ -30,6 +54,13 @@ def sum_ext(
     return input.sum(dim, keepdim) if dtype is None else input.sum(dim, keepdim, dtype=dtype)
 
 
+@register_infer("ProdExt")
+def infer_prod_ext(input: TensorSpec, dim: int | None, keepdim: bool, dtype: torch.dtype | None) -> TensorSpec:
+    if dim is None and keepdim:
+        raise ArgumentValueError("keepdim is True, but there is no dim to keep")
+    return _reduce(torch.prod, input, None if dim is None else (dim,), keepdim, dtype)
+
+
 @register("ProdExt", device="cpu")
 def prod_ext(op: OpRunner, input: Tensor, dim: int | None, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
     if dim is not None:
@@ -37,3 +68,19 @@ def prod_ext(op: OpRunner, input: Tensor, dim: int | None, keepdim: bool, dtype:
     if keepdim:
         op.infer(input, dim, keepdim, dtype)  # It refuses this.
     return input.prod() if dtype is None else input.prod(dtype=dtype)
+
+
+def _reduce(
+    function: Callable[..., Tensor], input: TensorSpec, dim: Shape | None, keepdim: bool, dtype: torch.dtype | None
+) -> TensorSpec:
+    shape = _reduced_shape(input, dim, keepdim)
+    return TensorSpec(shape, aten_dtype(lambda x, dtype: function(x, dtype=dtype), input=input, dtype=dtype))
+
+
+def _reduced_shape(input: TensorSpec, dim: Shape | None, keepdim: bool) -> Shape:
+    if input.rank is None:
+        return UNKNOWN_RANK if dim or keepdim else ()
+    axes = [axis_of(input, axis, "dim") for axis in dim or range(input.rank)]
+    if len(set(axes)) < len(axes):
+        raise ArgumentValueError(f"dim is {dim}, which names an axis of input (shape {input.shape}) twice")
+    return tuple(1 if axis in axes else n for axis, n in enumerate(input.shape) if keepdim or axis not in axes)

@@ -6,13 +6,30 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ...dispatcher import OpRunner, register
+from ...dispatcher import OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.infer.shapes import Shape, check_not_negative, left_pad, product
+from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
 from . import bulk, large_tile, moves
 
 LARGE_FROM = 1 << 16
 """Below this many output elements, no plan earns back its cost."""
 
 _FEW_COPIES = 16
+
+
+@register_infer("Tile")
+def infer_tile(input: TensorSpec, dims: Shape | TensorSpec) -> TensorSpec:
+    if isinstance(dims, TensorSpec):
+        if (length := product(dims.shape)) == UNKNOWN:
+            return TensorSpec(UNKNOWN_RANK, input.dtype)
+        dims = (UNKNOWN,) * length
+    else:
+        check_not_negative(dims, "dims")
+    if input.rank is None:
+        return input
+    rank = max(input.rank, len(dims))
+    pairs = zip(left_pad(input.shape, rank), left_pad(dims, rank), strict=True)
+    return TensorSpec([product(pair) for pair in pairs], input.dtype)
 
 
 @register("Tile", device="cpu")

@@ -1,4 +1,4 @@
-"""Shape and dtype rules. They need no data, and they are where a wrong call gets its message."""
+"""What infer rules share: shape arithmetic, type promotion and checks. None of it needs a tensor's data."""
 
 from .shapes import broadcast_shape, concat_offsets, gather_permutation
 

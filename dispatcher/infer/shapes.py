@@ -60,6 +60,19 @@ def broadcast_shape(x: Sequence[int], y: Sequence[int], x_name: str = "x", y_nam
     return tuple(extents)
 
 
+def transposed(shape: Shape, swap: bool) -> Shape:
+    return (*shape[:-2], *shape[-2:][::-1]) if swap else shape
+
+
+def inner_extent(left: int, right: int, /, **operands: TensorSpec) -> int:
+    """The extent that a product sums over."""
+    inner = agree((left,), (right,))
+    if inner is None:
+        shapes = " and ".join(f"{name} (shape {spec.shape})" for name, spec in operands.items())
+        raise ArgumentValueError(f"{shapes} cannot be multiplied: {left} columns against {right} rows")
+    return inner[0]
+
+
 def concat_offsets(inputs: Sequence[TensorSpec], axis: int) -> tuple[Shape, int, int]:
     """Where each input starts in their concatenation, its total extent, and `axis` counted from the front.
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, float16, float32, int8, int32, int64, uint8, uint32
 
 from ....dispatcher import OpRunner, register
-from ...cpu import rearrange
+from ...cpu import layouts
 from ..overflow import note_overflow
 from .rows import Slot, kernel, row, run_on_rows
 
@@ -39,4 +39,4 @@ def dynamic_broadcast_to(op: OpRunner, x: Tensor, shape: tuple[int, ...]) -> Ten
     return x.expand(shape)
 
 
-kernel("DataFormatDimMap", _DIM_MAP_ROWS)(rearrange.data_format_dim_map)
+kernel("DataFormatDimMap", _DIM_MAP_ROWS)(layouts.data_format_dim_map)

@@ -1,21 +1,20 @@
-"""Rules of the ops that trade blocks of space for batch entries or channels."""
+"""The ops that trade blocks of space for batch entries or channels."""
 
 import math
 
 import torch
+from torch import Tensor
 
-from ..call.registry import register_infer
-from ..errors import ArgumentValueError
-from ..schema.spec import UNKNOWN, TensorSpec
-from .checks import check_at_least, check_min_rank, with_rank
-from .probe import aten_dtype
-from .shapes import Shape, check_not_negative, product
-
-Pairs = tuple[Shape, ...]
+from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.infer.checks import check_at_least, check_min_rank, with_rank
+from ...dispatcher.infer.probe import aten_dtype
+from ...dispatcher.infer.shapes import Shape, check_not_negative, product
+from ...dispatcher.schema.spec import UNKNOWN
+from ..blocks import Pairs, batch_to_blocks, blocks_to_batch
 
 
 @register_infer("PixelShuffle")
-def pixel_shuffle(input: TensorSpec, upscale_factor: int) -> TensorSpec:
+def infer_pixel_shuffle(input: TensorSpec, upscale_factor: int) -> TensorSpec:
     check_min_rank(input, "input", 3)
     check_at_least(upscale_factor, "upscale_factor", 1)
     if input.rank is None:
@@ -28,8 +27,13 @@ def pixel_shuffle(input: TensorSpec, upscale_factor: int) -> TensorSpec:
     return TensorSpec((*batch, channels, product((height, upscale_factor)), product((width, upscale_factor))), dtype)
 
 
+@register("PixelShuffle", device="cpu")
+def pixel_shuffle(op: OpRunner, input: Tensor, upscale_factor: int) -> Tensor:
+    return torch.pixel_shuffle(input, upscale_factor)
+
+
 @register_infer("SpaceToBatchND")
-def space_to_batch_nd(x: TensorSpec, block_shape: Shape, paddings: Pairs) -> TensorSpec:
+def infer_space_to_batch_nd(x: TensorSpec, block_shape: Shape, paddings: Pairs) -> TensorSpec:
     _check_blocks(x, block_shape, paddings, "paddings")
     if x.rank is None:
         return x
@@ -40,8 +44,14 @@ def space_to_batch_nd(x: TensorSpec, block_shape: Shape, paddings: Pairs) -> Ten
     return TensorSpec((product((batch, *block_shape)), *extents), x.dtype)
 
 
+@register("SpaceToBatchND", device="cpu")
+def space_to_batch_nd(op: OpRunner, x: Tensor, block_shape: tuple[int, ...], paddings: Pairs) -> Tensor:
+    op.infer(x, block_shape, paddings)
+    return blocks_to_batch(x, block_shape, paddings)
+
+
 @register_infer("BatchToSpaceND")
-def batch_to_space_nd(x: TensorSpec, block_shape: Shape, crops: Pairs) -> TensorSpec:
+def infer_batch_to_space_nd(x: TensorSpec, block_shape: Shape, crops: Pairs) -> TensorSpec:
     _check_blocks(x, block_shape, crops, "crops")
     if x.rank is None:
         return x
@@ -56,16 +66,34 @@ def batch_to_space_nd(x: TensorSpec, block_shape: Shape, crops: Pairs) -> Tensor
     return TensorSpec((batch, *extents), x.dtype)
 
 
+@register("BatchToSpaceND", device="cpu")
+def batch_to_space_nd(op: OpRunner, x: Tensor, block_shape: tuple[int, ...], crops: Pairs) -> Tensor:
+    op.infer(x, block_shape, crops)
+    return batch_to_blocks(x, block_shape, crops)
+
+
 @register_infer("SpaceToBatch")
-def space_to_batch(x: TensorSpec, block_size: int, paddings: Pairs) -> TensorSpec:
+def infer_space_to_batch(x: TensorSpec, block_size: int, paddings: Pairs) -> TensorSpec:
     check_at_least(block_size, "block_size", 2)
-    return space_to_batch_nd(TensorSpec(with_rank(x, "x", 4), x.dtype), (block_size, block_size), paddings)
+    return infer_space_to_batch_nd(TensorSpec(with_rank(x, "x", 4), x.dtype), (block_size, block_size), paddings)
+
+
+@register("SpaceToBatch", device="cpu")
+def space_to_batch(op: OpRunner, x: Tensor, block_size: int, paddings: Pairs) -> Tensor:
+    op.infer(x, block_size, paddings)
+    return blocks_to_batch(x, (block_size, block_size), paddings)
 
 
 @register_infer("BatchToSpace")
-def batch_to_space(x: TensorSpec, block_size: int, crops: Pairs) -> TensorSpec:
+def infer_batch_to_space(x: TensorSpec, block_size: int, crops: Pairs) -> TensorSpec:
     check_at_least(block_size, "block_size", 2)
-    return batch_to_space_nd(TensorSpec(with_rank(x, "x", 4), x.dtype), (block_size, block_size), crops)
+    return infer_batch_to_space_nd(TensorSpec(with_rank(x, "x", 4), x.dtype), (block_size, block_size), crops)
+
+
+@register("BatchToSpace", device="cpu")
+def batch_to_space(op: OpRunner, x: Tensor, block_size: int, crops: Pairs) -> Tensor:
+    op.infer(x, block_size, crops)
+    return batch_to_blocks(x, (block_size, block_size), crops)
 
 
 def _check_blocks(x: TensorSpec, block_shape: Shape, pairs: Pairs, name: str) -> None:

@@ -1,14 +1,29 @@
-"""Rules of the ops that return views."""
+"""The ops that return views. A view acts on the device's own memory, so they serve every device."""
 
-from ..call.registry import register_infer
-from ..errors import ArgumentTypeError, ArgumentValueError, dtype_name
-from ..schema.enums import WORDS_BY_ARGUMENT
-from ..schema.spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
-from .shapes import Shape, product
+import torch
+from torch import Tensor
+
+from ...dispatcher import (
+    ArgumentTypeError,
+    ArgumentValueError,
+    Int64Imm,
+    OpRunner,
+    TensorSpec,
+    ValueTuple,
+    register,
+    register_infer,
+)
+from ...dispatcher.errors import dtype_name
+from ...dispatcher.infer.shapes import Shape, product
+from ...dispatcher.schema.enums import WORDS_BY_ARGUMENT
+from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
+
+_INDEXING = WORDS_BY_ARGUMENT["indexing"]
+_reshape = torch.reshape  # spares a lookup on every call
 
 
 @register_infer("Reshape")
-def reshape(input: TensorSpec, shape: Shape | TensorSpec) -> TensorSpec:
+def infer_reshape(input: TensorSpec, shape: Shape | TensorSpec) -> TensorSpec:
     if isinstance(shape, TensorSpec):
         length = product(shape.shape)
         return TensorSpec(UNKNOWN_RANK if length == UNKNOWN else (UNKNOWN,) * length, input.dtype)
@@ -29,8 +44,18 @@ def reshape(input: TensorSpec, shape: Shape | TensorSpec) -> TensorSpec:
     return TensorSpec([elements // stated if extent == -1 else extent for extent in shape], input.dtype)
 
 
+@register("Reshape", device="*")
+def reshape(op: OpRunner, input: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return _reshape(input, shape)
+
+
+@register("Reshape", device="*")
+def reshape_boxed(op: OpRunner, input: Tensor, shape: ValueTuple) -> Tensor:
+    return _reshape(input, shape.value)
+
+
 @register_infer("Meshgrid")
-def meshgrid(inputs: tuple[TensorSpec, ...], indexing: int) -> tuple[TensorSpec, ...]:
+def infer_meshgrid(inputs: tuple[TensorSpec, ...], indexing: int) -> tuple[TensorSpec, ...]:
     if not inputs:
         raise ArgumentValueError("inputs is empty, but a grid needs at least one tensor")
     for index, spec in enumerate(inputs):
@@ -41,6 +66,16 @@ def meshgrid(inputs: tuple[TensorSpec, ...], indexing: int) -> tuple[TensorSpec,
                 f"inputs[{index}] is {dtype_name(spec.dtype)}, but inputs[0] is {dtype_name(inputs[0].dtype)}"
             )
     extents = [product(spec.shape) for spec in inputs]
-    if WORDS_BY_ARGUMENT["indexing"][indexing] == "xy":
+    if _INDEXING[indexing] == "xy":
         extents[:2] = reversed(extents[:2])
     return (TensorSpec(extents, inputs[0].dtype),) * len(inputs)
+
+
+@register("Meshgrid", device="*")
+def meshgrid(op: OpRunner, inputs: tuple[Tensor, ...], indexing: int) -> tuple[Tensor, ...]:
+    return torch.meshgrid(*inputs, indexing=_INDEXING[indexing])
+
+
+@register("Meshgrid", device="*")
+def meshgrid_boxed(op: OpRunner, inputs: tuple[Tensor, ...], indexing: Int64Imm) -> tuple[Tensor, ...]:
+    return meshgrid(op, inputs, indexing.value)
