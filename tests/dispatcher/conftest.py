@@ -3,6 +3,7 @@ import textwrap
 import pytest
 
 import pyboost as pb
+from pyboost.devices.torch_bridge import aten_op
 from pyboost.dispatcher.call import registry
 from pyboost.dispatcher.call.op import OPS
 
@@ -17,6 +18,8 @@ def restored_registry():
     OPS.update(ops)
     for op, state in states:
         vars(op).update(state)
+    for op in aten_op.known.values():
+        op.kernels.clear()
     registry._relink_all()
 
 

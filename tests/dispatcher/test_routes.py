@@ -8,15 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import pyboost as pb
-from pyboost.devices.torch_bridge import aten_op
 from pyboost.dispatcher.tensors import map_tensors
-
-
-@pytest.fixture(autouse=True)
-def no_aten_kernels_left():
-    yield
-    for op in aten_op.known.values():
-        op.kernels.clear()
 
 
 @pytest.fixture
