@@ -1,6 +1,8 @@
 import os
 
 os.environ.setdefault("PYBOOST_SANITIZE", "1")
+# The tests enable npusim, after which autograd no longer serves a GPU. Hidden, one cannot slow or steer them.
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 import pytest
 from hypothesis import HealthCheck, settings

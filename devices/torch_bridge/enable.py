@@ -2,6 +2,7 @@
 
 import re
 import threading
+import warnings
 
 import torch
 
@@ -20,6 +21,7 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
 
     `device` is the name of an installed plugin, such as "npusim", or a Device or its class. This changes torch
     for the whole process, which has room for one such device; enabling the same one again does nothing.
+    Beside a GPU it warns, since the device takes the GPU's place as torch's accelerator.
     """
     if isinstance(device, str):
         name = DEVICE_ALIASES.get(device, device)
@@ -37,6 +39,7 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
             check_name(name)
             instance = _instantiate(plugins.load(name) if isinstance(device, str) else device)
             rules = fallbacks.rules_from_environment()
+            _warn_if_beside_a_gpu(name)
 
             from .install import install
 
@@ -72,16 +75,17 @@ def _check_process(name: str) -> None:
             f"cannot enable {name!r}: {holder!r} already holds PrivateUse1, torch's one slot for an outside "
             f"device; use {name!r} in a process of its own"
         )
-    gpus = {
-        "CUDA": (torch.cuda, "hide it by running with CUDA_VISIBLE_DEVICES=''"),
-        "XPU": (torch.xpu, "use a CPU build of torch"),
-        "MPS": (torch.backends.mps, "use a build of torch without MPS, as in a Linux container"),
-    }
-    for kind, (backend, advice) in gpus.items():
-        if backend.is_available():
-            raise DeviceError(
-                f"cannot enable {name!r}: a {kind} GPU is usable, and would stop being torch's accelerator; {advice}"
-            )
+
+
+def _warn_if_beside_a_gpu(name: str) -> None:
+    backends = {"CUDA": torch.cuda, "XPU": torch.xpu, "MPS": torch.backends.mps}
+    if gpus := " and ".join(kind for kind, backend in backends.items() if backend.is_available()):
+        warnings.warn(
+            f"{name} becomes torch's accelerator in place of {gpus}, for the rest of this process. Forward calls on "
+            f"{gpus} tensors still work, but a backward pass through them fails, and torch.accelerator and pinned "
+            f"memory now mean {name}. Train on the GPU in another process",
+            stacklevel=3,
+        )
 
 
 def _instantiate(device: Device | type[Device]) -> Device:

@@ -108,6 +108,10 @@ def set_to_window(
 
 
 def copy_from(memory: Memory, source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
+    if not (target.is_cpu or target.device == memory.place):
+        return target.copy_(source.cpu())  # A GPU is reached through the host.
+    if source.device != memory.place:
+        source = source.cpu()
     memory.device.synchronize()
     stage = Stage(memory)
     if target.is_cpu or not _is_opaque_run(memory, target) or _shares_storage(source, target):

@@ -1,9 +1,12 @@
 """Enabling happens once in a process, so most of this runs in fresh ones."""
 
 import pytest
+import torch
 from processes import run_source
 
 import pyboost as pb
+from pyboost.devices.torch_bridge import plumbing
+from pyboost.dispatcher import plugins as plugins_module
 
 PLUGINS = {
     "good": "class Device(Opaque): name = 'good'",
@@ -60,9 +63,6 @@ def test_refusals_change_nothing_and_enabling_then_works(plugins):
         with mock.patch.dict(vars(torch._C)):
             del torch._C._acc
             refused("npusim", "lacks torch._C._acc")
-        with mock.patch("torch.cuda.is_available", return_value=True):
-            with pytest.raises(pb.PyboostError, match="CUDA_VISIBLE_DEVICES"):
-                pb.enable_device("npusim")
         with pytest.raises(pb.PyboostError, match="call pb.enable_device..npusim.. first"):
             pb.empty(1, device="Ascend")
         assert not [name for name in sys.modules if name.startswith(("plugin_", "pyboost.npusim"))]
@@ -93,6 +93,55 @@ def test_refusals_change_nothing_and_enabling_then_works(plugins):
         """,
         path=[plugins],
     )
+
+
+@pytest.mark.parametrize(
+    "gpu",
+    ["cuda", *(pytest.param(other, marks=pytest.mark.sweep) for other in ("xpu", "backends.mps", None))],
+)
+def test_beside_a_gpu_it_works_with_one_warning(gpu):
+    run_source(f"""
+        import warnings, torch, pyboost as pb
+        from unittest import mock
+
+        for backend in "cuda", "xpu", "backends.mps":
+            mock.patch(f"torch.{{backend}}.is_available", return_value=backend == {gpu!r}).start()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            npu = pb.enable_device("npusim")
+            pb.enable_device("npusim")
+        assert len(caught) == {int(gpu is not None)}
+        for warning in caught:
+            assert "accelerator" in str(warning.message) and "backward" in str(warning.message)
+            assert warning.filename == "<string>"
+        x = torch.arange(3.0, device=npu, requires_grad=True)
+        pb.tile(x * x, 2).sum().backward()
+        assert x.grad.tolist() == [0, 4, 8]
+        """)
+
+
+class OnAGpu:
+    """Stands in for a tensor of a third device, which exchanges data with the CPU alone."""
+
+    device, is_cpu = torch.device("cuda", 0), False
+
+    def __init__(self, values):
+        self.values = values
+
+    def cpu(self):
+        return self.values
+
+    def copy_(self, source):
+        assert source.is_cpu
+        self.values.copy_(source)
+
+
+def test_copies_to_and_from_a_gpu_go_through_the_host(npu):
+    memory = plugins_module.enabled["npusim"]._memory
+    x, elsewhere = torch.zeros(2, device=npu), OnAGpu(torch.tensor([1.0, 2.0]))
+    plumbing.copy_from(memory, elsewhere, x)
+    plumbing.copy_from(memory, x * 2, elsewhere)
+    assert (x.tolist(), elsewhere.values.tolist()) == ([1, 2], [2, 4])
 
 
 def test_importing_changes_nothing_and_another_backend_is_respected():
