@@ -1,14 +1,15 @@
 """An eager operator dispatcher for PyTorch. Importing it changes nothing in torch."""
 
-import importlib
-from typing import TYPE_CHECKING
-
 from . import _catalogue
 
 with _catalogue.collector_paused():
-    _catalogue.load_core()
+    _catalogue.load()
 
     from ._core_ops import empty, empty_like, meshgrid, mul, pad, reshape, tile
+    from ._math import div, matmul, max, mean, min, mm, pow, prod, round, sum
+    from ._nn import group_norm, layer_norm, pixel_shuffle, silu
+    from ._searching import masked_select, nonzero, searchsorted, unique_consecutive
+    from ._tensors import clone, copy_, index_add_, new_empty, new_ones, new_zeros
     from .devices.torch_bridge import enable_device
     from .dispatcher import (
         ArgumentTypeError,
@@ -32,27 +33,6 @@ with _catalogue.collector_paused():
         register_backward,
         register_infer,
     )
-
-if TYPE_CHECKING:
-    from ._math import div, matmul, max, mean, min, mm, pow, prod, round, sum
-    from ._nn import group_norm, layer_norm, pixel_shuffle, silu
-    from ._searching import masked_select, nonzero, searchsorted, unique_consecutive
-    from ._tensors import clone, copy_, index_add_, new_empty, new_ones, new_zeros
-else:
-
-    def __getattr__(name: str) -> object:
-        """Loads the functions above when the first of them is asked for."""
-        if name not in __all__:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        _catalogue.load_all()
-        for source in _catalogue.FUNCTION_MODULES:
-            found = vars(importlib.import_module(source, __name__))
-            globals().update({key: found[key] for key in __all__ if key in found})
-        return globals()[name]
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
-
 
 __all__ = [
     "ArgumentTypeError",

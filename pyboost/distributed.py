@@ -8,10 +8,6 @@ dist.all_reduce(tensor)
 
 from torch.distributed import ReduceOp, group
 
-from . import _catalogue
-
-_catalogue.load_all()
-
 from .customize.comm.functional import (
     all_gather,
     all_reduce,

@@ -1,14 +1,12 @@
 """The simulated NPU: its tiling, its kernel API and its sanitizer. Importing this registers its kernels."""
 
-from . import _catalogue
-
-_catalogue.load_all()
-_catalogue.import_all("pyboost.customize.npusim")
-
+from ._catalogue import import_all
 from .customize.npusim.pad.tiling import plan_pad
 from .customize.npusim.plan import Plan, TilingKey
 from .customize.npusim.tile.tiling import plan_tile
 from .devices.npusim import Chip, Core, NpuSim, SanitizerError, View, current_chip, launch, sanitize, use_chip
+
+import_all("pyboost.customize.npusim")
 
 __all__ = [
     "Chip",

@@ -1,20 +1,17 @@
 """The shape of the package: its layers and its public surface."""
 
 import ast
-import concurrent.futures
 import importlib
 import importlib.util
 import inspect
 import pickle
 import pkgutil
 import pydoc
-import time
 
 import pytest
 from processes import ROOT, run_source
 
 import pyboost as pb
-from pyboost.dispatcher.call.table import LazyTable
 
 LAYERS = ["pyboost", "customize", "devices", "dispatcher"]
 SOURCES = [path.relative_to(ROOT) for layer in LAYERS for path in sorted((ROOT / layer).rglob("*.py"))]
@@ -55,28 +52,16 @@ def test_public_names_are_documented_and_are_no_submodules(module):
     assert [name for name in module.__all__ if not inspect.getdoc(getattr(module, name))] == []
 
 
-def test_ops_beyond_the_core_load_on_first_use_even_while_compiling():
+def test_the_import_brings_every_op_and_nothing_that_can_wait():
     run_source("""
         import sys, torch, pyboost as pb
 
-        assert pb.tile(pb.mul(torch.ones(1), 2), 2).tolist() == [2, 2] and "sum" in dir(pb)
-        assert "pyboost.customize.cpu.reductions" not in sys.modules
+        later = ("pyboost.cli", "pyboost.testing", "pyboost.devices.npusim", "torch._dynamo")
+        assert [name for name in sys.modules if name.startswith(later)] == []
+        assert pb.OpRunner("DistCommBarrier").schema.is_comm_op
         compiled = torch.compile(lambda x: pb.sum(pb.OpRunner("Round")(x)), fullgraph=True, backend="eager")
         assert compiled(torch.tensor([0.4, 1.6])).item() == 2
         """)
-
-
-def test_threads_that_arrive_during_the_load_wait_for_it():
-    table = LazyTable()
-
-    def fill():
-        table["late"] = []
-        time.sleep(0.05)
-        table["late"].append("kernel")
-
-    table.defer(fill)
-    with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(lambda _: list(table["late"]), range(4))) == [["kernel"]] * 4
 
 
 def test_generated_functions_look_like_written_ones():

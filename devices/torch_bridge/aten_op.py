@@ -10,7 +10,6 @@ from torch import Tensor
 from ...dispatcher import TensorSpec, torch_private
 from ...dispatcher.call import twins
 from ...dispatcher.call.kernel import Kernel
-from ...dispatcher.call.op import OPS
 from ...dispatcher.call.signatures import annotated_types, parameters_for, takes_numbers
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, suggest
 from ...dispatcher.tensors import map_tensors
@@ -115,7 +114,6 @@ def overload_named(name: str) -> torch_private.Overload:
 
 def find(name: str) -> AtenOp:
     """The op for a name such as `aten::add.Tensor`. A bare `aten::add` means its overload on tensors."""
-    OPS.complete()  # for the twins
     if name in known:
         return known[name]
     packet, dot, _ = name.partition(".")

@@ -8,7 +8,6 @@ import torch
 
 from ...dispatcher import Device, plugins
 from ...dispatcher.call import fallbacks
-from ...dispatcher.call.op import OPS
 from ...dispatcher.errors import ArgumentValueError, DeviceError
 from ...dispatcher.schema.enums import DEVICE_ALIASES
 from ...dispatcher.schema.values import wrong_type
@@ -30,7 +29,6 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
     else:
         raise wrong_type("enable_device: device", "the name of a plugin, a Device or a Device class", device)
 
-    OPS.complete()
     with _lock:
         if (current := plugins.enabled.get(name)) is None:
             if isinstance(device, str) and name not in plugins.installed():

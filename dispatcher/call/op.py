@@ -9,7 +9,6 @@ from ..schema.model import REQUIRED, Kind, OpSchema, Type
 from ..schema.values import wrong_type
 from .kernel import Kernel
 from .signatures import fit
-from .table import LazyTable
 
 ANY_DEVICE = "*"
 
@@ -74,13 +73,12 @@ class Op:
 
     def infer(self, *args: Any, **kwargs: Any) -> Any:
         specs = [convert(v) for convert, v in zip(self.spec_converters, self.bind(args, kwargs), strict=True)]
-        OPS.complete()  # Even the core ops get their rules only when one is needed.
         if self.rule is None:
             raise Unsupported(f"it has no infer rule; add one with @pb.register_infer({self.name!r})")
         return self.rule(*specs)
 
 
-OPS: LazyTable[Op] = LazyTable()
+OPS: dict[str, Op] = {}
 
 find_foreign: list[Callable[[str], Operator]] = []
 """Resolves names such as `aten::addmm`. The torch bridge supplies it."""

@@ -40,7 +40,6 @@ def load_ops(path: str | os.PathLike[str], replace: bool = False) -> list[str]:
     if not isinstance(path, (str, os.PathLike)):
         raise wrong_type("the path of an op file", "a str or a Path", path)
     schemas = read_schemas(Path(path))
-    OPS.complete()
     with _lock:
         taken = {} if replace else {name: op.schema for name, op in OPS.items()}
         for schema in schemas:
@@ -146,7 +145,6 @@ def register_backward(op: str) -> Callable[[F], F]:
 
 
 def _register_role(name: str, role: str, leading: tuple[str, ...]) -> Callable[[F], F]:
-    OPS.complete()  # The built-in rules come first, or they would replace this one.
     op = find_op(name)
     if not isinstance(op, Op):
         raise named(ArgumentValueError("an ATen op already has torch's infer rule and backward"), name)
