@@ -5,11 +5,11 @@ from . import _catalogue
 with _catalogue.collector_paused():
     _catalogue.load()
 
-    from ._core_ops import empty, empty_like, meshgrid, mul, pad, reshape, tile
-    from ._math import div, matmul, max, mean, min, mm, pow, prod, round, sum
-    from ._nn import group_norm, layer_norm, pixel_shuffle, silu
-    from ._searching import masked_select, nonzero, searchsorted, unique_consecutive
-    from ._tensors import clone, copy_, index_add_, new_empty, new_ones, new_zeros
+    from ._functions.core import empty, empty_like, meshgrid, mul, pad, reshape, tile
+    from ._functions.math import div, matmul, max, mean, min, mm, pow, prod, round, sum
+    from ._functions.nn import group_norm, layer_norm, pixel_shuffle, silu
+    from ._functions.searching import masked_select, nonzero, searchsorted, unique_consecutive
+    from ._functions.tensors import clone, copy_, index_add_, new_empty, new_ones, new_zeros
     from .devices.torch_bridge import enable_device
     from .dispatcher import (
         ArgumentTypeError,

@@ -73,7 +73,7 @@ def from_torch(name):
 
 def test_every_function_is_called_here():
     functions = {name for name in pb.__all__ if getattr(pb, name).__module__.startswith("pyboost._")}
-    core = {name for name in functions if getattr(pb, name).__module__ == "pyboost._core_ops"}
+    core = {name for name in functions if getattr(pb, name).__module__ == "pyboost._functions.core"}
     assert {case.values[0] for case in CALLS} == functions - core
     for function in (getattr(pb, name) for name in functions - core):
         assert isinstance(function, types.FunctionType) and function.__doc__

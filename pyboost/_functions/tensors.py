@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from ._core_ops import DeviceLike, DTypeLike, Ints, mul
-from ._overloads import through_torch
-from .dispatcher.call.public import call_function
-from .dispatcher.schema.values import Number
+from ..dispatcher.schema.values import Number
+from .calls import call_function
+from .core import DeviceLike, DTypeLike, Ints, mul
+from .overloads import through_torch
 
 _new_empty, _new_ones, _new_zeros = call_function("NewEmpty"), call_function("NewOnes"), call_function("NewZeros")
 _identity, _copy, _index_add = call_function("Identity"), call_function("InplaceCopy"), call_function("InplaceIndexAdd")

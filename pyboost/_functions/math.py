@@ -7,11 +7,11 @@ from typing import Any, overload
 import torch
 from torch import Tensor
 
-from ._core_ops import DTypeLike, Ints
-from ._overloads import through_torch
-from .dispatcher import Int64Imm, Scalar, StringImm
-from .dispatcher.call.public import call_function, generated
-from .dispatcher.schema.values import Number
+from ..dispatcher import Int64Imm, Scalar, StringImm
+from ..dispatcher.schema.values import Number
+from .calls import call_function, generated
+from .core import DTypeLike, Ints
+from .overloads import through_torch
 
 _pow_scalar_tensor, _pow_tensor_scalar = call_function("PowScalarTensor"), call_function("PowTensorScalar")
 _max, _min, _matmul = call_function("Max"), call_function("Min"), call_function("MatMul")

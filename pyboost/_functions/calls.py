@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from .generate import generate
-from .op import OPS
+from ..dispatcher.call.generate import generate
+from ..dispatcher.call.op import OPS
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .dispatcher import Int64Imm, Scalar, StringImm, ValueTuple
-from .dispatcher.call.public import call_function, generated
-from .dispatcher.schema.values import Number
+from ..dispatcher import Int64Imm, Scalar, StringImm, ValueTuple
+from ..dispatcher.schema.values import Number
+from .calls import call_function, generated
 
 Ints = Sequence[int] | int | ValueTuple
 DTypeLike = torch.dtype | str | int | Int64Imm

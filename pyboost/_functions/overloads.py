@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .dispatcher.call.diagnose import translate
-from .dispatcher.errors import describe
+from ..dispatcher.call.diagnose import translate
+from ..dispatcher.errors import describe
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ from typing import Any, Literal, overload
 import torch
 from torch import Tensor
 
-from .dispatcher import ArgumentValueError
-from .dispatcher.call.diagnose import named
-from .dispatcher.call.public import call_function, generated
-from .dispatcher.schema.values import Number
+from ..dispatcher import ArgumentValueError
+from ..dispatcher.call.diagnose import named
+from ..dispatcher.schema.values import Number
+from .calls import call_function, generated
 
 _non_zero, _search_sorted = call_function("NonZero"), call_function("SearchSorted")
 _unique_consecutive = call_function("UniqueConsecutive")

@@ -4,10 +4,10 @@
 
 from torch import Tensor
 
-from ._core_ops import Ints
-from ._tensors import copy_
-from .dispatcher import Int64Imm
-from .dispatcher.call.public import call_function, generated
+from ..dispatcher import Int64Imm
+from .calls import call_function, generated
+from .core import Ints
+from .tensors import copy_
 
 _group_norm, _layer_norm, _silu = call_function("GroupNorm"), call_function("LayerNormExt"), call_function("SiLU")
 

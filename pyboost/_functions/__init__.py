@@ -1,0 +1,1 @@
+"""The `pb.` functions that run ops."""
