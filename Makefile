@@ -5,7 +5,7 @@ READY := $(VENV)/.ready
 TORCHRUN := $(BIN)/torchrun --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1
 BENCHMARKS ?= dispatch small_ops import_time large fallback npusim comm
 
-.PHONY: setup demo test sweep lint bench bench-mindspore soak
+.PHONY: setup demo test sweep lint generate bench bench-mindspore soak
 
 setup: $(READY)
 
@@ -29,6 +29,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p pyboost
 	$(BIN)/mypy --strict -m pytest_pyboost
+
+generate: $(READY)
+	$(BIN)/python docs/generate_ops.py
 
 bench: $(READY)
 	@for name in $(BENCHMARKS); do echo "## $$name"; $(BIN)/python benchmarks/$$name.py || exit 1; done

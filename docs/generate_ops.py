@@ -1,50 +1,28 @@
-"""Rewrites the list of ops in docs/ops.md from the op files and the registry: `python docs/generate_ops.py`."""
+"""Rewrites all that follows from the op files: the list in docs/ops.md, and the stub pyboost/__init__.pyi."""
 
+import ast
+import inspect
 import re
 import textwrap
 from pathlib import Path
 
 import pyboost as pb
 import pyboost.npusim  # Importing it registers its kernels.
+from pyboost._functions import WRITTEN
 from pyboost.dispatcher.call.op import ANY_DEVICE, OPS
 from pyboost.dispatcher.schema.loader import read_schemas
 
-PAGE = Path(__file__).with_name("ops.md")
+ROOT = Path(__file__).parent.parent
+PAGE, STUB = ROOT / "docs" / "ops.md", ROOT / "pyboost" / "__init__.pyi"
 MARKER = "<!-- generate_ops.py writes all that follows. -->\n"
-FUNCTIONS = {
-    "DivMod": "div",
-    "Empty": "empty",
-    "EmptyLike": "empty_like",
-    "GroupNorm": "group_norm",
-    "Identity": "clone",
-    "InplaceCopy": "copy_",
-    "InplaceIndexAdd": "index_add_",
-    "LayerNormExt": "layer_norm",
-    "MaskedSelect": "masked_select",
-    "MatMul": "mm",
-    "MatMulExt": "matmul",
-    "Max": "max",
-    "MeanExt": "mean",
-    "Meshgrid": "meshgrid",
-    "Min": "min",
-    "Mul": "mul",
-    "NewEmpty": "new_empty",
-    "NewOnes": "new_ones",
-    "NewZeros": "new_zeros",
-    "NonZero": "nonzero",
-    "Pad": "pad",
-    "PixelShuffle": "pixel_shuffle",
-    "PowScalarTensor": "pow",
-    "PowTensorScalar": "pow",
-    "ProdExt": "prod",
-    "Reshape": "reshape",
-    "Round": "round",
-    "SearchSorted": "searchsorted",
-    "SiLU": "silu",
-    "SumExt": "sum",
-    "Tile": "tile",
-    "UniqueConsecutive": "unique_consecutive",
-}
+STUB_HEAD = """\
+# `make generate` writes this file from __init__.py and the op files.
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+"""
 
 
 def devices(name: str) -> str:
@@ -53,7 +31,8 @@ def devices(name: str) -> str:
 
 
 def summary(name: str) -> str:
-    function = f"`pb.{FUNCTIONS[name]}`" if name in FUNCTIONS else ""
+    public = OPS[name].schema.public
+    function = f"`pb.{public}`" if public else ""
     rows = sum(len(kernel.rows) for kernel in OPS[name].kernels.get("npusim", ()))
     return f"| [{name}](#{name.lower()}) | {function} | {devices(name)} | {rows or ''} |"
 
@@ -69,9 +48,9 @@ def entry(schema) -> str:
     return "\n\n".join([f"### {schema.name}", f"```\n{signature}\n```", *prose])
 
 
-def render() -> str:
+def page() -> str:
     """The whole page, with the text before the marker kept as it is."""
-    schemas = sorted(read_schemas(Path(pb.__file__).with_name("ops_yaml")), key=lambda schema: schema.name.lower())
+    schemas = sorted(read_schemas(ROOT / "ops_yaml"), key=lambda schema: schema.name.lower())
     header = ["| Op | Function | Kernels | npusim rows |", "|---|---|---|---|"]
     blocks = ["## All ops", "\n".join(header + [summary(schema.name) for schema in schemas])]
     for title, is_comm in (("## Compute ops", False), ("## Communication ops", True)):
@@ -80,5 +59,45 @@ def render() -> str:
     return introduction + MARKER + "\n" + "\n\n".join(blocks) + "\n"
 
 
+def declaration(function) -> str:
+    signature = inspect.signature(function)
+    parameters = [f"    {parameter(each)}," for each in signature.parameters.values()]
+    doc = function.__doc__.replace("\\", "\\\\").replace('"', '\\"')
+    end = f") -> {annotation(signature.return_annotation)}:"
+    return "\n".join([f"def {function.__name__}(", *parameters, end, textwrap.indent(f'"""{doc}"""', "    ")])
+
+
+def annotation(hint) -> str:
+    """The hint in terms of the names that the stub imports."""
+    return re.sub(r"collections\.abc\.|pyboost\.[\w.]+\.|torch\.(?=Tensor)", "", inspect.formatannotation(hint))
+
+
+def parameter(given: inspect.Parameter) -> str:
+    text = f"{given.name}: {annotation(given.annotation)}"
+    if given.default is given.empty:
+        return text
+    try:
+        ast.literal_eval(repr(given.default))
+    except (ValueError, SyntaxError):
+        return f"{text} = ..."  # A stub shows only the defaults that are literals.
+    return f"{text} = {given.default!r}"
+
+
+def stub() -> str:
+    """What __init__.py imports, then an import of each written function, then a declaration of each generated one."""
+    source = ast.parse(STUB.with_suffix(".py").read_text(encoding="utf-8"))
+    modules = {name: function.__module__.removeprefix("pyboost") for name, function in WRITTEN.items()}
+    for node in ast.walk(source):
+        if isinstance(node, ast.ImportFrom):
+            modules |= {alias.name: f".{node.module}" for alias in node.names}
+    imports = sorted(f"from {modules[name]} import {name}" for name in pb.__all__ if name in modules)
+    declarations = [declaration(getattr(pb, name)) for name in pb.__all__ if name not in modules]
+    names = ["__all__ = [", *(f'    "{name}",' for name in pb.__all__), "]"]
+    return "\n\n".join([STUB_HEAD + "\n" + "\n".join(imports), "\n".join(names), *declarations]) + "\n"
+
+
+FILES = {PAGE: page, STUB: stub}
+
 if __name__ == "__main__":
-    PAGE.write_text(render(), encoding="utf-8")
+    for path, render in FILES.items():
+        path.write_text(render(), encoding="utf-8")

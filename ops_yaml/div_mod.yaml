@@ -1,6 +1,6 @@
 div_mod:
-  doc: >
-    Divides elementwise, with broadcasting and type promotion, and rounds the quotient by 'trunc' or 'floor' if asked.
+  public: div
+  doc: Divides elementwise, with broadcasting and type promotion. `rounding_mode` may be 'trunc' or 'floor'.
   differences: >
     Integer division by zero raises, and the modes 'round' and 'ceil' are refused, as in torch. MindSpore gives the
     smallest integer, and reads 'ceil' as no rounding. The smallest integer over -1 wraps around, where torch's

@@ -1,5 +1,8 @@
 empty:
-  doc: Allocates a tensor without initialising it.
+  public: empty
+  doc: >
+    Allocates a tensor without initialising it; by default, in torch's default dtype on the CPU. `dtype` and `device`
+    may be torch's objects, their names, or MindSpore's ids.
   differences: With no device it is on the CPU, whatever torch's default device is. Negative sizes are refused.
   args:
     size:

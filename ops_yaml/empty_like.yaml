@@ -1,5 +1,8 @@
 empty_like:
-  doc: Allocates a tensor with the input's shape and memory format, without initialising it.
+  public: empty_like
+  doc: >
+    Allocates a tensor with the shape and memory format of `input`, in another dtype or on another device if asked,
+    without initialising it.
   differences: With no device it is on the input's, as in torch.
   args:
     input:

@@ -1,4 +1,5 @@
 group_norm:
+  public: group_norm
   doc: >
     Normalises each sample over groups of channels (axis 1). Also returns each group's mean and reciprocal standard
     deviation, of shape (N, groups), which carry no gradient.

@@ -1,4 +1,5 @@
 identity:
+  public: clone
   doc: Copies a tensor.
   differences: >
     The result never shares memory with the input: this is `torch.clone`, not `nn.Identity`.

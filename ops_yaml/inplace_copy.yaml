@@ -1,4 +1,5 @@
 inplace_copy:
+  public: copy_
   doc: Overwrites `input` with `src`, cast to its dtype and broadcast to its shape.
   differences: The op needs both tensors on one device; `pb.copy_` moves `src` first.
   args:

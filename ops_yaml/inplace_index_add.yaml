@@ -1,4 +1,5 @@
 inplace_index_add:
+  public: index_add_
   doc: Adds the slices of `updates` to those of `var` at `indices` along `axis`, in place. Repeated indices accumulate.
   differences: >
     An index out of range is refused before anything is written, where `index_add_` stops halfway. MindSpore's CPU

@@ -1,4 +1,5 @@
 layer_norm_ext:
+  public: layer_norm
   doc: >
     Normalises over the last axes, which must have `normalized_shape`. Also returns the mean and the reciprocal standard
     deviation, with those axes kept as 1; they carry no gradient.

@@ -1,5 +1,6 @@
 masked_select:
-  doc: Lists the elements at which a bool mask is true, after broadcasting the two together.
+  public: masked_select
+  doc: Lists the elements of `input` at which the bool `mask` is true. The two broadcast together.
   args:
     input:
       dtype: tensor

@@ -1,4 +1,5 @@
 matmul:
+  public: mm
   doc: >
     Multiplies two matrices, each transposed if asked, and adds `bias` to every row. With 16-bit floats, `bias` and
     `out_dtype` may be float32.

@@ -1,5 +1,6 @@
 matmul_ext:
-  doc: Multiplies matrices, vectors or batches of matrices, as `torch.matmul` does.
+  public: matmul
+  doc: Multiplies matrices, vectors, or batches of matrices that broadcast, as `torch.matmul` does.
   differences: An inner extent of 0 gives zeros, where MindSpore leaves the result uninitialised.
   args:
     input:

@@ -1,4 +1,5 @@
 max:
+  public: max
   doc: Finds the largest element.
   differences: >
     As in torch, any NaN makes the result NaN, bool is accepted and an empty input is refused. MindSpore sees only a

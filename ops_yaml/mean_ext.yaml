@@ -1,5 +1,8 @@
 mean_ext:
-  doc: Averages over the axes `dim`; over all if it is absent or empty. With `dtype`, the input is cast first.
+  public: mean
+  doc: >
+    Averages over the axes `dim`; over all if it is absent or empty. With `dtype`, the input is cast first; integers
+    need a floating one.
   differences: >
     As in torch, an integer result is refused and the mean of nothing is NaN. MindSpore truncates the one and leaves the
     other uninitialised.

@@ -1,4 +1,5 @@
 meshgrid:
+  public: meshgrid
   doc: Expands each 0-d or 1-d input to the grid that they span together. The outputs are views.
   differences: The op defaults to 'xy', as in MindSpore; `pb.meshgrid` defaults to 'ij', as in torch.
   args:

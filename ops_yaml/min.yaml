@@ -1,4 +1,5 @@
 min:
+  public: min
   doc: Finds the smallest element.
   differences: >
     As in torch, any NaN makes the result NaN, bool is accepted and an empty input is refused. MindSpore sees only a

@@ -1,4 +1,5 @@
 new_empty:
+  public: new_empty
   doc: Allocates a tensor without initialising it, by default in the input's dtype and on its device.
   differences: Negative sizes are refused. With no device, MindSpore 2.7 allocates on Ascend.
   args:

@@ -1,4 +1,5 @@
 new_ones:
+  public: new_ones
   doc: Makes a tensor of ones on the input's device, by default in its dtype.
   args:
     input:

@@ -1,4 +1,5 @@
 new_zeros:
+  public: new_zeros
   doc: Makes a tensor of zeros on the input's device, by default in its dtype.
   args:
     input:

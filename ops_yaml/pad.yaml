@@ -1,5 +1,8 @@
 pad:
-  doc: Pads with a constant, by one (before, after) pair per axis, first axis first. A negative amount crops.
+  public: pad
+  doc: >
+    Pads `input` with `value`. `paddings` has one (before, after) pair per axis, first axis first, and a negative amount
+    crops. So `[(0, 0), (1, 2)]` adds one column on the left of a matrix and two on the right.
   differences: >
     torch's `F.pad` takes a flat list, last axis first, and rounds the value through a double; here it is exact.
     MindSpore's op only fills with 0 and cannot crop. A 0-d input is refused, as in CANN.

@@ -1,6 +1,7 @@
 pixel_shuffle:
+  public: pixel_shuffle
   doc: >
-    Moves channels into space: (..., C * r * r, H, W) becomes (..., C, H * r, W * r).
+    Moves channels into space: (..., C * r * r, H, W) becomes (..., C, H * r, W * r) for the factor r.
   args:
     input:
       dtype: tensor

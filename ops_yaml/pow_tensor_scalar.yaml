@@ -1,4 +1,5 @@
 pow_tensor_scalar:
+  public: pow
   doc: Raises each element to the power of a number.
   differences: The number keeps its 64 bits and complex input is accepted, unlike in MindSpore.
   args:

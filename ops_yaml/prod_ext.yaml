@@ -1,4 +1,5 @@
 prod_ext:
+  public: prod
   doc: >
     Multiplies along the axis `dim`, or over all axes. Integers and bool widen to int64 unless `dtype` is given.
     `keepdim` needs a `dim`.

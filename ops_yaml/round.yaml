@@ -1,5 +1,6 @@
 round:
-  doc: Rounds to `decimals` places, with ties going to the even neighbour.
+  public: round
+  doc: Rounds to `decimals` places, which may be negative. A tie goes to the even neighbour.
   differences: >
     MindSpore's CPU kernel takes only 0 decimals. Integers are accepted with an explicit `decimals=0`, which torch
     refuses.

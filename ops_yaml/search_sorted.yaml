@@ -1,4 +1,5 @@
 search_sorted:
+  public: searchsorted
   doc: >
     Finds where each value would be inserted along the last axis of a sorted sequence: before equal elements, or after
     them if `right`. `sorter` holds the indices that sort an unsorted sequence.

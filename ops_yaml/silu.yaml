@@ -1,4 +1,5 @@
 silu:
+  public: silu
   doc: Computes `input * sigmoid(input)`.
   args:
     input:

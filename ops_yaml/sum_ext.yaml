@@ -1,4 +1,5 @@
 sum_ext:
+  public: sum
   doc: >
     Sums over the axes `dim`; over all if it is absent or empty. Integers and bool widen to int64 unless `dtype` is
     given.

@@ -1,5 +1,6 @@
 tile:
-  doc: Repeats the input `dims[i]` times along axis i. The shorter of shape and `dims` is left-padded with ones.
+  public: tile
+  doc: Repeats `input` `dims[i]` times along axis i. The shorter of its shape and `dims` is left-padded with ones.
   differences: A single int is accepted for `dims`, which torch refuses.
   args:
     input:

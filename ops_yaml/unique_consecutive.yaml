@@ -1,4 +1,5 @@
 unique_consecutive:
+  public: unique_consecutive
   doc: >
     Keeps the first of each run of equal elements, or of equal slices along `dim`. Also returns the run of each element,
     and the length of each run.

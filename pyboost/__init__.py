@@ -3,13 +3,9 @@
 from . import _catalogue
 
 with _catalogue.collector_paused():
-    _catalogue.load()
+    _built_in = _catalogue.load()
 
-    from ._functions.core import empty, empty_like, meshgrid, mul, pad, reshape, tile
-    from ._functions.math import div, matmul, max, mean, min, mm, pow, prod, round, sum
-    from ._functions.nn import group_norm, layer_norm, pixel_shuffle, silu
-    from ._functions.searching import masked_select, nonzero, searchsorted, unique_consecutive
-    from ._functions.tensors import clone, copy_, index_add_, new_empty, new_ones, new_zeros
+    from . import _functions
     from .devices.torch_bridge import enable_device
     from .dispatcher import (
         ArgumentTypeError,
@@ -34,6 +30,11 @@ with _catalogue.collector_paused():
         register_infer,
     )
 
+    _public = _functions.public_functions(_built_in)
+
+# Type checkers find these functions in __init__.pyi, which `make generate` writes.
+globals().update(_public)
+
 __all__ = [
     "ArgumentTypeError",
     "ArgumentValueError",
@@ -48,43 +49,13 @@ __all__ = [
     "TensorSpec",
     "Unsupported",
     "ValueTuple",
-    "clone",
-    "copy_",
-    "div",
-    "empty",
-    "empty_like",
     "enable_device",
     "fallback_counts",
     "fallback_policy",
-    "group_norm",
-    "index_add_",
-    "layer_norm",
     "load_ops",
-    "masked_select",
-    "matmul",
-    "max",
-    "mean",
-    "meshgrid",
-    "min",
-    "mm",
-    "mul",
-    "new_empty",
-    "new_ones",
-    "new_zeros",
-    "nonzero",
-    "pad",
-    "pixel_shuffle",
-    "pow",
-    "prod",
     "profile",
     "register",
     "register_backward",
     "register_infer",
-    "reshape",
-    "round",
-    "searchsorted",
-    "silu",
-    "sum",
-    "tile",
-    "unique_consecutive",
 ]
+__all__ = sorted([*__all__, *_public])

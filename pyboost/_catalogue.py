@@ -20,14 +20,15 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-def load() -> None:
-    """Declares the built-in ops, and registers their rules and the functions that every device can use."""
+def load() -> list[str]:
+    """Declares the built-in ops, registers their rules and portable functions, and returns their names."""
     from .dispatcher import load_ops
 
-    load_ops(Path(__file__).parent / "ops_yaml", replace=True)  # An import that Ctrl-C cut short starts again.
+    ops = load_ops(Path(__file__).parent / "ops_yaml", replace=True)  # An import that Ctrl-C cut short starts again.
     import_all("pyboost.customize.cpu")
     for name in ("pyboost.customize.comm", "pyboost.customize.aten_twins"):
         importlib.import_module(name)
+    return ops
 
 
 def import_all(package: str) -> None:

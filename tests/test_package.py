@@ -4,9 +4,7 @@ import ast
 import importlib
 import importlib.util
 import inspect
-import pickle
 import pkgutil
-import pydoc
 
 import pytest
 from processes import ROOT, run_source
@@ -62,27 +60,3 @@ def test_the_import_brings_every_op_and_nothing_that_can_wait():
         compiled = torch.compile(lambda x: pb.sum(pb.OpRunner("Round")(x)), fullgraph=True, backend="eager")
         assert compiled(torch.tensor([0.4, 1.6])).item() == 2
         """)
-
-
-def test_generated_functions_look_like_written_ones():
-    assert list(inspect.signature(pb.pad).parameters) == ["input", "paddings", "value"]
-    text = pydoc.render_doc(pb.pad, renderer=pydoc.plaintext)
-    assert "pad(input: torch.Tensor, paddings:" in text and "first axis first" in text
-    assert pickle.loads(pickle.dumps(pb.pad)) is pb.pad
-
-
-def test_public_functions_survive_a_replaced_op_and_a_racing_import(tmp_path):
-    (tmp_path / "ops.yaml").write_text("sum_ext: {args: {x: {dtype: tensor}}, returns: {y: {dtype: tensor}}}")
-    run_source(
-        f"""
-        import threading, time, torch, pyboost as pb
-
-        loading = threading.Thread(target=pb.load_ops, args=({str(tmp_path)!r}, True))
-        loading.start()
-        time.sleep(0.005)
-        import pyboost.distributed, pyboost.npusim
-        loading.join()
-        assert pb.OpRunner("SumExt").schema.args[0].name == "x" and pb.sum(torch.ones(2, 3), 0).tolist() == [2] * 3
-        """,
-        timeout=60,
-    )

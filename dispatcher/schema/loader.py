@@ -17,6 +17,7 @@ from .yaml_tree import Node, read_documents
 _OP_KEYS = (
     *("args", "args_signature", "returns", "view", "dispatch", "class", "non-differentiable", "doc", "differences"),
     *("graph_view", "function", "labels", "bprop_expander", "composite", "gen_opapi"),
+    "public",
 )
 _ARGUMENT_KEYS = ("dtype", "default", "type_cast", "arg_handler", "prim_init", "disable_tensor_to_scalar")
 _SIGNATURE_KEYS = ("rw_write", "rw_read", "rw_ref", "dtype_group")
@@ -114,6 +115,8 @@ def _schema(key: str, node: Node) -> OpSchema:
     if given := section("class", _NAMING_KEYS).get("name"):
         name = given.text("the class name")
     _check_name(name, given or node)
+    if "public" in fields:
+        _check_name(prose("public"), fields["public"])
 
     return OpSchema(
         name=name,
@@ -123,6 +126,7 @@ def _schema(key: str, node: Node) -> OpSchema:
         view=flag("view"),
         is_comm_op=flag("is_comm_op", section("dispatch", _DISPATCH_KEYS)),
         differentiable=not flag("non-differentiable"),
+        public=prose("public"),
         doc=prose("doc"),
         differences=prose("differences"),
         file=node.file,

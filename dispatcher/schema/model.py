@@ -92,6 +92,7 @@ class OpSchema:
     view: bool = False
     is_comm_op: bool = False
     differentiable: bool = True
+    public: str = ""  # the name of its `pb.` function
     doc: str = ""
     differences: str = ""
     file: str = field(default="", compare=False)

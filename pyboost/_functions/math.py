@@ -1,29 +1,18 @@
 """Arithmetic, reductions and products, under torch's names."""
 
-# mypy: disable-error-code="empty-body"
-
 from typing import Any, overload
 
 import torch
 from torch import Tensor
 
-from ..dispatcher import Int64Imm, Scalar, StringImm
+from ..dispatcher import Scalar
 from ..dispatcher.schema.values import Number
-from .calls import call_function, generated
-from .core import DTypeLike, Ints
+from .annotations import DTypeLike
+from .calls import call_function
 from .overloads import through_torch
 
 _pow_scalar_tensor, _pow_tensor_scalar = call_function("PowScalarTensor"), call_function("PowTensorScalar")
 _max, _min, _matmul = call_function("Max"), call_function("Min"), call_function("MatMul")
-
-
-@generated("DivMod")
-def div(
-    input: Tensor | Number | Scalar,
-    other: Tensor | Number | Scalar,
-    rounding_mode: str | int | Int64Imm | StringImm | None = None,
-) -> Tensor:
-    """Divides elementwise, with broadcasting and type promotion. `rounding_mode` may be "trunc" or "floor"."""
 
 
 def pow(input: Tensor | Number | Scalar, exponent: Tensor | Number | Scalar) -> Tensor:
@@ -36,28 +25,6 @@ def pow(input: Tensor | Number | Scalar, exponent: Tensor | Number | Scalar) -> 
     else:
         result = through_torch("pow", torch.pow, input, exponent)
     return result
-
-
-@generated("Round")
-def round(input: Tensor, decimals: int | Int64Imm = 0) -> Tensor:
-    """Rounds to `decimals` places, which may be negative. A tie goes to the even neighbour."""
-
-
-@generated("SumExt")
-def sum(input: Tensor, dim: Ints | None = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> Tensor:
-    """Sums over the axes `dim`, by default all. Integers and bool widen to int64 unless `dtype` is given."""
-
-
-@generated("MeanExt")
-def mean(input: Tensor, dim: Ints | None = None, keepdim: bool = False, dtype: DTypeLike | None = None) -> Tensor:
-    """Averages over the axes `dim`, by default all. Integers need a floating `dtype` to be cast to."""
-
-
-@generated("ProdExt")
-def prod(
-    input: Tensor, dim: int | Int64Imm | None = None, keepdim: bool = False, dtype: DTypeLike | None = None
-) -> Tensor:
-    """Multiplies along the axis `dim`, by default all. Integers and bool widen to int64 unless `dtype` is given."""
 
 
 @overload
@@ -80,11 +47,6 @@ def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -
     if dim is None and not keepdim:
         return _min(input)
     return through_torch("min", torch.min, *((input, dim, keepdim) if keepdim else (input, dim)))
-
-
-@generated("MatMulExt")
-def matmul(input: Tensor, other: Tensor) -> Tensor:
-    """Multiplies matrices, vectors, or batches of matrices that broadcast."""
 
 
 def mm(input: Tensor, mat2: Tensor, out_dtype: DTypeLike | None = None) -> Tensor:

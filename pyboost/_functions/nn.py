@@ -1,12 +1,9 @@
 """The layers, under the names of `torch.nn.functional`."""
 
-# mypy: disable-error-code="empty-body"
-
 from torch import Tensor
 
-from ..dispatcher import Int64Imm
-from .calls import call_function, generated
-from .core import Ints
+from .annotations import Ints
+from .calls import call_function
 from .tensors import copy_
 
 _group_norm, _layer_norm, _silu = call_function("GroupNorm"), call_function("LayerNormExt"), call_function("SiLU")
@@ -35,8 +32,3 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
         return copy_(input, _silu(input.clone() if input.requires_grad else input))
     output: Tensor = _silu(input)
     return output
-
-
-@generated("PixelShuffle")
-def pixel_shuffle(input: Tensor, upscale_factor: int | Int64Imm) -> Tensor:
-    """Moves channels into space: (..., C * r * r, H, W) becomes (..., C, H * r, W * r) for the factor r."""

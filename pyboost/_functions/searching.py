@@ -1,7 +1,5 @@
 """Searching and selecting, under torch's names."""
 
-# mypy: disable-error-code="empty-body"
-
 from typing import Any, Literal, overload
 
 import torch
@@ -10,15 +8,10 @@ from torch import Tensor
 from ..dispatcher import ArgumentValueError
 from ..dispatcher.call.diagnose import named
 from ..dispatcher.schema.values import Number
-from .calls import call_function, generated
+from .calls import call_function
 
 _non_zero, _search_sorted = call_function("NonZero"), call_function("SearchSorted")
 _unique_consecutive = call_function("UniqueConsecutive")
-
-
-@generated("MaskedSelect")
-def masked_select(input: Tensor, mask: Tensor) -> Tensor:
-    """Lists the elements of `input` at which the bool `mask` is true. The two broadcast together."""
 
 
 @overload

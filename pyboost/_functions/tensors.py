@@ -1,15 +1,20 @@
 """Making, copying and updating tensors. What is a method in torch takes its tensor as the first argument."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from ..dispatcher import Int64Imm, StringImm, ValueTuple
 from ..dispatcher.schema.values import Number
+from .annotations import DeviceLike, DTypeLike, Ints
 from .calls import call_function
-from .core import DeviceLike, DTypeLike, Ints, mul
 from .overloads import through_torch
 
 _new_empty, _new_ones, _new_zeros = call_function("NewEmpty"), call_function("NewOnes"), call_function("NewZeros")
 _identity, _copy, _index_add = call_function("Identity"), call_function("InplaceCopy"), call_function("InplaceIndexAdd")
+_meshgrid, _mul = call_function("Meshgrid"), call_function("Mul")
 
 
 def new_empty(
@@ -56,6 +61,18 @@ def _tracked(op: str, tensor: Tensor) -> Tensor:
     return tensor
 
 
+def meshgrid(
+    *tensors: Tensor | Sequence[Tensor] | ValueTuple, indexing: str | int | Int64Imm | StringImm = "ij"
+) -> tuple[Tensor, ...]:
+    """Expands 0-d or 1-d tensors, given one by one or as one list, to views of the grid that they span.
+
+    With "ij" the grid's axes follow the inputs; with "xy" the first two are swapped.
+    """
+    inputs: Any = tensors[0] if len(tensors) == 1 and not isinstance(tensors[0], Tensor) else tensors
+    grids: tuple[Tensor, ...] = _meshgrid(inputs, indexing)
+    return grids
+
+
 def clone(input: Tensor, *, memory_format: torch.memory_format = torch.preserve_format) -> Tensor:
     """Copies `input`, by default with its order of elements in memory."""
     output: Tensor
@@ -79,5 +96,5 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
 
     Repeated indices accumulate. If one is out of range, nothing is written.
     """
-    output: Tensor = _index_add(input, index, source if alpha == 1 else mul(source, alpha), dim)
+    output: Tensor = _index_add(input, index, source if alpha == 1 else _mul(source, alpha), dim)
     return output

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import pytest
 
-import pyboost as pb
-
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -22,13 +20,10 @@ def blocks(page, language):
     return "\n".join(re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL))
 
 
-def test_the_list_of_ops_is_fresh(generator):
-    assert generator["PAGE"].read_text(encoding="utf-8") == generator["render"](), "run python docs/generate_ops.py"
-
-
-def test_the_list_names_every_op_function(generator):
-    functions = {name for name in pb.__all__ if getattr(pb, name).__module__.startswith("pyboost._")}
-    assert set(generator["FUNCTIONS"].values()) == functions
+@pytest.mark.parametrize("name", ["ops.md", "__init__.pyi"])
+def test_a_generated_file_is_fresh(generator, name):
+    (path,) = (path for path in generator["FILES"] if path.name == name)
+    assert path.read_text(encoding="utf-8") == generator["FILES"][path](), "run make generate"
 
 
 def test_the_code_in_the_op_reference_runs():

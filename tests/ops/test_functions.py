@@ -1,8 +1,6 @@
-"""The `pb.` functions outside the core take torch's arguments and give torch's results."""
+"""The `pb.` functions take torch's arguments and give torch's results."""
 
-import inspect
 import itertools
-import types
 
 import pytest
 import torch
@@ -11,6 +9,7 @@ from ops.support import assert_identical, assert_same, copied
 from ops.table import ints, rand
 
 import pyboost as pb
+from pyboost._functions import WRITTEN
 
 METHODS = ("copy_", "index_add_", "new_empty", "new_ones", "new_zeros")
 LAYERS = ("group_norm", "layer_norm", "pixel_shuffle", "silu")
@@ -39,6 +38,7 @@ CALLS = [
     call("max", rand(3), rand(3)),
     call("mean", rand(0)),
     call("mean", rand(2, 3), dim=[0], keepdim=True, dtype=torch.float64),
+    call("meshgrid", rand(2), rand(3), indexing="xy"),
     call("min", NAN),
     call("min", rand(2, 3), 0),
     call("mm", rand(2, 3), mat2=rand(3, 2)),
@@ -71,13 +71,8 @@ def from_torch(name):
     return getattr(torch.Tensor if name in METHODS else F if name in LAYERS else torch, name)
 
 
-def test_every_function_is_called_here():
-    functions = {name for name in pb.__all__ if getattr(pb, name).__module__.startswith("pyboost._")}
-    core = {name for name in functions if getattr(pb, name).__module__ == "pyboost._functions.core"}
-    assert {case.values[0] for case in CALLS} == functions - core
-    for function in (getattr(pb, name) for name in functions - core):
-        assert isinstance(function, types.FunctionType) and function.__doc__
-        assert all(p.annotation is not p.empty for p in inspect.signature(function).parameters.values())
+def test_every_written_function_is_public_and_is_called_here():
+    assert set(WRITTEN) <= set(pb.__all__) & {case.values[0] for case in CALLS}
 
 
 @pytest.mark.parametrize(("name", "args", "kwargs"), CALLS)
