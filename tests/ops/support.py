@@ -4,6 +4,38 @@ import torch
 
 import pyboost as pb
 from pyboost.dispatcher.tensors import map_tensors, tensors_in
+from pyboost.testing import TensorMaker
+from pyboost.testing.conformance.sampling import load_built_in_samples
+from pyboost.testing.samples.entries import ENTRIES
+
+load_built_in_samples()
+
+_generator = torch.Generator().manual_seed(0)
+
+
+def rand(*shape, dtype=torch.float32):
+    """Values from 0.5 to 2, away from the poles of every op."""
+    return (torch.rand(shape, generator=_generator) * 1.5 + 0.5).to(dtype)
+
+
+def half(*shape):
+    return rand(*shape, dtype=torch.float16)
+
+
+def batch(x, dtype=torch.float32):
+    """The tensors of a BNTrainingUpdate call."""
+    channels = x.to(dtype).transpose(0, 1).flatten(1)
+    return x, channels.sum(1), channels.square().sum(1), *(rand(len(channels), dtype=dtype) for _ in range(4))
+
+
+def good_calls(name):
+    """New arguments for each of an op's good calls, in each dtype that its entry names."""
+    return [args for dtype in ENTRIES[name].dtypes for args in ENTRIES[name].good(TensorMaker(dtype))]
+
+
+def is_ordinary(args):
+    """Whether a call's tensors are small, and hold no value at which rounding or overflow decides the result."""
+    return all(tensor.numel() < 60 and bool((tensor.to(torch.cdouble).abs() < 10).all()) for tensor in tensors_in(args))
 
 
 def outputs_of(result):

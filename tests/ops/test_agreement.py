@@ -1,12 +1,11 @@
-"""Infer and the real call must refuse the same calls and agree on the rest. The calls are the table's, mutated."""
+"""Infer and the real call must refuse the same calls and agree on the rest. The calls are the samples, mutated."""
 
 import random
 import warnings
 
 import pytest
 import torch
-from ops.support import assert_identical, assert_same, copied, describes, outputs_of
-from ops.table import TABLE
+from ops.support import ENTRIES, assert_identical, assert_same, copied, describes, good_calls, is_ordinary, outputs_of
 
 import pyboost as pb
 from pyboost.dispatcher.errors import describe
@@ -19,7 +18,7 @@ DTYPES = [
 # These depend on values that infer does not read.
 BAD_DATA = ("indices holds", "running total", "ZeroDivisionError", "sorter index out of range")
 CORE = {"Mul", "Reshape", "Meshgrid", "Empty", "EmptyLike", "Pad", "Tile"}
-NAMES = sorted(set(TABLE) - CORE - {"NPUGetFloatStatusV2", "NPUClearFloatStatusV2"})
+NAMES = sorted(set(ENTRIES) - CORE - {"NPUGetFloatStatusV2", "NPUClearFloatStatusV2"})
 
 
 def reshaped(tensor, shape):
@@ -86,7 +85,7 @@ def check(op, args, on_npusim):
     if on_npusim:
         theirs = attempt(op, copied(args, "npusim"))
         assert isinstance(theirs, Exception) == isinstance(outputs, Exception), theirs
-        if not isinstance(theirs, Exception) and TABLE[op.name].reference:
+        if not isinstance(theirs, Exception) and ENTRIES[op.name].reference:
             assert_same(theirs, outputs, rtol=4e-3, atol=4e-3)
 
 
@@ -94,10 +93,11 @@ def check(op, args, on_npusim):
 @pytest.mark.parametrize("name", NAMES)
 def test_infer_agrees_with_the_real_call(name, calls):
     op, rng = pb.OpRunner(name), random.Random(name)
+    good = [args for args in good_calls(name) if is_ordinary(args)]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for count in range(calls):
-            args = rng.choice(TABLE[name].good)
+            args = rng.choice(good)
             for _ in range(rng.randrange(1, 4)):
                 args = mutated_call(args, rng)
             try:

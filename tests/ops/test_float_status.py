@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from ops.support import copied
-from ops.table import PAIRS, batch, ints, rand
+from ops.support import batch, copied, rand
 from torch import float16, inf
 
 import pyboost as pb
+from pyboost.testing.samples.blocks import PAIRS
+from pyboost.testing.samples.inputs import ints
 
 get_status, clear_status = pb.OpRunner("NPUGetFloatStatusV2"), pb.OpRunner("NPUClearFloatStatusV2")
 

@@ -5,11 +5,11 @@ import itertools
 import pytest
 import torch
 import torch.nn.functional as F
-from ops.support import assert_identical, assert_same, copied
-from ops.table import ints, rand
+from ops.support import assert_identical, assert_same, copied, rand
 
 import pyboost as pb
 from pyboost._functions import WRITTEN
+from pyboost.testing.samples.inputs import ints
 
 METHODS = ("copy_", "index_add_", "new_empty", "new_ones", "new_zeros")
 LAYERS = ("group_norm", "layer_norm", "pixel_shuffle", "silu")

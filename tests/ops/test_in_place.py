@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from ops.support import assert_identical, assert_same, copied
-from ops.table import TABLE, batch, ints, rand
+from ops.support import ENTRIES, assert_identical, assert_same, batch, copied, good_calls, rand
 
 import pyboost as pb
-from pyboost.dispatcher.tensors import map_tensors, tensors_in
+from pyboost.dispatcher.tensors import tensors_in
+from pyboost.testing.samples.inputs import ints
 
 SCATTERS = {
     "ScatterMul": lambda rows: (rows, rand(len(rows), 2)),
@@ -15,7 +15,7 @@ SCATTERS = {
 }
 TARGETS = [
     (name, slot)
-    for name in TABLE
+    for name in ENTRIES
     for slot, argument in enumerate(pb.OpRunner(name).schema.args)
     if argument.written and name != "DynamicAtomicAddrClean"
 ]
@@ -50,31 +50,31 @@ def test_grouped_matmul_checks_the_ends_of_its_groups(ends):
 
 @pytest.mark.parametrize(("name", "slot"), TARGETS)
 def test_an_expanded_target(name, slot, device):
-    args = list(copied(TABLE[name].good[0], device))
+    args = list(copied(good_calls(name)[0], device))
     args[slot] = args[slot][:1].expand_as(args[slot])
     assert_refused(name, args, "(expanded|single memory location)")
 
 
 @pytest.mark.parametrize(("name", "slot"), TARGETS)
 def test_an_inference_tensor_is_written_only_in_inference_mode(name, slot, device):
-    args = list(copied(TABLE[name].good[0], device))
+    args = list(copied(good_calls(name)[0], device))
     with torch.inference_mode():
         args[slot] = args[slot].clone()
     assert_refused(name, args, "inference")
     with torch.inference_mode():
-        assert_same(pb.OpRunner(name)(*args), TABLE[name].reference(*copied(TABLE[name].good[0])))
+        assert_same(pb.OpRunner(name)(*args), ENTRIES[name].reference(*copied(good_calls(name)[0])))
 
 
 @pytest.mark.parametrize("name", ["InplaceCopy", *SCATTERS])
 def test_a_leaf_that_needs_its_gradient(name, device):
-    args = copied(TABLE[name].good[0], device)
+    args = copied(good_calls(name)[0], device)
     args[0].requires_grad_()
     assert_refused(name, args, "leaf")
 
 
 @pytest.mark.parametrize(("name", "slot"), TARGETS)
 def test_autograd_notices_the_write(name, slot, device):
-    args = copied(TABLE[name].good[0], device)
+    args = copied(good_calls(name)[0], device)
     loss = (args[slot] * torch.ones((), device=device, requires_grad=True)).sum()
     pb.OpRunner(name)(*args)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
@@ -82,7 +82,7 @@ def test_autograd_notices_the_write(name, slot, device):
 
 
 def test_one_tensor_for_two_targets(device):
-    var, _, *rest = copied(TABLE["SparseApplyAdagrad"].good[0], device)
+    var, _, *rest = copied(good_calls("SparseApplyAdagrad")[0], device)
     assert_refused("SparseApplyAdagrad", (var, var.detach(), *rest), "share memory")
     *rest, mean, _ = copied(batch(rand(2, 3, 1, 2)), device)
     assert_refused("BNTrainingUpdate", (*rest, mean, mean), "share memory")
@@ -91,7 +91,7 @@ def test_one_tensor_for_two_targets(device):
 @pytest.mark.parametrize("name", ["ScatterMul", "ScatterNdAdd"])
 def test_updates_may_lie_in_the_target(name, device):
     var, rows = rand(3, 2), SCATTERS[name](ints([1, 2, 0]))[0]
-    expected = TABLE[name].reference(var.clone(), rows, var)
+    expected = ENTRIES[name].reference(var.clone(), rows, var)
     var, rows = copied((var, rows), device)
     assert_same(pb.OpRunner(name)(var, rows, var), expected)
 
@@ -104,7 +104,7 @@ def test_no_buffer_is_cleaned_if_one_cannot_be(device):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.float64])
 def test_adagrad_v2_steps_a_parameter_as_torch_does(dtype, device):
-    var, _, grad, _ = map_tensors(lambda tensor: tensor.to(dtype), TABLE["SparseApplyAdagradV2"].good[0][:4])
+    var, grad = rand(4, 2, dtype=dtype), rand(5, 2, dtype=dtype)
     rows, theirs = torch.tensor([3, 0, 3, 1, 3]), torch.nn.Parameter(var.to(torch.float64, copy=True))
     theirs.grad = torch.zeros_like(theirs).index_add_(0, rows, grad.double())
     torch.optim.Adagrad([theirs], lr=0.5, eps=0.25, initial_accumulator_value=1).step()

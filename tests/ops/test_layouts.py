@@ -4,8 +4,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ops import references
-from ops.support import assert_identical
+from ops.support import ENTRIES, assert_identical
 
 import pyboost as pb
 
@@ -41,10 +40,10 @@ def tensors(draw, plain, least=1):
 @given(data=st.data())
 def test_each_layout_follows_its_formula(plain, other, data):
     x = data.draw(tensors(plain))
-    expected = references.trans_data(x, plain, other)
+    expected = ENTRIES["TransData"].reference(x, plain, other)
     # Whatever lies in the padding must be left behind on the way back.
     noise = filled(expected.shape, x.dtype)
-    expected_back = references.trans_data(noise, other, plain, x.shape)
+    expected_back = ENTRIES["TransData"].reference(noise, other, plain, x.shape)
     for device in ("cpu", "npusim"):
         assert_identical(trans_data(x.to(device), plain, other), expected)
         assert_identical(trans_data(noise.to(device), other, plain, x.shape), expected_back)
@@ -67,7 +66,7 @@ def test_a_round_trip_changes_nothing(plain, other, data):
 def test_a_low_rank_fills_c_h_and_w(shape, full, other, device):
     x = filled(shape, torch.float32)
     there = trans_data(x.to(device), "ND", other)
-    assert_identical(there, references.trans_data(x.reshape(full), "NCHW", other))
+    assert_identical(there, ENTRIES["TransData"].reference(x.reshape(full), "NCHW", other))
     assert_identical(trans_data(there, other, "ND", shape), x)
 
 

@@ -10,11 +10,12 @@ import typing
 from collections.abc import Sequence
 
 import pytest
+from ops.support import ENTRIES, assert_same, describes, good_calls
 from processes import ROOT, run_source
 from torch import Tensor
 
 import pyboost as pb
-from pyboost._functions import public_functions
+from pyboost._functions import WRITTEN, public_functions
 from pyboost._functions.annotations import annotations_of
 from pyboost.dispatcher.schema.loader import read_schemas
 
@@ -50,6 +51,16 @@ def test_the_released_parameters_stay(name, released):
     parameters = inspect.signature(getattr(pb, name)).parameters.values()
     now, released = [str(each.replace(annotation=each.empty)) for each in parameters], released.split(", ")
     assert now[: len(released)] == released and all("=" in added for added in now[len(released) :])
+
+
+@pytest.mark.parametrize("schema", [each for each in SCHEMAS if each.public not in WRITTEN], ids=lambda s: s.public)
+def test_a_generated_function_runs_its_op(schema):
+    args, reference = good_calls(schema.name)[0], ENTRIES[schema.name].reference
+    result = getattr(pb, schema.public)(**{each.name: value for each, value in zip(schema.args, args, strict=False)})
+    if reference:
+        assert_same(result, reference(*good_calls(schema.name)[0]))
+    else:
+        assert describes(pb.OpRunner(schema.name).infer(*args), result)
 
 
 def test_help_shows_the_signature_and_the_doc():

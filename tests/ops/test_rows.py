@@ -2,13 +2,14 @@
 
 import pytest
 import torch
-from ops.support import assert_same, copied, outputs_of
-from ops.table import PAIRS, TABLE, batch, half, ints, rand
+from ops.support import assert_same, batch, copied, good_calls, half, outputs_of, rand
 from torch import float16, float32, float64
 
 import pyboost as pb
 from pyboost.customize.npusim.whole_tensor import rows
 from pyboost.dispatcher.call.op import OPS
+from pyboost.testing.samples.blocks import PAIRS
+from pyboost.testing.samples.inputs import ints
 
 # The extents cross the edges of the blocks.
 CALLS = {
@@ -97,7 +98,7 @@ def test_an_infinity_stays_in_its_channel():
     ("name", "args"),
     [
         ("MatMul", (rand(2, 2, dtype=float64), rand(2, 2, dtype=float64))),
-        ("DepthwiseConv2D", TABLE["DepthwiseConv2D"].good[0]),
+        ("DepthwiseConv2D", good_calls("DepthwiseConv2D")[0]),
         ("BNInferGrad", (half(2, 3, 1, 1), half(3), half(3))),
         ("ScatterMul", (rand(3), ints([1], torch.int64), rand(1))),
         ("Cast", (rand(3), torch.bool)),

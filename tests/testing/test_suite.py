@@ -252,6 +252,6 @@ def test_without_the_extra_an_aten_kernel_is_unchecked(plant, monkeypatch):
 def test_importing_it_is_cheap():
     run_source("""
         import sys, pyboost.testing
-        heavy = {"pytest", "rich", "expecttest", "pyboost.testing.samples.core"}
+        heavy = {"pytest", "rich", "expecttest", "pyboost.testing.samples.entries"}
         assert not heavy & set(sys.modules)
         """)

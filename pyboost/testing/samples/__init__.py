@@ -1,1 +1,1 @@
-"""Calls to try each built-in op on, by family."""
+"""Good calls, bad calls and a reference for each built-in op, in the families of customize/cpu."""
