@@ -1,11 +1,11 @@
 """Schemas, argument conversion, the registry and the call path. These names are public in `pyboost`."""
 
-from .call.fallbacks import fallback_counts, fallback_policy
+from .call.controls import fallback_policy, profile
+from .call.policy import fallback_counts
 from .call.registry import load_ops, register, register_backward, register_infer
 from .call.runner import OpRunner
 from .device import Device
 from .errors import ArgumentTypeError, ArgumentValueError, PyboostError, Unsupported
-from .profiler import profile
 from .schema.spec import TensorSpec
 from .schema.values import BoolImm, FP32Imm, Int64Imm, Scalar, StringImm, ValueTuple
 

@@ -2,19 +2,21 @@
 
 import abc
 import contextlib
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 
 from .errors import DeviceError, Unsupported
 
 
-class Memory(Protocol):
-    """Knows which buffer lies behind each tensor of a device. Enabling the device supplies it."""
+class Bridge(NamedTuple):
+    """What ties a device to torch's tensors. Enabling the device supplies it."""
 
-    def buffer(self, tensor: torch.Tensor) -> Any: ...
-
-    def host_tensor(self, tensor: torch.Tensor) -> torch.Tensor: ...
+    buffer: Callable[[torch.Tensor], Any]
+    host_tensor: Callable[[torch.Tensor], torch.Tensor]
+    on_host: Callable[..., Callable[..., Any]]  # from an op and its CPU function, to the same on the device's tensors
+    claim: Callable[..., None]  # has torch hand over the calls that an op's kernels may serve
 
 
 class Device(abc.ABC):
@@ -26,7 +28,7 @@ class Device(abc.ABC):
     name: str
     """The name in `pb.enable_device`, `@pb.register` and `torch.device`."""
 
-    _memory: Memory | None = None
+    _bridge: Bridge | None = None
 
     @abc.abstractmethod
     def allocate(self, nbytes: int) -> Any:
@@ -60,16 +62,17 @@ class Device(abc.ABC):
 
     def buffer(self, tensor: torch.Tensor) -> Any:
         """The buffer behind `tensor`, whose first element is `tensor.storage_offset()` elements into it."""
-        return self._enabled_memory().buffer(tensor)
+        return bridge_of(self).buffer(tensor)
 
     def host_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         """A CPU tensor over the very memory of `tensor`, with its strides. It needs `host_view`."""
-        return self._enabled_memory().host_tensor(tensor)
+        return bridge_of(self).host_tensor(tensor)
 
-    def _enabled_memory(self) -> Memory:
-        if self._memory is None:
-            raise DeviceError(f"this {type(self).__name__} is not the enabled device, so it holds no tensors")
-        return self._memory
+
+def bridge_of(device: Device) -> Bridge:
+    if device._bridge is None:
+        raise DeviceError(f"this {type(device).__name__} is not the enabled device, so it holds no tensors")
+    return device._bridge
 
 
 class TorchDevice(Device):

@@ -66,6 +66,12 @@ class OutOfMemoryError(PyboostError, torch.OutOfMemoryError, MemoryError):
     """An output is too large to allocate."""
 
 
+def named(error: PyboostError, op: str) -> PyboostError:
+    if error.op is None:
+        error.op = op
+    return error
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about a mistyped word: its near matches, or else the choices if they are few."""
     import difflib  # Only failures need it, and import time counts.

@@ -1,6 +1,7 @@
 """Records which route each call took."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -51,7 +52,7 @@ class Profile:
         self._rows: dict[tuple[str, str, Route], Row] = {}
 
     def rows(self) -> list[Row]:
-        """Totals per op: fallbacks first, and the dearest first."""
+        """Totals per op: fallbacks first, and the slowest first."""
         return sorted(self._rows.values(), key=lambda row: (row.route != "fallback", -row.seconds))
 
     def table(self) -> str:
@@ -84,36 +85,18 @@ class _Thread(threading.local):
 
 
 active: list[Profile] = []
-on_change: list[Callable[[], None]] = []
-"""Called when a profile opens or closes, so that the fast path need never ask whether one is open."""
+"""The profiles that are open."""
 
 _thread = _Thread()
 _lock = threading.RLock()
 
 
-@contextlib.contextmanager
-def profile(*, keep_events: bool = True) -> Iterator[Profile]:
-    """Records every pyboost call, and every torch op on the enabled device, from all threads.
-
-    Each call is also a range, `pyboost::<op>`, in a running `torch.profiler` trace. For a long run, pass
-    `keep_events=False` to keep only the totals.
-    """
-    collected = Profile(keep_events)
-    _change(active.append, collected)
-    try:
-        yield collected
-    finally:
-        _change(active.remove, collected)
+def watched(op: str, device: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, made to record an event for each call if a profile is open now."""
+    return functools.partial(_watch, op, device, function) if active else function
 
 
-def _change(edit: Callable[[Profile], None], collected: Profile) -> None:
-    with _lock:
-        edit(collected)
-        for notify in on_change:
-            notify()
-
-
-def watch(op: str, device: str, function: Callable[..., Any], *args: Any) -> Any:
+def _watch(op: str, device: str, function: Callable[..., Any], *args: Any) -> Any:
     """Calls `function` as one event. A call that raises leaves none."""
     if _thread.paused:
         return function(*args)
@@ -127,7 +110,7 @@ def watch(op: str, device: str, function: Callable[..., Any], *args: Any) -> Any
     finally:
         _thread.open_events.pop()
     with _lock:
-        for collected in active:
+        for collected in tuple(active):
             collected._add(event)
     return result
 

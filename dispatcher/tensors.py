@@ -1,11 +1,13 @@
 """Questions about the tensors in a call."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+
+from . import torch_private
 
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
@@ -29,8 +31,28 @@ def map_tensors(function: Callable[[Tensor], Any], value: Any) -> Any:
     return value
 
 
-def needs_grad(tensors: Iterable[Tensor]) -> bool:
-    return any(tensor.requires_grad for tensor in tensors) and torch.is_grad_enabled()
+def needs_grad(values: Iterable[Any]) -> bool:
+    for value in values if torch.is_grad_enabled() else ():
+        if value.requires_grad if isinstance(value, Tensor) else isinstance(value, (tuple, list)) and needs_grad(value):
+            return True
+    return False
+
+
+def is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def is_plain_type(tensor: Tensor) -> bool:
+    """Whether it is an ordinary strided tensor, or a tracer's stand-in for one, rather than someone's subclass."""
+    return type(tensor) in torch_private.PLAIN_TYPES and tensor.layout is torch.strided and not tensor.is_nested
+
+
+def has_tangent(tensor: Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def is_transformed(tensor: Tensor) -> bool:
+    return torch.func.debug_unwrap(tensor, recurse=False) is not tensor or has_tangent(tensor)
 
 
 def is_bare(tensor: Tensor) -> bool:
@@ -38,8 +60,31 @@ def is_bare(tensor: Tensor) -> bool:
     return (
         not torch.compiler.is_compiling()
         and type(tensor) in (Tensor, torch.nn.Parameter)
-        and tensor.layout is torch.strided
-        and not tensor.is_nested
-        and torch.func.debug_unwrap(tensor, recurse=False) is tensor
-        and forward_ad.unpack_dual(tensor).tangent is None
+        and is_plain_type(tensor)
+        and not is_transformed(tensor)
     )
+
+
+def has_values(tensor: Tensor) -> bool:
+    """False for a meta tensor, and for a tracer's stand-in."""
+    return not tensor.is_meta and type(tensor) not in torch_private.STAND_INS
+
+
+def memory_order(strides: Sequence[int]) -> list[int]:
+    """The axes, from the outermost in memory to the innermost."""
+    return sorted(range(len(strides)), key=strides.__getitem__, reverse=True)
+
+
+def strides_in_order(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    """The strides of a tensor without gaps whose axes lie in memory in this order."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis], step = step, step * max(shape[axis], 1)
+    return tuple(strides)
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether its elements fill one range of memory, each once."""
+    shape, strides = tensor.shape, tensor.stride()
+    expected = strides_in_order(shape, memory_order(strides))
+    return all(a == b for extent, a, b in zip(shape, strides, expected, strict=True) if extent > 1)

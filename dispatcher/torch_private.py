@@ -1,13 +1,19 @@
-"""Every private torch API that the bridge needs. A new torch release can break this module and no other."""
+"""Every private torch API that pyboost uses. A new torch release can break this module and no other.
+
+Importing it never fails: an API that is missing raises only when it is called.
+"""
 
 import ctypes
 import functools
+import importlib
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 from .errors import DeviceError
 
@@ -37,15 +43,94 @@ _REQUIRED = (
 )
 
 
+def _find(path: str) -> Any:
+    """`torch.<path>`, or else a function that says that it is missing."""
+    try:
+        return functools.reduce(getattr, path.split("."), torch)
+    except AttributeError:
+        return functools.partial(_missing, path)
+
+
+def _missing(path: str, *args: object, **kwargs: object) -> NoReturn:
+    raise DeviceError(f"torch {torch.__version__} lacks torch.{path}; install one that has it, such as 2.13")
+
+
 def check_present() -> None:
-    for path in _REQUIRED:
-        try:
-            functools.reduce(getattr, path.split("."), torch)
-        except AttributeError:
-            raise DeviceError(
-                f"torch {torch.__version__} lacks torch.{path}, which plugin devices need; install a release that "
-                "has it, such as torch 2.13. Ops on CPU tensors are not affected"
-            ) from None
+    """Refuses a torch that could not serve a plugin device."""
+    for found in map(_find, _REQUIRED):
+        if isinstance(found, functools.partial):
+            found()
+
+
+# Tracers and transforms
+
+PLAIN_TYPES = (
+    Tensor,
+    torch.nn.Parameter,
+    _find("_subclasses.fake_tensor.FakeTensor"),
+    _find("_subclasses.functional_tensor.FunctionalTensor"),
+)
+STAND_INS = PLAIN_TYPES[2:]
+ABOVE_TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
+"""The dispatch key at which a call arrives before any transform of torch.func has seen it."""
+
+DispatchMode: Any = _find("utils._python_dispatch.TorchDispatchMode")
+without_modes = _find("utils._python_dispatch._disable_current_modes")
+below_autograd = _find("_C._AutoDispatchBelowAutograd")
+share_storage = _find("_C._is_alias_of")
+set_grad_enabled = _find("_C._set_grad_enabled")  # The public form takes ten times as long.
+uncompiled = _find("_disable_dynamo")  # `torch.compiler.disable`, without its import of the whole compiler
+
+_dispatch_modes, is_jit_tracing = _find("_C._len_torch_dispatch_stack"), _find("_C._is_tracing")
+_has_function_mode = _find("_C._is_torch_function_mode_enabled")
+_has_transforms = _find("_C._are_functorch_transforms_active")
+
+
+def is_traced() -> bool:
+    """Whether a call made now may be recorded or transformed. Every eager call of a user's op asks this."""
+    return bool(
+        is_dynamo_compiling()
+        or _dispatch_modes()
+        or _has_transforms()
+        or is_jit_tracing()
+        or forward_ad._current_level >= 0
+        or (_has_function_mode() and _is_pre_dispatch())
+    )
+
+
+def is_recorded() -> bool:
+    return bool(_dispatch_modes() or is_jit_tracing() or _is_pre_dispatch())
+
+
+def is_building_a_graph() -> bool:
+    """As opposed to a mode that only counts or logs calls."""
+    return is_jit_tracing() or _is_pre_dispatch() or _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None
+
+
+def _is_pre_dispatch() -> bool:
+    return bool(_C._dispatch_tls_is_dispatch_key_included(_C.DispatchKey.PreDispatch))
+
+
+def transforms() -> list[str]:
+    """Those of torch.func that are running, the outermost first: "Vmap", "Grad", "Jvp" or "Functionalize"."""
+    return [layer.key().name for layer in _C._functorch.get_interpreter_stack() or ()]
+
+
+def opinfo_database() -> Any:
+    """The module that holds OpInfo. It takes seconds to import, and needs expecttest."""
+    # The import freezes the flags of torch.backends, which the caller's other tests may want to set.
+    backends = torch.backends.flags_frozen.__globals__
+    flags = {name: value for name, value in backends.items() if name.endswith("nonbracketed_mutation_flag")}
+    database = importlib.import_module("torch.testing._internal.common_methods_invocations")
+    backends.update(flags)
+    return database
+
+
+def destroy(library: torch.library.Library) -> None:
+    library._destroy()
+
+
+# Plugin devices
 
 
 def backend_in_slot() -> str | None:
@@ -101,9 +186,25 @@ def schema_of(overload: Overload) -> Any:
     return overload._schema
 
 
-def is_dispatched(overload: Overload) -> bool:
-    """False for the overloads that only TorchScript knows, such as `add` of two ints."""
-    return bool(_C._dispatch_has_kernel(overload.name()))
+def overload_named(name: str) -> Overload:
+    """For a name such as `aten::add.Tensor`. None if there is none, or if only TorchScript knows it."""
+    namespace, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
+    try:
+        found = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+        return found if _C._dispatch_has_kernel(found.name()) else None
+    except AttributeError:
+        return None
+
+
+def default_of(argument: Any) -> Any:
+    """The default of an argument of a schema, which holds some as bare ids."""
+    value = argument.default_value
+    if isinstance(value, int) and "MemoryFormat" in str(argument.real_type):
+        return (torch.contiguous_format, torch.preserve_format)[value]
+    if isinstance(value, int) and "ScalarType" in str(argument.real_type):
+        return {4: torch.int64}[value]
+    return value
 
 
 def has_kernel(name: str, key: str) -> bool:

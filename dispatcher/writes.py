@@ -1,10 +1,12 @@
 """Refuses, before anything is written, the targets that torch would refuse only after a write, or never."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from .errors import ArgumentValueError
-from .tensors import is_bare
+from .tensors import is_bare, tensors_in
 
 
 def check_not_frozen(tensor: Tensor, name: str) -> None:
@@ -19,11 +21,12 @@ def check_writable(tensor: Tensor, name: str) -> None:
         raise ArgumentValueError(f"{name} is an expanded view, whose elements share memory; write to a clone of it")
 
 
-def check_apart(targets: dict[str, Tensor]) -> None:
+def check_apart(targets: dict[str, Any]) -> None:
     """For an op that writes several tensors: each must be writable, and no two may start at the same element."""
     starts: dict[int, str] = {}
-    for name, tensor in targets.items():
-        check_writable(tensor, name)
-        has_memory = is_bare(tensor) and tensor.numel() and not tensor.is_meta
-        if has_memory and (first := starts.setdefault(tensor.data_ptr(), name)) != name:
-            raise ArgumentValueError(f"{first} and {name} share memory, but both are written")
+    for name, target in targets.items():
+        for tensor in tensors_in([target]):
+            check_writable(tensor, name)
+            has_memory = is_bare(tensor) and tensor.numel() and not tensor.is_meta
+            if has_memory and (first := starts.setdefault(tensor.data_ptr(), name)) != name:
+                raise ArgumentValueError(f"{first} and {name} share memory, but both are written")

@@ -18,6 +18,7 @@ empty:
     pin_memory:
       dtype: bool
       default: False
+      added: True
   returns:
     output:
       dtype: tensor

@@ -17,6 +17,7 @@ empty_like:
     pin_memory:
       dtype: bool
       default: False
+      added: True
   returns:
     output:
       dtype: tensor

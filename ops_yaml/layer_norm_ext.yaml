@@ -5,6 +5,7 @@ layer_norm_ext:
     deviation, with those axes kept as 1; they carry no gradient.
   differences: >
     MindSpore cannot run it on the CPU. A single int is accepted for `normalized_shape`, which `F.layer_norm` refuses.
+  aten: aten::native_layer_norm
   args:
     input:
       dtype: tensor

@@ -6,6 +6,7 @@ mean_ext:
   differences: >
     As in torch, an integer result is refused and the mean of nothing is NaN. MindSpore truncates the one and leaves the
     other uninitialised.
+  aten: aten::mean.dim
   args:
     input:
       dtype: tensor

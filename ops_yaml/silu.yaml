@@ -1,6 +1,7 @@
 silu:
   public: silu
   doc: Computes `input * sigmoid(input)`.
+  aten: aten::silu
   args:
     input:
       dtype: tensor

@@ -3,6 +3,7 @@ sum_ext:
   doc: >
     Sums over the axes `dim`; over all if it is absent or empty. Integers and bool widen to int64 unless `dtype` is
     given.
+  aten: aten::sum.dim_IntList
   args:
     input:
       dtype: tensor

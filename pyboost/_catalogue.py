@@ -26,8 +26,7 @@ def load() -> list[str]:
 
     ops = load_ops(Path(__file__).parent / "ops_yaml", replace=True)  # An import that Ctrl-C cut short starts again.
     import_all("pyboost.customize.cpu")
-    for name in ("pyboost.customize.comm", "pyboost.customize.aten_twins"):
-        importlib.import_module(name)
+    importlib.import_module("pyboost.customize.comm")
     return ops
 
 

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.call.kernel import reads_values
 from ...dispatcher.infer.checks import FLOATS, INDICES, check_dtype, check_same_dtype, with_rank, with_shape
 from ...dispatcher.infer.shapes import joined
 from ...dispatcher.writes import check_apart
@@ -25,6 +26,7 @@ def infer_sparse_apply_adagrad(
 
 
 @register("SparseApplyAdagrad", device="cpu")
+@reads_values
 def sparse_apply_adagrad(
     op: OpRunner,
     var: Tensor,
@@ -40,6 +42,7 @@ def sparse_apply_adagrad(
 
 
 @register("SparseApplyAdagradV2", device="cpu")
+@reads_values
 def sparse_apply_adagrad_v2(
     op: OpRunner,
     var: Tensor,

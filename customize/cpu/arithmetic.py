@@ -1,11 +1,14 @@
 """The elementwise ops other than Mul."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, Unsupported, register, register_infer
+from ...dispatcher.call.equivalents import Run
+from ...dispatcher.call.registry import register_equivalent
 from ...dispatcher.errors import dtype_name
 from ...dispatcher.infer.dtypes import Operand, promote, shape_of
 from ...dispatcher.infer.probe import aten_dtype
@@ -51,6 +54,26 @@ def div_mod(op: OpRunner, input: Tensor | Number, other: Tensor | Number, roundi
     return _divide(input, other, rounding_mode=mode)
 
 
+def _div_from_aten(run: Run, input: Tensor | Number, other: Tensor | Number, mode: str | None = None) -> Any:
+    if mode not in (None, "trunc", "floor"):
+        raise Unsupported(f"it has no rounding mode {mode!r}")
+    return run(input, other, mode and _ROUNDING.index(mode))
+
+
+def _to_div(run: Run, input: Tensor | Number, other: Tensor | Number, rounding_mode: int | None) -> Any:
+    if rounding_mode is not None:
+        raise Unsupported("aten::div.Tensor does not round")
+    return run(input, other)
+
+
+def _to_div_mode(run: Run, input: Tensor | Number, other: Tensor | Number, rounding_mode: int | None) -> Any:
+    return run(input, other, None if rounding_mode is None else _ROUNDING[rounding_mode])
+
+
+register_equivalent("DivMod", "aten::div.Tensor", _div_from_aten, _to_div)
+register_equivalent("DivMod", "aten::div.Tensor_mode", _div_from_aten, _to_div_mode)
+
+
 @register_infer("PowScalarTensor")
 def infer_pow_scalar_tensor(input: Number, exponent: TensorSpec) -> TensorSpec:
     return TensorSpec(exponent.shape, aten_dtype(torch.pow, input=input, exponent=exponent))
@@ -85,6 +108,15 @@ def infer_round(input: TensorSpec, decimals: int) -> TensorSpec:
 @register("Round", device="cpu")
 def round_(op: OpRunner, input: Tensor, decimals: int) -> Tensor:
     return input.round(decimals=decimals) if decimals else input.round()
+
+
+def _to_round(run: Run, input: Tensor, decimals: int) -> Any:
+    if decimals:
+        raise Unsupported("aten::round takes no decimals")
+    return run(input)
+
+
+register_equivalent("Round", "aten::round", lambda run, input: run(input, 0), _to_round)
 
 
 @register_infer("SiLU")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.tensors import is_bare
+from ...dispatcher.torch_private import is_traced
 from ..strides import dense_strides
 
 LARGEST_BYTES = 1 << 40
@@ -20,6 +21,7 @@ def may_take_over(tensor: Tensor) -> bool:
     return (
         tensor.is_cpu
         and not (tensor.requires_grad and torch.is_grad_enabled())
+        and not is_traced()  # A graph would keep the strides that this plan was made for.
         and is_bare(tensor)
         and not (tensor.is_conj() or tensor.is_neg() or tensor.is_quantized)
     )

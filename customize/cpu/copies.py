@@ -1,12 +1,17 @@
 """The ops that copy, convert or clear a tensor."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.call.equivalents import Run
+from ...dispatcher.call.registry import register_equivalent
 from ...dispatcher.infer.checks import stretched, with_rank
 from ...dispatcher.infer.shapes import Shape, check_not_negative, product
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
+from ...dispatcher.tensors import memory_order
 from ...dispatcher.writes import check_not_frozen, check_writable
 
 
@@ -28,6 +33,22 @@ def infer_cast(x: TensorSpec, dst_type: torch.dtype) -> TensorSpec:
 @register("Cast", device="cpu")
 def cast(op: OpRunner, x: Tensor, dst_type: torch.dtype) -> Tensor:
     return x.to(dtype=dst_type)  # For once the keyword is faster: it spares torch the overloads that take a device.
+
+
+def _to_copy_as_cast(run: Run, x: Tensor, dtype: torch.dtype, *options: Any) -> Any:
+    """A kernel's output is contiguous, and that of `Tensor.to` is not: so the kernel gets the axes in memory order."""
+    order = memory_order(torch.empty_like(x, device="meta", memory_format=options[-1]).stride())
+    if order == sorted(order):
+        return run(x, dtype)
+    return run(x.permute(order), dtype).permute([order.index(axis) for axis in range(x.dim())])
+
+
+def _to_copy_as_copy(run: Run, x: Tensor, dtype: torch.dtype, *options: Any) -> Any:
+    return run(torch.empty_like(x, dtype=dtype, memory_format=options[-1]), x, False)
+
+
+register_equivalent("Cast", "aten::_to_copy", _to_copy_as_cast)
+register_equivalent("aten::copy_", "aten::_to_copy", _to_copy_as_copy)
 
 
 @register_infer("InplaceCopy")

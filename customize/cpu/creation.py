@@ -37,7 +37,7 @@ def infer_empty_like(
 def empty_like(
     op: OpRunner, input: Tensor, dtype: torch.dtype | None, device: torch.device | None, pin_memory: bool
 ) -> Tensor:
-    if dtype is None and device is None and not pin_memory:
+    if dtype is None and (device is None or device == input.device) and not pin_memory:
         return torch.empty_like(input)  # torch parses keywords slowly, even absent ones.
     return torch.empty_like(input, dtype=dtype, device=device, pin_memory=pin_memory)
 
@@ -53,7 +53,7 @@ def infer_new_empty(
 def new_empty(
     op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dtype | None, device: torch.device | None
 ) -> Tensor:
-    if dtype is None and device is None:
+    if dtype is None and (device is None or device == input.device):
         return input.new_empty(size)
     return input.new_empty(size, dtype=dtype, device=device)
 

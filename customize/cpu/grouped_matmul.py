@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.call.kernel import reads_values
 from ...dispatcher.errors import describe
 from ...dispatcher.infer.checks import FLOATS, NUMBERS, check_dtype, check_min_rank, or_float32, with_rank, with_shape
 from ...dispatcher.infer.shapes import Shape, inner_extent, joined, transposed
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
+from ...dispatcher.tensors import has_values
 
 Tensors = tuple[Tensor, ...]
 Specs = tuple[TensorSpec, ...]
@@ -63,6 +65,7 @@ def infer_grouped_matmul(
 
 
 @register("GroupedMatmul", device="cpu")
+@reads_values
 def grouped_matmul(
     op: OpRunner,
     x: Tensors,
@@ -84,11 +87,17 @@ def grouped_matmul(
     weight = tuple(each.mT for each in weight) if transpose_b else weight
     per_group = [weight, bias, antiquant_scale, antiquant_offset]
     if group_list is not None:
-        x = x[0].split(_group_sizes(group_list, x[0].shape[0]))
+        x = x[0].split(_group_sizes(group_list, x[0].shape[0])) if has_values(group_list) else x * len(weight[0])
         per_group = [stacked[0].unbind() if stacked else None for stacked in per_group]
     groups = zip(x, *(tensors or [None] * len(x) for tensors in per_group), strict=True)
     products = tuple(_linear(*group) for group in groups)
-    return products if group_list is None else (torch.cat(products),)
+    if group_list is None:
+        return products
+    if has_values(group_list):
+        return (torch.cat(products),)
+    # A graph that is being differentiated must hold for any groups: each row picks its own group's product.
+    rows = torch.arange(x[0].shape[0], device=group_list.device)
+    return (torch.stack(products)[(rows[:, None] >= group_list[:-1]).sum(1), rows],)
 
 
 def _weight_stack(count: int, group_list: TensorSpec | None, mode: tuple[int, int]) -> Shape:
@@ -112,8 +121,7 @@ def _weight_stack(count: int, group_list: TensorSpec | None, mode: tuple[int, in
 
 
 def _group_sizes(group_list: Tensor, rows: int) -> list[int]:
-    # On meta, any split gives the right shape.
-    ends = [rows] * len(group_list) if group_list.is_meta else group_list.tolist()
+    ends = group_list.tolist()
     sizes = [end - start for start, end in pairwise([0, *ends])]
     if min(sizes) < 0 or ends[-1] != rows:
         raise ArgumentValueError(

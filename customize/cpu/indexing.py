@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.call.kernel import reads_values
 from ...dispatcher.errors import ArgumentIndexError
 from ...dispatcher.infer.checks import (
     INDICES,
@@ -18,6 +19,7 @@ from ...dispatcher.infer.checks import (
 )
 from ...dispatcher.infer.shapes import Shape, joined, product, replaced
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
+from ...dispatcher.tensors import has_values
 from ...dispatcher.writes import check_not_frozen, check_writable
 
 _ACCUMULATORS = (torch.bool, *NUMBERS)
@@ -32,6 +34,7 @@ def infer_gather_nd(x: TensorSpec, indices: TensorSpec, negative_index_support: 
 
 
 @register("GatherNd", device="cpu")
+@reads_values
 def gather_nd(op: OpRunner, x: Tensor, indices: Tensor, negative_index_support: bool) -> Tensor:
     shape = op.infer(x, indices, negative_index_support).shape
     return x.unsqueeze(0)[_positions(x, "x", indices, negative_index_support)].reshape(shape)
@@ -46,6 +49,7 @@ def infer_scatter_nd_add(var: TensorSpec, indices: TensorSpec, updates: TensorSp
 
 
 @register("ScatterNdAdd", device="cpu")
+@reads_values
 def scatter_nd_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, use_locking: bool) -> Tensor:
     op.infer(var, indices, updates)
     check_writable(var, "var")
@@ -63,6 +67,7 @@ def infer_scatter_mul(var: TensorSpec, indices: TensorSpec, updates: TensorSpec,
 
 
 @register("ScatterMul", device="cpu")
+@reads_values
 def scatter_mul(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, use_locking: bool) -> Tensor:
     op.infer(var, indices, updates)
     check_writable(var, "var")
@@ -86,6 +91,7 @@ def infer_inplace_index_add(var: TensorSpec, indices: TensorSpec, updates: Tenso
 
 
 @register("InplaceIndexAdd", device="cpu")
+@reads_values
 def inplace_index_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
     check_not_frozen(var, "var")
     _check_range(indices, var, "var", axis)
@@ -130,7 +136,7 @@ def _positions(tensor: Tensor, name: str, indices: Tensor, negative: bool) -> tu
 
 def _check_range(indices: Tensor, tensor: Tensor, name: str, axis: int, negative: bool = False) -> None:
     count = indices.numel()
-    if not count or indices.is_meta:
+    if not count or not has_values(indices):
         return
     values = indices.tolist() if indices.dim() == 1 and count <= _FEW else [x.item() for x in indices.aminmax()]
     low, high, extent = min(values), max(values), (tensor.shape or (1,))[axis]

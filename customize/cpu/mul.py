@@ -1,10 +1,15 @@
 """Mul."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ...dispatcher import OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.call.equivalents import Run
+from ...dispatcher.call.registry import register_equivalent
 from ...dispatcher.infer.dtypes import Operand, promote, shape_of
 from ...dispatcher.infer.shapes import broadcast_shape
 from ...dispatcher.schema.values import Number
@@ -38,3 +43,17 @@ def mul(op: OpRunner, input: Tensor | Number, other: Tensor | Number) -> Tensor:
     if type(at_most) is not int or at_most < LARGE_FROM:
         return _mul(input, other)
     return multiply(input, other, LARGE_FROM)
+
+
+def _from_aten(run: Run, input: Tensor | Number, other: Tensor | Number) -> Any:
+    if not isinstance(input, Tensor):
+        # torch rounds a left-hand number to the result's dtype, and a call from torch gets torch's result.
+        input = torch.from_numpy(np.array(input)).to(torch.result_type(input, other))
+    return run(input, other)
+
+
+def _to_aten(run: Run, input: Tensor | Number, other: Tensor | Number) -> Any:
+    return run(input, other) if isinstance(input, Tensor) else run(other, input)
+
+
+register_equivalent("Mul", "aten::mul.Tensor", _from_aten, _to_aten)

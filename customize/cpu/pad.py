@@ -1,10 +1,14 @@
 """Pad."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, Unsupported, register, register_infer
+from ...dispatcher.call.equivalents import Run
+from ...dispatcher.call.registry import register_equivalent
 from ...dispatcher.infer.dtypes import check_fits
 from ...dispatcher.infer.shapes import Shape, left_pad
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
@@ -95,3 +99,17 @@ def _shape_for_unknown_paddings(input: TensorSpec, paddings: TensorSpec) -> Shap
                 f"paddings has shape {paddings.shape}, but needs one pair per axis of input (shape {input.shape})"
             )
     return UNKNOWN_RANK if input.rank is None else (UNKNOWN,) * input.rank
+
+
+def _from_aten(run: Run, input: Tensor, amounts: list[int], value: Number) -> Any:
+    if len(amounts) % 2 or len(amounts) > 2 * input.dim():
+        raise Unsupported("the amounts are not a pair for each of some axes")
+    last_first = list(zip(amounts[::2], amounts[1::2], strict=True))
+    return run(input, ((0, 0),) * (input.dim() - len(last_first)) + tuple(last_first[::-1]), value)
+
+
+def _to_aten(run: Run, input: Tensor, paddings: tuple[Shape, ...], value: Number) -> Any:
+    return run(input, [amount for pair in paddings[::-1] for amount in pair], value)
+
+
+register_equivalent("Pad", "aten::constant_pad_nd", _from_aten, _to_aten)

@@ -1,9 +1,14 @@
 """The matrix products."""
 
+from functools import partial
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ...dispatcher import ArgumentTypeError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher import ArgumentTypeError, OpRunner, TensorSpec, Unsupported, register, register_infer
+from ...dispatcher.call.equivalents import Run
+from ...dispatcher.call.registry import register_equivalent
 from ...dispatcher.errors import dtype_name
 from ...dispatcher.infer.checks import (
     NUMBERS,
@@ -86,3 +91,30 @@ def matmul(
     dtype = op.infer(input, mat2, transpose_a, transpose_b, bias, out_dtype).dtype
     product = widened(left).mm(widened(right))
     return (product if bias is None else product + bias).to(dtype)
+
+
+def _to_mm(
+    run: Run,
+    input: Tensor,
+    mat2: Tensor,
+    transpose_a: bool,
+    transpose_b: bool,
+    bias: Tensor | None,
+    out_dtype: torch.dtype | None,
+) -> Any:
+    if bias is not None or out_dtype not in (None, input.dtype):
+        raise Unsupported("aten::mm takes no bias or out_dtype")
+    return run(input.t() if transpose_a else input, mat2.t() if transpose_b else mat2)
+
+
+def _of_ranks(ranks: tuple[int, int], run: Run, input: Tensor, other: Tensor) -> Any:
+    """ATen has an op for each pair of ranks that MatMulExt takes, and none of them broadcasts."""
+    if (input.dim(), other.dim()) != ranks or input.shape[:-2] != other.shape[:-2]:
+        raise Unsupported("no kernel takes these ranks and batches")
+    return run(input, other)
+
+
+# For two matrices, MatMul's kernel comes first.
+register_equivalent("MatMul", "aten::mm", lambda run, a, b: run(a, b, False, False, None, None), _to_mm)
+for _name, _ranks in {"aten::mm": (2, 2), "aten::bmm": (3, 3), "aten::mv": (2, 1), "aten::dot": (1, 1)}.items():
+    register_equivalent("MatMulExt", _name, partial(_of_ranks, _ranks), partial(_of_ranks, _ranks))

@@ -1,11 +1,14 @@
 """The reductions. Each passes torch only what was given, since it parses even an absent keyword slowly."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, Unsupported, register, register_infer
+from ...dispatcher.call.equivalents import Run
+from ...dispatcher.call.registry import register_equivalent
 from ...dispatcher.infer.checks import axis_of
 from ...dispatcher.infer.probe import aten_dtype
 from ...dispatcher.infer.shapes import Shape
@@ -68,6 +71,22 @@ def prod_ext(op: OpRunner, input: Tensor, dim: int | None, keepdim: bool, dtype:
     if keepdim:
         op.infer(input, dim, keepdim, dtype)  # It refuses this.
     return input.prod() if dtype is None else input.prod(dtype=dtype)
+
+
+def _to_prod(run: Run, input: Tensor, dim: int | None, keepdim: bool, dtype: torch.dtype | None) -> Any:
+    if dim is not None:
+        raise Unsupported("aten::prod takes no dim")
+    return run(input, dtype)
+
+
+def _to_prod_dim(run: Run, input: Tensor, dim: int | None, keepdim: bool, dtype: torch.dtype | None) -> Any:
+    if dim is None:
+        raise Unsupported("aten::prod.dim_int needs a dim")
+    return run(input, dim, keepdim, dtype)
+
+
+register_equivalent("ProdExt", "aten::prod", lambda run, input, dtype: run(input, None, False, dtype), _to_prod)
+register_equivalent("ProdExt", "aten::prod.dim_int", lambda run, *args: run(*args), _to_prod_dim)
 
 
 def _reduce(

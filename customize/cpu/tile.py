@@ -1,12 +1,15 @@
 """Tile."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ...dispatcher import OpRunner, TensorSpec, register, register_infer
+from ...dispatcher import OpRunner, TensorSpec, Unsupported, register, register_infer
+from ...dispatcher.call.equivalents import Run
+from ...dispatcher.call.registry import register_equivalent
 from ...dispatcher.infer.shapes import Shape, check_not_negative, left_pad, product
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
 from . import bulk, large_tile, moves
@@ -61,3 +64,16 @@ def _suits_cat(input: Tensor, dims: tuple[int, ...]) -> bool:
         and 0 < len(dims) <= input.dim() <= 3  # From rank 4, `cat` may choose channels-last.
         and len(dims) < sum(dims) <= _FEW_COPIES
     )
+
+
+def _from_aten(run: Run, input: Tensor, repeats: list[int]) -> Any:
+    if len(repeats) < input.dim():
+        raise Unsupported("there are fewer repeats than axes")
+    return run(input, tuple(repeats))
+
+
+def _to_aten(run: Run, input: Tensor, dims: Shape) -> Any:
+    return run(input, list(left_pad(dims, input.dim())))
+
+
+register_equivalent("Tile", "aten::repeat", _from_aten, _to_aten)

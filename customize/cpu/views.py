@@ -6,10 +6,8 @@ from torch import Tensor
 from ...dispatcher import (
     ArgumentTypeError,
     ArgumentValueError,
-    Int64Imm,
     OpRunner,
     TensorSpec,
-    ValueTuple,
     register,
     register_infer,
 )
@@ -49,11 +47,6 @@ def reshape(op: OpRunner, input: Tensor, shape: tuple[int, ...]) -> Tensor:
     return _reshape(input, shape)
 
 
-@register("Reshape", device="*")
-def reshape_boxed(op: OpRunner, input: Tensor, shape: ValueTuple) -> Tensor:
-    return _reshape(input, shape.value)
-
-
 @register_infer("Meshgrid")
 def infer_meshgrid(inputs: tuple[TensorSpec, ...], indexing: int) -> tuple[TensorSpec, ...]:
     if not inputs:
@@ -74,8 +67,3 @@ def infer_meshgrid(inputs: tuple[TensorSpec, ...], indexing: int) -> tuple[Tenso
 @register("Meshgrid", device="*")
 def meshgrid(op: OpRunner, inputs: tuple[Tensor, ...], indexing: int) -> tuple[Tensor, ...]:
     return torch.meshgrid(*inputs, indexing=_INDEXING[indexing])
-
-
-@register("Meshgrid", device="*")
-def meshgrid_boxed(op: OpRunner, inputs: tuple[Tensor, ...], indexing: Int64Imm) -> tuple[Tensor, ...]:
-    return meshgrid(op, inputs, indexing.value)

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ...dispatcher import torch_private
 from ...dispatcher.tensors import map_tensors
-from . import aten_op
 
 _LOWER_PRECISION = {
     *("conv1d", "conv2d", "conv3d", "conv_tbc", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"),
@@ -37,4 +36,4 @@ def _run(device: str, name: str, lower: bool, /, *args: Any, **kwargs: Any) -> A
 
     with torch_private.without_autocast():
         options = {key: map_tensors(cast, value) for key, value in kwargs.items()}
-        return aten_op.overload_named(name)(*map_tensors(cast, args), **options)
+        return torch_private.overload_named(name)(*map_tensors(cast, args), **options)

@@ -7,9 +7,8 @@ from typing import Any
 from ...dispatcher import torch_private
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.tensors import tensors_in
-from . import aten_op
+from .host import Stage
 from .memory import Memory
-from .staging import Stage
 
 
 def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
@@ -20,13 +19,13 @@ def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
 def _run(memory: Memory, name: str, /, *args: Any, **kwargs: Any) -> Any:
     memory.device.synchronize()
     stage = Stage(memory)
-    lent = [stage.lend(value) for value in args]
+    on_host = stage.to_host(args)
     if stage.copies and name.startswith("c10d::recv"):
         raise Unsupported(
             f"torch.distributed cannot receive into the opaque memory of {memory.device.name}; "
             "use pyboost.distributed, or a CPU tensor"
         )
-    result = aten_op.overload_named(name)(*lent, **kwargs)
+    result = torch_private.overload_named(name)(*on_host, **kwargs)
     *outputs, work = result if isinstance(result, tuple) else (result,)
     if name in ("c10d::send", "c10d::recv_", "c10d::recv_any_source_") or work is None:
         return result
@@ -34,7 +33,6 @@ def _run(memory: Memory, name: str, /, *args: Any, **kwargs: Any) -> Any:
     # Whoever waits on the Work would be handed CPU tensors, or read the device's before they are written back.
     torch_private.wait_for(work)
     for tensor in tensors_in(args):
-        if not tensor.is_cpu:
-            stage.write_back(tensor)
+        stage.write_back(tensor)
     finished = torch_private.finished_work(tensors_in(args[:1]))
-    return (*map(stage.bring_back, outputs), finished) if outputs else finished
+    return (*map(stage.to_device, outputs), finished) if outputs else finished

@@ -6,8 +6,9 @@ import warnings
 
 import torch
 
-from ...dispatcher import Device, plugins
-from ...dispatcher.call import fallbacks
+from ...dispatcher import Device, plugins, torch_private
+from ...dispatcher.call import policy
+from ...dispatcher.call.route import invalidate
 from ...dispatcher.errors import ArgumentValueError, DeviceError
 from ...dispatcher.schema.enums import DEVICE_ALIASES
 from ...dispatcher.schema.values import wrong_type
@@ -36,14 +37,15 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
             _check_process(name)
             check_name(name)
             instance = _instantiate(plugins.load(name) if isinstance(device, str) else device)
-            rules = fallbacks.rules_from_environment()
+            rules = policy.rules_from_environment()
             _warn_if_beside_a_gpu(name)
 
-            from .install import install
+            from .install import install  # Late, since it needs the private APIs that were just checked.
 
             install(instance)
-            fallbacks.add_base_rules(rules)
+            policy.rules[:0] = rules
             plugins.enabled[name] = instance
+            invalidate()
         elif not isinstance(device, str) and device is not current and device is not type(current):
             raise DeviceError(f"another device named {name!r} is already enabled in this process")
     return torch.device(name, 0)
@@ -65,8 +67,6 @@ def check_name(name: str) -> None:
 
 
 def _check_process(name: str) -> None:
-    from ...dispatcher import torch_private
-
     torch_private.check_present()
     if holder := next(iter(plugins.enabled), None) or torch_private.backend_in_slot():
         raise DeviceError(

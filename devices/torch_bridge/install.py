@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import Device, torch_private
-from ...dispatcher.call import registry, twins
-from ...dispatcher.call.op import Operator
-from ...dispatcher.tensors import is_bare, needs_grad, tensors_in
-from . import aten_op, autocast, collectives, device_module, interrupts, plumbing, rnn_cells, shortcut, storages
-from .aten_op import AtenOp
+from ...dispatcher.call.aten import ATEN_OPS, op_of
+from ...dispatcher.call.op import Op
+from ...dispatcher.call.policy import COPY
+from ...dispatcher.device import Bridge
+from . import autocast, collectives, copies, device_module, interrupts, plumbing, rnn_cells, storages
+from .entry import composite_entry, entry
+from .host import on_host
 from .memory import Memory
-from .serving import serve
 
 _KEY, _AUTOGRAD_KEY = "PrivateUse1", "AutogradPrivateUse1"
 _COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CompositeImplicitAutograd")
@@ -30,13 +31,14 @@ _registered: set[tuple[str, str]] = set()
 def install(device: Device) -> None:
     module = types.ModuleType(f"torch.{device.name}")
     torch_private.take_slot(device.name, module)
-    memory = device._memory = Memory(device)
+    memory = Memory(device)
+    device._bridge = Bridge(memory.buffer, memory.host_tensor, partial(on_host, memory), partial(_claim, memory.place))
     device_module.fill(module, memory)
     storages.patch(memory)
     interrupts.install()
 
     _install_plumbing(memory)
-    _install_routes(memory)
+    _install_entries(memory.place)
     _library("_").fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     for name, kernel in autocast.kernels(device.name).items():
         _register(name, kernel, "AutocastPrivateUse1")
@@ -49,7 +51,7 @@ def install(device: Device) -> None:
 
 
 def _install_plumbing(memory: Memory) -> None:
-    for name, kernel in plumbing.kernels(memory).items():
+    for name, kernel in (plumbing.kernels(memory) | copies.kernels(memory)).items():
         _register(f"aten::{name}", kernel, _KEY)
     # These keys would resolve a lazy view by copying it, which would come back here without end.
     _register("aten::_copy_from", torch.library.fallthrough_kernel, "Conjugate", "Negative")
@@ -63,58 +65,40 @@ def _install_plumbing(memory: Memory) -> None:
     _register("aten::_thnn_fused_gru_cell", rnn_cells.gru_cell, _KEY, _AUTOGRAD_KEY)
 
 
-def _install_routes(memory: Memory) -> None:
-    servers: dict[int, Callable[..., Any]] = {}  # by id, since an overload's hash and name are slow
+def _install_entries(place: torch.device) -> None:
+    entries: dict[int, Callable[..., Any]] = {}  # by id, since an overload's hash and name are slow
 
     def by_overload(overload: torch_private.Overload, /, *args: Any, **kwargs: Any) -> Any:
-        if (server := servers.get(id(overload))) is None:
-            op = aten_op.of(overload)
-            server = shortcut.build(memory, op) if shortcut.applies(memory, op) else partial(serve, memory, op)
-            servers[id(op.overload)] = server
-        return server(*args, **kwargs)
+        if (found := entries.get(id(overload))) is None:
+            op = op_of(overload)
+            found = entries[id(op.overload)] = entry(op, place)
+        return found(*args, **kwargs)
 
     _library("_").fallback(by_overload, _KEY)
 
     # A composite kernel beats a fallback, and would turn one `add` into an `empty` and an `add.out`.
     composite = set().union(*map(torch_private.ops_with_kernel, _COMPOSITE_KEYS))
-    for name in {*(composite & torch_private.ops_with_kernel("CPU")), *_NOT_PORTABLE, *twins.BY_ATEN_NAME}:
+    for name in {*(composite & torch_private.ops_with_kernel("CPU")), *_NOT_PORTABLE}:
         if name.startswith("aten::") and name != "aten::_pin_memory":
-            overload = aten_op.overload_named(name)
+            overload = torch_private.overload_named(name)
             if not overload.is_view:
                 _register(name, partial(by_overload, overload), _KEY)
-
-    def route_to_kernel(op: Operator) -> None:
-        if not isinstance(op, AtenOp) or memory.device.name not in op.kernels:
-            return
-        if op.name == "aten::copy_":
-            _register(op.name, partial(_copy, memory, op), _KEY)
-        elif torch_private.has_kernel(op.name, "CompositeImplicitAutograd") and not torch_private.has_kernel(
-            op.name, "CPU"
-        ):
-            _register(op.name, partial(_decompose_for_autograd, memory, op), _KEY, _AUTOGRAD_KEY)
-        else:
-            _register(op.name, partial(serve, memory, op), _KEY)
-
-    registry.on_register.append(route_to_kernel)
-    for op in list(aten_op.known.values()):
-        route_to_kernel(op)
+    for op in list(ATEN_OPS.values()):
+        _claim(place, op)
 
 
-def _decompose_for_autograd(memory: Memory, op: AtenOp, /, *args: Any, **kwargs: Any) -> Any:
-    """An op such as `linear` has no gradient but that of the ops it is made of."""
-    tensors = tensors_in([*args, *kwargs.values()])
-    if needs_grad(tensors) or not all(map(is_bare, tensors)):
-        return op.overload.decompose(*args, **kwargs)
-    return serve(memory, op, *args, **kwargs)
-
-
-def _copy(memory: Memory, op: AtenOp, target: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
-    """A kernel for `copy_` serves copies within the device. Transfers stay with `read` and `write`."""
-    if target.device == source.device and not (source.is_conj() or source.is_neg()):
-        serve(memory, op, target, source, non_blocking)
-    elif not target.is_meta:
-        plumbing.copy_from(memory, source, target)
-    return target
+def _claim(place: torch.device, op: Op) -> None:
+    """Has torch hand over the calls that a kernel of `op` may serve, rather than take them apart."""
+    if op.overload is None:
+        for equivalent in op.equivalents:
+            _claim(place, equivalent.op)
+    elif op.name != COPY:  # torch brings every copy to `_copy_from`.
+        has_kernel = any(place.type in each.kernels for each in (op, *(other for other, _ in op.equivalents)))
+        if torch_private.has_kernel(op.name, "CPU") or not torch_private.has_kernel(op.name, _COMPOSITE_KEYS[-1]):
+            if has_kernel or op.equivalents:
+                _register(op.name, entry(op, place), _KEY)
+        elif has_kernel:
+            _register(op.name, composite_entry(op, place), _KEY, _AUTOGRAD_KEY)
 
 
 def _can_swap_data(tensor: Tensor, other: Tensor) -> bool:

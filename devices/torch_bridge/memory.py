@@ -11,9 +11,8 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import Device, profiler, torch_private
+from ...dispatcher.call.op import CPU
 from ...dispatcher.errors import ArgumentValueError, DeviceError, OutOfMemoryError, Unsupported, describe
-
-CPU = torch.device("cpu")
 
 set_storage = torch_private.cpu_kernel(torch.ops.aten.set_.source_Storage_storage_offset)
 
@@ -24,12 +23,12 @@ _FIRST_MADE_UP_ADDRESS = 1 << 60
 class Block:
     """One buffer. A storage owns its block through an attribute, so the buffer goes when the last view does."""
 
-    __slots__ = ("__weakref__", "address", "buffer", "host", "memory", "nbytes", "twin")
+    __slots__ = ("__weakref__", "address", "buffer", "host", "last", "memory", "nbytes")
 
     def __init__(self, memory: "Memory", buffer: Any, nbytes: int, address: int, host: Any) -> None:
         self.memory, self.buffer, self.nbytes, self.address = memory, buffer, nbytes, address
         self.host = host  # a CPU storage over the same bytes, if the host can address them
-        self.twin: Any = None  # the CPU tensor that was last lent over `host`, and its layout
+        self.last: Any = None  # the latest result of `host_tensor`, and its layout
         memory.blocks[address] = weakref.ref(self)
         memory.allocated += nbytes
         if memory.allocated > memory.peak:
@@ -39,8 +38,15 @@ class Block:
         self.memory.blocks.pop(self.address, None)
         self.memory.allocated -= self.nbytes
 
+    def host_tensor(self, tensor: Tensor) -> Tensor:
+        """`alias(tensor, self.host)`, which takes longer to make than to recognise. It must only be read."""
+        layout = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
+        if (last := self.last) is None or last[0] != layout:
+            last = self.last = layout, alias(tensor, self.host)
+        return last[1]  # type: ignore[no-any-return]
+
     def swap(self, other: "Block") -> None:
-        for field in ("address", "buffer", "host", "nbytes", "twin"):
+        for field in ("address", "buffer", "host", "last", "nbytes"):
             mine = getattr(self, field)
             setattr(self, field, getattr(other, field))
             setattr(other, field, mine)
@@ -199,11 +205,11 @@ class Memory:
 
 def alias(tensor: Tensor, host: Any) -> Tensor:
     """A CPU tensor that lies on `host` as `tensor` lies on its own storage."""
-    twin = torch.empty(0, dtype=tensor.dtype, device=CPU)
-    twin.set_(host, tensor.storage_offset(), tensor.shape, tensor.stride())
+    view = torch.empty(0, dtype=tensor.dtype, device=CPU)
+    view.set_(host, tensor.storage_offset(), tensor.shape, tensor.stride())
     if tensor.is_conj() or tensor.is_neg():
-        torch_private.copy_lazy_bits(tensor, twin)
-    return twin
+        torch_private.copy_lazy_bits(tensor, view)
+    return view
 
 
 def bytes_needed(offset: int, size: Sequence[int], stride: Sequence[int], itemsize: int) -> int:

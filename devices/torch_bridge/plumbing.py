@@ -1,4 +1,4 @@
-"""The ATen ops that make, resize and copy tensors. They need only the device's memory, so they never fall back."""
+"""The ATen ops that make, view and resize tensors. They need only the device's memory, so they never fall back."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,11 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher import profiler, torch_private
+from ...dispatcher import torch_private
+from ...dispatcher.call.op import CPU
 from ...dispatcher.errors import DeviceError
-from . import aten_op, interrupts
-from .memory import CPU, Memory, bytes_needed, set_storage, span
-from .staging import Stage
+from . import interrupts
+from .host import Stage
+from .memory import Memory, bytes_needed, set_storage
 
 # The CPU's kernels for these touch no data. ATen derives every other view from them.
 _VIEWS = (
@@ -19,7 +20,6 @@ _VIEWS = (
     *("set_.source_Tensor", "is_set_to"),
 )
 _META = torch.device("meta")
-_to_copy = torch_private.cpu_kernel(torch.ops.aten._to_copy.default)
 
 
 def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
@@ -31,14 +31,11 @@ def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
         "set_": set_to_nothing,
         "set_.source_Storage": set_to_storage,
         "set_.source_Storage_storage_offset": set_to_window,
-        "_copy_from": copy_from,
         "_local_scalar_dense": item,
     }
     return {
         **{name: partial(function, memory) for name, function in own.items()},
-        **{name: torch_private.cpu_kernel(aten_op.overload_named(f"aten::{name}")) for name in _VIEWS},
-        # Copies are always synchronous, and the flag would make torch ask for pinned memory.
-        "_to_copy": lambda tensor, **options: _to_copy(tensor, **{**options, "non_blocking": False}),
+        **{name: torch_private.cpu_kernel(torch_private.overload_named(f"aten::{name}")) for name in _VIEWS},
         "_lazy_clone": torch.clone,
         "record_stream": lambda tensor, stream: None,
     }
@@ -107,37 +104,6 @@ def set_to_window(
     return tensor
 
 
-def copy_from(memory: Memory, source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
-    if not (target.is_cpu or target.device == memory.place):
-        return target.copy_(source.cpu())  # A GPU is reached through the host.
-    if source.device != memory.place:
-        source = source.cpu()
-    memory.device.synchronize()
-    stage = Stage(memory)
-    if target.is_cpu or not _is_opaque_run(memory, target) or _shares_storage(source, target):
-        stage.lend(target).copy_(stage.lend(source))
-        if not target.is_cpu:
-            stage.write_back(target)
-        if source.is_cpu != target.is_cpu and not stage.copies:
-            profiler.count_copy(target.numel() * target.element_size())
-        return target
-
-    # Every byte of the target's span is overwritten, so there is no need to fetch it first.
-    values = stage.lend(source).to(target.dtype).expand(target.shape).resolve_conj().resolve_neg().contiguous()
-    start, stop = span(values)
-    memory.upload(target.untyped_storage(), values.untyped_storage(), start, stop, shift=span(target)[0] - start)
-    return target
-
-
-def _is_opaque_run(memory: Memory, tensor: Tensor) -> bool:
-    opaque = memory.host_storage(tensor.untyped_storage()) is None
-    return opaque and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
-
-
-def _shares_storage(a: Tensor, b: Tensor) -> bool:
-    return a.untyped_storage() is b.untyped_storage()
-
-
 def item(memory: Memory, tensor: Tensor) -> Any:
     memory.device.synchronize()
-    return torch.ops.aten._local_scalar_dense.default(Stage(memory).lend(tensor))
+    return Stage(memory).host_tensor(tensor).item()

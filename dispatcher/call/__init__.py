@@ -1,1 +1,1 @@
-"""The path of a call: from an op and its arguments to the kernel that runs."""
+"""The path of a call, from an op and its arguments to the function that runs. Start at `route.py`."""

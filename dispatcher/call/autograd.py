@@ -6,26 +6,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..errors import ExecutionError, describe
-from ..tensors import map_tensors, tensors_in
-from .diagnose import named
-from .op import Op
+from ..errors import ExecutionError, describe, named
+from ..tensors import map_tensors, needs_grad, tensors_in
+from .op import Args, Boxed, Op
 
-Backward = Callable[[Any, Any, tuple[Any, ...]], Sequence[Tensor | None]]
+Backward = Callable[[Any, Any, Args], Sequence[Tensor | None]]
 """From the gradient of the result, the result and the arguments, to a gradient for each tensor among them."""
 
 
-def with_backward(op: Op, forward: Callable[..., Any], backward: Backward, args: tuple[Any, ...]) -> Any:
+def track(op: Op, backward: Backward, run: Callable[[Args, Boxed], Any], args: Args, boxed: Boxed) -> Any:
+    if needs_grad(args):
+        return with_backward(op, lambda args: run(args, boxed), backward, args)
+    return run(args, boxed)
+
+
+def with_backward(op: Op, forward: Callable[[Args], Any], backward: Backward, args: Args) -> Any:
     """Calls `forward(args)` as one node of the autograd graph."""
-    call = _Call(op, forward, backward, args)
-    outputs = _Node.apply(call, *tensors_in(args))  # type: ignore[no-untyped-call]
-    return _fill(call.result, outputs)
+    call = Call(op, forward, backward, args)
+    outputs = Node.apply(call, *tensors_in(args))  # type: ignore[no-untyped-call]
+    return fill(call.result, outputs)
+
+
+def backward_of(op: Op, rerun: Callable[[Args], Any]) -> Backward:
+    return _derived_backward(op, rerun) if op.backward is None else registered_backward(op)
 
 
 def registered_backward(op: Op) -> Backward:
     """Adapts the function from `register_backward`, which returns one gradient per tensor argument."""
 
-    def backward(grad: Any, result: Any, args: tuple[Any, ...]) -> list[Tensor | None]:
+    def backward(grad: Any, result: Any, args: Args) -> list[Tensor | None]:
         assert op.backward is not None
         given = op.backward(grad, result, *args)
         grads = given if len(op.tensor_slots) > 1 else (given,)
@@ -42,15 +51,15 @@ def registered_backward(op: Op) -> Backward:
     return backward
 
 
-def derived_backward(op: Op, differentiable: Callable[[tuple[Any, ...]], Any]) -> Backward:
-    """Finds gradients by running the op again through `differentiable`, which autograd can follow."""
+def _derived_backward(op: Op, rerun: Callable[[Args], Any]) -> Backward:
+    """Finds gradients by running the op again through `rerun`, which autograd can follow."""
 
-    def backward(grad: Any, result: Any, args: tuple[Any, ...]) -> list[Tensor | None]:
+    def backward(grad: Any, result: Any, args: Args) -> list[Tensor | None]:
         higher_order = torch.is_grad_enabled()
         with torch.enable_grad():
             # A view for each use keeps the gradients apart when one tensor is passed twice.
             args = map_tensors(lambda tensor: tensor.view_as(tensor), args)
-            pairs = zip(tensors_in([differentiable(args)]), tensors_in([grad]), strict=True)
+            pairs = zip(tensors_in([rerun(args)]), tensors_in([grad]), strict=True)
         tracked = [(output, gradient) for output, gradient in pairs if output.requires_grad]
         if not tracked:
             message = f"it has no gradient; add one with @pb.register_backward({op.name!r})"
@@ -68,7 +77,7 @@ class _Hole:
     """Marks a tensor's place. Only `save_for_backward` may keep tensors, or they would outlive the graph."""
 
 
-def _fill(outline: Any, tensors: Sequence[Tensor]) -> Any:
+def fill(outline: Any, tensors: Sequence[Tensor]) -> Any:
     return _fill_from(outline, list(tensors[::-1]))
 
 
@@ -78,29 +87,40 @@ def _fill_from(outline: Any, stack: list[Tensor]) -> Any:
     return stack.pop() if outline is _Hole else outline
 
 
-class _Call:
-    def __init__(self, op: Op, forward: Callable[..., Any], backward: Backward, args: tuple[Any, ...]) -> None:
+class Call:
+    """A call without its tensors, which an autograd.Function must be given one by one."""
+
+    def __init__(self, op: Op, forward: Callable[[Args], Any], backward: Backward, args: Args) -> None:
         self.op, self.forward, self.backward = op, forward, backward
         self.args = map_tensors(lambda _: _Hole, args)
         self.result: Any = None
 
+    def run(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        result = self.forward(fill(self.args, inputs))
+        self.result = map_tensors(lambda _: _Hole, result)
+        return tuple(tensors_in([result]))
 
-class _Node(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: _Call, *inputs: Tensor) -> tuple[Tensor, ...]:
-        args = _fill(call.args, inputs)
-        result = call.forward(args)
-        outputs = tensors_in([result])
-        call.result = map_tensors(lambda _: _Hole, result)
-        ctx.call, ctx.input_count = call, len(inputs)
-        ctx.mark_dirty(*tensors_in(args[slot] for slot in call.op.written_slots))
+    def save(self, ctx: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+        ctx.call, ctx.input_count = self, len(inputs)
         # Only a registered backward reads the outputs, and saving them forbids changing them in place.
-        ctx.save_for_backward(*inputs, *(outputs if call.op.backward else [None] * len(outputs)))
-        return tuple(outputs)
+        ctx.save_for_backward(*inputs, *(outputs if self.op.backward else [None] * len(outputs)))
+
+    def gradients(self, grads: Sequence[Tensor], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Any]:
+        found = self.backward(fill(self.result, grads), fill(self.result, outputs), fill(self.args, inputs))
+        return [grad if grad is None else grad.to(x.device) for grad, x in zip(found, inputs, strict=True)]
+
+
+class Node(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: Call, *inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs = call.run(inputs)
+        if call.op.written_slots:
+            args = fill(call.args, inputs)
+            ctx.mark_dirty(*tensors_in([args[slot] for slot in call.op.written_slots]))
+        call.save(ctx, inputs, outputs)
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        call, saved = ctx.call, ctx.saved_tensors
-        inputs, outputs = saved[: ctx.input_count], saved[ctx.input_count :]
-        found = call.backward(_fill(call.result, grads), _fill(call.result, outputs), _fill(call.args, inputs))
-        return None, *(grad if grad is None else grad.to(x.device) for grad, x in zip(found, inputs, strict=True))
+        saved = ctx.saved_tensors
+        return None, *ctx.call.gradients(grads, saved[: ctx.input_count], saved[ctx.input_count :])

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .. import errors
-from ..errors import PyboostError, describe
+from ..errors import PyboostError, describe, named
 from ..schema.spec import TensorSpec
 from .op import Op
 
@@ -25,12 +25,6 @@ _TRANSLATIONS: dict[type[BaseException], type[PyboostError]] = {
 _TOO_LARGE = ("can't allocate memory", "not enough memory", "size calculation overflowed", "multiplication overflow")
 
 
-def named(error: PyboostError, op: str) -> PyboostError:
-    if error.op is None:
-        error.op = op
-    return error
-
-
 def translate(error: Exception, op: str, context: str = "") -> None:
     """Raises `error` as the PyboostError of its kind. Returns if the caller should re-raise it as it is."""
     if isinstance(error, PyboostError):
@@ -45,6 +39,8 @@ def diagnose(op: Op, args: Sequence[Any], error: Exception) -> None:
     if isinstance(error, errors.OutOfMemoryError):
         if error.op is None:
             error.args = (f"{error} (called with {call})",)
+    elif isinstance(error, errors.FallbackError):
+        _infer_or_refuse(op, args)  # A call that no device could serve is the caller's mistake, not a missing kernel.
     elif type(error) in _TRANSLATIONS:
         inferred = _infer_or_refuse(op, args)
         specs = [s for s in (inferred if isinstance(inferred, tuple) else [inferred]) if isinstance(s, TensorSpec)]

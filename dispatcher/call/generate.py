@@ -1,17 +1,19 @@
 """Writes an op's call function from its schema.
 
-The function has the op's own signature. It recognises the plain forms of its arguments with inline tests and
-calls the CPU kernel at once; anything else takes the general path. For Reshape it is:
+The function has the op's own signature. It recognises the common forms of its arguments with inline tests and, if the
+CPU's route is one direct call, makes it at once. Anything else goes to `dispatch`. For Round it is, in short:
 
-    def Reshape(input, shape):
-        if _type(shape) is not _tuple and _isinstance(shape, _SEQUENCES): shape = _tuple(shape)
-        if _isinstance(input, _Tensor) and input.is_cpu and _type(shape) is _tuple:
-            for _item in shape:
-                if _type(_item) is not _int: return _dispatch(_op, (input, shape))
-            _kernel = _op.on_cpu
-            try: return _kernel(_runner, input, shape)
-            except _Exception as _error: _diagnose(_op, (input, shape), _error); raise
-        return _dispatch(_op, (input, shape))
+    def Round(input, decimals):
+        _route = _op.cpu_route
+        if not (_isinstance(input, _Tensor) and input.is_cpu): return _dispatch(_op, (input, decimals))
+        _1 = decimals
+        if not (_type(_1) is _int):
+            if _isinstance(_1, _Value) and not _route.takes_boxed: _1 = _1.value
+            if not (_type(_1) is _int): return _dispatch(_op, (input, decimals))
+        if _route.traceable or (_route.direct and not _is_traced()):
+            try: return _route.direct(_runner, input, _1)
+            except _Exception as _error: _diagnose(_op, (input, decimals), _error); raise
+        return _dispatch(_op, (input, decimals))
 
 Only names, which the loader has checked to be identifiers, go into the text. Defaults are attached as objects.
 """
@@ -20,10 +22,14 @@ import linecache
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
+from ..errors import PyboostError, named
 from ..schema.model import REQUIRED, Argument, Cast, Kind
 from . import generated
-from .op import Op
-from .runner import CPU, bound_runner
+from .dispatch import dispatch
+from .op import CPU, Op
+from .runner import bound_runner
 
 # An expression that is true if `{0}` is in plain form and needs no device but the CPU.
 _IS_PLAIN = {
@@ -34,14 +40,32 @@ _IS_PLAIN = {
     Kind.STR: "_type({0}) is _str",
     Kind.NUMBER: "_type({0}) in _NUMBERS",
     Kind.DTYPE: "_type({0}) is _dtype",
-    Kind.DEVICE: "False",
+    Kind.DEVICE: "_type({0}) is _device and {0} == _CPU",
     Kind.ANY: "True",
 }
 
 
+def generate_when_called(op: Op) -> Callable[..., Any]:
+    """Compiling a function costs more than all else in declaring an op, and most are never called."""
+
+    def first_call(*args: Any, **kwargs: Any) -> Any:
+        try:
+            bound = op.bind(args, kwargs)
+        except PyboostError as error:
+            raise named(error, op.name) from None
+        if torch.compiler.is_compiling():
+            return dispatch(op, bound)
+        op.call = generate(op)
+        return op.call(*bound)
+
+    return first_call
+
+
 def generate(op: Op) -> Callable[..., Any]:
     scope: dict[str, object] = {"_op": op, "_runner": bound_runner(op, CPU)}
-    scope |= {f"_ids_{a.name}": {word: a.words.index(word) for word in a.words} for a in op.schema.args if a.words}
+    for slot, argument in enumerate(op.schema.args):
+        if argument.words:
+            scope[f"_ids_{slot}"] = {word: number for number, word in enumerate(argument.words)}
     body = "\n".join(f"    {line}" for line in _source(op))
     # What belongs to one op goes in a closure: torch.compile takes a function's globals to be its module's.
     source = f"def _make({', '.join(scope)}):\n{body}\n    return {op.name}\n"
@@ -61,36 +85,47 @@ def generate(op: Op) -> Callable[..., Any]:
 
 
 def _source(op: Op) -> list[str]:
-    listed = "".join(f"{name}, " for name in op.names)
-    general = f"return _dispatch(_op, ({listed}))"
-    tests = " and ".join(f"({_test(argument)})" for argument in op.schema.args) or "True"
-    return [
-        f"def {op.name}({listed}):",
-        *(f"    {line}" for argument in op.schema.args for line in _shorthands(argument)),
-        f"    if {tests}:",
-        *(f"        {line}" for argument in op.schema.args for line in _item_tests(argument, general)),
-        "        _kernel = _op.on_cpu",
-        f"        try: return _kernel(_runner, {listed})",
-        f"        except _Exception as _error: _diagnose(_op, ({listed}), _error); raise",
-        f"    {general}",
+    given = "".join(f"{name}, " for name in op.names)
+    general = f"return _dispatch(_op, ({given}))"
+    lines, passed = ["_route = _op.cpu_route"], []
+    for slot, argument in enumerate(op.schema.args):
+        spellings = _spellings(argument, slot)
+        name = f"_{slot}" if spellings else argument.name
+        refuse = f"if not ({_test(argument, name)}): {general}"
+        if spellings:
+            lines += [f"{name} = {argument.name}", f"if not ({_test(argument, name)}):"]
+            lines += [f"    {line}" for line in (*spellings, refuse)]
+        else:
+            lines.append(refuse)
+        lines += _item_tests(argument, name, general)
+        passed.append(name)
+    lines += [
+        "if _route.traceable or (_route.direct and not _is_traced()):",
+        f"    try: return _route.direct(_runner, {', '.join(passed)})",
+        f"    except _Exception as _error: _diagnose(_op, ({given}), _error); raise",
+        general,
     ]
+    return [f"def {op.name}({given}):", *(f"    {line}" for line in lines)]
 
 
-def _shorthands(argument: Argument) -> list[str]:
-    """Statements that bring the commonest other spellings to the plain form."""
-    name = argument.name
-    if argument.words:
-        return [f"if _type({name}) is _str: {name} = _ids_{name}.get({name}, {name})"]
-    if not argument.type.depth:
+def _spellings(argument: Argument, slot: int) -> list[str]:
+    """Statements that bring the commonest other spellings of an argument to its plain form."""
+    name, kind, depth = f"_{slot}", argument.type.kind, argument.type.depth
+    if kind is Kind.TENSOR and not depth and Cast.NUMBER not in argument.casts:
         return []
-    lines = [f"if _type({name}) is not _tuple and _isinstance({name}, _SEQUENCES): {name} = _tuple({name})"]
-    if Cast.ITEM in argument.casts and Cast.PAIR not in argument.casts and argument.type.depth == 1:
-        lines.append(f"elif _type({name}) is _int: {name} = ({name},)")
+    lines = [f"if _isinstance({name}, _Value) and not _route.takes_boxed: {name} = {name}.value"]
+    if depth:
+        lines.append(f"elif _isinstance({name}, _SEQUENCES): {name} = _tuple({name})")
+        if Cast.ITEM in argument.casts and Cast.PAIR not in argument.casts and depth == 1:
+            lines.append(f"elif _type({name}) is _int: {name} = ({name},)")
+    elif argument.words:
+        lines.append(f"if _type({name}) is _str: {name} = _ids_{slot}.get({name}, {name})")
+    elif kind in (Kind.DTYPE, Kind.DEVICE):
+        lines.append(f"if _type({name}) in _NAMES: {name} = _{kind.name}S.get({name}, {name})")
     return lines
 
 
-def _test(argument: Argument) -> str:
-    name = argument.name
+def _test(argument: Argument, name: str) -> str:
     if Cast.LAST_TWO in argument.casts:
         test = f"_type({name}) is _tuple and {name}.__len__() != 4"
     elif argument.type.depth:
@@ -104,11 +139,11 @@ def _test(argument: Argument) -> str:
     return f"{name} is None or {test}" if argument.optional else test
 
 
-def _item_tests(argument: Argument, otherwise: str) -> list[str]:
+def _item_tests(argument: Argument, name: str, otherwise: str) -> list[str]:
     """Loops that take `otherwise` at the first item of a sequence that is not plain."""
     if not argument.type.depth or argument.type.kind is Kind.ANY:
         return []
-    items = f"{argument.name} or ()" if argument.optional else argument.name
+    items = f"{name} or ()" if argument.optional else name
     test = f"if not ({_IS_PLAIN[argument.type.kind].format('_item')}): {otherwise}"
     if argument.type.depth == 1:
         return [f"for _item in {items}:", f"    {test}"]

@@ -2,16 +2,18 @@
 
 import cmath
 import functools
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from ..errors import Unsupported, describe, dtype_name
 from ..schema.values import Number
-from ..tensors import tensors_in
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # These select elements rather than hold them, so a kernel's `dtypes` says nothing about them.
 _SELECTORS = frozenset(
@@ -19,21 +21,34 @@ _SELECTORS = frozenset(
 )
 # torch rounds a Python number to these before it computes. With the others it may keep more of the number.
 _FULL_PRECISION = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_DTYPE = operator.attrgetter("dtype")
 
 
 @dataclass(frozen=True)
 class Kernel:
     function: Callable[..., Any]
+    device: str
     dtypes: frozenset[torch.dtype] | None = None
     rows: tuple[object, ...] = ()
     boxed: frozenset[int] = frozenset()  # the positions that it takes boxed
     adapters: tuple[tuple[int, Callable[[Any], Any]], ...] = ()  # from the plain form to the annotated one
     tensor_only: frozenset[int] = frozenset()  # where a caller may pass a number, but it wants a tensor
+    built_in: bool = False  # It is pyboost's own, and so is known to keep nothing that it is given or returns.
 
     @property
     def takes_plain(self) -> bool:
         """Whether every call can go straight to the function, with its arguments in their plain form."""
         return self.dtypes is None and not self.adapters and not self.tensor_only
+
+    @property
+    def reads_values(self) -> bool:
+        return hasattr(self.function, "reads_values")
+
+
+def reads_values(function: F) -> F:
+    """Marks a built-in function whose Python code depends on its tensors' values, so that no tracer follows it."""
+    vars(function)["reads_values"] = True
+    return function
 
 
 def with_kernel(kernels: Sequence[Kernel], new: Kernel) -> tuple[Kernel, ...]:
@@ -41,20 +56,18 @@ def with_kernel(kernels: Sequence[Kernel], new: Kernel) -> tuple[Kernel, ...]:
     return (new, *(old for old in kernels if (old.boxed, old.dtypes) != (new.boxed, new.dtypes)))
 
 
-def choose(kernels: Sequence[Kernel], dtypes: Callable[[], set[torch.dtype]], boxed: frozenset[int]) -> Kernel:
-    """The overload for the call's dtypes that needs the least boxing and unboxing, and of those the newest."""
+def choose(kernels: Sequence[Kernel], dtypes: set[torch.dtype], boxed: frozenset[int]) -> Kernel:
+    """Of the first device that has any for these dtypes: the one that needs the least boxing, and then the newest."""
     best = None
     for kernel in kernels:
-        if (kernel.dtypes is None or dtypes() <= kernel.dtypes) and (
-            best is None or len(kernel.boxed ^ boxed) < len(best.boxed ^ boxed)
+        if (kernel.dtypes is None or dtypes <= kernel.dtypes) and (
+            best is None or (kernel.device == best.device and len(kernel.boxed ^ boxed) < len(best.boxed ^ boxed))
         ):
             best = kernel
-    if best is not None:
-        return best
-    if not kernels:
-        raise Unsupported("it has no kernel")
-    offered = " or ".join(_listed(kernel.dtypes or ()) for kernel in kernels)
-    raise Unsupported(f"its kernel takes {offered}, but the call has {_listed(dtypes())}")
+    if best is None:
+        offered = " or ".join(_listed(kernel.dtypes or ()) for kernel in kernels)
+        raise Unsupported(f"its kernel takes {offered}, but the call has {_listed(dtypes)}")
+    return best
 
 
 def _listed(dtypes: Iterable[torch.dtype]) -> str:
@@ -63,12 +76,12 @@ def _listed(dtypes: Iterable[torch.dtype]) -> str:
 
 def operands(names: Sequence[str], values: Sequence[Any]) -> list[Tensor]:
     """The tensors that hold a call's data, as opposed to its indices and masks."""
-    return [
-        tensor
-        for name, value in zip(names, values, strict=True)
-        for tensor in tensors_in([value])
-        if name not in _SELECTORS or tensor.is_floating_point()
-    ]
+    found = []
+    for name, value in zip(names, values, strict=True):
+        for item in value if isinstance(value, (tuple, list)) else (value,):
+            if isinstance(item, Tensor) and (name not in _SELECTORS or item.is_floating_point()):
+                found.append(item)
+    return found
 
 
 def number_dtype(number: Number, beside: Sequence[Tensor]) -> torch.dtype:
@@ -78,11 +91,15 @@ def number_dtype(number: Number, beside: Sequence[Tensor]) -> torch.dtype:
     return functools.reduce(torch.promote_types, [torch.result_type(tensor, number) for tensor in beside])
 
 
-def call_dtypes(names: Sequence[str], values: Sequence[Any], tensor_slots: Iterable[int]) -> set[torch.dtype]:
+def call_dtypes(names: Sequence[str], values: Sequence[Any], tensor_slots: Sequence[int]) -> set[torch.dtype]:
     """The dtypes that a kernel must support for a call: of its operands, its numbers and its dtype arguments."""
     tensors = operands(names, values)
-    dtypes = {tensor.dtype for tensor in tensors} | {v for v in values if isinstance(v, torch.dtype)}
-    dtypes |= {number_dtype(values[slot], tensors) for slot in tensor_slots if isinstance(values[slot], Number)}
+    dtypes = set(map(_DTYPE, tensors))
+    for slot, value in enumerate(values):
+        if isinstance(value, torch.dtype):
+            dtypes.add(value)
+        elif isinstance(value, Number) and slot in tensor_slots:
+            dtypes.add(number_dtype(value, tensors))
     return dtypes or {torch.get_default_dtype()}
 
 

@@ -1,77 +1,112 @@
-"""The table of ops: for each, its schema and all that has been registered for it."""
+"""An op: its schema, all that has been registered for it, and the routes that follow from those."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
 
-from ..errors import ArgumentTypeError, UnknownNameError, Unsupported, suggest
+import torch
+
+from ..errors import ArgumentTypeError, Unsupported, suggest
 from ..schema.convert import converter
 from ..schema.model import REQUIRED, Kind, OpSchema, Type
-from ..schema.values import wrong_type
+from ..torch_private import Overload
+from . import aten_infer
 from .kernel import Kernel
-from .signatures import fit
 
 ANY_DEVICE = "*"
+CPU = torch.device("cpu")
+
+Args = tuple[Any, ...]
+"""All the arguments of a call, in order and in their plain form."""
+Boxed = frozenset[int]
+"""The positions of those that the caller gave boxed. They choose among a device's overloads."""
+PLAIN: Boxed = frozenset()
 
 
-class Operator(Protocol):
-    """What an OpRunner and `register` need of an op, be it from YAML or from ATen."""
+class Step(NamedTuple):
+    """One way to serve a call. `run` raises Unsupported, having written nothing, to pass the call on."""
 
-    name: str
-    schema: Any
-    kernels: dict[str, tuple[Kernel, ...]]
-    call: Callable[..., Any]
+    kind: Literal["kernel", "equivalent", "rule", "portable"]
+    run: Callable[[Args, Boxed], Any]
 
-    def infer(self, *args: Any, **kwargs: Any) -> Any: ...
 
-    def fit(self, function: Callable[..., Any]) -> Kernel: ...
+@dataclass(frozen=True, slots=True)
+class Route:
+    """How the calls of one op on one device are served."""
+
+    steps: tuple[Step, ...]
+    otherwise: Callable[[Args, list[Unsupported]], Any]  # after every step has refused: the host, or an error
+    direct: Callable[..., Any] | None = None  # the customize function, if to call it is all that the route does
+    built_in: bool = False  # `direct` is pyboost's own function
+    traceable: bool = False  # and a tracer that follows it records all that it does
+    takes_boxed: bool = False  # some overload wants its arguments boxed
+
+
+class Equivalent(NamedTuple):
+    """Another op whose kernels can serve this one's calls."""
+
+    op: "Op"
+    call: Callable[..., Any] | None  # `call(run, *these arguments)` returns this op's result from `run(*its own)`
 
 
 class Op:
-    """An op that was declared in YAML."""
+    """An op from a YAML file, or one of ATen's, in which case `overload` is torch's handle on it."""
 
     call: Callable[..., Any]
-    """The generated function."""
-    on_cpu: Callable[..., Any]
-    """Where the generated function sends plain arguments on the CPU: if nothing is in the way, to the kernel."""
+    """What an OpRunner calls: the generated function, or torch's op."""
+    cpu_route: Route
+    """`routes[CPU]`, where the generated function finds it fastest."""
 
-    def __init__(self, schema: OpSchema) -> None:
-        self.kernels: dict[str, tuple[Kernel, ...]] = {}
+    def __init__(self, schema: OpSchema, overload: Overload | None = None) -> None:
+        self.overload = overload
+        self.kernels: dict[str, tuple[Kernel, ...]] = {}  # by device, the newest first
         self.rule: Callable[..., Any] | None = None
         self.backward: Callable[..., Any] | None = None
-        self.aten_names: frozenset[str] = frozenset()  # the ATen op that shares its kernels
+        self.equivalents: tuple[Equivalent, ...] = ()
+        self.torch_ops: dict[tuple[int, ...], Overload] = {}  # in `torch.ops.pyboost`, by the slots that hold numbers
+        self.routes: dict[torch.device, Route] = {}
         self.declare(schema)
 
     def declare(self, schema: OpSchema) -> None:
         self.name, self.schema = schema.name, schema
         self.names = tuple(argument.name for argument in schema.args)
+        self.defaults = tuple(argument.default for argument in schema.args)
+        self.keywords = tuple(argument.name for argument in schema.args if argument.keyword_only)
         self.converters = tuple(map(converter, schema.args))
         self.spec_converters = tuple(converter(argument, for_infer=True) for argument in schema.args)
         slots = list(enumerate(schema.args))
+        self.required = max((slot + 1 for slot, argument in slots if argument.default is REQUIRED), default=0)
         self.tensor_slots = tuple(slot for slot, argument in slots if argument.type.kind is Kind.TENSOR)
         self.device_slots = tuple(slot for slot, argument in slots if argument.type == Type(Kind.DEVICE))
         self.written_slots = tuple(slot for slot, argument in slots if argument.written)
 
-    def fit(self, function: Callable[..., Any]) -> Kernel:
-        return fit(self.schema, function)
-
-    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    def bind(self, args: Args, kwargs: dict[str, Any]) -> Args:
         """All the arguments in order, with defaults filled in."""
-        if len(args) == len(self.names) and not kwargs:
-            return args
-        if len(args) > len(self.names):
-            raise ArgumentTypeError(f"got {len(args)} arguments, but the op is {self.schema}")
-        for name in kwargs:
+        given = len(args)
+        if self.required <= given <= len(self.names) and not kwargs:
+            return args + self.defaults[given:]
+        if given > len(self.names):
+            raise ArgumentTypeError(f"got {given} arguments, but the op is {self.schema}")
+        bound = [*args, *self.defaults[given:]]
+        for name, value in kwargs.items():
             if name not in self.names:
                 raise ArgumentTypeError(f"there is no argument {name!r}{suggest(name, self.names)}")
-            if name in self.names[: len(args)]:
+            if (slot := self.names.index(name)) < given:
                 raise ArgumentTypeError(f"the argument {name} was given twice")
-        rest = self.schema.args[len(args) :]
-        for argument in rest:
-            if argument.default is REQUIRED and argument.name not in kwargs:
-                raise ArgumentTypeError(f"the argument {argument.name} is missing from {self.schema}")
-        return (*args, *[kwargs.get(argument.name, argument.default) for argument in rest])
+            bound[slot] = value
+        for slot in range(given, self.required):
+            if bound[slot] is REQUIRED:
+                raise ArgumentTypeError(f"the argument {self.names[slot]} is missing from {self.schema}")
+        return tuple(bound)
+
+    def apply(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Calls `function` on arguments that end with all of this op's, passing the keyword-only ones by name."""
+        split = len(args) - len(self.keywords)
+        return function(*args[:split], **dict(zip(self.keywords, args[split:], strict=True)))
 
     def infer(self, *args: Any, **kwargs: Any) -> Any:
+        if self.overload is not None:
+            return aten_infer.infer(self.overload, args, kwargs)
         specs = [convert(v) for convert, v in zip(self.spec_converters, self.bind(args, kwargs), strict=True)]
         if self.rule is None:
             raise Unsupported(f"it has no infer rule; add one with @pb.register_infer({self.name!r})")
@@ -79,16 +114,7 @@ class Op:
 
 
 OPS: dict[str, Op] = {}
+"""The ops that were declared in YAML, by name."""
 
-find_foreign: list[Callable[[str], Operator]] = []
-"""Resolves names such as `aten::addmm`. The torch bridge supplies it."""
-
-
-def find_op(name: str) -> Operator:
-    if not isinstance(name, str):
-        raise wrong_type("the name of an op", "a str", name)
-    if name in OPS:
-        return OPS[name]
-    if "::" in name:
-        return find_foreign[0](name)
-    raise UnknownNameError(f"there is no op named {name!r}{suggest(name, OPS)}")
+declared: list[Op] = []
+"""The same and those that they replaced, which public functions still call."""

@@ -9,25 +9,28 @@ from typing import Any, TypeVar
 
 import torch
 
-from .. import profiler
-from ..errors import ArgumentValueError, PyboostError, SchemaError
+from .. import plugins
+from ..device import bridge_of
+from ..errors import ArgumentValueError, PyboostError, SchemaError, named
 from ..schema.enums import DEVICE_ALIASES
 from ..schema.loader import read_schemas
 from ..schema.model import Cast, OpSchema
 from ..schema.values import wrong_type
-from .diagnose import named
-from .generate import generate
+from . import equivalents, library
+from .aten import find_op
+from .generate import generate_when_called
 from .kernel import with_kernel
-from .op import ANY_DEVICE, OPS, Op, Operator, find_op
-from .routing import dispatch
-from .signatures import parameters_for
+from .op import ANY_DEVICE, OPS, Op, declared
+from .route import invalidate
+from .signatures import fit, parameters_for, with_added_arguments
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-on_register: list[Callable[[Operator], None]] = []
-"""Called after a kernel is added, so that the torch bridge can route an ATen op to it."""
+_MEMORY_OPS = frozenset(
+    f"aten::{name}"
+    for name in ("empty", "empty_strided", "resize_", "set_", "_copy_from", "_to_copy", "_local_scalar_dense")
+)
 
-_every_op: list[Op] = []  # Replaced ops too: public functions still call them.
 _lock = threading.RLock()
 
 
@@ -49,42 +52,30 @@ def load_ops(path: str | os.PathLike[str], replace: bool = False) -> list[str]:
                     f"{schema.file}:{schema.line}: the name {schema.name!r} is taken by the op at "
                     f"{first.file}:{first.line}{advice}"
                 )
-        for schema in schemas:
-            _declare(schema)
+            equivalents.check_declared(schema)
+        _changed([_declare(schema) for schema in schemas])
     return [schema.name for schema in schemas]
 
 
-def _declare(schema: OpSchema) -> None:
+def _declare(schema: OpSchema) -> Op:
     op = OPS.get(schema.name)
     if op is not None and _interface(op.schema) == _interface(schema):
+        fresh = tuple(name for name in schema.aten if name not in op.schema.aten)
         op.declare(schema)
     else:
-        op = OPS[schema.name] = Op(schema)
-        _every_op.append(op)
-    op.call = _generate_when_called(op)
-    _relink(op)
+        op, fresh = Op(schema), schema.aten
+        OPS[schema.name] = op
+        declared.append(op)
+    op.call = generate_when_called(op)
+    equivalents.pair_directly(op, fresh)
+    library.define(op)
+    return op
 
 
 def _interface(schema: OpSchema) -> object:
     """All that a customize function relies on."""
     args = [(a.type, a.optional, a.written, a.words, Cast.NUMBER in a.casts) for a in schema.args]
     return args, [result.type for result in schema.returns]
-
-
-def _generate_when_called(op: Op) -> Callable[..., Any]:
-    """Compiling a function costs more than all else in declaring an op, and most are never called."""
-
-    def first_call(*args: Any, **kwargs: Any) -> Any:
-        try:
-            bound = op.bind(args, kwargs)
-        except PyboostError as error:
-            raise named(error, op.name) from None
-        if torch.compiler.is_compiling():
-            return dispatch(op, bound)
-        op.call = generate(op)
-        return op.call(*bound)
-
-    return first_call
 
 
 def register(
@@ -106,24 +97,36 @@ def register(
     if allowed is not None and not (isinstance(allowed, list) and {type(d) for d in allowed} == {torch.dtype}):
         raise named(wrong_type("dtypes", "a list of one or more torch.dtype", allowed), op)
     key = DEVICE_ALIASES.get(device, device)
-    if not isinstance(target, Op) and key in ("cpu", "meta", "cuda", ANY_DEVICE):
+    if target.overload is not None and key in ("cpu", "meta", "cuda", ANY_DEVICE):
         raise named(ArgumentValueError(f"an ATen op takes kernels for plugin devices only, not {key!r}"), op)
 
     def decorate(function: F) -> F:
         try:
-            kernel = target.fit(function)
+            if not takes_a_kernel(target):
+                raise ArgumentValueError("it takes no kernel: pyboost serves it from the device's memory")
+            kernel = fit(target, function, key)
         except PyboostError as error:
             raise named(error, op) from None
         kernel = dataclasses.replace(kernel, dtypes=frozenset(allowed) if allowed else None, rows=tuple(rows))
         with _lock:
             target.kernels[key] = with_kernel(target.kernels.get(key, ()), kernel)
-            if isinstance(target, Op):
-                _relink(target)
-            for notify in on_register:
-                notify(target)
+            _changed([target])
         return function
 
     return decorate
+
+
+def takes_a_kernel(op: Op) -> bool:
+    return op.overload is None or not (op.schema.view or op.name.partition(".")[0] in _MEMORY_OPS)
+
+
+def register_equivalent(
+    op: str, aten: str, from_aten: equivalents.Mapping, to_aten: equivalents.Mapping | None = None
+) -> None:
+    """Pairs a built-in op with an ATen op whose arguments differ. With the same ones, its file says `aten:`."""
+    with _lock:
+        equivalents.pair(find_op(op), find_op(aten), from_aten, to_aten)
+        _changed([find_op(op)])
 
 
 def register_infer(op: str) -> Callable[[F], F]:
@@ -146,36 +149,25 @@ def register_backward(op: str) -> Callable[[F], F]:
 
 def _register_role(name: str, role: str, leading: tuple[str, ...]) -> Callable[[F], F]:
     op = find_op(name)
-    if not isinstance(op, Op):
+    if op.overload is not None:
         raise named(ArgumentValueError("an ATen op already has torch's infer rule and backward"), name)
 
     def decorate(function: F) -> F:
         try:
-            parameters_for(function, [*leading, *op.names], str(op.schema))
+            fitted = with_added_arguments(op, function, len(leading))
+            parameters_for(fitted, [*leading, *op.names], str(op.schema))
         except PyboostError as error:
             raise named(error, name) from None
         with _lock:
-            setattr(op, role, function)
-            _relink(op)
+            setattr(op, role, fitted)
+            _changed([op])
         return function
 
     return decorate
 
 
-def _relink(op: Op) -> None:
-    """Points the generated function straight at the CPU kernel, unless something must come between them."""
-    kernels = op.kernels.get("cpu") or op.kernels.get(ANY_DEVICE, ())
-    best = min(kernels, key=lambda kernel: len(kernel.boxed), default=None)
-    if best is not None and best.takes_plain and op.backward is None and not profiler.active:
-        op.on_cpu = best.function
-    else:
-        op.on_cpu = lambda runner, *args: dispatch(op, args)
-
-
-def _relink_all() -> None:
-    with _lock:
-        for op in _every_op:
-            _relink(op)
-
-
-profiler.on_change.append(_relink_all)
+def _changed(ops: list[Op]) -> None:
+    invalidate(ops)
+    for device in plugins.enabled.values():
+        for op in ops:
+            bridge_of(device).claim(op)

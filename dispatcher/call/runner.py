@@ -4,15 +4,14 @@ from typing import Any
 
 import torch
 
-from .. import plugins, profiler
+from .. import plugins, profiler, torch_private
 from ..device import Device, TorchDevice
 from ..errors import ArgumentValueError, OutOfMemoryError
 from ..schema.spec import TensorSpec
 from ..schema.values import wrong_type
+from .aten import find_op
 from .diagnose import too_large, translate
-from .op import Op, Operator, find_op
-
-CPU = torch.device("cpu")
+from .op import CPU, Op
 
 
 class OpRunner:
@@ -35,7 +34,7 @@ class OpRunner:
     @property
     def schema(self) -> Any:
         """The op's declaration: `args`, `returns`, `file` and `line`. For an ATen op, it is torch's schema."""
-        return self._op.schema
+        return self._op.schema if self._op.overload is None else torch_private.schema_of(self._op.overload)
 
     @property
     def device(self) -> Device:
@@ -47,7 +46,7 @@ class OpRunner:
             return self._op.call(*args, **kwargs)
         except TypeError as error:
             traceback = error.__traceback__
-            if isinstance(self._op, Op) and traceback is not None and traceback.tb_next is None:
+            if traceback is not None and traceback.tb_next is None:
                 self.infer(*args, **kwargs)  # The call never began: this says what is missing or extra.
             raise
 
@@ -86,7 +85,7 @@ class OpRunner:
         return f"OpRunner({self.name!r})"
 
 
-def bound_runner(op: Operator, place: torch.device) -> OpRunner:
+def bound_runner(op: Op, place: torch.device) -> OpRunner:
     runner = object.__new__(OpRunner)
     runner._op, runner._place = op, place
     return runner

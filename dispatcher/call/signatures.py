@@ -1,6 +1,8 @@
 """Checks a customize function against its op's schema, and reads from its annotations the forms it wants."""
 
 import collections.abc
+import contextlib
+import functools
 import inspect
 import numbers
 import types
@@ -10,11 +12,12 @@ from typing import Any
 
 import torch
 
-from ..errors import ArgumentTypeError, ArgumentValueError
+from ..errors import ArgumentTypeError, ArgumentValueError, Unsupported
 from ..schema.enums import ID_BY_DEVICE, ID_BY_DTYPE
-from ..schema.model import Argument, Cast, Kind, OpSchema
+from ..schema.model import Argument, Cast, Kind, Type
 from ..schema.values import BoolImm, FP32Imm, Int64Imm, Scalar, StringImm, Value, ValueTuple
 from .kernel import Kernel
+from .op import Op
 
 _Adapter = Callable[[Any], Any]
 _Forms = dict[Any, _Adapter | None]  # by annotation; None where the plain form will do
@@ -23,13 +26,17 @@ _NUMBER_TYPES = (float, int, complex, bool, numbers.Number)
 _SEQUENCE_TYPES = (tuple, collections.abc.Sequence, collections.abc.Collection, collections.abc.Iterable)
 
 
-def fit(schema: OpSchema, function: Callable[..., Any]) -> Kernel:
-    """The kernel that calls `function`. Raises if its signature does not fit `schema`."""
-    names = [argument.name for argument in schema.args]
-    parameters = parameters_for(function, ["op", *names], str(schema))[1:]
+def fit(op: Op, function: Callable[..., Any], device: str) -> Kernel:
+    """The kernel that calls `function`. Raises if its signature does not fit the op."""
+    function = with_added_arguments(op, function, 1)
+    positional = op.names[: len(op.names) - len(op.keywords)]
+    parameters = parameters_for(function, ["op", *positional], str(op.schema), op.keywords)[1:]
     boxed, adapters, tensor_only = set(), [], set()
-    for index, (argument, parameter) in enumerate(zip(schema.args, parameters, strict=True)):
-        wanted = annotated_types(function, parameter)
+    for index, (argument, parameter) in enumerate(zip(op.schema.args, parameters, strict=True)):
+        if op.overload is not None and (argument.type != Type(Kind.TENSOR) or parameter.kind is parameter.VAR_KEYWORD):
+            tensor_only |= {index} if Cast.NUMBER in argument.casts else set()
+            continue  # It arrives as torch passes it.
+        wanted = _annotated_types(function, parameter)
         forms = _forms(argument)
         form = next((form for form in forms if form in wanted), None)
         if wanted and form is None:
@@ -39,7 +46,7 @@ def fit(schema: OpSchema, function: Callable[..., Any]) -> Kernel:
                 f"but the op passes '{argument}' there; use {choices}"
             )
         adapter = forms.get(form)
-        if Cast.NUMBER in argument.casts and not takes_numbers(wanted):
+        if Cast.NUMBER in argument.casts and wanted.isdisjoint(_NUMBER_TYPES):
             if Scalar in wanted:
                 adapter = _box_number
             else:
@@ -48,7 +55,28 @@ def fit(schema: OpSchema, function: Callable[..., Any]) -> Kernel:
             adapters.append((index, adapter))
         if form is not None and issubclass(form, Value):
             boxed.add(index)
-    return Kernel(function, boxed=frozenset(boxed), adapters=tuple(adapters), tensor_only=frozenset(tensor_only))
+    built_in = getattr(function, "__module__", None) and function.__module__.startswith("pyboost.")
+    return Kernel(function, device, None, (), frozenset(boxed), tuple(adapters), frozenset(tensor_only), bool(built_in))
+
+
+def with_added_arguments(op: Op, function: Callable[..., Any], leading: int) -> Callable[..., Any]:
+    """Lets a function that was written before the op gained its last argument serve the calls that do not use it."""
+    if not (op.schema.args and op.schema.args[-1].added and callable(function)):
+        return function
+    added, signature = op.schema.args[-1], inspect.signature(function)
+    with contextlib.suppress(TypeError):
+        signature.bind(*range(leading + len(op.names)))
+        return function
+
+    @functools.wraps(function)
+    def older(*args: Any) -> Any:
+        if args[-1] != added.default:
+            raise Unsupported(f"{_title(function)} does not take {added.name}")
+        return function(*args[:-1])
+
+    last = inspect.Parameter(added.name, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    vars(older)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), last])
+    return older
 
 
 def parameters_for(
@@ -76,7 +104,7 @@ def parameters_for(
     return parameters + [signature.parameters.get(name, declared[-1]) for name in keywords]
 
 
-def annotated_types(function: Callable[..., Any], parameter: inspect.Parameter) -> set[Any]:
+def _annotated_types(function: Callable[..., Any], parameter: inspect.Parameter) -> set[Any]:
     """The classes in a parameter's annotation, other than None. It is empty if anything will do."""
     annotation = parameter.annotation
     if isinstance(annotation, str):
@@ -89,10 +117,6 @@ def annotated_types(function: Callable[..., Any], parameter: inspect.Parameter) 
             ) from None
     classes = _classes(annotation) - {type(None)}
     return set() if classes & {inspect.Parameter.empty, Any, object} else classes
-
-
-def takes_numbers(wanted: set[Any]) -> bool:
-    return not wanted.isdisjoint(_NUMBER_TYPES)
 
 
 def _classes(annotation: Any) -> set[Any]:

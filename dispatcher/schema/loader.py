@@ -16,10 +16,10 @@ from .yaml_tree import Node, read_documents
 # Keys that mean nothing here are listed too: MindSpore's files must load, and a misspelt key must not.
 _OP_KEYS = (
     *("args", "args_signature", "returns", "view", "dispatch", "class", "non-differentiable", "doc", "differences"),
-    *("graph_view", "function", "labels", "bprop_expander", "composite", "gen_opapi"),
+    *("graph_view", "function", "labels", "bprop_expander", "composite", "gen_opapi", "aten"),
     "public",
 )
-_ARGUMENT_KEYS = ("dtype", "default", "type_cast", "arg_handler", "prim_init", "disable_tensor_to_scalar")
+_ARGUMENT_KEYS = ("dtype", "default", "type_cast", "arg_handler", "prim_init", "disable_tensor_to_scalar", "added")
 _SIGNATURE_KEYS = ("rw_write", "rw_read", "rw_ref", "dtype_group")
 _RESULT_KEYS = ("dtype", "inplace", "type_cast")
 _DISPATCH_KEYS = ("enable", "CPU", "GPU", "Ascend", "is_comm_op", "InternalOpAscend", "meta")
@@ -127,6 +127,7 @@ def _schema(key: str, node: Node) -> OpSchema:
         is_comm_op=flag("is_comm_op", section("dispatch", _DISPATCH_KEYS)),
         differentiable=not flag("non-differentiable"),
         public=prose("public"),
+        aten=tuple(fields["aten"].words("'aten'")) if "aten" in fields else (),
         doc=prose("doc"),
         differences=prose("differences"),
         file=node.file,
@@ -209,7 +210,7 @@ def _argument(name: str, node: Node, written: bool) -> Argument:
         value = None if value is None else converter(argument)(value)
     except PyboostError as error:
         raise default.error(f"bad default: {error}") from None
-    return dataclasses.replace(argument, default=value)
+    return dataclasses.replace(argument, default=value, added="added" in fields and fields["added"].flag("'added'"))
 
 
 def _casts(given: Type, declared: Type) -> set[Cast]:

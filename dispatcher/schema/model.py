@@ -59,6 +59,8 @@ class Argument:
     casts: frozenset[Cast] = frozenset()
     words: tuple[str, ...] = ()  # of an enum
     written: bool = False
+    keyword_only: bool = False  # only in ATen's ops
+    added: bool = False  # A function may leave it out, and then serves the calls that leave it at its default.
 
     @property
     def optional(self) -> bool:
@@ -93,6 +95,7 @@ class OpSchema:
     is_comm_op: bool = False
     differentiable: bool = True
     public: str = ""  # the name of its `pb.` function
+    aten: tuple[str, ...] = ()  # the ATen ops that do the same with the same arguments
     doc: str = ""
     differences: str = ""
     file: str = field(default="", compare=False)

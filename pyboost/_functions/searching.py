@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..dispatcher import ArgumentValueError
-from ..dispatcher.call.diagnose import named
+from ..dispatcher.errors import named
 from ..dispatcher.schema.values import Number
 from .calls import call_function
 

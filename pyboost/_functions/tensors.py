@@ -96,5 +96,14 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
 
     Repeated indices accumulate. If one is out of range, nothing is written.
     """
-    output: Tensor = _index_add(input, index, source if alpha == 1 else _mul(source, alpha), dim)
+    if isinstance(source, Tensor) and not (type(alpha) is int and alpha == 1):
+        source = _mul(source, through_torch("InplaceIndexAdd", _as_torch_takes_it, source, alpha=alpha))
+    output: Tensor = _index_add(input, index, source, dim)
     return output
+
+
+def _as_torch_takes_it(source: Tensor, alpha: Number) -> Tensor:
+    """torch converts alpha to the tensors' dtype: it cuts off a fraction, and refuses what does not fit."""
+    one = torch.ones((1,) * source.dim(), dtype=source.dtype, device="cpu")
+    first = torch.zeros(1, dtype=torch.int64, device="cpu")
+    return torch.zeros_like(one).index_add_(0, first, one, alpha=alpha).reshape(())

@@ -14,7 +14,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.text import Text
 
 from ..dispatcher import ArgumentValueError
-from ..testing.conformance.calls import AnyOp
+from ..dispatcher.call.op import Op
 from ..testing.conformance.suite import MEMORY, Result, check_memory, check_op, select
 from ..testing.conformance.trial import enable
 from .output import add_json_flag, print_json, print_table, stdout_to_stderr
@@ -58,7 +58,7 @@ def _one_thread() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _check(place: torch.device, ops: list[AnyOp]) -> list[Result]:
+def _check(place: torch.device, ops: list[Op]) -> list[Result]:
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:

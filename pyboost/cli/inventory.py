@@ -3,10 +3,9 @@
 from typing import Any
 
 from ..dispatcher import PyboostError, plugins
-from ..dispatcher.call.op import ANY_DEVICE
+from ..dispatcher.call.op import ANY_DEVICE, Op
 from ..dispatcher.errors import UnknownNameError, dtype_name, suggest
 from ..dispatcher.schema.enums import DEVICE_ALIASES
-from ..testing.conformance.calls import AnyOp
 from .output import stdout_to_stderr
 
 
@@ -29,7 +28,7 @@ def load_plugins(only: str | None = None) -> dict[str, str | None]:
     return problems
 
 
-def kernels_of(op: AnyOp, device: str) -> list[dict[str, Any]]:
+def kernels_of(op: Op, device: str) -> list[dict[str, Any]]:
     """The kernels that serve `op` on `device`: its own, or else those that serve every device."""
     return [
         {

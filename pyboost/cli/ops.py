@@ -4,10 +4,11 @@ import argparse
 import sys
 from typing import Any
 
-from ..dispatcher import PyboostError
-from ..dispatcher.call import twins
-from ..dispatcher.call.op import Op, find_op
-from ..testing.conformance.calls import AnyOp, all_ops
+from ..dispatcher import OpRunner
+from ..dispatcher.call.aten import find_op
+from ..dispatcher.call.op import Op
+from ..dispatcher.call.registry import takes_a_kernel
+from ..testing.conformance.calls import all_ops
 from .inventory import kernels_of, load_plugins
 from .output import add_json_flag, print_json, print_table
 
@@ -32,41 +33,36 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _describe(op: AnyOp, devices: list[str]) -> dict[str, Any]:
-    is_yaml = isinstance(op, Op)
-    twin = twins.BY_ATEN_NAME.get(op.name)
-    kernels = {name: kernels_of(op, name) or (kernels_of(twin.op, name) if twin else []) for name in devices}
-    if not is_yaml:
-        kernels["cpu"] = []
+def _describe(op: Op, devices: list[str]) -> dict[str, Any]:
+    kernels = {name: _kernels(op, name) for name in devices}
     return {
         "name": op.name,
-        "signature": str(op.schema),
-        "doc": " ".join(op.schema.doc.split()) if is_yaml else "",
-        "differences": " ".join(op.schema.differences.split()) if is_yaml else "",
-        "declared": f"{op.schema.file}:{op.schema.line}" if is_yaml else "",
-        "aten": sorted(name for name, each in twins.BY_ATEN_NAME.items() if each.op is op),
+        "signature": str(OpRunner(op.name).schema),
+        "doc": op.schema.doc,
+        "differences": op.schema.differences,
+        "declared": f"{op.schema.file}:{op.schema.line}" if op.schema.file else "",
+        "aten": sorted(other.name for other, _ in op.equivalents if op.overload is None and other.overload),
         "devices": {name: _route(op, name, kernels[name]) for name in devices},
         "kernels": [kernel for name in devices for kernel in kernels[name]],
     }
 
 
-def _route(op: AnyOp, device: str, kernels: list[dict[str, Any]]) -> str:
+def _kernels(op: Op, device: str) -> list[dict[str, Any]]:
+    """The op's own, or else those of its equivalents. torch's own CPU kernels are not listed."""
+    if device == "cpu":
+        return kernels_of(op, device) if op.overload is None else []
+    others = [other for other, mapping in op.equivalents if mapping]
+    return kernels_of(op, device) or [kernel for other in others for kernel in kernels_of(other, device)]
+
+
+def _route(op: Op, device: str, kernels: list[dict[str, Any]]) -> str:
     if kernels:
         return "portable" if kernels[0]["portable"] else "kernel"
-    if not isinstance(op, Op):
-        return "kernel" if device == "cpu" else "fallback" if _takes_a_kernel(op) else "portable"
     if "cpu" not in op.kernels:
         return "none"
-    return "portable" if op.schema.view else "fallback"
-
-
-def _takes_a_kernel(op: AnyOp) -> bool:
-    """Views and allocations take none: they are served from the device's memory."""
-    try:
-        op.fit(lambda *args, **kwargs: None)
-    except PyboostError:
-        return False
-    return True
+    if device == "cpu":
+        return "kernel"
+    return "portable" if op.schema.view or not takes_a_kernel(op) else "fallback"
 
 
 def _print_op(op: dict[str, Any]) -> None:

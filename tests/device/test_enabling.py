@@ -5,8 +5,7 @@ import torch
 from processes import run_source
 
 import pyboost as pb
-from pyboost.devices.torch_bridge import plumbing
-from pyboost.dispatcher import plugins as plugins_module
+from pyboost.devices.torch_bridge import copies
 
 PLUGINS = {
     "good": "class Device(Opaque): name = 'good'",
@@ -137,10 +136,10 @@ class OnAGpu:
 
 
 def test_copies_to_and_from_a_gpu_go_through_the_host(npu):
-    memory = plugins_module.enabled["npusim"]._memory
     x, elsewhere = torch.zeros(2, device=npu), OnAGpu(torch.tensor([1.0, 2.0]))
-    plumbing.copy_from(memory, elsewhere, x)
-    plumbing.copy_from(memory, x * 2, elsewhere)
+    memory = x.untyped_storage().pyboost_block.memory
+    copies.copy_from(memory, elsewhere, x)
+    copies.copy_from(memory, x * 2, elsewhere)
     assert (x.tolist(), elsewhere.values.tolist()) == ([1, 2], [2, 4])
 
 
@@ -151,7 +150,7 @@ def test_importing_changes_nothing_and_another_backend_is_respected():
         def state():
             owners = (torch, torch.Tensor, torch.UntypedStorage, torch.autograd.Variable, torch.accelerator)
             names = [{name: id(value) for name, value in vars(owner).items()} for owner in owners]
-            kernels = [torch._C._dispatch_get_registrations_for_dispatch_key(key) for key in ("CPU", "PrivateUse1")]
+            kernels = [{*torch._C._dispatch_get_registrations_for_dispatch_key(key)} for key in ("CPU", "PrivateUse1")]
             return names, kernels, torch.get_rng_state().tolist(), torch._C._get_privateuse1_backend_name()
 
         before = state()

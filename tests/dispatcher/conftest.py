@@ -1,26 +1,19 @@
 import textwrap
 
 import pytest
+import torch
+from snapshot import Snapshot
 
 import pyboost as pb
-from pyboost.devices.torch_bridge import aten_op
-from pyboost.dispatcher.call import registry
 from pyboost.dispatcher.call.op import OPS
+from pyboost.dispatcher.call.route import invalidate
 
 
 @pytest.fixture(autouse=True)
 def restored_registry():
-    """Takes back whatever a test declares or registers."""
-    ops = dict(OPS)
-    states = [(op, {**vars(op), "kernels": dict(op.kernels)}) for op in ops.values()]
+    before = Snapshot()
     yield
-    OPS.clear()
-    OPS.update(ops)
-    for op, state in states:
-        vars(op).update(state)
-    for op in aten_op.known.values():
-        op.kernels.clear()
-    registry._relink_all()
+    before.restore()
 
 
 @pytest.fixture
@@ -31,3 +24,26 @@ def declare(tmp_path):
         return pb.load_ops(path, **options)
 
     return declare
+
+
+@pytest.fixture
+def bare(npu, restored_registry):
+    """npusim without its kernels."""
+    for op in OPS.values():
+        op.kernels.pop("npusim", None)
+    invalidate()
+    return npu
+
+
+@pytest.fixture
+def opaque(bare, monkeypatch):
+    """The same, with new memory that the host can reach only through `read` and `write`."""
+    memory = torch.empty(1, device=bare).untyped_storage().pyboost_block.memory
+    monkeypatch.setattr(memory.device, "host_view", lambda buffer: None)
+    monkeypatch.setattr(memory, "adopts", False)
+    return bare
+
+
+@pytest.fixture(params=["bare", "opaque"])
+def plugin(request):
+    return request.getfixturevalue(request.param)

@@ -5,10 +5,10 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
+from kernels import routes
 from torch import Tensor
 
 import pyboost as pb
-from pyboost.dispatcher.tensors import map_tensors
 
 
 @pytest.fixture
@@ -16,44 +16,11 @@ def x(npu):
     return torch.arange(6.0).reshape(2, 3).to(npu)
 
 
-def routes(function):
-    with pb.profile() as profile:
-        function()
-    return [(event.op, event.route) for event in profile.events]
-
-
 def test_torchs_calls_share_the_yaml_kernels(x):
     for tensor in (x, x.clone().requires_grad_()):
         assert routes(lambda t=tensor: (t * t, pb.mul(t, 2))) == [("Mul", "kernel")] * 2
         assert routes(lambda t=tensor: (F.pad(t, (1, 1)), pb.pad(t, [(1, 0)] * 2))) == [("Pad", "kernel")] * 2
         assert routes(lambda t=tensor: (t.repeat(1, 2), pb.tile(t, 2))) == [("Tile", "kernel")] * 2
-
-
-@pytest.mark.parametrize(
-    ("op", "call"),
-    [
-        ("DivMod", lambda t: t / 3),
-        ("DivMod", lambda t: torch.div(t, t + 1, rounding_mode="trunc")),
-        ("SumExt", lambda t: t.sum()),
-        ("SumExt", lambda t: t.sum(1, dtype=torch.float64)),
-        ("MeanExt", lambda t: t.mean((0,), True)),
-        ("Round", lambda t: t.round()),
-        ("Round", lambda t: (t * 7).round(decimals=-1)),
-        ("MatMul", lambda t: t @ t.t()),
-        ("MaskedSelect", lambda t: t.masked_select(t > 2)),
-        ("Max", torch.max),
-        ("Min", torch.min),
-        ("NonZero", torch.nonzero),
-        ("PixelShuffle", lambda t: F.pixel_shuffle(t.expand(4, 2, 3), 2)),
-        ("PowScalarTensor", lambda t: 2**t),
-        ("PowTensorScalar", lambda t: t**2),
-        ("SiLU", F.silu),
-    ],
-)
-def test_every_twin_hands_over_its_arguments(op, call, x):
-    pb.register(op, device="npusim")(lambda op, *args: op(*map_tensors(Tensor.cpu, args)).to(x.device))
-    assert (op, "kernel") in routes(lambda: call(x))
-    torch.testing.assert_close(call(x).cpu(), call(x.cpu()))
 
 
 def test_torchs_calls_keep_torchs_errors(x):
@@ -131,7 +98,8 @@ def test_an_aten_kernel_gets_every_argument_for_its_dtypes(x):
 
     weight, bias = x.clone().requires_grad_(), x[0, :2]
     assert routes(lambda: F.linear(x, weight, bias)) == [("aten::addmm", "kernel")]
-    assert routes(lambda: F.linear(x.double(), x.double(), bias.double())) == [("aten::addmm", "fallback")]
+    doubles = x.double(), x.double(), bias.double()
+    assert routes(lambda: F.linear(*doubles)) == [("aten::addmm", "fallback")]
     assert torch.addmm(bias, x, x.t(), alpha=2).tolist() == [[10, 29], [28, 101]]
     F.linear(x, weight, bias).sum().backward()
     assert weight.grad.tolist() == [[3, 5, 7]] * 2

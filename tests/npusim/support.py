@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 import pyboost as pb
-from pyboost.dispatcher.call.op import find_op
+from pyboost.dispatcher.call.aten import find_op
 from pyboost.dispatcher.call.runner import bound_runner
 from pyboost.npusim import Chip, plan_pad, plan_tile, sanitize, use_chip
 

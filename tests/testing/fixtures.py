@@ -2,13 +2,12 @@
 
 import pytest
 import torch
+from snapshot import Snapshot
 
 import pyboost as pb
-from pyboost.dispatcher.call import registry
-from pyboost.dispatcher.call.op import OPS, find_op
+from pyboost.dispatcher.call.aten import find_op
 from pyboost.dispatcher.tensors import map_tensors, tensors_in
 from pyboost.testing.conformance import declarations, sampling
-from pyboost.testing.conformance.calls import all_ops
 
 
 @pytest.fixture
@@ -18,18 +17,11 @@ def restored_registry(monkeypatch):
     monkeypatch.setattr(declarations, "_tolerances", [])
     monkeypatch.setattr(declarations, "_skips", [])
     samplers = {name: list(functions) for name, functions in declarations.samplers.items()}
-    ops, kernels = dict(OPS), {op: dict(op.kernels) for op in all_ops()}
-
-    def restore_kernels():
-        for op in all_ops():
-            op.kernels = dict(kernels.get(op, {}))
-        registry._relink_all()
-
-    yield restore_kernels
-    restore_kernels()
-    for table, saved in (OPS, ops), (declarations.samplers, samplers):
-        table.clear()
-        table.update(saved)
+    before = Snapshot()
+    yield before.restore_kernels
+    before.restore()
+    declarations.samplers.clear()
+    declarations.samplers.update(samplers)
 
 
 @pytest.fixture

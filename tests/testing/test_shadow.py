@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import pyboost as pb
-from pyboost.dispatcher.call import launch
+from pyboost.dispatcher.call import steps
 from pyboost.testing import MismatchError, declare_skip, declare_tolerance, shadow
 
 aten = torch.ops.aten
@@ -58,7 +58,7 @@ def test_it_finds_a_bug_inside_a_model(plant, npu, monkeypatch):
         "  other: float32, shape (4, 1, 1), strides (1, 1, 1)",
         f"  at test_shadow.py:{Net.forward.__code__.co_firstlineno + 2}: x = x * self.gain.repeat(2, 1, 1)",
     ]
-    assert launch.interceptors == []
+    assert steps.interceptors == []
 
 
 def test_it_finds_a_bug_in_a_backward_kernel(plant, npu):

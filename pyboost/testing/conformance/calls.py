@@ -1,4 +1,4 @@
-"""One way to call and name things, for YAML ops and ATen ops alike."""
+"""Calls ops, and names their arguments and results."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -6,60 +6,41 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.op import OPS, Op
-from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, describe, dtype_name, suggest
-from ...dispatcher.schema.values import Number
+from ...dispatcher.call.aten import ATEN_OPS
+from ...dispatcher.call.op import OPS, Args, Op
+from ...dispatcher.errors import ArgumentValueError, describe, dtype_name
 from ...dispatcher.tensors import map_tensors, tensors_in
 
-AnyOp = Any  # an Op or an AtenOp
-Args = tuple[Any, ...]  # every argument of an op, in order
 Labelled = list[tuple[str, Any]]
 
 
-def ops_of(device: str) -> list[AnyOp]:
+def ops_of(device: str) -> list[Op]:
     """The ops for which `device` has a kernel of its own."""
     return [op for op in all_ops() if device in op.kernels]
 
 
-def all_ops() -> list[AnyOp]:
+def all_ops() -> list[Op]:
     """The YAML ops, then the ATen ops that some device has a kernel for."""
-    from ...devices.torch_bridge.aten_op import known  # Late, since it needs torch's private APIs.
-
-    return [*(OPS[name] for name in sorted(OPS)), *(known[name] for name in sorted(known) if known[name].kernels)]
-
-
-def bind(op: AnyOp, args: Args, kwargs: dict[str, Any]) -> Args:
-    for name in kwargs:
-        if name not in op.names:
-            raise ArgumentTypeError(f"there is no argument {name!r}{suggest(name, op.names)}")
-    if len(args) > len(op.names):
-        raise ArgumentTypeError(f"got {len(args)} arguments, but the op is {op.schema}")
-    return tuple(op.bind(args, kwargs))
+    with_kernels = [name for name, op in ATEN_OPS.items() if op.kernels.keys() - {"cpu"}]
+    return [*(OPS[name] for name in sorted(OPS)), *(ATEN_OPS[name] for name in sorted(with_kernels))]
 
 
-def check_on_cpu(op: AnyOp, args: Args) -> None:
+def check_on_cpu(op: Op, args: Args) -> None:
     for label, tensor in tensor_arguments(op, args):
         if not tensor.is_cpu or tensor.layout != torch.strided:
             raise ArgumentValueError(f"{label} must be a dense CPU tensor: the checks copy it to the device themselves")
 
 
-def call(op: AnyOp, *args: Any) -> Any:
-    if isinstance(op, Op):
-        return op.call(*args)
-    has_numbers = any(isinstance(args[slot], Number) for slot in op.tensor_slots)
-    return op.apply(op.call_with_numbers if has_numbers else op.call, *args)
+def call(op: Op, *args: Any) -> Any:
+    return op.apply(op.call, *args)
 
 
-def has_tag(op: AnyOp, tag: torch.Tag) -> bool:
-    return not isinstance(op, Op) and tag in op.overload.tags
+def has_tag(op: Op, tag: torch.Tag) -> bool:
+    return op.overload is not None and tag in op.overload.tags
 
 
-def is_pointwise(op: AnyOp) -> bool:
+def is_pointwise(op: Op) -> bool:
     return has_tag(op, torch.Tag.pointwise)
-
-
-def is_inexact(tensor: Tensor) -> bool:
-    return tensor.is_floating_point() or tensor.is_complex()
 
 
 def transform(args: Args, function: Callable[[Tensor], Tensor]) -> Args:
@@ -81,13 +62,13 @@ def flatten(label: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield label, value
 
 
-def tensor_arguments(op: AnyOp, args: Args, slots: tuple[int, ...] | None = None) -> list[tuple[str, Tensor]]:
+def tensor_arguments(op: Op, args: Args, slots: tuple[int, ...] | None = None) -> list[tuple[str, Tensor]]:
     """The tensors in these slots (by default, all), with labels such as `weight[0]`."""
     chosen = range(len(args)) if slots is None else slots
     return [pair for slot in chosen for pair in flatten(op.names[slot], args[slot]) if isinstance(pair[1], Tensor)]
 
 
-def labelled_results(op: AnyOp, result: Any) -> Labelled:
+def labelled_results(op: Op, result: Any) -> Labelled:
     names = [declared.name for declared in op.schema.returns]
     if len(names) < 2 or not isinstance(result, (tuple, list)) or len(result) != len(names):
         return list(flatten("the output", result))
@@ -95,16 +76,13 @@ def labelled_results(op: AnyOp, result: Any) -> Labelled:
     return [pair for label, value in zip(labels, result, strict=True) for pair in flatten(label, value)]
 
 
-def unreturned_writes(op: AnyOp) -> tuple[int, ...]:
+def unreturned_writes(op: Op) -> tuple[int, ...]:
     """The slots that the op writes to, but that are not among its results."""
-    if isinstance(op, Op):
-        returned = [op.names.index(result.inplace) for result in op.schema.returns if result.inplace]
-    else:
-        returned = op.returned_slots
+    returned = [op.names.index(result.inplace) for result in op.schema.returns if result.inplace]
     return tuple(slot for slot in op.written_slots if slot not in returned)
 
 
-def describe_arguments(op: AnyOp, args: Args) -> list[str]:
+def describe_arguments(op: Op, args: Args) -> list[str]:
     """A line for each argument, with all about a tensor but its values."""
     lines = []
     for slot, (name, value) in enumerate(zip(op.names, args, strict=True)):

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from ...dispatcher.call.op import Args
 from ...dispatcher.errors import describe
-from ...dispatcher.tensors import map_tensors, tensors_in
-from .calls import Args, Labelled, is_inexact
+from ...dispatcher.tensors import is_inexact, map_tensors, tensors_in
+from .calls import Labelled
 from .copying import element_bytes, storage_bytes
 from .declarations import Tolerance
 from .faults import Fault

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.op import Op
-from .calls import AnyOp, Args, Labelled, tensor_arguments, transform
+from ...dispatcher.call.op import Args, Op
+from .calls import Labelled, tensor_arguments, transform
 from .closeness import compare_forms, compare_values
 from .copying import element_bytes, layout, storage_bytes
 from .declarations import Tolerance
@@ -20,7 +20,7 @@ _UNINITIALISED = frozenset(["Empty", "EmptyLike", "NewEmpty", *(f"aten::{name}" 
 
 
 def compare_outcomes(
-    op: AnyOp, args: Args, actual: Outcome, expected: Outcome, on_cpu: Callable[..., Any], tolerance: Tolerance | None
+    op: Op, args: Args, actual: Outcome, expected: Outcome, on_cpu: Callable[..., Any], tolerance: Tolerance | None
 ) -> Fault | None:
     """The first thing that is wrong with `actual`. `args` are CPU copies from before the call."""
     fault = (
@@ -35,7 +35,7 @@ def compare_outcomes(
         return observe_cpu(op, on_cpu, given).values
 
     fault = compare_values(actual.values, expected.values, args, values_on_cpu, tolerance)
-    if fault and not isinstance(op, Op) and "as_strided" not in op.name:
+    if fault and op.overload is not None and "as_strided" not in op.name:
         # A few of ATen's CPU kernels ignore strides themselves, trusting their callers. A device may do better.
         packed = transform(args, Tensor.contiguous)
         with contextlib.suppress(RuntimeError, ValueError):
@@ -44,12 +44,12 @@ def compare_outcomes(
     return fault
 
 
-def is_uninitialised(op: AnyOp) -> bool:
-    return op.schema.name in _UNINITIALISED
+def is_uninitialised(op: Op) -> bool:
+    return op.name.partition(".")[0] in _UNINITIALISED
 
 
-def _aliasing(op: AnyOp, args: Args, actual: Outcome, expected: Outcome) -> Fault | None:
-    is_view = isinstance(op, Op) and op.schema.view
+def _aliasing(op: Op, args: Args, actual: Outcome, expected: Outcome) -> Fault | None:
+    is_view = op.overload is None and op.schema.view
     owed = dict(tensor_arguments(op, args, None if is_view else op.written_slots))
     for label, on_cpu in expected.shares.items():
         on_device = actual.shares.get(label, [])
@@ -68,7 +68,7 @@ def _is_expanded(tensor: Tensor) -> bool:
     return tensor.numel() > 0 and any(extent > 1 and stride == 0 for extent, stride in steps)
 
 
-def _mutation(op: AnyOp, args: Args, actual: Outcome, expected: Outcome) -> Fault | None:
+def _mutation(op: Op, args: Args, actual: Outcome, expected: Outcome) -> Fault | None:
     written = dict(tensor_arguments(op, args, op.written_slots))
     before, after, on_cpu = (dict(tensor_arguments(op, each)) for each in (args, actual.args, expected.args))
     resized = [old.untyped_storage() for label, old in written.items() if layout(old) != layout(after[label])]

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...dispatcher.call.op import Args
 from ...dispatcher.tensors import tensors_in
-from .calls import Args
 
 CPU = torch.device("cpu")
 _WIDEST_ITEM = 16

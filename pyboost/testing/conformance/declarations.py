@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
-from ...dispatcher.call.diagnose import named
+from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.kernel import call_dtypes
-from ...dispatcher.call.op import find_op
-from ...dispatcher.errors import ArgumentValueError
+from ...dispatcher.call.op import Args, Op
+from ...dispatcher.errors import ArgumentValueError, named
 from ...dispatcher.schema.enums import DEVICE_ALIASES
 from ...dispatcher.schema.values import wrong_type
-from .calls import AnyOp, Args
 from .maker import TensorMaker
 
 Sampler = Callable[[TensorMaker], Iterable[Any]]
@@ -30,7 +29,7 @@ class _Scope(NamedTuple):
     dtypes: frozenset[torch.dtype] | None
     when: Callable[..., object] | None = None
 
-    def covers(self, op: AnyOp, device: str, args: Args) -> bool:
+    def covers(self, op: Op, device: str, args: Args) -> bool:
         return (
             (self.op, self.device) == (op.name, device)
             and (self.dtypes is None or not self.dtypes.isdisjoint(call_dtypes(op.names, args, ())))
@@ -94,11 +93,11 @@ def declare_skip(
     _skips.append((scope._replace(when=when), reason))
 
 
-def tolerance_for(op: AnyOp, device: str, args: Args) -> Tolerance | None:
+def tolerance_for(op: Op, device: str, args: Args) -> Tolerance | None:
     return next((tolerance for scope, tolerance in _tolerances[::-1] if scope.covers(op, device, args)), None)
 
 
-def skip_for(op: AnyOp, device: str, args: Args | None = None) -> str | None:
+def skip_for(op: Op, device: str, args: Args | None = None) -> str | None:
     """Why this call is skipped, if it is. Without `args`: why every call is."""
     if args is None:
         return next((reason for scope, reason in _skips if scope == (op.name, device, None, None)), None)

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
-from ...dispatcher.call.op import Op
-from ...dispatcher.tensors import map_tensors, tensors_in
-from .calls import AnyOp, Args, Labelled, call, is_inexact, tensor_arguments
+from ...dispatcher.call.op import Args, Op
+from ...dispatcher.tensors import is_inexact, map_tensors, tensors_in
+from .calls import Labelled, call, tensor_arguments
 from .closeness import compare_forms, compare_values
 from .copying import CPU, copy_arguments
 from .declarations import Tolerance
@@ -17,9 +17,9 @@ from .faults import Fault, summarise
 _MOST_TO_DIFFERENCE = 64  # elements; each costs two calls
 
 
-def compare_gradients(op: AnyOp, place: torch.device, args: Args, tolerance: Tolerance | None) -> Fault | None:
+def compare_gradients(op: Op, place: torch.device, args: Args, tolerance: Tolerance | None) -> Fault | None:
     """Compares the gradients of the arguments that require one."""
-    has_own_backward = isinstance(op, Op) and op.backward is not None
+    has_own_backward = op.overload is None and op.backward is not None
     try:
         expected, tracked = _gradients(op, CPU, args)
     except Exception as error:
@@ -39,9 +39,7 @@ def compare_gradients(op: AnyOp, place: torch.device, args: Args, tolerance: Tol
     return _compare_with_differences(op, args) if has_own_backward else None
 
 
-def _gradients(
-    op: AnyOp, place: torch.device, args: Args, tracked: list[int] | None = None
-) -> tuple[Labelled, list[int]]:
+def _gradients(op: Op, place: torch.device, args: Args, tracked: list[int] | None = None) -> tuple[Labelled, list[int]]:
     """The gradients of a weighted sum of the outputs at the positions `tracked`; by default, of all that have one."""
     copies = copy_arguments(args, place)
     pairs = zip(tensor_arguments(op, copies), tensors_in(args), strict=True)
@@ -60,7 +58,7 @@ def _gradients(
     ], tracked
 
 
-def _writable(op: AnyOp, args: Args) -> list[Any]:
+def _writable(op: Op, args: Args) -> list[Any]:
     """autograd forbids writing to a leaf."""
     return [map_tensors(torch.clone, value) if slot in op.written_slots else value for slot, value in enumerate(args)]
 
@@ -72,7 +70,7 @@ def _weighted_sum(output: Tensor) -> Tensor:
     return (parts.double() * weights.reshape(parts.shape)).sum()
 
 
-def _compare_with_differences(op: AnyOp, args: Args) -> Fault | None:
+def _compare_with_differences(op: Op, args: Args) -> Fault | None:
     doubles = map_tensors(_as_double, args)
     leaves = [tensor for tensor in tensors_in(doubles) if tensor.requires_grad]
     if sum(leaf.numel() for leaf in leaves) > _MOST_TO_DIFFERENCE:

@@ -14,22 +14,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
-from ...devices.torch_bridge import aten_op
 from ...dispatcher import torch_private
+from ...dispatcher.call.aten import op_of
+from ...dispatcher.call.op import Args, Op
+from ...dispatcher.schema.model import REQUIRED, Kind, Type
 from ...dispatcher.schema.values import Number
 from ...dispatcher.tensors import map_tensors, tensors_in
 from . import layouts
-from .calls import AnyOp, Args, call, is_pointwise, size_of, transform
+from .calls import call, is_pointwise, size_of, transform
 from .copying import CPU, copy_arguments
 
-# The import freezes the flags of torch.backends, which the caller's other tests may want to set.
-_backends = torch.backends.flags_frozen.__globals__
-_flags = {name: value for name, value in _backends.items() if name.endswith("nonbracketed_mutation_flag")}
-from torch.testing._internal import common_methods_invocations as database  # noqa: E402
-
-_backends.update(_flags)
+database = torch_private.opinfo_database()
 
 _FOREACH = [info for name, db in vars(database).items() if re.fullmatch(r"foreach_\w+_db", name) for info in db]
 _EDGE_SHAPES = ((), (0,), (2, 0, 3), (2, 3), (2, 3, 4), (3, 67))
@@ -38,7 +34,7 @@ _MOST_KEPT = 32  # calls of each dtype
 _MOST_ELEMENTS = 20_000
 
 
-def opinfo_samples(op: AnyOp, dtypes: Sequence[torch.dtype]) -> dict[torch.dtype, list[Args]]:
+def opinfo_samples(op: Op, dtypes: Sequence[torch.dtype]) -> dict[torch.dtype, list[Args]]:
     stems = {_stem(op.name), re.sub(r"[123]d$", "", _stem(op.name))}
     samples = _gather(op, [info for info in (*database.op_db, *_FOREACH) if stems & _stems_of(info)], dtypes)
     if not any(samples.values()):
@@ -56,7 +52,7 @@ def _cast(args: Args, old: torch.dtype | None, new: torch.dtype) -> Args:
     return transform(args, lambda tensor: tensor.to(new) if tensor.dtype == old else tensor)
 
 
-def _in_edge_shapes(op: AnyOp, args: Args) -> list[Args]:
+def _in_edge_shapes(op: Op, args: Args) -> list[Args]:
     """An elementwise call in any shape is still a call, and some OpInfos have only one."""
 
     def reshaped(shape: tuple[int, ...], tensor: Tensor) -> Tensor:
@@ -64,7 +60,7 @@ def _in_edge_shapes(op: AnyOp, args: Args) -> list[Args]:
         return values[torch.arange(math.prod(shape)) % len(values)].reshape(shape)
 
     cases = [transform(args, functools.partial(reshaped, shape)) for shape in _EDGE_SHAPES]
-    if op.takes_numbers and len(args) > 1 and isinstance(args[1], Tensor):
+    if torch_private.takes_numbers(op.overload) and len(args) > 1 and isinstance(args[1], Tensor):
         cases += [(cases[-2][0], number, *cases[-2][2:]) for number in (3, 2.5)]
     return cases
 
@@ -95,17 +91,17 @@ def _callers() -> dict[str, list[Any]]:
     return callers
 
 
-def _gather(op: AnyOp, infos: list[Any], dtypes: Sequence[torch.dtype]) -> dict[torch.dtype, list[Args]]:
+def _gather(op: Op, infos: list[Any], dtypes: Sequence[torch.dtype]) -> dict[torch.dtype, list[Args]]:
     return {dtype: _gather_dtype(op, infos, dtype) for dtype in dtypes}
 
 
-def _gather_dtype(op: AnyOp, infos: list[Any], dtype: torch.dtype) -> list[Args]:
+def _gather_dtype(op: Op, infos: list[Any], dtype: torch.dtype) -> list[Args]:
     found: dict[str, Args] = {}
 
     def record(overload: Any, args: Args, kwargs: dict[str, Any]) -> None:
         if _family(overload.name()) != _family(op.name):
             return
-        source = aten_op.of(overload)
+        source = op_of(overload)
         values = source.bind(args, kwargs)
         if all(t.layout == torch.strided and t.is_cpu for t in tensors_in(values)) and size_of(values) < _MOST_ELEMENTS:
             # A sample's own layout would hide which faults need one; the variations bring them back.
@@ -124,21 +120,23 @@ def _gather_dtype(op: AnyOp, infos: list[Any], dtype: torch.dtype) -> list[Args]
     return [copy_arguments(cases[index]) for index in sorted(spread)]
 
 
-def _adapt(source: AnyOp, target: AnyOp, values: Args) -> Iterator[Args]:
+def _adapt(source: Op, target: Op, values: Args) -> Iterator[Args]:
     """The call as one of `target`, which may be the in-place, `out` or Scalar form of the op that was called."""
     if "device" in source.names and not tensors_in(values):
         values = tuple(CPU if name == "device" else value for name, value in zip(source.names, values, strict=True))
     if source is target:
         yield values
         return
-    outs = [slot for slot in target.written_slots if slot >= target.positional]
-    if source.positional != target.positional or any(slot >= source.positional for slot in source.written_slots):
+    positional = len(source.names) - len(source.keywords)
+    outs = [slot for slot in target.written_slots if slot >= positional]
+    if positional != len(target.names) - len(target.keywords) or any(s >= positional for s in source.written_slots):
         return
-    keywords = dict(zip(source.names[source.positional :], values[source.positional :], strict=True))
-    case = list(target.bind(values[: source.positional], keywords))
+    keywords = dict(zip(source.keywords, values[positional:], strict=True))
+    rest = zip(target.keywords, target.defaults[positional:], strict=True)
+    case = [*values[:positional], *(keywords.get(name, None if value is REQUIRED else value) for name, value in rest)]
     for slot, value in enumerate(case):
         wants_tensor = slot in target.tensor_slots
-        if str(target.schema.arguments[slot].type) == "number" and isinstance(value, Tensor) and value.numel():
+        if target.schema.args[slot].type == Type(Kind.NUMBER) and isinstance(value, Tensor) and value.numel():
             case[slot] = value.flatten()[0].item()
         elif (wants_tensor and isinstance(value, Number)) or (not wants_tensor and tensors_in([value])):
             return
@@ -153,9 +151,9 @@ def _adapt(source: AnyOp, target: AnyOp, values: Args) -> Iterator[Args]:
         yield tuple(case)
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(torch_private.DispatchMode):  # type: ignore[misc]
     def __init__(self, record: Callable[..., None]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._record = record
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.op import Op
-from .calls import AnyOp, Args, Labelled, has_tag, labelled_results, tensor_arguments, unreturned_writes
+from ...dispatcher.call.op import Args, Op
+from .calls import Labelled, has_tag, labelled_results, tensor_arguments, unreturned_writes
 from .copying import copy_arguments, span
 
 # Among equal elements, these may give the index of any.
@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
     is_random: bool = False
 
 
-def observe(op: AnyOp, args: Args, result: Any, *, whole: bool = True) -> Outcome:
+def observe(op: Op, args: Args, result: Any, *, whole: bool = True) -> Outcome:
     """Reads the outcome of a call that has just returned."""
     results, arguments = labelled_results(op, result), tensor_arguments(op, args)
     tensors = [(label, value) for label, value in results if isinstance(value, Tensor) and value.numel()]
@@ -45,10 +45,10 @@ def observe(op: AnyOp, args: Args, result: Any, *, whole: bool = True) -> Outcom
     return Outcome(args, values + tensor_arguments(op, args, unreturned_writes(op)), shares)
 
 
-def observe_cpu(op: AnyOp, function: Callable[..., Any], args: Args) -> Outcome:
+def observe_cpu(op: Op, function: Callable[..., Any], args: Args) -> Outcome:
     """Runs `function` on copies of CPU arguments, and leaves no trace of it."""
     copies = copy_arguments(args)
-    may_draw = isinstance(op, Op) or has_tag(op, torch.Tag.nondeterministic_seeded)
+    may_draw = op.overload is None or has_tag(op, torch.Tag.nondeterministic_seeded)
     drawn: list[str] = []
     with _undoing_draws(drawn) if may_draw else contextlib.nullcontext(), torch.no_grad():
         result = function(*copies)
@@ -57,8 +57,8 @@ def observe_cpu(op: AnyOp, function: Callable[..., Any], args: Args) -> Outcome:
     return observe(op, copies, result)._replace(is_random=is_random)
 
 
-def breaks_ties_freely(op: AnyOp, args: Args) -> bool:
-    return op.schema.name in _SELECTIONS and not ("stable" in op.names and args[op.names.index("stable")])
+def breaks_ties_freely(op: Op, args: Args) -> bool:
+    return op.name.partition(".")[0] in _SELECTIONS and not ("stable" in op.names and args[op.names.index("stable")])
 
 
 def _selected(given: dict[str, Any], values: Labelled) -> Labelled:

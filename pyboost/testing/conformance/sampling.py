@@ -3,9 +3,9 @@
 import torch
 
 from ..._catalogue import import_all
-from ...dispatcher.call.op import Op
+from ...dispatcher.call.op import Args, Op
 from ...dispatcher.schema.enums import DTYPE_BY_ID
-from .calls import AnyOp, Args, bind, check_on_cpu
+from .calls import check_on_cpu
 from .declarations import samplers
 from .maker import TensorMaker
 
@@ -14,7 +14,7 @@ class NoSamples(Exception):
     """Says why, and what to do about it."""
 
 
-def samples_of(op: AnyOp, device: str) -> dict[torch.dtype, list[Args]]:
+def samples_of(op: Op, device: str) -> dict[torch.dtype, list[Args]]:
     """The samples for each dtype that the device's kernels may take, float32 first."""
     load_built_in_samples()
     offered = {dtype for kernel in op.kernels[device] for dtype in kernel.dtypes or DTYPE_BY_ID.values()}
@@ -22,7 +22,7 @@ def samples_of(op: AnyOp, device: str) -> dict[torch.dtype, list[Args]]:
     samples = {dtype: registered_samples(op, dtype) for dtype in dtypes}
 
     advice = f"add some with @pyboost.testing.register_samples({op.name!r})"
-    if not isinstance(op, Op):
+    if op.overload is not None:
         try:
             from .opinfo import opinfo_samples
         except ImportError as error:
@@ -40,9 +40,9 @@ def load_built_in_samples() -> None:
     import_all("pyboost.testing.samples")
 
 
-def registered_samples(op: AnyOp, dtype: torch.dtype) -> list[Args]:
+def registered_samples(op: Op, dtype: torch.dtype) -> list[Args]:
     made = [sample for sampler in samplers.get(op.name, ()) for sample in sampler(TensorMaker(dtype))]
-    samples = [bind(op, sample if isinstance(sample, tuple) else (sample,), {}) for sample in made]
+    samples = [op.bind(sample if isinstance(sample, tuple) else (sample,), {}) for sample in made]
     for args in samples:
         check_on_cpu(op, args)
     return samples

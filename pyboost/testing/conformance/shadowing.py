@@ -8,7 +8,7 @@ import sys
 import sysconfig
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -16,9 +16,10 @@ from typing import Any
 import torch
 
 from ...dispatcher import profiler
-from ...dispatcher.call import launch
-from ...dispatcher.call.op import find_op
-from .calls import AnyOp, Args, describe_arguments
+from ...dispatcher.call import steps
+from ...dispatcher.call.controls import intercepting
+from ...dispatcher.call.op import Args, Op
+from .calls import describe_arguments
 from .comparison import compare_outcomes
 from .copying import copy_arguments, default_to_cpu
 from .declarations import skip_for, tolerance_for
@@ -45,14 +46,12 @@ def shadow() -> Iterator[Tally]:
     kernel and at the end of the block. The run keeps the device's results, and its random state is left alone.
     """
     watcher = _Watcher()
-    launch.interceptors.append(watcher)
     try:
-        yield watcher.tally
+        with intercepting(watcher):
+            yield watcher.tally
     except (Exception, SystemExit):
         if watcher.mismatch is None:
             raise
-    finally:
-        launch.interceptors.remove(watcher)
     if watcher.mismatch is not None:
         raise watcher.mismatch
 
@@ -63,44 +62,47 @@ class _Watcher:
         self.mismatch: MismatchError | None = None
         self._lock = threading.Lock()
 
-    def __call__(self, call: launch.Launch) -> Any:
+    def __call__(self, op: Op, place: torch.device, args: Args, run: Callable[[], Any]) -> Any:
         if self.mismatch is not None:
             raise self.mismatch
-        op = find_op(call.op)
-        whole = "as_strided" in call.op  # These ops reach beyond their tensors.
+        whole = "as_strided" in op.name  # These ops reach beyond their tensors.
         with _aside():
-            before = copy_arguments(call.args, whole=whole)
-        result = call.run()
+            before = copy_arguments(args, whole=whole)
+        result = run()
         with _aside():
-            actual = observe(op, call.args, result, whole=whole)
-            fault = self._compare(op, call, before, actual)
+            actual = observe(op, args, result, whole=whole)
+            fault = self._compare(op, place, before, actual)
             if fault and torch.is_autocast_enabled("cpu"):  # It steers the CPU's function, but need not a kernel.
                 with torch.autocast("cpu", enabled=False):
-                    fault = self._compare(op, call, before, actual)
+                    fault = self._compare(op, place, before, actual)
         if fault is not None:
-            lines = [f"on {call.place.type}, {fault.text}", *describe_arguments(op, call.args), *_callers()]
+            lines = [f"on {place.type}, {fault.text}", *describe_arguments(op, args), *_callers()]
             error = MismatchError("\n  ".join(lines))
-            error.op = call.op
+            error.op = op.name
             self.mismatch = self.mismatch or error
             raise error
         return result
 
-    def _compare(self, op: AnyOp, call: launch.Launch, before: Args, actual: Outcome) -> Fault | None:
-        device, left_out = call.place.type, self.tally.not_compared
+    def _compare(self, op: Op, place: torch.device, before: Args, actual: Outcome) -> Fault | None:
+        device, left_out = place.type, self.tally.not_compared
         if reason := skip_for(op, device, before):
             left_out[op.name] = f"skipped: {reason}"
             return None
-        if call.on_cpu is None:
+        if "cpu" not in op.kernels:
             left_out[op.name] = "it has no CPU function"
             return None
+
+        def on_cpu(*args: Any) -> Any:
+            return steps.run_on_cpu(op, args)
+
         try:
-            expected = observe_cpu(op, call.on_cpu, before)
+            expected = observe_cpu(op, on_cpu, before)
         except Exception as error:
             if not isinstance(error, (NotImplementedError, MemoryError)) and not _CPU_LACKS_IT.search(str(error)):
                 return Fault("accepted", f"it ran a call that the CPU refuses with {summarise(error)}")
             left_out[op.name] = f"the CPU cannot run it ({summarise(error).splitlines()[0]})"
             return None
-        fault = compare_outcomes(op, before, actual, expected, call.on_cpu, tolerance_for(op, device, before))
+        fault = compare_outcomes(op, before, actual, expected, on_cpu, tolerance_for(op, device, before))
         if expected.is_random:
             left_out[op.name] = "its values are random"
         elif fault is None:
@@ -121,7 +123,7 @@ def _callers() -> list[str]:
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe()
     while frame is not None:
-        if frame.f_code is launch.start.__code__:
+        if frame.f_code is _Watcher.__call__.__code__:
             frames.clear()  # All so far was inside a kernel, which may call others.
         elif frame.f_globals.get("__name__", "").partition(".")[0] not in ("pyboost", "torch"):
             frames.append(frame)

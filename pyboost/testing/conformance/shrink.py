@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.kernel import operands
-from ...dispatcher.call.op import Op
-from ...dispatcher.tensors import tensors_in
+from ...dispatcher.call.op import Args, Op
+from ...dispatcher.tensors import is_inexact, tensors_in
 from . import layouts
-from .calls import AnyOp, Args, is_inexact, transform
+from .calls import transform
 from .copying import layout
 
 _MOST_ATTEMPTS = 1000
@@ -21,7 +21,7 @@ _MOST_ATTEMPTS = 1000
 _TRUSTING = re.compile(r"backward|unpool|embedding_bag|ctc_loss|linalg|lu_|segment_reduce")
 
 
-def shrink(op: AnyOp, args: Args, still_fails: Callable[[Args], bool]) -> Args:
+def shrink(op: Op, args: Args, still_fails: Callable[[Args], bool]) -> Args:
     """Takes any simpler case that still fails, until there is none."""
     attempts = 0
     while attempts < _MOST_ATTEMPTS:
@@ -40,7 +40,7 @@ def counting(count: int, dtype: torch.dtype) -> Tensor:
     return (torch.arange(count) % 97 + 1).to(dtype)
 
 
-def _simpler(op: AnyOp, args: Args) -> Iterator[Args]:
+def _simpler(op: Op, args: Args) -> Iterator[Args]:
     tensors = list({id(tensor): tensor for tensor in tensors_in(args)}.values())
     if any(tensor.requires_grad for tensor in tensors):
         yield transform(args, Tensor.detach)
@@ -49,14 +49,14 @@ def _simpler(op: AnyOp, args: Args) -> Iterator[Args]:
         for arrange in itertools.takewhile(lambda each, current=current: each is not current, layouts.LAYOUTS[:-1]):  # type: ignore[misc]
             if layout(arrange(tensor)) != layout(tensor):
                 yield _changing(args, [tensor], arrange, keep_layout=False)
-    if isinstance(op, Op) or not _TRUSTING.search(op.name) or all(map(is_inexact, tensors)):
+    if op.overload is None or not _TRUSTING.search(op.name) or all(map(is_inexact, tensors)):
         yield from _with_fewer_axes(args, tensors)
         yield from _with_shorter_axes(args, tensors)
         for slot, value in enumerate(args):
-            for smaller in _smaller_integers(value, least=0 if isinstance(op, Op) else 1):
+            for smaller in _smaller_integers(value, least=0 if op.overload is None else 1):
                 yield (*args[:slot], smaller, *args[slot + 1 :])
     for tensor in operands(op.names, args):
-        if not _is_counting(tensor) and (tensor.numel() > 8 or not isinstance(op, Op)):
+        if not _is_counting(tensor) and (tensor.numel() > 8 or op.overload is not None):
             yield _changing(args, [tensor], _counted)
 
 
@@ -132,9 +132,9 @@ def _changing(args: Args, chosen: list[Tensor], change: Callable[[Tensor], Tenso
     return transform(args, apply)
 
 
-def _is_safe(op: AnyOp, args: Args) -> bool:
+def _is_safe(op: Op, args: Args) -> bool:
     """Whether torch's shape checks let an ATen call through: some of its CPU kernels do not make them."""
-    if isinstance(op, Op):
+    if op.overload is None:
         return True
     try:
         op.apply(op.infer, *args)

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import plugins
-from ...dispatcher.call.op import Op
+from ...dispatcher.call.op import Args, Op
 from ...dispatcher.schema.values import Value
-from .calls import AnyOp, Args, tensor_arguments
+from .calls import tensor_arguments
 from .copying import element_bytes, storage_bytes
 from .declarations import tolerance_for
 from .shrink import counting
@@ -20,13 +20,12 @@ _MOST_TO_LIST = 12
 _RESERVED = ("torch", "pb", "inf", "nan", "complex", "from", "lambda", "self")
 
 
-def snippet(op: AnyOp, device: str, args: Args) -> str:
+def snippet(op: Op, device: str, args: Args) -> str:
     names, assignments = _tensors(op, args)
-    positional = len(args) if isinstance(op, Op) else op.positional
-    defaults = (None,) * len(args) if isinstance(op, Op) else op.bind((), {})
+    positional = len(args) - len(op.keywords)
     listed = [_source(value, names) for value in args[:positional]] + [
         f"{name}={_source(value, names)}"
-        for name, value, default in list(zip(op.names, args, defaults, strict=True))[positional:]
+        for name, value, default in list(zip(op.names, args, op.defaults, strict=True))[positional:]
         if isinstance(value, Tensor) or value != default
     ]
     imports, how = _imports(op, device)
@@ -46,7 +45,7 @@ def snippet(op: AnyOp, device: str, args: Args) -> str:
     return "\n".join([*header, "", text])
 
 
-def _imports(op: AnyOp, device: str) -> tuple[list[str], str]:
+def _imports(op: Op, device: str) -> tuple[list[str], str]:
     """The lines that bring in a device or a kernel that no entry point does, and how to name the device."""
     kind = type(plugins.enabled[device])
     loaded = ("pyboost", "__main__", kind.__module__.partition(".")[0])
@@ -58,7 +57,7 @@ def _imports(op: AnyOp, device: str) -> tuple[list[str], str]:
     return [*lines, f"from {kind.__module__} import {kind.__qualname__}"], kind.__qualname__
 
 
-def _tensors(op: AnyOp, args: Args) -> tuple[dict[int, str], list[str]]:
+def _tensors(op: Op, args: Args) -> tuple[dict[int, str], list[str]]:
     """A variable for each tensor, by its id, and the lines that assign them."""
     names: dict[int, str] = {}
     tensors = []

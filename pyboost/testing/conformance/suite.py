@@ -13,11 +13,12 @@ from typing import Literal
 import torch
 
 from ...dispatcher import ArgumentValueError, Device, plugins
+from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.kernel import call_dtypes
-from ...dispatcher.call.op import ANY_DEVICE, Op, find_op
+from ...dispatcher.call.op import ANY_DEVICE, Args, Op
 from ...dispatcher.errors import dtype_name
 from . import memory_checks
-from .calls import AnyOp, Args, ops_of, size_of
+from .calls import ops_of, size_of
 from .declarations import skip_for
 from .faults import Fault, summarise
 from .sampling import NoSamples, samples_of
@@ -52,7 +53,7 @@ def check_device(device: DeviceLike, ops: Iterable[str] | str | None = None) -> 
     return [memory, *(check_op(op, place, memory) for op in select(place.type, ops))]
 
 
-def select(device: str, names: Iterable[str] | str | None) -> list[AnyOp]:
+def select(device: str, names: Iterable[str] | str | None) -> list[Op]:
     if names is None:
         return ops_of(device)
     ops = list(dict.fromkeys(map(find_op, [names] if isinstance(names, str) else names)))
@@ -77,14 +78,14 @@ def check_memory(place: torch.device) -> Result:
     return Result(MEMORY, "passed", cases=len(memory_checks.CHECKS), seconds=time.perf_counter() - start)
 
 
-def check_op(op: AnyOp, place: torch.device, memory: Result) -> Result:
+def check_op(op: Op, place: torch.device, memory: Result) -> Result:
     if reason := skip_for(op, place.type):
         return Result(op.name, "skipped", reason)
     if memory.status == "failed":
         return Result(op.name, "unchecked", "the device's memory must work first")
-    if isinstance(op, Op) and not op.kernels.keys() & {"cpu", ANY_DEVICE}:
+    if op.overload is None and not op.kernels.keys() & {"cpu", ANY_DEVICE}:
         return Result(op.name, "unchecked", "it has no CPU function to compare with")
-    if isinstance(op, Op) and op.schema.is_comm_op:
+    if op.overload is None and op.schema.is_comm_op:
         return Result(op.name, "unchecked", "it needs other ranks")
     start = time.perf_counter()
     with checking(place):
@@ -95,7 +96,7 @@ def check_op(op: AnyOp, place: torch.device, memory: Result) -> Result:
 class _Examination:
     """Takes one op through its cases, as far as the first that fails."""
 
-    def __init__(self, op: AnyOp, place: torch.device) -> None:
+    def __init__(self, op: Op, place: torch.device) -> None:
         self.op, self.place = op, place
         self.counts: Counter[str] = Counter()
         self.reasons: dict[str, str] = {}  # the first for each way in which a case can check nothing

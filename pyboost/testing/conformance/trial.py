@@ -12,12 +12,13 @@ import torch
 
 from ...devices.torch_bridge import enable_device
 from ...dispatcher import Device, Unsupported, fallback_policy, plugins, profiler
-from ...dispatcher.call.diagnose import named
-from ...dispatcher.call.fallbacks import reason_of
-from ...dispatcher.call.op import Op, find_op
-from ...dispatcher.errors import PyboostError
+from ...dispatcher.call.aten import find_op
+from ...dispatcher.call.op import Args, Op
+from ...dispatcher.call.policy import reason_of
+from ...dispatcher.call.route import invalidate
+from ...dispatcher.errors import PyboostError, named
 from ...dispatcher.tensors import tensors_in
-from .calls import AnyOp, Args, bind, call, check_on_cpu, describe_arguments
+from .calls import call, check_on_cpu, describe_arguments
 from .comparison import compare_outcomes, is_uninitialised
 from .copying import copy_arguments, default_to_cpu
 from .declarations import tolerance_for
@@ -47,7 +48,7 @@ def assert_matches_cpu(device: DeviceLike, op: str, /, *args: Any, **kwargs: Any
     """
     place, target = enable(device), find_op(op)
     try:
-        bound = bind(target, args, kwargs)
+        bound = target.bind(args, kwargs)
         check_on_cpu(target, bound)
     except PyboostError as error:
         raise named(error, target.name) from None
@@ -88,7 +89,7 @@ def checking(place: torch.device) -> Iterator[None]:
         yield
 
 
-def try_call(op: AnyOp, place: torch.device, args: Args, *, twice: bool = True) -> Trial:
+def try_call(op: Op, place: torch.device, args: Args, *, twice: bool = True) -> Trial:
     """Compares one call. `twice` repeats it, to catch a kernel that keeps its output or other state."""
     on_cpu = functools.partial(call, op)
     try:
@@ -124,10 +125,10 @@ def try_call(op: AnyOp, place: torch.device, args: Args, *, twice: bool = True) 
     return Trial(fault, frozenset(spy.finished), is_random=expected.is_random)
 
 
-def _on_device(op: AnyOp, args: Args, place: torch.device) -> Args:
+def _on_device(op: Op, args: Args, place: torch.device) -> Args:
     copies = list(copy_arguments(args, place))
     for slot, name in enumerate(op.names):
-        if name in _ON_HOST and not isinstance(op, Op):
+        if name in _ON_HOST and op.overload is not None:
             (copies[slot],) = copy_arguments((args[slot],))
     return tuple(copies)
 
@@ -139,16 +140,18 @@ class _Spy:
         self.entered, self.finished, self.declined = False, set[int](), ""
 
     @contextlib.contextmanager
-    def watching(self, op: AnyOp, device: str) -> Iterator[None]:
+    def watching(self, op: Op, device: str) -> Iterator[None]:
         kernels = op.kernels[device]
         op.kernels[device] = tuple(
             dataclasses.replace(kernel, function=functools.partial(self._run, position, kernel.function))
             for position, kernel in enumerate(kernels)
         )
+        invalidate()
         try:
             yield
         finally:
             op.kernels[device] = kernels
+            invalidate()
 
     def _run(self, position: int, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         self.entered = True
@@ -181,7 +184,7 @@ def _poisoning(device: Device) -> Iterator[None]:
             vars(device)["allocate"] = allocate
 
 
-def _bad_bools(op: AnyOp, actual: Outcome, expected: Outcome) -> Fault | None:
+def _bad_bools(op: Op, actual: Outcome, expected: Outcome) -> Fault | None:
     if is_uninitialised(op):
         return None
     for (label, got), (_, want) in zip(actual.values, expected.values, strict=True):

@@ -8,17 +8,17 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.kernel import operands
-from ...dispatcher.call.op import Op
-from ...dispatcher.tensors import tensors_in
+from ...dispatcher.call.op import Args, Op
+from ...dispatcher.tensors import is_inexact, tensors_in
 from . import layouts
-from .calls import AnyOp, Args, is_inexact, is_pointwise, size_of, transform
+from .calls import is_pointwise, size_of, transform
 from .copying import copy_arguments, layout
 
 _LONGEST_PERIOD = 5
 _LARGE = 2048  # elements; a sample beyond this is there for its size, and gets one other layout
 
 
-def variations(op: AnyOp, samples_by_dtype: list[list[Args]]) -> Iterator[Args]:
+def variations(op: Op, samples_by_dtype: list[list[Args]]) -> Iterator[Args]:
     """The first dtype gets every variation of every sample. Where there are many, the others take turns."""
     groups = [samples for samples in samples_by_dtype if samples]
     for position, samples in enumerate(groups):
@@ -29,7 +29,7 @@ def variations(op: AnyOp, samples_by_dtype: list[list[Args]]) -> Iterator[Args]:
                     yield case
 
 
-def _variations_of(op: AnyOp, args: Args) -> Iterator[Args]:
+def _variations_of(op: Op, args: Args) -> Iterator[Args]:
     if size_of(args) > _LARGE:
         yield transform(args, layouts.transposed)
         return
@@ -41,14 +41,14 @@ def _variations_of(op: AnyOp, args: Args) -> Iterator[Args]:
     yield from _with_one_tensor_twice(op, args)
     if is_pointwise(op) and any(tensor.is_floating_point() for tensor in _read_operands(op, args)):
         yield _with_special_values(args)
-    if any(map(is_inexact, tensors_in(args))) and (not isinstance(op, Op) or op.schema.differentiable):
+    if any(map(is_inexact, tensors_in(args))) and (op.overload is not None or op.schema.differentiable):
         yield _requiring_gradients(op, args)
     yield from _boxed(op, args)
 
 
-def with_mixed_dtypes(op: AnyOp, samples: dict[torch.dtype, list[Args]]) -> Iterator[Args]:
+def with_mixed_dtypes(op: Op, samples: dict[torch.dtype, list[Args]]) -> Iterator[Args]:
     """For an op that promotes, each pair of dtypes: on two tensors with axes, and with a 0-d one on either side."""
-    if not (op.schema.dtype_groups if isinstance(op, Op) else is_pointwise(op)):
+    if not (op.schema.dtype_groups if op.overload is None else is_pointwise(op)):
         return
     for (dtype, cases), other in itertools.product(samples.items(), samples):
         by_ranks: dict[tuple[bool, bool], Args] = {}
@@ -60,7 +60,7 @@ def with_mixed_dtypes(op: AnyOp, samples: dict[torch.dtype, list[Args]]) -> Iter
             yield _with_second_operand_in(op, args, other)
 
 
-def _with_second_operand_in(op: AnyOp, args: Args, dtype: torch.dtype) -> Args:
+def _with_second_operand_in(op: Op, args: Args, dtype: torch.dtype) -> Args:
     second = operands(op.names, args)[1]
     # Fractions and large integers, which a kernel that computes in the narrower dtype would lose.
     values = torch.arange(second.numel()).reshape(second.shape) % 5 + (1.3 if _holds_fractions(dtype) else 100)
@@ -71,7 +71,7 @@ def _holds_fractions(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point or dtype.is_complex
 
 
-def _read_operands(op: AnyOp, args: Args) -> list[Tensor]:
+def _read_operands(op: Op, args: Args) -> list[Tensor]:
     written = tensors_in(args[slot] for slot in op.written_slots)
     return [tensor for tensor in operands(op.names, args) if not _among(tensor, written)]
 
@@ -80,7 +80,7 @@ def _among(tensor: Tensor, tensors: Sequence[Tensor]) -> bool:
     return any(tensor is other for other in tensors)
 
 
-def _in_other_layouts(op: AnyOp, args: Args) -> Iterator[Args]:
+def _in_other_layouts(op: Op, args: Args) -> Iterator[Args]:
     for arrange in layouts.LAYOUTS[:-1]:
         yield transform(args, arrange)
     if "linalg" not in op.name:  # Equal rows make a matrix singular.
@@ -91,7 +91,7 @@ def _in_other_layouts(op: AnyOp, args: Args) -> Iterator[Args]:
     yield transform(args, lambda tensor: next(turns)(tensor))
 
 
-def _with_one_tensor_twice(op: AnyOp, args: Args) -> Iterator[Args]:
+def _with_one_tensor_twice(op: Op, args: Args) -> Iterator[Args]:
     # Only elementwise ops define what it means to write to a tensor that they also read.
     candidates = operands(op.names, args) if is_pointwise(op) else _read_operands(op, args)
     alike = [(a, b) for a, b in itertools.combinations(candidates, 2) if (a.shape, a.dtype) == (b.shape, b.dtype)]
@@ -118,7 +118,7 @@ def _with_special_values(args: Args) -> Args:
     return transform(args, spice)
 
 
-def _requiring_gradients(op: AnyOp, args: Args) -> Args:
+def _requiring_gradients(op: Op, args: Args) -> Args:
     # What an op writes on the side, such as running statistics, has no gradient.
     aside = tensors_in(args[slot] for slot in op.written_slots if slot > 0)
     copies = copy_arguments(args)
@@ -127,7 +127,7 @@ def _requiring_gradients(op: AnyOp, args: Args) -> Args:
     return copies
 
 
-def _boxed(op: AnyOp, args: Args) -> Iterator[Args]:
+def _boxed(op: Op, args: Args) -> Iterator[Args]:
     """The call in the forms that other overloads of the kernel ask for."""
     kernels = {kernel.boxed: kernel for each in op.kernels.values() for kernel in each if kernel.boxed}
     for kernel in kernels.values():

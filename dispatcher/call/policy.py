@@ -1,56 +1,37 @@
 """Counts the calls that run on the CPU in a device's stead, and applies the user's policy to them."""
 
-import contextlib
 import os
 import sys
 import threading
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, get_args
 
 import torch
 
 from .. import profiler
-from ..errors import ArgumentValueError, FallbackError, PyboostError, suggest
+from ..errors import ArgumentValueError, FallbackError, PyboostError, named, suggest
 from ..schema.values import wrong_type
-from .diagnose import named
-from .op import OPS, find_op
+from .aten import find_op
+from .op import OPS
 
 Policy = Literal["allow", "warn", "error", "force"]
-_Rule = tuple[Policy, frozenset[str] | None]
+Rule = tuple[Policy, frozenset[str] | None]
+
+COPY = "aten::copy_"
 
 _VARIABLE = "PYBOOST_FALLBACK"
 _OURS = (str(Path(__file__).parents[2]) + os.sep, str(Path(torch.__file__).parent) + os.sep)
 
-rules: list[_Rule] = []  # later ones win
+rules: list[Rule] = []  # later ones win
+warned: set[str] = set()
 _counts: dict[str, int] = {}
-_warned: set[str] = set()
 _lock = threading.Lock()
 
 
 class FallbackWarning(UserWarning):
     """An op ran on the CPU under the policy "warn"."""
-
-
-@contextlib.contextmanager
-def fallback_policy(policy: Policy, ops: Iterable[str] | str | None = None) -> Iterator[None]:
-    """Sets what happens when `ops` (by default, all) would run on the CPU instead of the enabled device.
-
-    "allow" runs them there, "warn" also warns once per op, "error" raises, and "force" skips even the kernels
-    that exist. An op is named as in the profile; "aten::add" stands for all its overloads. The innermost block
-    wins. It holds for all threads.
-    """
-    names = ops if ops is None or (isinstance(ops, Iterable) and not isinstance(ops, str)) else [ops]
-    rule = (_checked_policy(policy), None if names is None else frozenset(map(_checked_name, names)))
-    with _lock:
-        rules.append(rule)
-        _warned.clear()
-    try:
-        yield
-    finally:
-        with _lock:
-            del rules[max(index for index, other in enumerate(rules) if other is rule)]
 
 
 def fallback_counts() -> dict[str, int]:
@@ -59,40 +40,42 @@ def fallback_counts() -> dict[str, int]:
         return dict(sorted(_counts.items(), key=lambda item: -item[1]))
 
 
-def rules_from_environment() -> list[_Rule]:
+def make_rule(policy: str, ops: Iterable[str] | str | None) -> Rule:
+    names = ops if ops is None or (isinstance(ops, Iterable) and not isinstance(ops, str)) else [ops]
+    return _checked_policy(policy), None if names is None else frozenset(map(_checked_name, names))
+
+
+def rules_from_environment() -> list[Rule]:
     """Reads a setting such as `warn,Mul=force,aten::add=error`. Entries that name an op win over the rest."""
     entries = [entry.rpartition("=") for entry in os.environ.get(_VARIABLE, "").split(",") if entry.strip()]
+    entries.sort(key=lambda entry: bool(entry[0]))
     try:
-        return [
-            (_checked_policy(policy.strip()), frozenset([_checked_name(name.strip())]) if name else None)
-            for name, _, policy in sorted(entries, key=lambda entry: bool(entry[0]))
-        ]
+        return [make_rule(policy.strip(), name.strip() or None) for name, _, policy in entries]
     except PyboostError as error:
         raise ArgumentValueError(f"{_VARIABLE}={os.environ[_VARIABLE]!r}: {error}") from None
 
 
-def add_base_rules(base: list[_Rule]) -> None:
-    with _lock:
-        rules[:0] = base
-
-
-def policy_for(names: frozenset[str]) -> Policy:
-    """The policy for an op that answers to any of `names`."""
+def policy_for(counted_as: str, also: list[str]) -> Policy:
+    """The policy for a fallback that is counted under one name, and answers to the others too."""
+    names = {counted_as, *also, *(name.partition(".")[0] for name in also)}
     for policy, ops in reversed(rules):
-        if ops is None or not ops.isdisjoint(names):
+        if counted_as == COPY and policy == "error":
+            # No device could do without copies, so it takes a rule of their own to forbid them.
+            if ops is not None and COPY in ops:
+                return policy
+        elif ops is None or not ops.isdisjoint(names):
             return policy
     return "allow"
 
 
 def admit(op: str, policy: Policy, device: str, reason: str) -> None:
-    """Accounts for one fallback, or refuses it."""
+    """Lets one fallback go ahead, or refuses it."""
     if policy == "error":
         raise named(FallbackError(f"would fall back from {device} to the CPU, which the policy forbids: {reason}"), op)
-    if policy == "warn" and op not in _warned:
-        _warned.add(op)
+    if policy == "warn" and op not in warned:
+        warned.add(op)
         warnings.warn(f"{op} falls back from {device} to the CPU: {reason}", FallbackWarning, _user_level())
-    count(op)
-    if profiler.active and (event := profiler.current_event()):
+    if event := profiler.current_event():
         event.route, event.reason = "fallback", reason
 
 

@@ -1,0 +1,75 @@
+"""Copies. One between the host and the device is a transfer; one within the device is an op with a route."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...dispatcher import profiler, torch_private
+from ...dispatcher.call.aten import find_op
+from ...dispatcher.call.policy import COPY
+from ...dispatcher.call.route import launch, route_of
+from ...dispatcher.errors import Unsupported
+from .host import Stage
+from .memory import Memory, span
+
+_COPY, _TO_COPY = find_op(COPY), find_op("aten::_to_copy")
+_allocate_and_copy = torch_private.cpu_kernel(_TO_COPY.overload)
+
+
+def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
+    return {"_copy_from": partial(copy_from, memory), "_to_copy": partial(to_copy, memory)}
+
+
+def to_copy(memory: Memory, tensor: Tensor, **options: Any) -> Any:
+    options["non_blocking"] = False  # Copies are always synchronous, and the flag would ask for pinned memory.
+    place, dtype, device = memory.place, options.get("dtype"), options.get("device")
+    is_cast = dtype not in (None, tensor.dtype) and options.get("layout") in (None, torch.strided)
+    stays = tensor.device == place and device in (None, place, torch.device(place.type))
+    if is_cast and stays and route_of(_TO_COPY, place).steps:
+        return launch(_TO_COPY, place, _TO_COPY.bind((tensor,), options))
+    return _allocate_and_copy(tensor, **options)
+
+
+def copy_from(memory: Memory, source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
+    place = memory.place
+    if target.device != place and not target.is_cpu:
+        return target.copy_(source.cpu())  # A GPU is reached through the host.
+    if source.device != place or target.device != place:
+        _transfer(memory, source if source.device == place else source.cpu(), target)
+        return target
+
+    route, args = route_of(_COPY, place), (target, source, False)
+    if not (route.steps or _is_opaque(memory, target) or _is_opaque(memory, source)):
+        _transfer(memory, source, target)  # The data stays in the device's memory.
+    elif source.is_conj() or source.is_neg():
+        route.otherwise(args, [Unsupported("its source is a lazy view, which only a copy could resolve")])
+    else:
+        launch(_COPY, place, args)
+    return target
+
+
+def _transfer(memory: Memory, source: Tensor, target: Tensor) -> None:
+    memory.device.synchronize()
+    if source.is_cpu and _is_opaque(memory, target) and target.is_contiguous() and not _is_lazy(target):
+        # The source's own bytes can go, if they need no conversion.
+        values = source.to(target.dtype).expand(target.shape).resolve_conj().resolve_neg().contiguous()
+        start, stop = span(values)
+        memory.upload(target.untyped_storage(), values.untyped_storage(), start, stop, shift=span(target)[0] - start)
+        return
+    stage = Stage(memory)
+    stage.will_write([target], resizable=False, overwrite=True)
+    stage.host_tensor(target).copy_(stage.host_tensor(source))
+    stage.write_back(target)
+    if source.is_cpu != target.is_cpu and not stage.copies:
+        profiler.count_copy(target.numel() * target.element_size())
+
+
+def _is_opaque(memory: Memory, tensor: Tensor) -> bool:
+    return memory.host_storage(tensor.untyped_storage()) is None
+
+
+def _is_lazy(tensor: Tensor) -> bool:
+    return tensor.is_conj() or tensor.is_neg()

@@ -1,0 +1,61 @@
+"""Where a call of an ATen op begins: torch's dispatcher hands it over, once autograd and autocast have seen it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.call.op import Op
+from ...dispatcher.call.route import launch
+from ...dispatcher.errors import ArgumentValueError, PyboostError, describe, named
+from ...dispatcher.tensors import is_bare, needs_grad, tensors_in
+from . import interrupts
+
+# These are on the CPU by design, or may be, even when the other tensors are not.
+_HOST_ARGUMENTS = ("input_lengths", "target_lengths", "lengths", "batch_sizes", "scalars")
+
+
+def entry(op: Op, place: torch.device) -> Callable[..., Any]:
+    """The function that torch calls for `op` on the device."""
+    count, held = len(op.names), interrupts.held
+    on_device = [slot for slot in op.tensor_slots if not _may_be_on_host(op, slot)]
+
+    def from_torch(*args: Any, **kwargs: Any) -> Any:
+        if held:
+            interrupts.deliver()
+        if len(args) < count:
+            args = op.bind(args, kwargs)
+        try:
+            for slot in on_device:
+                for item in args[slot] if type(args[slot]) is list else (args[slot],):
+                    if isinstance(item, Tensor) and item.device != place and (item.dim() or not item.is_cpu):
+                        raise ArgumentValueError(
+                            f"expected all tensors to be on the same device, but {op.names[slot]} ({describe(item)}) "
+                            f"is on {item.device} and the rest is on {place}"
+                        )
+            return launch(op, place, args)
+        except PyboostError as error:
+            named(error, op.name)
+            raise
+
+    return from_torch
+
+
+def composite_entry(op: Op, place: torch.device) -> Callable[..., Any]:
+    """For an op such as `linear`, which has no gradient but that of the ops it is made of."""
+    whole, overload = entry(op, place), op.overload
+    assert overload is not None
+
+    def from_torch(*args: Any, **kwargs: Any) -> Any:
+        tensors = tensors_in([*args, *kwargs.values()])
+        if needs_grad(tensors) or not all(map(is_bare, tensors)):
+            return overload.decompose(*args, **kwargs)
+        return whole(*args, **kwargs)
+
+    return from_torch
+
+
+def _may_be_on_host(op: Op, slot: int) -> bool:
+    is_index_list = op.names[slot] == "indices" and op.schema.args[slot].type.depth > 0
+    return is_index_list or op.names[slot] in _HOST_ARGUMENTS

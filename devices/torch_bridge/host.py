@@ -1,0 +1,148 @@
+"""Runs a CPU function on the device's tensors: the one implementation of a fallback."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...dispatcher import torch_private
+from ...dispatcher.call.op import CPU, Args, Op
+from ...dispatcher.call.policy import COPY
+from ...dispatcher.errors import Unsupported
+from ...dispatcher.tensors import is_dense, tensors_in
+from .memory import Memory, alias, set_storage, span
+
+
+def on_host(memory: Memory, op: Op, function: Callable[[Args], Any]) -> Callable[[Args], Any]:
+    """Makes `function`, which takes the arguments of `op` on the CPU, take them on the device."""
+    synchronize, whole = memory.device.synchronize, "as_strided" in op.name
+    trusted, is_aten = all(kernel.built_in for kernel in op.kernels["cpu"]), op.overload is not None
+
+    def run(args: Args, resizable: bool = False) -> Any:
+        synchronize()
+        stage = Stage(memory, whole, trusted, not is_aten and torch.is_grad_enabled(), reuse=not op.written_slots)
+        if not op.written_slots:
+            return stage.to_device(function(stage.to_host(args)))
+
+        written = tensors_in([args[slot] for slot in op.written_slots])
+        stage.will_write(written, resizable, overwrite=op.name == COPY)
+        try:
+            result = function(stage.to_host(args))
+        except RuntimeError as error:
+            # An `out` of the wrong size is rare, and ATen finds it out before it computes anything.
+            if resizable or not is_aten or "not resizable" not in str(error):
+                raise
+            return run(args, resizable=True)
+        for tensor in written:
+            stage.write_back(tensor)
+        return stage.to_device(result)
+
+    return run
+
+
+class Stage:
+    """The host tensors of one call. They have the device's strides and share memory where its tensors do."""
+
+    __slots__ = ("copies", "hosts", "memory", "originals", "origins", "reuse", "tracked", "trusted", "whole")
+
+    def __init__(
+        self, memory: Memory, whole: bool = False, trusted: bool = True, tracked: bool = False, reuse: bool = False
+    ) -> None:
+        self.memory = memory
+        self.whole = whole  # The function may look at bytes outside its tensors.
+        self.trusted = trusted  # It keeps neither its arguments nor its results.
+        self.tracked = tracked  # Autograd is to follow it.
+        self.reuse = reuse and trusted  # A host tensor may serve the next call too, as a weight's often does.
+        self.hosts: dict[int, Tensor] = {}  # by the id of a device tensor
+        self.originals: dict[int, Tensor] = {}  # the reverse
+        self.copies: dict[int, Any] = {}  # by the id of a device storage: its copy on the host, if it needs one
+        self.origins: dict[int, tuple[Any, Any]] = {}  # by the id of a host storage: it, and its device storage
+
+    def will_write(self, tensors: Sequence[Tensor], resizable: bool, overwrite: bool) -> None:
+        """Call this first. A function can resize only a copy; and what it will overwrite need not be fetched."""
+        for tensor in tensors:
+            if resizable or not tensor.numel():
+                self.copies[id(tensor.untyped_storage())] = None
+        for tensor in tensors:
+            if tensor.is_cpu:
+                self.originals[id(tensor)] = tensor
+            elif overwrite and is_dense(tensor):
+                self.host_tensor(tensor, fetch=False)
+
+    def to_host(self, values: Sequence[Any]) -> Any:
+        staged = list(values)
+        for index, value in enumerate(values):
+            if isinstance(value, Tensor):
+                staged[index] = self.host_tensor(value)
+            elif type(value) is list or type(value) is tuple:
+                staged[index] = self.to_host(value)
+            elif type(value) is torch.device and value.type == self.memory.device.name:
+                staged[index] = CPU
+        return staged if type(values) is list else tuple(staged)
+
+    def host_tensor(self, tensor: Tensor, fetch: bool = True) -> Tensor:
+        if (host := self.hosts.get(id(tensor))) is not None:
+            return host
+        if tensor.device != self.memory.place:
+            return tensor.cpu()
+        if self.tracked and tensor.requires_grad:
+            host = tensor.cpu()  # Autograd may save it, so it must be a copy.
+        else:
+            storage: Any = tensor.untyped_storage()
+            block = storage.pyboost_block
+            if block.host is None or id(storage) in self.copies:
+                start, stop = (0, 0) if not fetch else (0, storage.nbytes()) if self.whole else span(tensor)
+                bytes_ = self.copies[id(storage)] = self.memory.download(
+                    storage, self.copies.get(id(storage)), start, stop
+                )
+                host = alias(tensor, bytes_)
+            elif self.reuse and not storage.pyboost_start:
+                bytes_, host = block.host, block.host_tensor(tensor)
+            else:
+                bytes_ = self.memory.host_storage(storage)
+                host = alias(tensor, bytes_)
+            self.origins[id(bytes_)] = bytes_, storage
+        self.hosts[id(tensor)], self.originals[id(host)] = host, tensor
+        return host
+
+    def write_back(self, tensor: Tensor) -> None:
+        """Gives a device tensor the shape and the values that the function left in its host tensor."""
+        if tensor.is_cpu:
+            return
+        host, storage = self.hosts[id(tensor)], tensor.untyped_storage()
+        bytes_ = host.untyped_storage()
+        start, stop = span(host)
+        stale = id(storage) in self.copies or id(bytes_) not in self.origins
+        layout = host.storage_offset(), host.shape, host.stride()
+        if layout != (tensor.storage_offset(), tensor.shape, tensor.stride()):
+            if stop > storage.nbytes():
+                storage = self.memory.resized(storage, stop)
+            set_storage(tensor, storage, *layout)
+        if host.is_conj() != tensor.is_conj() or host.is_neg() != tensor.is_neg():
+            torch_private.copy_lazy_bits(host, tensor)
+        if stale:
+            self.memory.upload(storage, bytes_, start, stop)
+
+    def to_device(self, result: Any) -> Any:
+        """A result on the device. One that is an argument, or a view of one, stays so."""
+        if not isinstance(result, Tensor):
+            if not isinstance(result, (list, tuple)):
+                return result
+            items = [self.to_device(item) for item in result]
+            return items if isinstance(result, list) else tuple(items)
+        if (original := self.originals.get(id(result))) is not None:
+            return original
+        if result.layout is not torch.strided or result.is_quantized or result.is_nested:
+            raise Unsupported(f"{self.memory.device.name} holds no sparse, quantized or nested tensors")
+        bytes_ = result.untyped_storage()
+        known = self.origins.get(id(bytes_))
+        if (self.tracked and result.requires_grad) or (known is None and not self.trusted):
+            return result.to(self.memory.place)
+        if known is None:
+            known = self.origins[id(bytes_)] = bytes_, self.memory.storage_from(bytes_)
+        tensor = torch_private.blank_tensor(result.dtype)
+        set_storage(tensor, known[1], result.storage_offset(), result.shape, result.stride())
+        if result.is_conj() or result.is_neg():
+            torch_private.copy_lazy_bits(result, tensor)
+        return tensor

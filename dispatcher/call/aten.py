@@ -1,0 +1,95 @@
+"""Makes an Op of any op that torch knows, such as `aten::addmm`, and finds both kinds of op by name."""
+
+from functools import partial
+from typing import Any
+
+from .. import torch_private
+from ..errors import UnknownNameError, suggest
+from ..schema.model import REQUIRED, Argument, Cast, Kind, OpSchema, Result, Type
+from ..schema.values import Number, wrong_type
+from ..torch_private import Overload
+from .kernel import Kernel
+from .op import OPS, Op
+
+_KINDS = {
+    "Tensor": Kind.TENSOR,
+    "int": Kind.INT,
+    "SymInt": Kind.INT,
+    "float": Kind.FLOAT,
+    "bool": Kind.BOOL,
+    "str": Kind.STR,
+    "number": Kind.NUMBER,
+    "ScalarType": Kind.DTYPE,
+    "Device": Kind.DEVICE,
+}
+# Batch norm writes to these, though its schema does not say so.
+_SILENTLY_WRITTEN = ("running_mean", "running_var")
+
+ATEN_OPS: dict[str, Op] = {}
+"""Those that have been called or named so far."""
+
+
+def find_op(name: str) -> Op:
+    """The op for a name such as `Pad` or `aten::add.Tensor`. A bare `aten::add` means its overload on tensors."""
+    if not isinstance(name, str):
+        raise wrong_type("the name of an op", "a str", name)
+    if op := OPS.get(name) or ATEN_OPS.get(name):
+        return op
+    if "::" not in name:
+        raise UnknownNameError(f"there is no op named {name!r}{suggest(name, OPS)}")
+    packet, dot, _ = name.partition(".")
+    for candidate in [name] if dot else [name, f"{name}.Tensor"]:
+        if overload := torch_private.overload_named(candidate):
+            return op_of(overload)
+    keys = ("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
+    names = sorted(set().union(*map(torch_private.ops_with_kernel, keys)))
+    if siblings := [other for other in names if other.partition(".")[0] == packet]:
+        raise UnknownNameError(f"{name!r} does not name one overload; use one of {', '.join(siblings)}")
+    raise UnknownNameError(f"there is no op named {name!r}{suggest(name, names)}")
+
+
+def op_of(overload: Overload) -> Op:
+    return ATEN_OPS.get(overload.name()) or ATEN_OPS.setdefault(overload.name(), _new_op(overload))
+
+
+def _new_op(overload: Overload) -> Op:
+    op = Op(_schema(overload), overload)
+    direct = torch_private.direct(overload)
+    # Few overloads take a number in a tensor's place. For the rest, torch must pick the one that does.
+    watched = () if torch_private.takes_numbers(overload) else op.tensor_slots
+
+    def on_cpu(runner: object, /, *args: Any, **kwargs: Any) -> Any:
+        for slot in watched:
+            if slot < len(args) and isinstance(args[slot], Number):
+                return overload.overloadpacket(*args, **kwargs)
+        return direct(*args, **kwargs)
+
+    op.call = partial(on_cpu, None)
+    op.kernels["cpu"] = (Kernel(on_cpu, "cpu", built_in=True),)
+    return op
+
+
+def _schema(overload: Overload) -> OpSchema:
+    name, theirs = overload.name(), torch_private.schema_of(overload)
+    args = tuple(
+        Argument(
+            argument.name,
+            _type(argument),
+            torch_private.default_of(argument) if argument.has_default_value() else REQUIRED,
+            casts=frozenset([Cast.NUMBER] if _type(argument) == Type(Kind.TENSOR) else []),
+            written=argument.is_write or (argument.name in _SILENTLY_WRITTEN and "backward" not in name),
+            keyword_only=argument.kwarg_only,
+        )
+        for argument in theirs.arguments
+    )
+    writers = {frozenset(a.alias_info.before_set): a.name for a in theirs.arguments if a.is_write}
+    returns = tuple(
+        Result(result.name, _type(result), result.alias_info and writers.get(frozenset(result.alias_info.before_set)))
+        for result in theirs.returns
+    )
+    return OpSchema(name, args, returns, view=overload.is_view)
+
+
+def _type(declared: Any) -> Type:
+    text = str(declared.real_type)
+    return Type(_KINDS.get(text.rpartition("[")[2].rstrip("]"), Kind.ANY), text.count("List["))

@@ -1,0 +1,145 @@
+"""`op.infer` for ATen's ops: shapes from torch's meta kernel, and all else from its CPU kernel.
+
+A meta kernel accepts calls that the CPU refuses, and may give other dtypes and strides. So the CPU is asked too, on
+small tensors, once for each kind of call.
+"""
+
+import contextlib
+import re
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import profiler, torch_private
+from ..errors import ArgumentTypeError
+from ..schema.spec import TensorSpec
+from ..tensors import memory_order, strides_in_order
+from ..torch_private import Overload
+
+_Operand = Tensor | TensorSpec
+_Answer = tuple[torch.dtype, list[int], bool] | None  # of one result: its dtype, its memory order, and if it is unused
+
+_KINDS_KEPT = 4096
+# A device may well have what the CPU only lacks the hardware for.
+_CPU_LACKS_IT = re.compile(r"Could not run|not implemented for '(Half|BFloat16|ComplexHalf|Float[48])")
+
+_answers: dict[Hashable, list[_Answer]] = {}
+
+
+def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    function = overload if torch_private.takes_numbers(overload) else overload.overloadpacket
+
+    def call(device: str, make: Callable[[_Operand], Tensor]) -> Any:
+        swap = partial(_replaced, make, torch.device(device))
+        return function(*map(swap, args), **{name: swap(value) for name, value in kwargs.items()})
+
+    result = call("meta", lambda operand: _like(operand, operand.shape, "meta"))
+    operands = [leaf for leaf in _leaves([*args, *kwargs.values()]) if isinstance(leaf, _Operand)]
+    # Small extents that compare with each other, and with 0 and 1, as the real ones do.
+    small = {extent: rank for rank, extent in enumerate(sorted({0, 1}.union(*(x.shape for x in operands))))}
+    kind = id(overload), *kwargs, _kind([*args, *kwargs.values()], small)
+    if (answers := _answers.get(kind)) is None:
+        answers = _ask_the_cpu(call, small)
+        if len(_answers) >= _KINDS_KEPT:
+            _answers.clear()
+        _answers[kind] = answers
+    return _specs(result, iter(answers))
+
+
+def _ask_the_cpu(call: Callable[..., Any], small: dict[int, int]) -> list[_Answer]:
+    def shrunk(device: str, operand: _Operand) -> Tensor:
+        return _like(operand, [small[extent] for extent in operand.shape], device)
+
+    def full_size(device: str, operand: _Operand) -> Tensor:
+        return _like(operand, operand.shape, device)
+
+    def real(device: str, operand: _Operand) -> Tensor:
+        has_data = isinstance(operand, Tensor) and not operand.is_meta
+        return operand.to(device, copy=True) if isinstance(operand, Tensor) and has_data else full_size(device, operand)
+
+    with _leaving_no_trace():
+        # An option may depend on the true extents, and a kernel on the true values. Only the last refusal counts.
+        for make in shrunk, full_size, real:
+            try:
+                on_meta, on_cpu = (_leaves([call(device, partial(make, device))]) for device in ("meta", "cpu"))
+                return [_answer(*pair) for pair in zip(on_meta, on_cpu, strict=False)]
+            except Exception as error:
+                if _CPU_LACKS_IT.search(str(error)):
+                    return []
+                if isinstance(error, NotImplementedError):
+                    raise ArgumentTypeError(str(error).partition("\n")[0]) from None
+                if make is real:
+                    raise
+    raise AssertionError
+
+
+def _answer(on_meta: Any, on_cpu: Any) -> _Answer:
+    if not (isinstance(on_meta, Tensor) and isinstance(on_cpu, Tensor) and on_cpu.layout is torch.strided):
+        return None
+    return on_cpu.dtype, memory_order(on_cpu.stride()), on_cpu.shape == (0,) != on_meta.shape
+
+
+def _specs(result: Any, answers: Iterator[_Answer]) -> Any:
+    if isinstance(result, (tuple, list)):
+        items = [_specs(item, answers) for item in result]
+        return items if isinstance(result, list) else tuple(items)
+    answer = next(answers, None)
+    if not isinstance(result, Tensor):
+        return result
+    dtype, order, unused = answer or (result.dtype, memory_order(result.stride()), False)
+    shape = (0,) if unused else result.shape
+    return TensorSpec(shape, dtype, strides=strides_in_order(shape, order) if len(order) == len(shape) else None)
+
+
+def _like(operand: _Operand, shape: Any, device: str) -> Tensor:
+    """A tensor that is laid out as `operand` is. It holds ones, or zeros where it may hold indices."""
+    strides = _strides(operand)
+    stored = [min(extent, 1) if stride == 0 else extent for extent, stride in zip(shape, strides, strict=True)]
+    tensor = torch.empty_permuted(stored, memory_order(strides), dtype=operand.dtype, device=device)
+    if device != "meta":
+        tensor.fill_(operand.dtype != torch.int64)
+    return tensor if stored == list(shape) else tensor.expand(shape)
+
+
+def _strides(operand: _Operand) -> tuple[int, ...]:
+    return operand.stride() if isinstance(operand, Tensor) else operand.strides
+
+
+def _kind(value: Any, small: dict[int, int]) -> Any:
+    """All about an argument that the CPU's answer may depend on."""
+    if isinstance(value, _Operand):
+        strides = _strides(value)
+        layout = *memory_order(strides), *map(bool, strides)
+        return value.dtype, *[small[extent] for extent in value.shape], layout
+    if isinstance(value, (tuple, list)):
+        return tuple([_kind(item, small) for item in value])
+    return None if isinstance(value, torch.Generator) else (type(value), value)
+
+
+def _replaced(make: Callable[[_Operand], Tensor], device: torch.device, value: Any) -> Any:
+    if isinstance(value, (tuple, list)):
+        return [_replaced(make, device, item) for item in value]
+    if isinstance(value, _Operand):
+        return make(value)
+    return device if isinstance(value, torch.device) else None if isinstance(value, torch.Generator) else value
+
+
+def _leaves(values: Any) -> list[Any]:
+    return [leaf for value in values for leaf in (_leaves(value) if isinstance(value, (tuple, list)) else [value])]
+
+
+@contextlib.contextmanager
+def _leaving_no_trace() -> Iterator[None]:
+    with (
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.random.fork_rng(devices=[]),
+        profiler.paused(),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        yield

@@ -1,0 +1,90 @@
+"""Where a call of a YAML op begins: converts its arguments, finds its device, and sees who else must know of it.
+
+A generated function comes here with whatever it cannot send straight to a CPU function.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import plugins
+from ..errors import ArgumentValueError, describe
+from ..schema.values import Value
+from ..tensors import is_plain_type, needs_grad, tensors_in
+from ..torch_private import is_traced
+from ..writes import check_apart
+from . import autograd, tracing
+from .diagnose import diagnose
+from .op import CPU, PLAIN, Args, Boxed, Op
+from .route import launch
+
+
+def run(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
+    if is_traced():
+        return tracing.run_traced(op, place, args, boxed, run_eagerly)
+    return run_eagerly(op, place, args, boxed)
+
+
+def run_eagerly(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
+    if place == CPU or place.type not in plugins.enabled:
+        return launch(op, place, args, boxed)
+    if "cpu" in op.kernels and _needs_torch(op, place, args):
+        return tracing.run_as_torch_ops(op, place, args, boxed)
+    if not op.written_slots or ("cpu" not in op.kernels and place.type not in op.kernels):
+        return launch(op, place, args, boxed)
+
+    # Neither a kernel nor the host can see what torch knows of a tensor that is written, nor tell torch of the write.
+    check_apart({op.names[slot]: args[slot] for slot in op.written_slots})
+    if op.backward is not None and needs_grad(args):
+        backward = autograd.registered_backward(op)
+        return autograd.with_backward(op, lambda args: launch(op, place, args, boxed), backward, args)
+    result = launch(op, place, args, boxed)
+    for tensor in tensors_in([args[slot] for slot in op.written_slots]):
+        if not tensor.is_inference():
+            torch.autograd.graph.increment_version(tensor)
+    return result
+
+
+def dispatch(op: Op, given: Args, run: Callable[[Op, torch.device, Args, Boxed], Any] = run) -> Any:
+    try:
+        converted, boxed = [], PLAIN
+        for slot, convert in enumerate(op.converters):
+            converted.append(convert(given[slot]))
+            if isinstance(given[slot], Value):
+                boxed = boxed | {slot}
+        args = tuple(converted)
+        return run(op, _find_device(op, args), args, boxed)
+    except Exception as error:
+        diagnose(op, given, error)
+        raise
+
+
+def _find_device(op: Op, args: Args) -> torch.device:
+    for slot in op.device_slots:
+        if args[slot] is not None:
+            asked: torch.device = args[slot]
+            return asked
+    place, owner = CPU, None
+    for slot in op.tensor_slots:
+        for tensor in args[slot] if isinstance(args[slot], tuple) else (args[slot],):
+            if not isinstance(tensor, Tensor) or (tensor.is_cpu and not tensor.dim() and slot not in op.written_slots):
+                continue
+            if owner is None:
+                place, owner = tensor.device, op.names[slot]
+            elif tensor.device != place:
+                raise ArgumentValueError(
+                    f"{op.names[slot]} ({describe(tensor)}) is on {tensor.device}, but {owner} is on {place}; "
+                    "move them to one device"
+                )
+    return place
+
+
+def _needs_torch(op: Op, place: torch.device, args: Args) -> bool:
+    """Whether a call on a plugin device needs what only torch's own dispatcher can do."""
+    if not all(map(is_plain_type, tensors_in(args))):
+        return True
+    if op.equivalents and torch.is_autocast_enabled(place.type):
+        return True
+    return bool(op.equivalents or op.written_slots) and op.backward is None and needs_grad(args)

@@ -1,0 +1,96 @@
+"""Works out how an op is served on a device, keeps the answer, and sends calls that way.
+
+Every call of every op comes to `launch`: a YAML op's from `dispatch.py`, and an ATen op's from the torch bridge. Only
+a generated function skips it, when the CPU's route is one direct call.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import torch
+
+from .. import plugins, profiler
+from ..errors import Unsupported
+from ..profiler import watched
+from . import autograd, policy, steps
+from .aten import ATEN_OPS
+from .op import CPU, PLAIN, Args, Boxed, Op, Route, Step, declared
+
+
+def launch(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
+    route = op.routes.get(place) or resolve(op, place)
+    refusals = []
+    for step in route.steps:
+        try:
+            return step.run(args, boxed)
+        except Unsupported as refusal:
+            refusals.append(refusal.with_traceback(None))  # Its frames would keep the tensors alive.
+    return route.otherwise(args, refusals)
+
+
+def route_of(op: Op, place: torch.device) -> Route:
+    return op.routes.get(place) or resolve(op, place)
+
+
+def resolve(op: Op, place: torch.device) -> Route:
+    routes = op.routes  # If another thread invalidates meanwhile, this route goes with the old table.
+    routes[place] = _on_plugin(op, place) if place.type in plugins.enabled else _on_torch_device(op, place)
+    return routes[place]
+
+
+def invalidate(changed: Iterable[Op] = ()) -> None:
+    """Drops every route. Call it after any change that `resolve` would see, with the ops that it affects on the CPU.
+
+    Their routes are worked out at once: torch.compile would compile again on finding one that had been missing.
+    """
+    for op in (*declared, *ATEN_OPS.values()):
+        op.routes = {}
+    for op in changed:
+        op.cpu_route = resolve(op, CPU)
+
+
+def _on_torch_device(op: Op, place: torch.device) -> Route:
+    kernels = steps.portable_kernels(op, place)
+    built_in = all(kernel.built_in for kernel in kernels)
+    found = []
+    if place.type == "meta" and op.rule and "meta" not in op.kernels and not (built_in or op.schema.view):
+        found.append(Step("rule", watched(op.name, place.type, partial(steps.run_rule, op, place))))
+    if kernels:
+        found.append(Step("portable", watched(op.name, place.type, partial(steps.run_portable, op, place, kernels))))
+
+    first = [kernel for kernel in kernels if kernel.device == kernels[0].device]
+    best = min(first, key=lambda kernel: len(kernel.boxed), default=None)
+    refuse = partial(steps.refuse, op, place)
+    if best is None or not best.takes_plain or len(found) > 1 or op.backward or profiler.active:
+        return Route(tuple(found), refuse, takes_boxed=True)
+    traceable = best.built_in and not best.reads_values
+    return Route(tuple(found), refuse, best.function, best.built_in, traceable, any(k.boxed for k in first))
+
+
+def _on_plugin(op: Op, place: torch.device) -> Route:
+    # torch has recorded a call of its own op already. The gradient of any other is ours to supply.
+    tracked = op.overload is None
+    others = [(other, call) for other, call in op.equivalents if call and place.type in other.kernels]
+    has_own, has_host = place.type in op.kernels, "cpu" in op.kernels
+    # A fallback is counted under the op whose kernel turned it down, and any within a cast as a copy.
+    name = op.name if has_own or tracked or not others else others[0][0].name
+    name = policy.COPY if op.name == "aten::_to_copy" else name
+    rule = policy.policy_for(name, [op.name, *(other.name for other, _ in op.equivalents)])
+
+    found = [Step("kernel", _kernel(op, place))] if has_own else []
+    found += [Step("equivalent", partial(steps.run_equivalent, o, call, _kernel(o, place))) for o, call in others]
+    if found and has_host and rule == "force":
+        found = [Step(found[0].kind, steps.skip)]
+    elif tracked and op.schema.differentiable:
+        backward = autograd.backward_of(op, partial(steps.rerun_on_host, op, place))
+        found = [Step(kind, partial(autograd.track, op, backward, run)) for kind, run in found]
+    if kernels := steps.portable_kernels(op, place, or_cpu=op.schema.view and tracked):
+        found.append(Step("portable", watched(op.name, place.type, partial(steps.run_portable, op, place, kernels))))
+    if not has_host:
+        return Route(tuple(found), partial(steps.refuse, op, place))
+    return Route(tuple(found), watched(name, place.type, steps.host_step(op, place, name, rule)))
+
+
+def _kernel(op: Op, place: torch.device) -> Callable[..., Any]:
+    return watched(op.name, place.type, steps.kernel_step(op, place))

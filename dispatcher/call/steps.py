@@ -1,0 +1,201 @@
+"""The ways to serve a call. `route.py` says which of them an op has on a device, and in what order."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from .. import plugins, profiler, torch_private
+from ..device import bridge_of
+from ..errors import ArgumentTypeError, ArgumentValueError, DeviceError, PyboostError, Unsupported, describe, named
+from ..schema.values import Number
+from ..tensors import is_bare, map_tensors, needs_grad, tensors_in
+from . import autograd, outputs, policy
+from .kernel import Kernel, call_dtypes, choose, number_as_tensor, operands
+from .op import ANY_DEVICE, CPU, PLAIN, Args, Boxed, Op
+from .runner import OpRunner, bound_runner
+
+interceptors: list[Callable[[Op, torch.device, Args, Callable[[], Any]], Any]] = []
+"""If there are any, the last is given each call of a plugin's kernel, and a function that runs it."""
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.running: list[Op] = []  # the ops whose kernels have begun and not ended
+
+
+_thread = _Thread()
+
+
+def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
+    """Runs a plugin's kernel, on tensors that are as it may expect them, and checks what it returns."""
+    kernels, runner, intercept = op.kernels[place.type], bound_runner(op, place), next(reversed(interceptors), None)
+
+    def run_kernel(args: Args, boxed: Boxed) -> Any:
+        kernel = _choose(op, kernels, args, boxed)
+        running, grad_mode = _thread.running, torch.is_grad_enabled()
+        running.append(op)
+        try:
+            torch_private.set_grad_enabled(False)  # A kernel may use torch ops, but its gradient comes from elsewhere.
+            args = _prepared(op, place, args)
+            if intercept is None:
+                result = _call(op, kernel, runner, place, args)
+            else:
+                result = intercept(op, place, args, partial(_call, op, kernel, runner, place, args))
+        finally:
+            torch_private.set_grad_enabled(grad_mode)
+            running.pop()
+        _check_result(op, place, result)
+        return result
+
+    return run_kernel
+
+
+def run_equivalent(
+    other: Op, mapping: Callable[..., Any], run_kernel: Callable[[Args, Boxed], Any], args: Args, boxed: Boxed
+) -> Any:
+    if other in _thread.running:
+        raise Unsupported(f"the kernel of {other.name} is its caller")
+
+    def run(*mapped: Any) -> Any:
+        try:
+            return run_kernel(mapped, PLAIN)
+        except (ArgumentTypeError, ArgumentValueError):
+            try:
+                other.apply(other.infer, *mapped)
+            except PyboostError as refusal:
+                # Whether the call is wrong, and in what words, is for the op that was called to say.
+                raise Unsupported(f"{other.name} refuses these arguments: {refusal.args[0]}") from None
+            raise
+
+    return mapping(run, *args)
+
+
+def portable_kernels(op: Op, place: torch.device, or_cpu: bool = True) -> tuple[Kernel, ...]:
+    """The functions that work on `place` through torch ops, in order of preference."""
+    own = [] if place.type in plugins.enabled else [place.type]
+    devices = dict.fromkeys([*own, ANY_DEVICE, "cpu"] if or_cpu else [*own, ANY_DEVICE])
+    return tuple([kernel for device in devices for kernel in op.kernels.get(device, ())])
+
+
+def run_portable(op: Op, place: torch.device, kernels: tuple[Kernel, ...], args: Args, boxed: Boxed) -> Any:
+    """Runs a function that is made of torch ops. Autograd follows those, unless the op has a backward of its own."""
+    kernel = _choose(op, kernels, args, boxed)
+    if kernel.device == ANY_DEVICE and place != CPU and not op.device_slots:
+        args = map_tensors(lambda tensor: tensor.to(place) if tensor.is_cpu else tensor, args)
+    run = partial(_call, op, kernel, bound_runner(op, place), place)
+    if op.backward is not None and needs_grad(args):
+        return autograd.with_backward(op, run, autograd.registered_backward(op), args)
+    return run(args)
+
+
+def run_rule(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
+    """Serves meta tensors, on which a function that reads memory cannot run."""
+    if not outputs.are_tensors(op) or not all(map(is_bare, tensors_in(args))):
+        raise Unsupported("its infer rule cannot stand in for it")
+    if not needs_grad(args):
+        return outputs.inferred(op, place, args)
+    if op.backward is None:
+        raise Unsupported("its infer rule has no gradient")
+    return autograd.with_backward(op, partial(outputs.inferred, op, place), autograd.registered_backward(op), args)
+
+
+def host_step(op: Op, place: torch.device, name: str, rule: policy.Policy) -> Callable[[Args, list[Unsupported]], Any]:
+    """The fallback: runs the CPU's function on host tensors, if the policy allows it, and counts that under `name`."""
+    if op.overload is None:
+        function = partial(_run_as_on, place.type, op)
+    else:
+        function = partial(_call, op, op.kernels["cpu"][0], bound_runner(op, CPU), CPU)
+    run, is_watched = bridge_of(plugins.enabled[place.type]).on_host(op, function), rule != "allow" or profiler.active
+
+    def fall_back(args: Args, refusals: list[Unsupported]) -> Any:
+        if is_watched:
+            policy.admit(name, rule, place.type, _reason(refusals))
+        result = run(args)
+        policy.count(name)
+        return result
+
+    return fall_back
+
+
+def rerun_on_host(op: Op, place: torch.device, args: Args) -> Any:
+    """The forward pass again, where autograd can follow it, for a kernel that has no registered backward."""
+    if "cpu" not in op.kernels:
+        raise named(Unsupported(f"it has no gradient; add one with @pb.register_backward({op.name!r})"), op.name)
+    name = f"{op.name}.backward"
+    run = profiler.watched(name, place.type, host_step(op, place, name, policy.policy_for(name, [op.name])))
+    return run(args, [Unsupported("it has no backward")])
+
+
+def skip(args: Args, boxed: Boxed) -> NoReturn:
+    raise Unsupported("the policy forces it")
+
+
+def refuse(op: Op, place: torch.device, args: Args, refusals: list[Unsupported]) -> NoReturn:
+    """Ends a route that has no host to fall back to."""
+    if place.type in plugins.enabled and ANY_DEVICE not in op.kernels:
+        reason = _reason(refusals)
+        raise Unsupported(f"{place.type} cannot run it ({reason}), and there is no CPU function to fall back to")
+    if refusals:
+        raise refusals[-1]
+    others = f" (it has one for {', '.join(op.kernels)})" if op.kernels else ""
+    raise Unsupported(f"it has no customize function for {place.type}{others}; add one with @pb.register")
+
+
+def _reason(refusals: list[Unsupported]) -> str:
+    return "; ".join(dict.fromkeys(map(policy.reason_of, refusals))) or "it has no kernel"
+
+
+def run_on_cpu(op: Op, args: Args) -> Any:
+    return run_portable(op, CPU, op.kernels["cpu"], args, PLAIN)
+
+
+def _run_as_on(device: str, op: Op, args: Args) -> Any:
+    if not torch.is_autocast_enabled(device):
+        return run_on_cpu(op, args)
+    with torch.autocast("cpu", torch.get_autocast_dtype(device)):
+        return run_on_cpu(op, args)
+
+
+def _choose(op: Op, kernels: tuple[Kernel, ...], args: Args, boxed: Boxed) -> Kernel:
+    if len(kernels) == 1 and kernels[0].dtypes is None:
+        return kernels[0]
+    return choose(kernels, call_dtypes(op.names, args, op.tensor_slots), boxed)
+
+
+def _prepared(op: Op, place: torch.device, args: Args) -> Args:
+    """The arguments with every tensor on the device, and its values really in its memory."""
+    for tensor in tensors_in(args):
+        if tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
+            break
+    else:
+        return args
+    if any(t.is_cpu or t.is_conj() or t.is_neg() for t in tensors_in([args[slot] for slot in op.written_slots])):
+        raise Unsupported("it would write to a CPU tensor, or to a lazily conjugated or negated view")
+    prepared: Args = map_tensors(lambda tensor: tensor.resolve_conj().resolve_neg().to(place), args)
+    return prepared
+
+
+def _call(op: Op, kernel: Kernel, runner: OpRunner, place: torch.device, args: Args) -> Any:
+    """Calls a customize function, with each argument in the form that its annotation asks for."""
+    values = list(args)
+    for slot in kernel.tensor_only:
+        if isinstance(values[slot], Number):
+            values[slot] = number_as_tensor(values[slot], operands(op.names, args), place)
+    for slot, adapt in kernel.adapters:
+        if values[slot] is not None:
+            values[slot] = adapt(values[slot])
+    return op.apply(kernel.function, runner, *values) if op.keywords else kernel.function(runner, *values)
+
+
+def _check_result(op: Op, place: torch.device, result: Any) -> None:
+    expected = len(op.schema.returns)
+    count = len(result) if expected > 1 and isinstance(result, (tuple, list)) else int(result is not None)
+    if expected and count != expected:
+        raise DeviceError(f"its {place.type} kernel must return {expected} output(s), not {describe(result)}")
+    for tensor in (result,) if isinstance(result, Tensor) else tensors_in([result]):
+        if tensor.device != place and tensor.device.type != place.type:
+            raise DeviceError(f"its {place.type} kernel returned a tensor on {tensor.device}")

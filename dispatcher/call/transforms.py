@@ -1,0 +1,89 @@
+"""Lets torch.func and forward-mode autograd through an op that they cannot follow."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..errors import Unsupported, named
+from ..tensors import is_inexact, map_tensors, tensors_in
+from . import outputs
+from .autograd import Backward, Call, Node, fill
+from .op import Args, Op
+
+
+def apply(op: Op, forward: Callable[[Args], Any], backward: Backward, args: Args) -> Any:
+    """Calls `forward(args)` below the transforms, each of which unwraps the tensors on the way."""
+    if op.written_slots:
+        return _apply_in_place(op, forward, backward, args)
+    return _apply(op, forward, backward, args)
+
+
+def _apply(op: Op, forward: Callable[[Args], Any], backward: Backward, args: Args) -> Any:
+    call = Call(op, forward, backward, args)
+    found = _Transformed.apply(call, *tensors_in(args))  # type: ignore[no-untyped-call]
+    return fill(call.result, found)
+
+
+def _apply_in_place(op: Op, forward: Callable[[Args], Any], backward: Backward, args: Args) -> Any:
+    """Runs the op on clones and copies those back, since every transform knows how to follow a `copy_`."""
+
+    def cloned(args: Args) -> Args:
+        return tuple(map_tensors(Tensor.clone, x) if slot in op.written_slots else x for slot, x in enumerate(args))
+
+    def as_written(result: Any, args: Args) -> Args:
+        items = result if len(op.schema.returns) > 1 else [result]
+        written = {declared.inplace: item for declared, item in zip(op.schema.returns, items, strict=True)}
+        return tuple(written.get(name, value) for name, value in zip(op.names, args, strict=True))
+
+    result = _apply(
+        op,
+        lambda args: forward(cloned(args)),
+        lambda grad, result, args: backward(grad, result, as_written(result, args)),
+        cloned(args),
+    )
+    for target, values in zip(tensors_in(args), tensors_in(as_written(result, args)), strict=True):
+        if values is not target:
+            target.copy_(values)
+    return outputs.result_of(op, args, outputs.new_in(op, result))
+
+
+class _Transformed(Node):
+    @staticmethod
+    def forward(call: Call, *inputs: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+        return call.run(inputs)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        call, *tensors = inputs
+        call.save(ctx, tensors, output)
+        ctx.save_for_forward(*tensors, *output)
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int | None, ...], call: Call, *inputs: Tensor) -> Any:
+        """Calls the op once for each member of the batch."""
+        if not info.batch_size:
+            raise named(Unsupported("vmap cannot run it on an empty batch"), call.op.name)
+        pairs = list(zip(inputs, in_dims[1:], strict=True))
+        members = [[x if dim is None else x.select(dim, i) for x, dim in pairs] for i in range(info.batch_size)]
+        stacked = tuple(map(torch.stack, zip(*map(call.run, members), strict=True)))
+        return stacked, (0,) * len(stacked)
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        """The backward is linear in the gradient that it is given, so its own backward is the forward derivative."""
+        call, saved = ctx.call, ctx.saved_tensors
+        inputs, results = saved[: len(tangents)], saved[len(tangents) :]
+        inexact = [index for index, output in enumerate(results) if is_inexact(output)]
+
+        def along_tangents(*given: Tensor) -> Tensor:
+            by_index = dict(zip(inexact, given, strict=True))
+            grads = [by_index.get(index, torch.zeros_like(output)) for index, output in enumerate(results)]
+            pairs = zip(call.gradients(grads, inputs, results), tangents, strict=True)
+            terms = [(grad.conj() * t).real.sum() for grad, t in pairs if grad is not None and t is not None]
+            return sum(terms, given[0].real.sum() * 0)
+
+        zeros = [torch.zeros_like(results[index]) for index in inexact]
+        found = iter(torch.func.grad(along_tangents, tuple(range(len(zeros))))(*zeros) if zeros else ())
+        return tuple(next(found) if index in inexact else None for index in range(len(results)))

@@ -1,0 +1,294 @@
+"""torch's tracers and transforms give the eager result, with the device's kernel and the registered backward."""
+
+import numpy as np
+import pytest
+import torch
+from kernels import routes, through_the_cpu
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import pyboost as pb
+
+pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+
+OP = "{0}: {{args: {{input: {{dtype: tensor}}, k: {{dtype: float}}}}, returns: {{output: {{dtype: tensor{1}}}}}}}"
+
+
+class Wrapped(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def compiled(function, example):
+    torch.compiler.reset()
+    return torch.compile(function, backend="aot_eager", fullgraph=True)
+
+
+TRACERS = {
+    "make_fx": lambda f, x: make_fx(f)(x),
+    "make_fx symbolic": lambda f, x: make_fx(f, tracing_mode="symbolic")(x),
+    "make_fx pre-dispatch": lambda f, x: make_fx(f, pre_dispatch=True)(x),
+    "jit.trace": lambda f, x: torch.jit.trace(f, x, check_trace=False),
+    "export": lambda f, x: torch.export.export(Wrapped(f), (x,)).module(),
+    "compile": compiled,
+}
+each_tracer = pytest.mark.parametrize("trace", TRACERS.values(), ids=TRACERS)
+
+
+def of(name, *rest):
+    op = pb.OpRunner(name)
+    return lambda x: op(x, *rest)
+
+
+@pytest.fixture
+def rounded(declare):
+    """Its torch ops would give a gradient of 0."""
+    declare(OP.format("rounded", ""))
+    pb.register("Rounded", "cpu")(lambda op, input, k: input.round() * k)
+    pb.register("Rounded", "npusim")(through_the_cpu)
+    pb.register_infer("Rounded")(lambda input, k: input)
+    pb.register_backward("Rounded")(lambda grad, output, input, k: grad * k)
+    return of("Rounded", 2.0)
+
+
+@pytest.fixture
+def in_numpy(declare):
+    declare(OP.format("in_numpy", ""))
+    pb.register("InNumpy", "cpu")(lambda op, input, k: torch.from_numpy(np.cumsum(input.numpy()) * np.float32(k)))
+
+    @pb.register_infer("InNumpy")
+    def infer(input, k):
+        if input.rank != 1:
+            raise pb.ArgumentValueError("input must be a vector")
+        return input
+
+    return of("InNumpy", 2.0)
+
+
+@pytest.fixture
+def scale_(declare):
+    declare(OP.format("scale_in_place", ", inplace: input"))
+
+    def scale(op, input, k):
+        op.device.host_tensor(input).detach().numpy()[...] *= k
+        return input
+
+    for device in "cpu", "npusim":
+        pb.register("ScaleInPlace", device)(scale)
+    pb.register_infer("ScaleInPlace")(lambda input, k: input)
+    pb.register_backward("ScaleInPlace")(lambda grad, output, input, k: grad * k)
+    return of("ScaleInPlace", 2.0)
+
+
+def vector(values, device="cpu", **options):
+    return torch.tensor(values, dtype=torch.float32, device=device, **options)
+
+
+BUILT_IN = {
+    "Pad": lambda a: pb.pad(a, ((1, 1),)),
+    "Mul": lambda a: pb.mul(a, a),
+    "Tile": lambda a: pb.tile(a, (2,)),
+    "DynamicBroadcastTo": of("DynamicBroadcastTo", (2, 3)),
+}
+
+
+@each_tracer
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_a_graph_of_a_built_in_op_runs_its_kernel(name, trace, npu):
+    graph, y = trace(BUILT_IN[name], vector([1, 2, 3], npu)), vector([4, 5, 6], npu)
+    assert graph(y).tolist() == BUILT_IN[name](y.cpu()).tolist()
+    assert (name, "kernel") in routes(lambda: graph(y))
+
+
+@each_tracer
+def test_a_graph_does_not_keep_the_values_that_a_built_in_op_read(trace):
+
+    def grouped(ends):
+        rows = (ends * 0 + 1)[:1, None].float()  # so that all the tensors come from the input
+        given = (rows * torch.arange(8.0).reshape(4, 2),), (rows * torch.arange(12.0).reshape(2, 2, 3),)
+        return pb.OpRunner("GroupedMatmul")(*given, group_list=ends, split_item=3, group_type=0)[0]
+
+    assert torch.equal(trace(grouped, torch.tensor([1, 4]))(torch.tensor([3, 4])), grouped(torch.tensor([3, 4])))
+
+
+@pytest.mark.parametrize("trace", [TRACERS["make_fx"], TRACERS["jit.trace"]])
+@pytest.mark.parametrize(
+    "call",
+    [lambda a: pb.pad(a, ((1, 1), (2, 2))), lambda a: pb.tile(a, (2, 1)), lambda a: pb.mul(a, a.double())],
+    ids=["Pad", "Tile", "Mul"],
+)
+def test_a_graph_of_a_large_call_holds_for_other_strides(call, trace):
+    x, column_major = torch.rand(1100, 1000), torch.rand(1000, 1100).t()
+    assert torch.equal(trace(call, x)(column_major), call(column_major))
+
+
+@pytest.mark.parametrize("constant", [lambda w: pb.pad(w, ((1, 1), (2, 2))), lambda w: pb.tile(w, (2, 1))])
+def test_linearize_beside_a_large_call(constant):
+    w, tangent = torch.rand(1100, 1000), torch.rand(5)
+    _, derivative = torch.func.linearize(lambda a: a * constant(w)[3, :5], torch.ones(5))
+    assert torch.equal(derivative(tangent), constant(w)[3, :5] * tangent)
+
+
+@pytest.mark.parametrize("name", ["Mul", "SiLUGrad"])
+def test_linearize_beside_a_kernel(name, opaque):
+    pb.register(name, "npusim")(through_the_cpu)
+    op, y, tangent = pb.OpRunner(name), vector([4, 5, 6], opaque), vector([1, 2, 3], opaque)
+    _, derivative = torch.func.linearize(lambda a: a * op(y, y), torch.ones_like(y))
+    assert derivative(tangent).tolist() == (op(y.cpu(), y.cpu()) * tangent.cpu()).tolist()
+
+
+@each_tracer
+@pytest.mark.parametrize("example_needs_grad", [False, True])
+def test_a_graph_keeps_the_kernel_and_the_backward(rounded, trace, example_needs_grad, device):
+    graph = trace(rounded, vector([1, 2, 3], device, requires_grad=example_needs_grad))
+    y = vector([4.2, 5.2, 6.7], device, requires_grad=True)
+    graph(y).sum().backward()
+    assert graph(y).tolist() == [8, 10, 14] and y.grad.tolist() == [2, 2, 2]
+    with pb.profile() as profile:
+        graph(y)
+    assert ("Rounded", device, "kernel") in [(event.op, event.device, event.route) for event in profile.events]
+
+
+@each_tracer
+@pytest.mark.parametrize("has_rule", [False, True])
+def test_a_graph_keeps_a_kernel_that_has_no_backward(declare, trace, has_rule, npu):
+    declare(OP.format("power", ""))
+    pb.register("Power", "cpu")(lambda op, input, k: input**k)
+    pb.register("Power", "npusim")(through_the_cpu)
+    if has_rule:
+        pb.register_infer("Power")(lambda input, k: input)
+    graph = trace(of("Power", 2.0), vector([1, 2], npu, requires_grad=True))
+    y = vector([3, 4], npu, requires_grad=True)
+    graph(y).sum().backward()
+    assert y.grad.tolist() == [6, 8] and ("Power", "kernel") in routes(lambda: graph(y))
+
+
+@each_tracer
+def test_a_graph_keeps_the_backward_of_an_op_without_a_rule(declare, trace):
+    declare(OP.format("snap", ""))
+    pb.register("Snap", "cpu")(lambda op, input, k: input.round())
+    pb.register_backward("Snap")(lambda grad, output, input, k: grad * k)
+    y = vector([3, 4], requires_grad=True)
+    trace(of("Snap", 2.0), vector([1, 2]))(y).sum().backward()
+    assert y.grad.tolist() == [2, 2]
+
+
+@each_tracer
+def test_a_function_in_numpy_is_one_node(in_numpy, trace):
+    graph = trace(in_numpy, vector([1, 2, 3]))
+    assert graph(vector([4, 5, 6])).tolist() == [8, 18, 30]
+    if isinstance(graph, torch.fx.GraphModule):
+        calls = [node.target for node in graph.graph.nodes if node.op == "call_function"]
+        assert calls == [torch.ops.pyboost.InNumpy.default]
+
+
+@each_tracer
+def test_a_graph_keeps_a_write(scale_, trace, device):
+    graph, y = trace(lambda x: scale_(x) + 1, vector([1, 2], device)), vector([3, 4], device)
+    assert graph(y).tolist() == [7, 9] and y.tolist() == [6, 8]
+    graph, y = trace(lambda x: scale_(x * 1), vector([1, 2], device)), vector([3, 4], device, requires_grad=True)
+    graph(y).sum().backward()
+    assert y.grad.tolist() == [2, 2]
+
+
+def test_export_keeps_the_sizes_of_a_node_dynamic(rounded):
+    sizes = {0: torch.export.Dim("rows"), 1: torch.export.Dim("columns")}
+    exported = torch.export.export(Wrapped(rounded), (torch.ones(3, 4),), dynamic_shapes=[sizes])
+    assert exported.module()(torch.ones(9, 2)).tolist() == [[2, 2]] * 9
+
+
+def total(function):
+    return lambda x: function(x).sum()
+
+
+def backward_through(function, x):
+    function(x.requires_grad_()).sum().backward()
+    return x.grad
+
+
+def forward_mode(function, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(x, torch.ones_like(x)))).tangent
+
+
+DERIVATIVES = {
+    "backward of vmap": lambda f, x: backward_through(torch.vmap(f), x),
+    "grad": lambda f, x: torch.func.grad(total(f))(x),
+    "vmap of grad": lambda f, x: torch.vmap(torch.func.grad(total(f)), 1, 1)(x),
+    "grad of vmap": lambda f, x: torch.func.grad(total(torch.vmap(f)))(x),
+    "jacrev": lambda f, x: torch.func.jacrev(f)(x).sum((0, 1)),
+    "jacfwd": lambda f, x: torch.func.jacfwd(f)(x).sum((0, 1)),
+    "jvp": lambda f, x: torch.func.jvp(f, (x,), (torch.ones_like(x),))[1],
+    "forward mode": forward_mode,
+    "compiled vmap": lambda f, x: backward_through(compiled(torch.vmap(f), x), x),
+}
+
+
+@pytest.mark.parametrize("derivative", DERIVATIVES.values(), ids=DERIVATIVES)
+@pytest.mark.parametrize("way", ["runner", "torch op", "in place"])
+def test_transforms_use_the_kernel_and_the_backward(rounded, scale_, derivative, way, device):
+    function = {
+        "runner": rounded,
+        "torch op": lambda x: torch.ops.pyboost.Rounded(x, 2.0),
+        "in place": lambda x: scale_(x * 1),
+    }[way]
+    assert derivative(function, torch.rand(2, 3).to(device)).tolist() == [[2, 2, 2]] * 2
+    with pb.profile() as profile:
+        derivative(function, torch.rand(2, 3).to(device))
+    assert {event.device for event in profile.events if event.op in ("Rounded", "ScaleInPlace")} == {device}
+
+
+def test_vmap_calls_a_function_in_numpy_for_each_member(in_numpy):
+    assert torch.vmap(in_numpy, 1)(torch.ones(3, 2)).tolist() == [[2, 4, 6]] * 2
+
+
+def test_on_meta_the_rule_answers(in_numpy):
+    result = in_numpy(torch.empty(5, dtype=torch.half, device="meta"))
+    assert (result.shape, result.dtype, result.device.type) == ((5,), torch.half, "meta")
+    with pytest.raises(pb.ArgumentValueError, match=r"^InNumpy: input must be a vector"):
+        in_numpy(torch.empty(5, 2, device="meta"))
+
+
+def test_opcheck_passes_on_users_ops(rounded, in_numpy, scale_):
+    torch.library.opcheck(torch.ops.pyboost.Rounded.default, (torch.rand(3, 2).t().requires_grad_(), 2.0))
+    torch.library.opcheck(torch.ops.pyboost.InNumpy.default, (torch.rand(3), 2.0))
+    torch.library.opcheck(torch.ops.pyboost.ScaleInPlace.default, (torch.rand(3), 2.0))
+
+
+def test_a_torch_op_follows_its_op(declare, rounded):
+    x = vector([1.2])
+    pb.register("Rounded", "cpu")(lambda op, input, k: input.ceil() * k)
+    assert torch.ops.pyboost.Rounded(x, 2.0).item() == 4
+    declare("rounded: {args: {a: {dtype: tensor}}, returns: {b: {dtype: tensor}}}", replace=True)
+    pb.register("Rounded", "cpu")(lambda op, a: a.floor())
+    assert torch.ops.pyboost.Rounded(x).item() == 1
+
+
+def test_defaults_are_text_in_a_torch_schema(declare):
+    declare(r"""
+        labelled:
+          args:
+            x: {dtype: tensor}
+            label: {dtype: str, default: "'a\", int evil=1) -> ()'"}
+            scale: {dtype: float, default: 1e-5}
+            sizes: {dtype: "tuple[int]", default: "(1, -2)"}
+          returns: {y: {dtype: tensor}}
+    """)
+    schema = torch.ops.pyboost.Labelled.default._schema
+    assert [(a.name, a.default_value) for a in schema.arguments[1:]] == [
+        ("label", None),
+        ("scale", 1e-5),
+        ("sizes", [1, -2]),
+    ]
+
+
+def test_a_graph_refuses_a_kernel_that_it_cannot_hold(declare, npu):
+    declare("odd: {args: {x: {dtype: tensor}, anything: {dtype: tuple}}, returns: {y: {dtype: tensor}}}")
+    pb.register("Odd", "npusim")(lambda op, x, anything: x.clone())
+    assert not hasattr(torch.ops.pyboost, "Odd")
+    with pytest.raises(pb.Unsupported, match=r"^Odd: a graph cannot hold it"):
+        make_fx(of("Odd", ()))(torch.ones(1, device=npu))

@@ -1,0 +1,31 @@
+"""Takes back what a test declares or registers."""
+
+from pyboost.dispatcher.call import library
+from pyboost.dispatcher.call.aten import ATEN_OPS
+from pyboost.dispatcher.call.op import OPS, declared
+from pyboost.dispatcher.call.route import invalidate
+
+
+class Snapshot:
+    def __init__(self):
+        self.ops = dict(OPS)
+        self.states = {op: {**vars(op), "kernels": dict(op.kernels)} for op in (*declared, *ATEN_OPS.values())}
+
+    def restore_kernels(self):
+        for op in (*declared, *ATEN_OPS.values()):
+            of_torch = {"cpu": op.kernels["cpu"]} if op.overload else {}
+            op.kernels = dict(self.states[op]["kernels"]) if op in self.states else of_torch
+        invalidate(declared)
+
+    def restore(self):
+        declared[:] = [op for op in declared if op in self.states]
+        redefined = [op for op in self.ops.values() if op.torch_ops is not self.states[op]["torch_ops"]]
+        OPS.clear()
+        OPS.update(self.ops)
+        for op in ATEN_OPS.values():
+            op.equivalents = ()
+        for op, state in self.states.items():
+            vars(op).update(state)
+        for op in redefined:
+            library.define(op)
+        self.restore_kernels()
