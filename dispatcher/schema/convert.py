@@ -122,9 +122,9 @@ def _as_tensor(value: Any, name: str, casts: frozenset[Cast], for_infer: bool) -
 
 def _as_enum(value: Any, name: str, words: tuple[str, ...]) -> int:
     if isinstance(value, str):
-        if value not in words:
+        if value.lower() not in words:
             raise UnknownNameError(f"{name} must be one of {', '.join(map(repr, words))}, but got {value!r}")
-        return words.index(value)
+        return words.index(value.lower())
     if not _is_id(value):
         raise wrong_type(name, f"one of {', '.join(map(repr, words))}", value)
     if not 0 <= value < len(words):
@@ -153,7 +153,9 @@ def _as_device(value: Any, name: str) -> torch.device:
         return value
     if _is_id(value):
         if value not in DEVICE_BY_ID:
-            raise UnknownNameError(f"{name} is {describe(value)}, which is not the id of a device (0 to 3)")
+            raise UnknownNameError(
+                f"{name} is {describe(value)}, which is not the id of a device (0 to {max(DEVICE_BY_ID)})"
+            )
         value = DEVICE_BY_ID[value]
     if not isinstance(value, str):
         raise wrong_type(name, "a torch.device, its name or its id", value)

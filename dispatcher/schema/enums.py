@@ -22,8 +22,8 @@ DTYPE_BY_ID = {
 ID_BY_DTYPE = {dtype: number for number, dtype in DTYPE_BY_ID.items()}
 DTYPE_BY_NAME = {name: value for name, value in vars(torch).items() if isinstance(value, torch.dtype)}
 
-DEVICE_BY_ID = {0: "npusim", 1: "npusim", 2: "cpu", 3: "cpu"}
-ID_BY_DEVICE = {"npusim": 1, "cpu": 3}
+DEVICE_BY_ID = {0: "npusim", 1: "npusim", 2: "cpu", 3: "cpu", 4: "meta"}
+ID_BY_DEVICE = {"npusim": 1, "cpu": 3, "meta": 4}
 DEVICE_ALIASES = {"Ascend": "npusim", "npu": "npusim", "CPU": "cpu"}
 
 # Each enum has a table of its own, so that a word of one is never taken for another's. A word's id is its position.

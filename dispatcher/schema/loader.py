@@ -11,7 +11,7 @@ from ..errors import PyboostError, SchemaError, suggest
 from .convert import converter
 from .enums import DTYPE_BY_NAME, WORDS_BY_ARGUMENT
 from .model import Argument, Cast, Kind, OpSchema, Result, Type
-from .yaml_tree import Node, read_documents
+from .yaml_tree import Node, read_documents, reading
 
 # Keys that mean nothing here are listed too: MindSpore's files must load, and a misspelt key must not.
 _OP_KEYS = (
@@ -36,14 +36,14 @@ _ITEM_KINDS = {
 _TYPES = {
     **{name: Type(kind) for name, kind in _ITEM_KINDS.items()},
     **{f"{box}[{name}]": Type(kind, 1) for box in ("tuple", "list") for name, kind in _ITEM_KINDS.items()},
-    "tuple": Type(Kind.ANY, 1),
-    "list": Type(Kind.ANY, 1),
+    **dict.fromkeys(("tuple", "list", "tuple[any]", "list[any]"), Type(Kind.ANY, 1)),
     "tuple[tuple[int]]": Type(Kind.INT, 2),
     "list[list[int]]": Type(Kind.INT, 2),
     "TypeId": Type(Kind.DTYPE),
     "type": Type(Kind.DTYPE),
     "Device": Type(Kind.DEVICE),
 }
+_TYPES_IN_LOWER_CASE = {name.lower(): found for name, found in _TYPES.items()}
 _HANDLER_CASTS: dict[str, set[Cast]] = {
     "dtype_to_type_id": set(),
     "str_to_enum": set(),
@@ -71,19 +71,25 @@ _MAX_DEFAULT_LENGTH = 256
 
 def read_schemas(path: Path) -> list[OpSchema]:
     """The ops that a file declares, or that the `.yaml` and `.yml` files in a folder do."""
-    files = [path]
-    if path.is_dir():
-        files = sorted(file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml"))
-        files = [file for file in files if not file.name.startswith(".")]
-        if not files:
-            raise SchemaError(f"{path}: the folder has no .yaml file")
     schemas = []
-    for file in files:
+    for file in _op_files(path):
         ops = [op for document in read_documents(file) for op in document.mapping("an op file").items()]
-        if not ops:
+        if file.stem.endswith("_doc"):  # MindSpore keeps an op's description in such a file, under the op's name.
+            ops = [(key, node) for key, node in ops if node.mapping(repr(key)).keys() & {"args", "returns"}]
+        elif not ops:
             raise SchemaError(f"{file}:1: the file declares no op")
         schemas += [_schema(key, node) for key, node in ops]
     return schemas
+
+
+def _op_files(path: Path) -> list[Path]:
+    with reading(path):
+        if not path.is_dir():
+            return [path]
+        files = [file for file in path.iterdir() if file.suffix.lower() in (".yaml", ".yml")]
+    if not (files := sorted(file for file in files if not file.name.startswith("."))):
+        raise SchemaError(f"{path}: the folder has no .yaml file")
+    return files
 
 
 def _schema(key: str, node: Node) -> OpSchema:
@@ -159,7 +165,7 @@ def _dtype_groups(node: Node, declared: dict[str, Node]) -> tuple[tuple[str, ...
 
 
 def _type(text: str, node: Node) -> Type:
-    if (found := _TYPES.get(text.replace(" ", ""))) is None:
+    if (found := _TYPES_IN_LOWER_CASE.get(text.replace(" ", "").lower())) is None:
         raise node.error(f"unknown type {text!r}{suggest(text, _TYPES)}")
     return found
 
@@ -205,6 +211,8 @@ def _argument(name: str, node: Node, written: bool) -> Argument:
     if (default := fields.get("default")) is None:
         return argument
     value = _literal(default, declared.kind)
+    if declared.depth == 1 and isinstance(value, (int, float)) and Cast.PAIR not in casts:
+        value = (value,)  # A default may be one item even where a call may not.
     try:
         value = None if value is None else converter(argument)(value)
     except PyboostError as error:

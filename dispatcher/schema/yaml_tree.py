@@ -4,6 +4,7 @@ The tree is built from the parser's events, since a composer would recurse and e
 could be applied. Scalars stay text: what they mean depends on their key.
 """
 
+import contextlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -64,14 +65,22 @@ class Node(NamedTuple):
         return self.value
 
 
-def read_documents(path: Path) -> list[Node]:
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns the system's refusal to read `path` into an error that names it."""
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        yield
     except FileNotFoundError:
         raise OpFileNotFoundError(f"{path}: no such file or folder") from None
     except OSError as error:
         raise SchemaError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise SchemaError(f"{str(path)!r} cannot be a path: {error}") from None
+
+
+def read_documents(path: Path) -> list[Node]:
+    with reading(path), path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise SchemaError(f"{path}:1: an op file may not be larger than 1 MB")
 

@@ -28,7 +28,7 @@ CASES = [
     (lambda x: pb.empty(2, "flaot32"), ValueError, "Empty: dtype is 'flaot32'.* did you mean 'float32'"),
     (lambda x: pb.empty(2, pb.Int64Imm(41)), ValueError, "Empty: dtype is 41"),
     (lambda x: pb.empty_like(x, device="npusm"), ValueError, "EmptyLike: device is 'npusm'.* did you mean 'npusim'"),
-    (lambda x: pb.empty_like(x, device=4), ValueError, "EmptyLike: device is 4"),
+    (lambda x: pb.empty_like(x, device=5), ValueError, "EmptyLike: device is 5"),
     (lambda x: pb.empty(2, device="hpu"), RuntimeError, "Empty: .*device='hpu'"),
     (lambda x: pb.empty((1 << 55,), device=x.device), MemoryError, r"Empty: .* bytes.*size=\(36028797018963968,\)"),
     (lambda x: pb.empty((1 << 40, 1 << 40), device=x.device), torch.OutOfMemoryError, "Empty: .*too large"),

@@ -171,6 +171,16 @@ def test_a_folder_loads_whole_or_not_at_all(tmp_path):
         pb.load_ops(tmp_path / "absent.yaml")
 
 
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("a\0b", r"'a\\x00b' cannot be a path"), ("a\ud800", "cannot be a path"), ("a" * 5000, "aaa: File name too long")],
+    ids=["null", "surrogate", "long"],
+)
+def test_a_path_that_the_system_refuses(path, message):
+    with pytest.raises(pb.PyboostError, match=message):
+        pb.load_ops(path)
+
+
 def test_text_and_builtin_names_stay_data(declare):
     declare("""
         echo:

@@ -1,0 +1,129 @@
+"""The less common ways in which MindSpore's op files and callers spell things."""
+
+import pytest
+import torch
+
+import pyboost as pb
+
+
+@pytest.fixture
+def declare_argument(declare):
+    """Declares an op of one argument that returns what its function gets, and gives its runner."""
+
+    def declare_argument(fields, name="x"):
+        declare(f"echo:\n  returns: {{}}\n  args:\n    {name}: {{{fields}}}\n", replace=True)
+        pb.register("Echo", "cpu")(lambda op, value: value)
+        return pb.OpRunner("Echo")
+
+    return declare_argument
+
+
+@pytest.mark.parametrize(
+    ("spelt", "usual"),
+    [
+        ("dtype: Tensor", "dtype: tensor"),
+        ("dtype: Bool", "dtype: bool"),
+        ("dtype: 'Tuple[Tensor]'", "dtype: 'tuple[tensor]'"),
+        ("dtype: typeid", "dtype: TypeId"),
+        ("dtype: 'tuple[any]'", "dtype: tuple"),
+        ("dtype: 'list[Any]'", "dtype: list"),
+        ("dtype: Number, type_cast: Tensor", "dtype: number, type_cast: tensor"),
+        ("dtype: tuple, type_cast: 'list[any]'", "dtype: tuple"),
+    ],
+)
+def test_other_spellings_of_a_type(declare_argument, spelt, usual):
+    assert declare_argument(spelt).schema.args == declare_argument(usual).schema.args
+
+
+@pytest.mark.parametrize("wrong", ["Tensr", "Boolean", "any", "'tuple[anything]'", "'tuple[any'"])
+def test_a_misspelt_type_is_still_refused(declare_argument, wrong):
+    for fields in f"dtype: {wrong}", f"dtype: int, type_cast: {wrong}":
+        with pytest.raises(pb.PyboostError, match=r"ops.yaml:4: unknown type"):
+            declare_argument(fields)
+
+
+@pytest.mark.parametrize(
+    ("fields", "default"),
+    [
+        ("dtype: 'tuple[int]', default: 1", (1,)),
+        ("dtype: 'list[int]', default: -1", (-1,)),
+        ("dtype: 'tuple[float]', default: 1", (1.0,)),
+        ("dtype: 'tuple[bool]', default: False", (False,)),
+        ("dtype: 'tuple[int]', default: 0, type_cast: tensor", (0,)),
+        ("dtype: 'tuple[int]', default: 1, arg_handler: to_pair", (1, 1)),
+    ],
+)
+def test_one_item_as_the_default_of_a_sequence(declare_argument, fields, default):
+    assert repr(declare_argument(fields)()) == repr(default)
+
+
+def test_such_a_default_changes_nothing_else(declare_argument):
+    with pytest.raises(pb.ArgumentTypeError, match="Echo: x must be a tuple or list"):
+        declare_argument("dtype: 'tuple[int]', default: 1")(2)
+    with pytest.raises(pb.PyboostError, match=r"ops.yaml:4: bad default: x\[0\] must be an int"):
+        declare_argument("dtype: 'tuple[int]', default: 1.5")
+
+
+@pytest.mark.parametrize("default", ["\"'VALID'\"", "VALID", "Valid"])
+def test_an_enum_word_matches_in_any_case(declare_argument, default):
+    op = declare_argument(f"dtype: int, arg_handler: str_to_enum, default: {default}", "pad_mode")
+    assert (op(), op("SAME"), op(pb.StringImm("Full"))) == (2, 1, 3)
+    with pytest.raises(pb.PyboostError, match=r"pad_mode must be one of .* but got 'SANE'"):
+        op("SANE")
+
+
+def test_the_built_in_enums_do_too(device):
+    a, b = torch.tensor([7, -7], device=device), torch.tensor([2, 3, 4], device=device)
+    assert pb.meshgrid(a, b, indexing="XY")[0].tolist() == [[7, -7]] * 3
+    assert pb.div(a, 2, "FLOOR").tolist() == [3, -4]
+
+
+@pytest.mark.parametrize("name", ["Cpu", "ASCEND", "META"])
+def test_the_names_of_devices_keep_their_case(name):
+    with pytest.raises(pb.PyboostError, match=f"Empty: device is '{name}'"):
+        pb.empty(2, device=name)
+
+
+def test_the_id_of_meta():
+    assert pb.OpRunner("Empty")((2,), None, pb.Int64Imm(4)).is_meta
+    with pytest.raises(pb.PyboostError, match=r"device is 5, which is not the id of a device \(0 to 4\)"):
+        pb.empty(2, device=5)
+
+
+def test_empty_and_empty_like_end_with_pin_memory():
+    x = torch.ones(2)
+    for name, first in ("Empty", (2,)), ("EmptyLike", x):
+        assert pb.OpRunner(name)(first, None, None, False).shape == (2,)
+        with pytest.raises(pb.ArgumentValueError, match=f"{name}: pin_memory is True, but only CPU memory"):
+            pb.OpRunner(name).infer(first, None, "meta", True)
+    with pytest.raises(pb.ArgumentTypeError, match="NewEmpty: got 5 arguments"):
+        pb.OpRunner("NewEmpty")(x, (2,), None, None, False)
+
+
+OP = "{}:\n  args: {{x: {{dtype: tensor}}}}\n  returns: {{y: {{dtype: tensor}}}}\n"
+DESCRIPTION = "magnitude:\n  description: |\n    The size of each element.\n\n    Args:\n        x (Tensor): any.\n"
+
+
+def test_a_description_declares_nothing(tmp_path):
+    (tmp_path / "magnitude_op.yaml").write_text(OP.format("magnitude"))
+    (tmp_path / "magnitude_doc.yaml").write_text(DESCRIPTION)
+    (tmp_path / "unwritten_doc.yaml").write_text("")
+    assert pb.load_ops(tmp_path) == ["Magnitude"]
+    assert pb.load_ops(tmp_path / "magnitude_doc.yaml") == []
+
+
+def test_an_op_whose_name_ends_in_doc_is_no_description(tmp_path):
+    (tmp_path / "embed_doc.yaml").write_text(OP.format("embed_doc"))
+    assert pb.load_ops(tmp_path) == ["EmbedDoc"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (DESCRIPTION, "2: unknown key 'description'"),
+        (OP.format("twice") + "  returns: {}\n", "4: duplicate key 'returns', first given on line 3"),
+    ],
+)
+def test_what_an_op_file_still_may_not_hold(declare, text, message):
+    with pytest.raises(pb.PyboostError, match=f"ops.yaml:{message}"):
+        declare(text)
