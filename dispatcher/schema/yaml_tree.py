@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from ..errors import OpFileNotFoundError, SchemaError, suggest
+from ..errors import OpFileNotFoundError, SchemaError, describe, suggest
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
@@ -58,7 +58,8 @@ class Node(NamedTuple):
         if self.is_null:
             return {}
         if not isinstance(self.value, dict):
-            raise self.error(f"{what} must be a mapping of keys to values")
+            given = f"the text {describe(self.value)}" if isinstance(self.value, str) else "a list"
+            raise self.error(f"{what} must be a mapping of keys to values, but is {given}")
         for key, node in self.value.items():
             if keys is not None and key not in keys:
                 raise node.error(f"unknown key {key!r} in {what}{suggest(key, keys)}")

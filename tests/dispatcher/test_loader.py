@@ -124,6 +124,7 @@ def test_ordinary_yaml_styles_give_the_same_schema(declare, restyle):
         ("'valid'", "'vaild'", "18: bad default: padding must be one of"),
         ("    eps:", "\teps:", "21: not valid YAML.*line 21 has a tab"),
         ("  args:", "  args:\xa0", "4: not valid YAML.*line 3 has a no-break space"),
+        ("dtype: tensor\n  class", "dtype:\xa0tensor\n  class", r"38: .* but is the text 'dtype:\\xa0tensor'"),
         ("1e-5", "__import__('os').getpid()", "23: the default .* is not a Python literal"),
         ("1e-5", "!!python/name:os.getpid ''", "23: the tag .* is not allowed"),
         ("1e-5", "*nowhere", "23: the alias"),
