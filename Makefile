@@ -1,21 +1,49 @@
 PYTHON ?= python3
 VENV ?= .venv
+# Where a new environment gets torch: pypi, cpu (the build without CUDA), or installed (the one that PYTHON has).
+TORCH ?= pypi
 BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
-TORCHRUN := $(BIN)/torchrun --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1
+PINNED_TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
+TORCHRUN := $(BIN)/python -m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1
 BENCHMARKS ?= dispatch small_ops import_time large fallback npusim comm
 
 .PHONY: setup demo test sweep lint generate bench bench-mindspore soak
 
 setup: $(READY)
 
-$(READY): pyproject.toml
+$(VENV)/.torch:
+ifeq ($(TORCH),pypi)
+	@echo "This installs $(PINNED_TORCH) into $(VENV). On Linux that is several GB, nearly all of it CUDA libraries."
+	@echo "For the CPU build, which is all that pyboost needs, press Ctrl-C and add TORCH=cpu to the command."
+	@echo "To use the torch that $(PYTHON) already has, add TORCH=installed."
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet $(PINNED_TORCH)
+else ifeq ($(TORCH),cpu)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet $(PINNED_TORCH) --index-url https://download.pytorch.org/whl/cpu
+else ifeq ($(TORCH),installed)
+	@$(PYTHON) -c 'import importlib.util as u, sys; sys.exit(not u.find_spec("torch") and "$(PYTHON) has no torch")'
+	$(PYTHON) -m venv $(VENV)
+	@# --system-site-packages would miss a torch that is itself in a virtual environment.
+	$(PYTHON) -c 'import os, torch; print(os.path.dirname(torch.__path__[0]))' \
+		>"$$($(BIN)/python -c 'import sysconfig; print(sysconfig.get_path("purelib"))')/installed-torch.pth"
+else
+	$(error TORCH is '$(TORCH)', but must be pypi, cpu or installed)
+endif
+	touch $@
+
+$(INSTALLED): $(VENV)/.torch pyproject.toml
+	$(BIN)/pip install --quiet --editable .
 	$(BIN)/python -m compileall -q pyboost customize devices dispatcher
 	touch $@
 
-demo: $(READY)
+$(READY): $(INSTALLED)
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	touch $@
+
+demo: $(INSTALLED)
 	OMP_NUM_THREADS=1 $(TORCHRUN) --nproc-per-node 2 examples/demo.py
 
 test: $(READY)
@@ -42,5 +70,5 @@ soak: $(READY)
 # MindSpore gets an environment of its own, with torch beside it so that both are timed in one process.
 bench-mindspore:
 	$(PYTHON) -m venv $(VENV)-mindspore
-	$(VENV)-mindspore/bin/pip install --quiet torch==2.13.0 mindspore==2.10.0 'numpy<2' --editable .
+	$(VENV)-mindspore/bin/pip install --quiet $(PINNED_TORCH) mindspore==2.10.0 'numpy<2' --editable .
 	$(VENV)-mindspore/bin/python benchmarks/versus_mindspore.py

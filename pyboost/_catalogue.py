@@ -22,9 +22,11 @@ def collector_paused() -> Iterator[None]:
 
 def load() -> list[str]:
     """Declares the built-in ops, registers their rules and portable functions, and returns their names."""
-    from .dispatcher import load_ops
+    from . import dispatcher
 
-    ops = load_ops(Path(__file__).parent / "ops_yaml", replace=True)  # An import that Ctrl-C cut short starts again.
+    # The files lie beside the dispatcher in every install. In a checkout without symlinks, that is not in pyboost/.
+    files = Path(dispatcher.__file__).parents[1] / "ops_yaml"
+    ops = dispatcher.load_ops(files, replace=True)  # An import that Ctrl-C cut short starts again.
     import_all("pyboost.customize.cpu")
     for name in ("pyboost.customize.comm", "pyboost.customize.aten_twins"):
         importlib.import_module(name)
