@@ -34,8 +34,8 @@ def good_calls(name):
 
 
 def is_ordinary(args):
-    """Whether a call's tensors are small, and hold no value at which rounding or overflow decides the result."""
-    return all(tensor.numel() < 60 and bool((tensor.to(torch.cdouble).abs() < 10).all()) for tensor in tensors_in(args))
+    """Whether a call's tensors are small, and hold no infinity, NaN or value that may overflow."""
+    return all(t.numel() < 60 and bool((t.to(torch.complex128).abs() < 100).all()) for t in tensors_in(args))
 
 
 def outputs_of(result):

@@ -138,6 +138,11 @@ def off_the_edges(tensor, nudge):
 
 
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
+def test_some_call_suits_the_tests_of_gradients(name):
+    assert any(map(has_gradient, good_calls(name))) or not inexact(good_calls(name))
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_gradcheck(name, calls):
     nudge = TensorMaker(torch.float64)
     for args in calls(has_gradient):

@@ -1,7 +1,7 @@
 """Samples of the ops that allocate."""
 
 import torch
-from torch import float16, int8, int32
+from torch import float16, float32, int8, int32
 
 from ..conformance.maker import TensorMaker
 from .entries import Samples, entry
@@ -25,13 +25,13 @@ def empty_like(make: TensorMaker) -> Samples:
 @entry(
     "NewOnes",
     reference=lambda x, size, dtype=None: x.new_ones(size, dtype=dtype),
-    dtypes=(float16,),
+    dtypes=(float32, float16),
     bad={"negative": (floats(2), (-1,))},
 )
 @entry(
     "NewZeros",
     reference=lambda x, size, dtype=None: x.new_zeros(size, dtype=dtype),
-    dtypes=(float16,),
+    dtypes=(float32, float16),
     bad={"negative": (floats(2), (-1,))},
 )
 def new(make: TensorMaker) -> Samples:

@@ -58,18 +58,6 @@ def grouped_matmul(make: TensorMaker) -> Samples:
     for ends in (2, 3, 6), (0, 6, 6):
         yield (make(6, 3),), (make(3, 3, 4),), (make(3, 4),), *[None] * 4, torch.tensor(ends), 3, 0
     yield (make(2, 1, 2),), (make(2, 3),), (make(3),)
+    left, right, ends_of_groups = (make(2, 3),), (make(2, 4, 2, dtype=int8),), ints([1, 3], int64)
     bias, scale, offset = ((make(2, 4),) for _ in range(3))
-    yield (
-        (make(2, 3),),
-        (make(2, 4, 2, dtype=int8),),
-        bias,
-        None,
-        None,
-        scale,
-        offset,
-        ints([1, 3], int64),
-        3,
-        0,
-        True,
-        True,
-    )
+    yield left, right, bias, None, None, scale, offset, ends_of_groups, 3, 0, True, True
