@@ -4,13 +4,14 @@ The tree is built from the parser's events, since a composer would recurse and e
 could be applied. Scalars stay text: what they mean depends on their key.
 """
 
+import contextlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
-from ..errors import OpFileNotFoundError, SchemaError, suggest
+from ..errors import OpFileNotFoundError, SchemaError, describe, suggest
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
@@ -57,21 +58,30 @@ class Node(NamedTuple):
         if self.is_null:
             return {}
         if not isinstance(self.value, dict):
-            raise self.error(f"{what} must be a mapping of keys to values")
+            given = f"the text {describe(self.value)}" if isinstance(self.value, str) else "a list"
+            raise self.error(f"{what} must be a mapping of keys to values, but is {given}")
         for key, node in self.value.items():
             if keys is not None and key not in keys:
                 raise node.error(f"unknown key {key!r} in {what}{suggest(key, keys)}")
         return self.value
 
 
-def read_documents(path: Path) -> list[Node]:
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Turns the system's refusal to read `path` into an error that names it."""
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+        yield
     except FileNotFoundError:
         raise OpFileNotFoundError(f"{path}: no such file or folder") from None
     except OSError as error:
         raise SchemaError(f"{path}: {error.strerror}") from None
+    except ValueError as error:
+        raise SchemaError(f"{str(path)!r} cannot be a path: {error}") from None
+
+
+def read_documents(path: Path) -> list[Node]:
+    with reading(path), path.open("rb") as file:
+        data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise SchemaError(f"{path}:1: an op file may not be larger than 1 MB")
 

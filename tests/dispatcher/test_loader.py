@@ -124,6 +124,7 @@ def test_ordinary_yaml_styles_give_the_same_schema(declare, restyle):
         ("'valid'", "'vaild'", "18: bad default: padding must be one of"),
         ("    eps:", "\teps:", "21: not valid YAML.*line 21 has a tab"),
         ("  args:", "  args:\xa0", "4: not valid YAML.*line 3 has a no-break space"),
+        ("dtype: tensor\n  class", "dtype:\xa0tensor\n  class", r"38: .* but is the text 'dtype:\\xa0tensor'"),
         ("1e-5", "__import__('os').getpid()", "23: the default .* is not a Python literal"),
         ("1e-5", "!!python/name:os.getpid ''", "23: the tag .* is not allowed"),
         ("1e-5", "*nowhere", "23: the alias"),
@@ -169,6 +170,16 @@ def test_a_folder_loads_whole_or_not_at_all(tmp_path):
     assert pb.load_ops(str(tmp_path)) == ["FirstOne", "SecondOne"]
     with pytest.raises(FileNotFoundError, match=r"absent\.yaml"):
         pb.load_ops(tmp_path / "absent.yaml")
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("a\0b", r"'a\\x00b' cannot be a path"), ("a\ud800", "cannot be a path"), ("a" * 5000, "aaa: File name too long")],
+    ids=["null", "surrogate", "long"],
+)
+def test_a_path_that_the_system_refuses(path, message):
+    with pytest.raises(pb.PyboostError, match=message):
+        pb.load_ops(path)
 
 
 def test_text_and_builtin_names_stay_data(declare):
