@@ -28,12 +28,8 @@ def entry(op: Op, place: torch.device) -> Callable[..., Any]:
             args = op.bind(args, kwargs)
         try:
             for slot in on_device:
-                for item in args[slot] if type(args[slot]) is list else (args[slot],):
-                    if isinstance(item, Tensor) and item.device != place and (item.dim() or not item.is_cpu):
-                        raise ArgumentValueError(
-                            f"expected all tensors to be on the same device, but {op.names[slot]} ({describe(item)}) "
-                            f"is on {item.device} and the rest is on {place}"
-                        )
+                if type(value := args[slot]) is list or (isinstance(value, Tensor) and value.device != place):
+                    _check_device(op.names[slot], value, place)
             return launch(op, place, args)
         except PyboostError as error:
             named(error, op.name)
@@ -54,6 +50,15 @@ def composite_entry(op: Op, place: torch.device) -> Callable[..., Any]:
         return whole(*args, **kwargs)
 
     return from_torch
+
+
+def _check_device(name: str, value: Any, place: torch.device) -> None:
+    for tensor in tensors_in([value]):
+        if tensor.device != place and (tensor.dim() or not tensor.is_cpu):
+            raise ArgumentValueError(
+                f"expected all tensors to be on the same device, but {name} ({describe(tensor)}) is on "
+                f"{tensor.device} and the rest is on {place}"
+            )
 
 
 def _may_be_on_host(op: Op, slot: int) -> bool:

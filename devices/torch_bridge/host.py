@@ -13,15 +13,18 @@ from ...dispatcher.errors import Unsupported
 from ...dispatcher.tensors import is_dense, tensors_in
 from .memory import Memory, alias, set_storage, span
 
+_SCALARS = frozenset([int, float, bool, type(None)])  # `isinstance(value, Tensor)` is slow to say no.
+
 
 def on_host(memory: Memory, op: Op, function: Callable[[Args], Any]) -> Callable[[Args], Any]:
     """Makes `function`, which takes the arguments of `op` on the CPU, take them on the device."""
     synchronize, whole = memory.device.synchronize, "as_strided" in op.name
     trusted, is_aten = all(kernel.built_in for kernel in op.kernels["cpu"]), op.overload is not None
+    reuse = is_aten and not op.written_slots
 
     def run(args: Args, resizable: bool = False) -> Any:
         synchronize()
-        stage = Stage(memory, whole, trusted, not is_aten and torch.is_grad_enabled(), reuse=not op.written_slots)
+        stage = Stage(memory, whole, trusted, not is_aten and torch.is_grad_enabled(), reuse)
         if not op.written_slots:
             return stage.to_device(function(stage.to_host(args)))
 
@@ -53,7 +56,7 @@ class Stage:
         self.whole = whole  # The function may look at bytes outside its tensors.
         self.trusted = trusted  # It keeps neither its arguments nor its results.
         self.tracked = tracked  # Autograd is to follow it.
-        self.reuse = reuse and trusted  # A host tensor may serve the next call too, as a weight's often does.
+        self.reuse = reuse  # A host tensor may serve the next call too, as a weight's often does.
         self.hosts: dict[int, Tensor] = {}  # by the id of a device tensor
         self.originals: dict[int, Tensor] = {}  # the reverse
         self.copies: dict[int, Any] = {}  # by the id of a device storage: its copy on the host, if it needs one
@@ -71,49 +74,52 @@ class Stage:
                 self.host_tensor(tensor, fetch=False)
 
     def to_host(self, values: Sequence[Any]) -> Any:
-        staged = list(values)
-        for index, value in enumerate(values):
-            if isinstance(value, Tensor):
-                staged[index] = self.host_tensor(value)
-            elif type(value) is list or type(value) is tuple:
-                staged[index] = self.to_host(value)
-            elif type(value) is torch.device and value.type == self.memory.device.name:
-                staged[index] = CPU
-        return staged if type(values) is list else tuple(staged)
+        found = []
+        for value in values:
+            kind = type(value)
+            if kind in _SCALARS:
+                pass
+            elif kind is list or kind is tuple:
+                value = self.to_host(value) if value else value
+            elif isinstance(value, Tensor):
+                value = self.host_tensor(value)
+            elif kind is torch.device and value.type == self.memory.device.name:
+                value = CPU
+            found.append(value)
+        return found if type(values) is list else tuple(found)
 
     def host_tensor(self, tensor: Tensor, fetch: bool = True) -> Tensor:
-        if (host := self.hosts.get(id(tensor))) is not None:
-            return host
         if tensor.device != self.memory.place:
             return tensor.cpu()
-        if self.tracked and tensor.requires_grad:
-            host = tensor.cpu()  # Autograd may save it, so it must be a copy.
-        else:
-            storage: Any = tensor.untyped_storage()
-            block = storage.pyboost_block
-            if block.host is None or id(storage) in self.copies:
-                start, stop = (0, 0) if not fetch else (0, storage.nbytes()) if self.whole else span(tensor)
-                bytes_ = self.copies[id(storage)] = self.memory.download(
-                    storage, self.copies.get(id(storage)), start, stop
-                )
-                host = alias(tensor, bytes_)
-            elif self.reuse and not storage.pyboost_start:
-                bytes_, host = block.host, block.host_tensor(tensor)
-            else:
-                bytes_ = self.memory.host_storage(storage)
-                host = alias(tensor, bytes_)
-            self.origins[id(bytes_)] = bytes_, storage
-        self.hosts[id(tensor)], self.originals[id(host)] = host, tensor
-        return host
+        storage: Any = tensor.untyped_storage()
+        block = storage.pyboost_block
+        if self.reuse and block.host is not None and not storage.pyboost_start:
+            self.origins[id(block.host)] = block.host, storage
+            return block.host_tensor(tensor)  # type: ignore[no-any-return]
+        if id(tensor) not in self.hosts:
+            # Autograd may save a tensor that it follows, so that one must be a copy.
+            host = tensor.cpu() if self.tracked and tensor.requires_grad else alias(tensor, self._bytes(tensor, fetch))
+            self.hosts[id(tensor)], self.originals[id(host)] = host, tensor
+        return self.hosts[id(tensor)]
+
+    def _bytes(self, tensor: Tensor, fetch: bool) -> Any:
+        """A host storage that holds the tensor where its own storage does."""
+        storage = tensor.untyped_storage()
+        found = self.memory.host_storage(storage)
+        if found is None or id(storage) in self.copies:
+            start, stop = (0, 0) if not fetch else (0, storage.nbytes()) if self.whole else span(tensor)
+            found = self.copies[id(storage)] = self.memory.download(storage, self.copies.get(id(storage)), start, stop)
+        self.origins[id(found)] = found, storage
+        return found
 
     def write_back(self, tensor: Tensor) -> None:
         """Gives a device tensor the shape and the values that the function left in its host tensor."""
         if tensor.is_cpu:
             return
         host, storage = self.hosts[id(tensor)], tensor.untyped_storage()
-        bytes_ = host.untyped_storage()
+        data = host.untyped_storage()
         start, stop = span(host)
-        stale = id(storage) in self.copies or id(bytes_) not in self.origins
+        stale = id(storage) in self.copies or id(data) not in self.origins
         layout = host.storage_offset(), host.shape, host.stride()
         if layout != (tensor.storage_offset(), tensor.shape, tensor.stride()):
             if stop > storage.nbytes():
@@ -122,7 +128,7 @@ class Stage:
         if host.is_conj() != tensor.is_conj() or host.is_neg() != tensor.is_neg():
             torch_private.copy_lazy_bits(host, tensor)
         if stale:
-            self.memory.upload(storage, bytes_, start, stop)
+            self.memory.upload(storage, data, start, stop)
 
     def to_device(self, result: Any) -> Any:
         """A result on the device. One that is an argument, or a view of one, stays so."""
@@ -131,16 +137,16 @@ class Stage:
                 return result
             items = [self.to_device(item) for item in result]
             return items if isinstance(result, list) else tuple(items)
-        if (original := self.originals.get(id(result))) is not None:
-            return original
+        if self.originals and id(result) in self.originals:
+            return self.originals[id(result)]
         if result.layout is not torch.strided or result.is_quantized or result.is_nested:
             raise Unsupported(f"{self.memory.device.name} holds no sparse, quantized or nested tensors")
-        bytes_ = result.untyped_storage()
-        known = self.origins.get(id(bytes_))
+        data = result.untyped_storage()
+        known = self.origins.get(id(data))
         if (self.tracked and result.requires_grad) or (known is None and not self.trusted):
             return result.to(self.memory.place)
         if known is None:
-            known = self.origins[id(bytes_)] = bytes_, self.memory.storage_from(bytes_)
+            known = self.origins[id(data)] = data, self.memory.storage_from(data)
         tensor = torch_private.blank_tensor(result.dtype)
         set_storage(tensor, known[1], result.storage_offset(), result.shape, result.stride())
         if result.is_conj() or result.is_neg():

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import operator
 import threading
 import weakref
 from collections.abc import Sequence
@@ -25,9 +26,13 @@ class Block:
 
     __slots__ = ("__weakref__", "address", "buffer", "host", "last", "memory", "nbytes")
 
-    def __init__(self, memory: "Memory", buffer: Any, nbytes: int, address: int, host: Any) -> None:
+    def __init__(self, memory: "Memory", buffer: Any, nbytes: int, address: int, owner: object) -> None:
+        """`owner` keeps the bytes at `address` alive, if the host can address them; otherwise it is None."""
         self.memory, self.buffer, self.nbytes, self.address = memory, buffer, nbytes, address
-        self.host = host  # a CPU storage over the same bytes, if the host can address them
+        self.host: Any = None  # a CPU storage over the same bytes
+        if owner is not None:
+            self.host = torch_private.storage_at(address, CPU, nbytes)
+            self.host.pyboost_owners = buffer, owner  # A CPU alias may outlive the device tensor.
         self.last: Any = None  # the latest result of `host_tensor`, and its layout
         memory.blocks[address] = weakref.ref(self)
         memory.allocated += nbytes
@@ -77,7 +82,7 @@ class Memory:
         nbytes = source.nbytes()
         if self.adopts and nbytes:
             buffer = self._obtain(self.device.adopt, source, nbytes)
-            return self._storage_over(self._host_block(buffer, source, source.data_ptr(), nbytes))
+            return self._storage_over(Block(self, buffer, nbytes, source.data_ptr(), source))
         storage = self.new_storage(nbytes)
         self.upload(storage, source, 0, nbytes)
         return storage
@@ -127,23 +132,28 @@ class Memory:
 
     def download(self, storage: Any, target: Any, start: int, stop: int) -> Any:
         """Copies a range of bytes to the same range of a CPU storage, which is made if `target` is None."""
-        _check_within(storage, stop)
         if target is None:
             target = torch.empty(size=(storage.nbytes(),), dtype=torch.uint8, device=CPU).untyped_storage()
         if start < stop:
-            self.device.synchronize()
-            self.device.read(storage.pyboost_block.buffer, storage.pyboost_start + start, _bytes(target, start, stop))
-            profiler.count_copy(stop - start)
+            self._move(self.device.read, storage, start, target, start, stop)
         return target
 
     def upload(self, storage: Any, source: Any, start: int, stop: int, shift: int = 0) -> None:
         """Copies a range of a CPU storage's bytes to the device, `shift` bytes further on."""
         if start < stop:
-            _check_within(storage, stop + shift)
-            self.device.synchronize()
-            offset = storage.pyboost_start + start + shift
-            self.device.write(storage.pyboost_block.buffer, offset, _bytes(source, start, stop))
-            profiler.count_copy(stop - start)
+            self._move(self.device.write, storage, start + shift, source, start, stop)
+
+    def _move(self, method: Any, storage: Any, offset: int, host: Any, start: int, stop: int) -> None:
+        """Has the device read or write a range of a CPU storage, at `offset` in its own."""
+        if (end := offset + stop - start) > storage.nbytes():
+            raise DeviceError(f"a tensor reaches byte {end} of a storage that was resized to {storage.nbytes()}")
+        # Through a fixed-size window, since numpy() would forbid resizing `host` for good.
+        window = torch_private.storage_at(host.data_ptr() + start, CPU, stop - start)
+        window.pyboost_owners = host
+        data: Any = torch.empty(size=(0,), dtype=torch.uint8, device=CPU).set_(window).numpy()
+        self.device.synchronize()
+        method(storage.pyboost_block.buffer, storage.pyboost_start + offset, memoryview(data))
+        profiler.count_copy(stop - start)
 
     def buffer(self, tensor: Tensor) -> Any:
         storage = self._storage_of(tensor)
@@ -166,7 +176,7 @@ class Memory:
 
     def _new_block(self, nbytes: int) -> Block:
         if not nbytes:
-            return Block(self, None, 0, 0, torch_private.storage_at(0, CPU, 0))
+            return Block(self, None, 0, 0, b"")
         buffer = self._obtain(self.device.allocate, nbytes, nbytes)
         view = self.device.host_view(buffer)
         if view is None:
@@ -176,12 +186,7 @@ class Memory:
             return Block(self, buffer, nbytes, address, None)
         if not isinstance(view, memoryview) or view.readonly or not view.c_contiguous or view.nbytes < nbytes:
             raise DeviceError(f"{self.device.name}.host_view must give a writable memoryview of all {nbytes} bytes")
-        return self._host_block(buffer, view, ctypes.addressof(ctypes.c_char.from_buffer(view)), nbytes)
-
-    def _host_block(self, buffer: Any, owner: object, address: int, nbytes: int) -> Block:
-        host = torch_private.storage_at(address, CPU, nbytes)
-        host.pyboost_owners = buffer, owner  # A CPU alias may outlive the device tensor.
-        return Block(self, buffer, nbytes, address, host)
+        return Block(self, buffer, nbytes, ctypes.addressof(ctypes.c_char.from_buffer(view)), view)
 
     def _obtain(self, method: Any, argument: object, nbytes: int) -> Any:
         try:
@@ -216,7 +221,8 @@ def bytes_needed(offset: int, size: Sequence[int], stride: Sequence[int], itemsi
     """Where the last element of such a tensor ends in its storage; 0 if it has no elements."""
     if 0 in size:
         return 0
-    return (offset + 1 + sum((extent - 1) * step for extent, step in zip(size, stride, strict=True))) * itemsize
+    last: int = offset + sum(map(operator.mul, size, stride)) - sum(stride)
+    return (last + 1) * itemsize
 
 
 def span(tensor: Tensor) -> tuple[int, int]:
@@ -224,15 +230,3 @@ def span(tensor: Tensor) -> tuple[int, int]:
     offset, itemsize = int(tensor.storage_offset()), tensor.element_size()
     stop = bytes_needed(offset, tensor.shape, tensor.stride(), itemsize)
     return min(offset * itemsize, stop), stop
-
-
-def _check_within(storage: Any, stop: int) -> None:
-    if stop > storage.nbytes():
-        raise DeviceError(f"a tensor reaches byte {stop} of a storage that was resized to {storage.nbytes()}")
-
-
-def _bytes(storage: Any, start: int, stop: int) -> memoryview:
-    # Through a fixed-size window, since numpy() would forbid resizing `storage` for good.
-    window = torch_private.storage_at(storage.data_ptr() + start, CPU, stop - start)
-    window.pyboost_owners = storage
-    return memoryview(torch.empty(size=(0,), dtype=torch.uint8, device=CPU).set_(window).numpy())  # type: ignore[arg-type]

@@ -1,15 +1,15 @@
 """Makes an Op of any op that torch knows, such as `aten::addmm`, and finds both kinds of op by name."""
 
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 from .. import torch_private
 from ..errors import UnknownNameError, suggest
 from ..schema.model import REQUIRED, Argument, Cast, Kind, OpSchema, Result, Type
-from ..schema.values import Number, wrong_type
+from ..schema.values import wrong_type
 from ..torch_private import Overload
 from .kernel import Kernel
-from .op import OPS, Op
+from .op import OPS, Args, Op
 
 _KINDS = {
     "Tensor": Kind.TENSOR,
@@ -22,6 +22,7 @@ _KINDS = {
     "ScalarType": Kind.DTYPE,
     "Device": Kind.DEVICE,
 }
+_NUMBERS = frozenset([bool, int, float, complex])
 # Batch norm writes to these, though its schema does not say so.
 _SILENTLY_WRITTEN = ("running_mean", "running_var")
 
@@ -52,20 +53,29 @@ def op_of(overload: Overload) -> Op:
     return ATEN_OPS.get(overload.name()) or ATEN_OPS.setdefault(overload.name(), _new_op(overload))
 
 
+def bound_call(op: Op) -> Callable[[Args], Any]:
+    """torch's op, as a function of all its arguments in order."""
+    direct, defaults, positional = torch_private.direct(op.overload), op.defaults, len(op.names) - len(op.keywords)
+    # Few overloads take a number in a tensor's place. For the rest, torch must pick the one that does.
+    may_be_numbers = () if torch_private.takes_numbers(op.overload) else op.tensor_slots
+
+    def call(args: Args) -> Any:
+        function, end = direct, len(args)
+        for slot in may_be_numbers:
+            if type(args[slot]) in _NUMBERS:
+                function = op.overload.overloadpacket
+        while end and args[end - 1] is defaults[end - 1]:  # torch would take longer to parse these.
+            end -= 1
+        return function(*args[:end]) if end <= positional else op.apply(function, *args)
+
+    return call
+
+
 def _new_op(overload: Overload) -> Op:
     op = Op(_schema(overload), overload)
-    direct = torch_private.direct(overload)
-    # Few overloads take a number in a tensor's place. For the rest, torch must pick the one that does.
-    watched = () if torch_private.takes_numbers(overload) else op.tensor_slots
-
-    def on_cpu(runner: object, /, *args: Any, **kwargs: Any) -> Any:
-        for slot in watched:
-            if slot < len(args) and isinstance(args[slot], Number):
-                return overload.overloadpacket(*args, **kwargs)
-        return direct(*args, **kwargs)
-
-    op.call = partial(on_cpu, None)
-    op.kernels["cpu"] = (Kernel(on_cpu, "cpu", built_in=True),)
+    call = bound_call(op)
+    op.call = lambda *args, **kwargs: call(op.bind(args, kwargs))
+    op.kernels["cpu"] = (Kernel(lambda runner, /, *args, **kwargs: op.call(*args, **kwargs), "cpu", built_in=True),)
     return op
 
 

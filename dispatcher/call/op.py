@@ -57,7 +57,7 @@ class Op:
     cpu_route: Route
     """`routes[CPU]`, where the generated function finds it fastest."""
 
-    def __init__(self, schema: OpSchema, overload: Overload | None = None) -> None:
+    def __init__(self, schema: OpSchema, overload: Overload = None) -> None:
         self.overload = overload
         self.kernels: dict[str, tuple[Kernel, ...]] = {}  # by device, the newest first
         self.rule: Callable[..., Any] | None = None

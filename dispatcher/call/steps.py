@@ -13,7 +13,7 @@ from ..device import bridge_of
 from ..errors import ArgumentTypeError, ArgumentValueError, DeviceError, PyboostError, Unsupported, describe, named
 from ..schema.values import Number
 from ..tensors import is_bare, map_tensors, needs_grad, tensors_in
-from . import autograd, outputs, policy
+from . import aten, autograd, outputs, policy
 from .kernel import Kernel, call_dtypes, choose, number_as_tensor, operands
 from .op import ANY_DEVICE, CPU, PLAIN, Args, Boxed, Op
 from .runner import OpRunner, bound_runner
@@ -105,10 +105,7 @@ def run_rule(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
 
 def host_step(op: Op, place: torch.device, name: str, rule: policy.Policy) -> Callable[[Args, list[Unsupported]], Any]:
     """The fallback: runs the CPU's function on host tensors, if the policy allows it, and counts that under `name`."""
-    if op.overload is None:
-        function = partial(_run_as_on, place.type, op)
-    else:
-        function = partial(_call, op, op.kernels["cpu"][0], bound_runner(op, CPU), CPU)
+    function = partial(_run_as_on, place.type, op) if op.overload is None else aten.bound_call(op)
     run, is_watched = bridge_of(plugins.enabled[place.type]).on_host(op, function), rule != "allow" or profiler.active
 
     def fall_back(args: Args, refusals: list[Unsupported]) -> Any:

@@ -36,8 +36,11 @@ def converter(argument: Argument, *, for_infer: bool = False) -> Converter:
     takes_ints = kind is Kind.INT and depth > 0 and Cast.LAST_TWO not in casts
     from_tensor = Cast.TENSOR in casts
     has_shorthand = depth > 0 and bool(casts - {Cast.TENSOR})
+    takes_tensor = kind is Kind.TENSOR and not depth and not for_infer
 
     def convert(value: Any) -> Any:
+        if takes_tensor and isinstance(value, torch.Tensor):
+            return value
         if isinstance(value, Value):
             value = value.value
         if takes_ints and _is_plain_ints(value, depth):
