@@ -4,16 +4,16 @@ The function has the op's own signature. It recognises the common forms of its a
 CPU's route is one direct call, makes it at once. Anything else goes to `dispatch`. For Round it is, in short:
 
     def Round(input, decimals):
-        _route = _op.cpu_route
-        if not (_isinstance(input, _Tensor) and input.is_cpu): return _dispatch(_op, (input, decimals))
-        _1 = decimals
-        if not (_type(_1) is _int):
-            if _isinstance(_1, _Value) and not _route.takes_boxed: _1 = _1.value
-            if not (_type(_1) is _int): return _dispatch(_op, (input, decimals))
-        if _route.traceable or (_route.direct and not _is_traced()):
-            try: return _route.direct(_runner, input, _1)
-            except _Exception as _error: _diagnose(_op, (input, decimals), _error); raise
-        return _dispatch(_op, (input, decimals))
+        __route = __op.cpu_route
+        if not (__isinstance(input, __Tensor) and input.is_cpu): return __dispatch(__op, (input, decimals))
+        __1 = decimals
+        if not (__type(__1) is __int):
+            if __isinstance(__1, __Value) and not __route.takes_boxed: __1 = __1.value
+            if not (__type(__1) is __int): return __dispatch(__op, (input, decimals))
+        if __route.traceable or (__route.direct and not __is_traced()):
+            try: return __route.direct(__runner, input, __1)
+            except __Exception as __error: __diagnose(__op, (input, decimals), __error); raise
+        return __dispatch(__op, (input, decimals))
 
 Only names, which the loader has checked to be identifiers, go into the text. Defaults are attached as objects.
 """
@@ -33,14 +33,14 @@ from .runner import bound_runner
 
 # An expression that is true if `{0}` is in plain form and needs no device but the CPU.
 _IS_PLAIN = {
-    Kind.TENSOR: "_isinstance({0}, _Tensor) and {0}.is_cpu",
-    Kind.INT: "_type({0}) is _int",
-    Kind.FLOAT: "_type({0}) is _float",
-    Kind.BOOL: "_type({0}) is _bool",
-    Kind.STR: "_type({0}) is _str",
-    Kind.NUMBER: "_type({0}) in _NUMBERS",
-    Kind.DTYPE: "_type({0}) is _dtype",
-    Kind.DEVICE: "_type({0}) is _device and {0} == _CPU",
+    Kind.TENSOR: "__isinstance({0}, __Tensor) and {0}.is_cpu",
+    Kind.INT: "__type({0}) is __int",
+    Kind.FLOAT: "__type({0}) is __float",
+    Kind.BOOL: "__type({0}) is __bool",
+    Kind.STR: "__type({0}) is __str",
+    Kind.NUMBER: "__type({0}) in __NUMBERS",
+    Kind.DTYPE: "__type({0}) is __dtype",
+    Kind.DEVICE: "__type({0}) is __device and {0} == __CPU",
     Kind.ANY: "True",
 }
 
@@ -62,19 +62,19 @@ def generate_when_called(op: Op) -> Callable[..., Any]:
 
 
 def generate(op: Op) -> Callable[..., Any]:
-    scope: dict[str, object] = {"_op": op, "_runner": bound_runner(op, CPU)}
+    scope: dict[str, object] = {"__op": op, "__runner": bound_runner(op, CPU)}
     for slot, argument in enumerate(op.schema.args):
         if argument.words:
-            scope[f"_ids_{slot}"] = {word: number for number, word in enumerate(argument.words)}
+            scope[f"__ids_{slot}"] = {word: number for number, word in enumerate(argument.words)}
     body = "\n".join(f"    {line}" for line in _source(op))
     # What belongs to one op goes in a closure: torch.compile takes a function's globals to be its module's.
-    source = f"def _make({', '.join(scope)}):\n{body}\n    return {op.name}\n"
+    source = f"def __make({', '.join(scope)}):\n{body}\n    return {op.name}\n"
 
     filename = f"<pyboost op {op.name}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     made: dict[str, Any] = {}
     exec(compile(source, filename, "exec"), vars(generated), made)
-    function = made["_make"](**scope)
+    function = made["__make"](**scope)
 
     defaults = [argument.default for argument in op.schema.args]
     while defaults and defaults[0] is REQUIRED:
@@ -86,11 +86,11 @@ def generate(op: Op) -> Callable[..., Any]:
 
 def _source(op: Op) -> list[str]:
     given = "".join(f"{name}, " for name in op.names)
-    general = f"return _dispatch(_op, ({given}))"
-    lines, passed = ["_route = _op.cpu_route"], []
+    general = f"return __dispatch(__op, ({given}))"
+    lines, passed = ["__route = __op.cpu_route"], []
     for slot, argument in enumerate(op.schema.args):
         spellings = _spellings(argument, slot)
-        name = f"_{slot}" if spellings else argument.name
+        name = f"__{slot}" if spellings else argument.name
         refuse = f"if not ({_test(argument, name)}): {general}"
         if spellings:
             lines += [f"{name} = {argument.name}", f"if not ({_test(argument, name)}):"]
@@ -100,9 +100,9 @@ def _source(op: Op) -> list[str]:
         lines += _item_tests(argument, name, general)
         passed.append(name)
     lines += [
-        "if _route.traceable or (_route.direct and not _is_traced()):",
-        f"    try: return _route.direct(_runner, {', '.join(passed)})",
-        f"    except _Exception as _error: _diagnose(_op, ({given}), _error); raise",
+        "if __route.traceable or (__route.direct and not __is_traced()):",
+        f"    try: return __route.direct(__runner, {', '.join(passed)})",
+        f"    except __Exception as __error: __diagnose(__op, ({given}), __error); raise",
         general,
     ]
     return [f"def {op.name}({given}):", *(f"    {line}" for line in lines)]
@@ -110,28 +110,28 @@ def _source(op: Op) -> list[str]:
 
 def _spellings(argument: Argument, slot: int) -> list[str]:
     """Statements that bring the commonest other spellings of an argument to its plain form."""
-    name, kind, depth = f"_{slot}", argument.type.kind, argument.type.depth
+    name, kind, depth = f"__{slot}", argument.type.kind, argument.type.depth
     if kind is Kind.TENSOR and not depth and Cast.NUMBER not in argument.casts:
         return []
-    lines = [f"if _isinstance({name}, _Value) and not _route.takes_boxed: {name} = {name}.value"]
+    lines = [f"if __isinstance({name}, __Value) and not __route.takes_boxed: {name} = {name}.value"]
     if depth:
-        lines.append(f"elif _isinstance({name}, _SEQUENCES): {name} = _tuple({name})")
+        lines.append(f"elif __isinstance({name}, __SEQUENCES): {name} = __tuple({name})")
         if Cast.ITEM in argument.casts and Cast.PAIR not in argument.casts and depth == 1:
-            lines.append(f"elif _type({name}) is _int: {name} = ({name},)")
+            lines.append(f"elif __type({name}) is __int: {name} = ({name},)")
     elif argument.words:
-        lines.append(f"if _type({name}) is _str: {name} = _ids_{slot}.get({name}, {name})")
+        lines.append(f"if __type({name}) is __str: {name} = __ids_{slot}.get({name}, {name})")
     elif kind in (Kind.DTYPE, Kind.DEVICE):
-        lines.append(f"if _type({name}) in _NAMES: {name} = _{kind.name}S.get({name}, {name})")
+        lines.append(f"if __type({name}) in __NAMES: {name} = __{kind.name}S.get({name}, {name})")
     return lines
 
 
 def _test(argument: Argument, name: str) -> str:
     if Cast.LAST_TWO in argument.casts:
-        test = f"_type({name}) is _tuple and {name}.__len__() != 4"
+        test = f"__type({name}) is __tuple and {name}.__len__() != 4"
     elif argument.type.depth:
-        test = f"_type({name}) is _tuple"
+        test = f"__type({name}) is __tuple"
     elif argument.words:
-        test = f"_type({name}) is _int and 0 <= {name} < {len(argument.words)}"
+        test = f"__type({name}) is __int and 0 <= {name} < {len(argument.words)}"
     else:
         test = _IS_PLAIN[argument.type.kind].format(name)
     if Cast.NUMBER in argument.casts:
@@ -144,12 +144,12 @@ def _item_tests(argument: Argument, name: str, otherwise: str) -> list[str]:
     if not argument.type.depth or argument.type.kind is Kind.ANY:
         return []
     items = f"{name} or ()" if argument.optional else name
-    test = f"if not ({_IS_PLAIN[argument.type.kind].format('_item')}): {otherwise}"
+    test = f"if not ({_IS_PLAIN[argument.type.kind].format('__item')}): {otherwise}"
     if argument.type.depth == 1:
-        return [f"for _item in {items}:", f"    {test}"]
+        return [f"for __item in {items}:", f"    {test}"]
     return [
-        f"for _row in {items}:",
-        f"    if _type(_row) is not _tuple: {otherwise}",
-        "    for _item in _row:",
+        f"for __row in {items}:",
+        f"    if __type(__row) is not __tuple: {otherwise}",
+        "    for __item in __row:",
         f"        {test}",
     ]

@@ -1,4 +1,4 @@
-"""The globals of every generated function. Each starts with an underscore, so no argument's name can shadow it."""
+"""The globals of every generated function. Each starts with two underscores, which no argument's name may."""
 
 import torch
 
@@ -9,10 +9,10 @@ from .diagnose import diagnose
 from .dispatch import dispatch
 from .op import CPU
 
-_dispatch, _diagnose, _is_traced = dispatch, diagnose, is_traced
-_type, _isinstance, _Exception = type, isinstance, Exception
-_tuple, _int, _float, _bool, _str = tuple, int, float, bool, str
-_Tensor, _dtype, _device, _Value, _CPU = torch.Tensor, torch.dtype, torch.device, Value, CPU
-_NUMBERS, _SEQUENCES, _NAMES = (float, int, bool, complex), (list, tuple), (str, int)
-_DTYPES = DTYPE_BY_ID | DTYPE_BY_NAME
-_DEVICES = {key: CPU for key, name in ({"cpu": "cpu"} | DEVICE_ALIASES | DEVICE_BY_ID).items() if name == "cpu"}
+__dispatch, __diagnose, __is_traced = dispatch, diagnose, is_traced
+__type, __isinstance, __Exception = type, isinstance, Exception
+__tuple, __int, __float, __bool, __str = tuple, int, float, bool, str
+__Tensor, __dtype, __device, __Value, __CPU = torch.Tensor, torch.dtype, torch.device, Value, CPU
+__NUMBERS, __SEQUENCES, __NAMES = (float, int, bool, complex), (list, tuple), (str, int)
+__DTYPES = DTYPE_BY_ID | DTYPE_BY_NAME
+__DEVICES = {key: CPU for key, name in ({"cpu": "cpu"} | DEVICE_ALIASES | DEVICE_BY_ID).items() if name == "cpu"}

@@ -141,11 +141,13 @@ def _schema(key: str, node: Node) -> OpSchema:
     )
 
 
-def _check_name(name: str, node: Node) -> None:
-    """Names are the only text that reaches generated code, whose own names all start with an underscore."""
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,127}", name) or keyword.iskeyword(name):
+def _check_name(name: str, node: Node, of_value: bool = False) -> None:
+    """Names are the only text that reaches generated code, whose own names all start with two underscores."""
+    bare = name.removeprefix("_") if of_value else name
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,127}", bare) or keyword.iskeyword(name):
+        first = "a letter, or one underscore and a letter" if of_value else "a letter"
         raise node.error(
-            f"{name[:80]!r} cannot be a name: use a letter, then letters, digits and underscores, and no Python keyword"
+            f"{name[:80]!r} cannot be a name: use {first}, then letters, digits and underscores, and no Python keyword"
         )
 
 
@@ -179,7 +181,7 @@ def _typed_fields(what: str, node: Node, keys: tuple[str, ...]) -> tuple[Type, d
 
 
 def _result(name: str, node: Node, declared: dict[str, Node]) -> Result:
-    _check_name(name, node)
+    _check_name(name, node, of_value=True)
     result_type, fields = _typed_fields(f"result {name!r}", node, _RESULT_KEYS)
     aliased = _names(fields["inplace"], "inplace", declared) if "inplace" in fields else []
     if len(aliased) > 1:
@@ -188,7 +190,7 @@ def _result(name: str, node: Node, declared: dict[str, Node]) -> Result:
 
 
 def _argument(name: str, node: Node, written: bool) -> Argument:
-    _check_name(name, node)
+    _check_name(name, node, of_value=True)
     declared, fields = _typed_fields(f"argument {name!r}", node, _ARGUMENT_KEYS)
     casts: set[Cast] = set()
     if alternatives := fields.get("type_cast"):

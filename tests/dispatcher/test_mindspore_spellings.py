@@ -4,6 +4,8 @@ import pytest
 import torch
 
 import pyboost as pb
+from pyboost.dispatcher.call.generate import generate
+from pyboost.dispatcher.call.op import OPS
 
 
 @pytest.fixture
@@ -16,6 +18,32 @@ def declare_argument(declare):
         return pb.OpRunner("Echo")
 
     return declare_argument
+
+
+def test_a_name_may_start_with_an_underscore(declare, device):
+    declare("""
+        widen:
+          args: {_x: {dtype: tensor}, _embedding_dim: {dtype: int, default: 1}}
+          returns: {_y: {dtype: tensor}}
+        """)
+    pb.register("Widen", "cpu")(lambda op, _x, _embedding_dim: _x.repeat(_embedding_dim))
+    x = torch.ones(2, device=device)
+    for op in pb.OpRunner("Widen"), torch.ops.pyboost.Widen:
+        assert [len(op(x)), len(op(x, 2)), len(op(_x=x, _embedding_dim=3))] == [2, 4, 6]
+
+
+def test_no_argument_can_hide_a_name_of_the_generated_code(declare):
+    types = ["tensor", "int", "float", "bool", "str", "number", "TypeId", "Device", "tuple[int]", "tuple[tuple[int]]"]
+    args = "".join(f"a{index}: {{dtype: '{each}'}}, " for index, each in enumerate(types))
+    declare(f"every_type: {{args: {{{args}reduction: {{dtype: int, arg_handler: str_to_enum}}}}, returns: {{}}}}")
+    op = OPS["EveryType"]
+    function = generate(op)
+    code = function.__code__
+    own = {*code.co_varnames, *code.co_freevars, *(set(code.co_names) & set(function.__globals__))} - set(op.names)
+    assert len(own) > 20
+    for name in own:
+        with pytest.raises(pb.PyboostError, match=f"'{name}' cannot be a name"):
+            declare(f"other: {{args: {{{name}: {{dtype: int}}}}, returns: {{}}}}")
 
 
 @pytest.mark.parametrize(
