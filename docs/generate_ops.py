@@ -34,7 +34,8 @@ def summary(name: str) -> str:
     public = OPS[name].schema.public
     function = f"`pb.{public}`" if public else ""
     rows = sum(len(kernel.rows) for kernel in OPS[name].kernels.get("npusim", ()))
-    return f"| [{name}](#{name.lower()}) | {function} | {devices(name)} | {rows or ''} |"
+    aten = ", ".join(f"`{other.name.removeprefix('aten::')}`" for other, _ in OPS[name].equivalents)
+    return f"| [{name}](#{name.lower()}) | {function} | {aten} | {devices(name)} | {rows or ''} |"
 
 
 def entry(schema) -> str:
@@ -51,7 +52,7 @@ def entry(schema) -> str:
 def page() -> str:
     """The whole page, with the text before the marker kept as it is."""
     schemas = sorted(read_schemas(ROOT / "ops_yaml"), key=lambda schema: schema.name.lower())
-    header = ["| Op | Function | Kernels | npusim rows |", "|---|---|---|---|"]
+    header = ["| Op | Function | ATen equivalent | Kernels | npusim rows |", "|---|---|---|---|---|"]
     blocks = ["## All ops", "\n".join(header + [summary(schema.name) for schema in schemas])]
     for title, is_comm in (("## Compute ops", False), ("## Communication ops", True)):
         blocks += [title, *(entry(schema) for schema in schemas if schema.is_comm_op == is_comm)]

@@ -37,8 +37,8 @@ def run_eagerly(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -
 
     # Neither a kernel nor the host can see what torch knows of a tensor that is written, nor tell torch of the write.
     check_apart({op.names[slot]: args[slot] for slot in op.written_slots})
-    if op.backward is not None and needs_grad(args):
-        backward = autograd.registered_backward(op)
+    if needs_grad(args) and (op.backward or op.schema.differentiable):
+        backward = tracing.backward_of(op, place)
         return autograd.with_backward(op, lambda args: launch(op, place, args, boxed), backward, args)
     result = launch(op, place, args, boxed)
     for tensor in tensors_in([args[slot] for slot in op.written_slots]):

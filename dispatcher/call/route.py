@@ -4,6 +4,7 @@ Every call of every op comes to `launch`: a YAML op's from `dispatch.py`, and an
 a generated function skips it, when the CPU's route is one direct call.
 """
 
+import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -16,6 +17,8 @@ from ..profiler import watched
 from . import autograd, policy, steps
 from .aten import ATEN_OPS
 from .op import CPU, PLAIN, Args, Boxed, Op, Route, Step, declared
+
+_lock = threading.RLock()
 
 
 def launch(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
@@ -44,10 +47,11 @@ def invalidate(changed: Iterable[Op] = ()) -> None:
 
     Their routes are worked out at once: torch.compile would compile again on finding one that had been missing.
     """
-    for op in (*declared, *ATEN_OPS.values()):
-        op.routes = {}
-    for op in changed:
-        op.cpu_route = resolve(op, CPU)
+    with _lock:
+        for op in (*declared, *ATEN_OPS.values()):
+            op.routes = {}
+        for op in changed:
+            op.cpu_route = resolve(op, CPU)
 
 
 def _on_torch_device(op: Op, place: torch.device) -> Route:

@@ -79,6 +79,8 @@ def _suits_the_compiler(op: Op, place: torch.device, args: Args) -> bool:
     has_kernel = _has_plugin_kernel(op, place)
     if op.rule is None and not (has_kernel and "cpu" in op.kernels):
         return False
+    if not has_kernel and torch.amp.is_autocast_available(place.type) and torch.is_autocast_enabled(place.type):
+        return False  # The rule knows nothing of the dtypes that autocast will choose.
     if op.backward is None and op.schema.differentiable and needs_grad(args):
         return has_kernel and not op.written_slots and "cpu" in op.kernels
     return True

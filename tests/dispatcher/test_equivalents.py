@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from kernels import refuse, routes, through_the_cpu
+from ops.support import ENTRIES, assert_same, copied, good_calls, is_ordinary
 
 import pyboost as pb
 from pyboost.dispatcher.call.op import OPS
@@ -73,9 +74,16 @@ PAIRS = [
 each_pair = pytest.mark.parametrize(("op", "aten", "ours", "theirs"), PAIRS, ids=[pair[1] for pair in PAIRS])
 
 
-def test_every_pair_is_tried_here():
-    pairs = {(op.name, other.name) for op in OPS.values() for other, mapping in op.equivalents if mapping}
-    assert pairs == {pair[:2] for pair in PAIRS}
+@pytest.mark.parametrize("name", [name for name in ENTRIES if any(mapping for _, mapping in OPS[name].equivalents)])
+def test_every_ops_samples_pass_through_its_mappings(name, bare):
+    op, reached = OPS[name], set()
+    for other, _ in op.equivalents:
+        pb.register(other.name, "npusim")(through_the_cpu)
+    for args in filter(is_ordinary, good_calls(name)):
+        on_device = copied(args, bare)
+        reached.update(routes(lambda on_device=on_device: run(name)(*on_device)))
+        assert_same(run(name)(*on_device), run(name)(*args))
+    assert reached >= {(other.name, "kernel") for other, _ in op.equivalents[:1]}
 
 
 @each_pair

@@ -89,6 +89,18 @@ def test_a_signature_that_does_not_fit_is_refused(function):
     assert pb.tile(torch.ones(1), 2).tolist() == [1, 1]
 
 
+def test_a_function_from_before_an_argument_was_added_serves_the_calls_without_it(npu):
+    @pb.register("EmptyLike", "npusim")
+    def empty_like(op, input: Tensor, dtype: int | None, device):
+        return input.new_full(input.shape, dtype or 7)
+
+    x = torch.ones(1, device=npu)
+    assert (pb.empty_like(x).item(), pb.empty_like(x, torch.half).item()) == (7, 42)
+    assert pb.empty_like(x.to("cpu"), torch.half, npu, pin_memory=True).dtype == torch.half  # It was not the kernel's.
+    pb.register_infer("Empty")(lambda size, dtype, device: pb.TensorSpec(size, torch.int8))
+    assert pb.OpRunner("Empty").infer((2,)).dtype == torch.int8
+
+
 def test_registration_checks_its_own_arguments():
     with pytest.raises(LookupError, match="did you mean 'Tile'"):
         pb.register("tile", device="cpu")

@@ -195,6 +195,38 @@ def test_a_graph_keeps_a_write(scale_, trace, device):
     assert y.grad.tolist() == [2, 2]
 
 
+def test_a_compiled_op_follows_autocast(declare):
+    declare(OP.format("gram", ""))
+    pb.register("Gram", "cpu")(lambda op, input, k: input @ input)
+    pb.register_infer("Gram")(lambda input, k: input)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert compiled(of("Gram", 1.0), None)(torch.ones(2, 2)).dtype == torch.bfloat16
+
+
+@pytest.mark.parametrize("has_rule", [False, True])
+def test_an_op_with_only_a_kernel_runs_in_compiled_code(declare, has_rule, npu):
+    declare(OP.format("lone", ""))
+    pb.register("Lone", "npusim")(lambda op, input, k: torch.from_numpy(input.cpu().numpy() * np.float32(k)).to(npu))
+    if has_rule:
+        pb.register_infer("Lone")(lambda input, k: input)
+    lone = of("Lone", 2.0)
+    torch.compiler.reset()
+    assert (
+        torch.compile(lambda x: lone(x + 1) + 1, backend="aot_eager", fullgraph=has_rule)(vector([1], npu)).item() == 5
+    )
+
+
+@pytest.mark.sweep
+def test_the_default_compiler_and_a_saved_export_keep_a_node(rounded, tmp_path):
+    x = torch.rand(3, 4).t().requires_grad_()
+    torch.export.save(torch.export.export(Wrapped(rounded), (x,)), tmp_path / "model.pt2")
+    for graph in (
+        torch.compile(lambda x: rounded(x), fullgraph=True),
+        torch.export.load(tmp_path / "model.pt2").module(),
+    ):
+        assert torch.equal(graph(x), x.round() * 2) and torch.autograd.grad(graph(x).sum(), x)[0].unique() == 2
+
+
 def test_export_keeps_the_sizes_of_a_node_dynamic(rounded):
     sizes = {0: torch.export.Dim("rows"), 1: torch.export.Dim("columns")}
     exported = torch.export.export(Wrapped(rounded), (torch.ones(3, 4),), dynamic_shapes=[sizes])
@@ -284,6 +316,34 @@ def test_defaults_are_text_in_a_torch_schema(declare):
         ("scale", 1e-5),
         ("sizes", [1, -2]),
     ]
+
+
+DEFAULTS = {
+    "tensor": ["None"],
+    "int": ["-3", "None", str(2**63 - 1)],
+    "float": ["1", "-1e30", "inf", "None"],
+    "bool": ["True", "None"],
+    "str": ["''", "é", "None"],
+    "number": ["True", "2", "-0.5", "1j", "None"],
+    "TypeId": ["float16", "None"],
+    "Device": ["cpu", "None"],
+    **{f"tuple[{item}]": ["()", "None"] for item in ("tensor", "int", "float", "bool", "str", "number", "tuple[int]")},
+}
+
+
+@pytest.mark.parametrize(("kind", "default"), [(kind, each) for kind in DEFAULTS for each in DEFAULTS[kind]])
+def test_every_type_and_default_reaches_the_function(declare, kind, default):
+    declare(f"""
+        typed:
+          args: {{x: {{dtype: tensor}}, value: {{dtype: "{kind}", default: "{default}"}}}}
+          args_signature: {{rw_write: "{"value" if "tensor" in kind else "x"}"}}
+          returns: {{y: {{dtype: tensor}}}}
+    """)
+    seen = []
+    pb.register("Typed", "cpu")(lambda op, x, value: seen.append(value) or x)
+    pb.OpRunner("Typed")(torch.ones(1))
+    torch.ops.pyboost.Typed(torch.ones(1), seen[0])
+    assert seen[0] == seen[1] and type(seen[0]) is type(seen[1])
 
 
 def test_a_graph_refuses_a_kernel_that_it_cannot_hold(declare, npu):
