@@ -48,7 +48,7 @@ def is_plain_type(tensor: Tensor) -> bool:
 
 
 def has_tangent(tensor: Tensor) -> bool:
-    return forward_ad.unpack_dual(tensor).tangent is not None
+    return torch_private.is_in_forward_mode() and forward_ad.unpack_dual(tensor).tangent is not None
 
 
 def is_transformed(tensor: Tensor) -> bool:

@@ -76,6 +76,7 @@ ABOVE_TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
 
 DispatchMode: Any = _find("utils._python_dispatch.TorchDispatchMode")
 without_modes = _find("utils._python_dispatch._disable_current_modes")
+without_transforms = _find("_C._DisableFuncTorch")
 below_autograd = _find("_C._AutoDispatchBelowAutograd")
 share_storage = _find("_C._is_alias_of")
 set_grad_enabled = _find("_C._set_grad_enabled")  # The public form takes ten times as long.
@@ -98,13 +99,15 @@ def is_traced() -> bool:
     )
 
 
-def is_recorded() -> bool:
-    return bool(_dispatch_modes() or is_jit_tracing() or _is_pre_dispatch())
+def in_dispatch_mode() -> bool:
+    return bool(_dispatch_modes())
 
 
 def is_building_a_graph() -> bool:
-    """As opposed to a mode that only counts or logs calls."""
-    return is_jit_tracing() or _is_pre_dispatch() or _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None
+    """Or working out shapes for one; as opposed to a mode that only counts or logs calls."""
+    keys = _C._TorchDispatchModeKey
+    modes = map(_C._get_dispatch_mode, (keys.PROXY, keys.FAKE, keys.FUNCTIONAL))
+    return is_jit_tracing() or _is_pre_dispatch() or any(mode is not None for mode in modes)
 
 
 def _is_pre_dispatch() -> bool:
@@ -114,6 +117,35 @@ def _is_pre_dispatch() -> bool:
 def transforms() -> list[str]:
     """Those of torch.func that are running, the outermost first: "Vmap", "Grad", "Jvp" or "Functionalize"."""
     return [layer.key().name for layer in _C._functorch.get_interpreter_stack() or ()]
+
+
+def below_functionalize(function: Callable[[Any], Any], args: Any) -> Any:
+    """Calls a function that writes nothing, unseen by the innermost transform, which is `functionalize`."""
+    layer = _find("_functorch.pyfunctorch.retrieve_current_functorch_interpreter")()
+    api = _find("_subclasses.functional_tensor.FunctorchFunctionalizeAPI")(layer)
+    unwrapped = api.unwrap_tensors(args)
+    with api.redispatch_to_next():
+        result = function(unwrapped)
+    return api.wrap_tensors(result)
+
+
+def is_in_forward_mode() -> bool:
+    """False below autograd, where to ask a tensor for its tangent is an error."""
+    key = _C.DispatchKey.AutogradFunctionality
+    return forward_ad._current_level >= 0 and not _C._dispatch_tls_is_dispatch_key_excluded(key)
+
+
+def forward_mode_on() -> Any:
+    return forward_ad._set_fwd_grad_enabled(True)
+
+
+def can_parse(schema: str) -> bool:
+    """torch's schemas reserve a few words that Python does not."""
+    try:
+        _C.parse_schema(schema)
+    except RuntimeError:
+        return False
+    return True
 
 
 def opinfo_database() -> Any:

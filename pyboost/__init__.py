@@ -1,4 +1,4 @@
-"""An eager operator dispatcher for PyTorch. Importing it changes nothing in torch."""
+"""An eager operator dispatcher for PyTorch. Importing it defines `torch.ops.pyboost`, and changes no more in torch."""
 
 from . import _catalogue
 

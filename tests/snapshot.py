@@ -18,6 +18,8 @@ class Snapshot:
         invalidate(declared)
 
     def restore(self):
+        for op in declared:
+            op.is_in_a_jit_graph = False  # The test's graphs are gone, and the next may use its ops' names.
         declared[:] = [op for op in declared if op in self.states]
         redefined = [op for op in self.ops.values() if op.torch_ops is not self.states[op]["torch_ops"]]
         OPS.clear()

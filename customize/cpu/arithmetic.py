@@ -116,14 +116,14 @@ def _to_round(run: Run, input: Tensor, decimals: int) -> Any:
     return run(input)
 
 
-def _to_round_decimals(run: Run, input: Tensor, decimals: int) -> Any:
+def _floats_only(run: Run, input: Tensor, decimals: int) -> Any:
     if not input.is_floating_point():
         raise Unsupported("aten::round.decimals takes only floats")
     return run(input, decimals)
 
 
 register_equivalent("Round", "aten::round", lambda run, input: run(input, 0), _to_round)
-register_equivalent("Round", "aten::round.decimals", lambda run, *args: run(*args), _to_round_decimals)
+register_equivalent("Round", "aten::round.decimals", _floats_only, _floats_only)
 
 
 @register_infer("SiLU")

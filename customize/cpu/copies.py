@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
 from ...dispatcher.call.equivalents import Run
+from ...dispatcher.call.kernel import reads_values
 from ...dispatcher.call.registry import register_equivalent
 from ...dispatcher.infer.checks import stretched, with_rank
 from ...dispatcher.infer.shapes import Shape, check_not_negative, product
@@ -107,6 +108,7 @@ def infer_dynamic_atomic_addr_clean(
 
 
 @register("DynamicAtomicAddrClean", device="cpu")
+@reads_values
 def dynamic_atomic_addr_clean(
     op: OpRunner, buffers: tuple[Tensor, ...], automic_add_mem_size: tuple[int, ...] | None
 ) -> tuple[Tensor, ...]:

@@ -143,8 +143,8 @@ def bn_training_update(
     y, *statistics = training_update(x, tuple(_along_channels(v, x) for v in vectors), count, epsilon, factor)
     new_mean, new_variance, batch_mean, batch_variance = (statistic.flatten() for statistic in statistics)
     with torch.no_grad():
-        mean.copy_(new_mean)
-        variance.copy_(new_variance)
+        mean.copy_(new_mean.detach())  # A graph does not record `no_grad`.
+        variance.copy_(new_variance.detach())
     return y, mean, variance, batch_mean, batch_variance
 
 

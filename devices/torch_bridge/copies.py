@@ -42,7 +42,7 @@ def copy_from(memory: Memory, source: Tensor, target: Tensor, non_blocking: bool
         return target
 
     route, args = route_of(_COPY, place), (target, source, False)
-    if not (route.steps or _is_opaque(memory, target) or _is_opaque(memory, source)):
+    if not target.numel() or not (route.steps or _is_opaque(memory, target) or _is_opaque(memory, source)):
         _transfer(memory, source, target)  # The data stays in the device's memory.
     elif source.is_conj() or source.is_neg():
         route.otherwise(args, [Unsupported("its source is a lazy view, which only a copy could resolve")])

@@ -24,8 +24,8 @@ _Operand = Tensor | TensorSpec
 _Answer = tuple[torch.dtype, list[int], bool] | None  # of one result: its dtype, its memory order, and if it is unused
 
 _KINDS_KEPT = 4096
-# A device may well have what the CPU only lacks the hardware for.
-_CPU_LACKS_IT = re.compile(r"Could not run|not implemented for '(Half|BFloat16|ComplexHalf|Float[48])")
+_NO_CPU_KERNEL = "with arguments from the 'CPU' backend"
+_LACKS_SMALL_FLOAT = re.compile(r"not implemented for '(Half|BFloat16|ComplexHalf|Float[48])")
 
 _answers: dict[Hashable, list[_Answer]] = {}
 
@@ -50,7 +50,7 @@ def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     return _specs(result, iter(answers))
 
 
-def _ask_the_cpu(call: Callable[..., Any], small: dict[int, int]) -> list[_Answer]:
+def _ask_the_cpu(call: Callable[..., Any], small: dict[int, int], widened: bool = False) -> list[_Answer]:
     def shrunk(device: str, operand: _Operand) -> Tensor:
         return _like(operand, [small[extent] for extent in operand.shape], device)
 
@@ -68,13 +68,25 @@ def _ask_the_cpu(call: Callable[..., Any], small: dict[int, int]) -> list[_Answe
                 on_meta, on_cpu = (_leaves([call(device, partial(make, device))]) for device in ("meta", "cpu"))
                 return [_answer(*pair) for pair in zip(on_meta, on_cpu, strict=False)]
             except Exception as error:
-                if _CPU_LACKS_IT.search(str(error)):
+                if _NO_CPU_KERNEL in str(error):
+                    return []
+                if not widened and _LACKS_SMALL_FLOAT.search(str(error)):
+                    # A device may well have these. All else about the call must be right, though.
+                    _ask_the_cpu(
+                        lambda device, make: call(device, lambda operand: _widened(make(operand))), small, True
+                    )
                     return []
                 if isinstance(error, NotImplementedError):
                     raise ArgumentTypeError(str(error).partition("\n")[0]) from None
                 if make is real:
                     raise
     raise AssertionError
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    if tensor.dtype == torch.complex32:
+        return tensor.cfloat()
+    return tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
 
 
 def _answer(on_meta: Any, on_cpu: Any) -> _Answer:
@@ -117,6 +129,8 @@ def _kind(value: Any, small: dict[int, int]) -> Any:
         return value.dtype, *[small[extent] for extent in value.shape], layout
     if isinstance(value, (tuple, list)):
         return tuple([_kind(item, small) for item in value])
+    if type(value) is int:  # It may be a count that must fit an extent.
+        return value, value in small, sum(extent < value for extent in small)
     return None if isinstance(value, torch.Generator) else (type(value), value)
 
 

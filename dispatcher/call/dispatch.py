@@ -3,7 +3,6 @@
 A generated function comes here with whatever it cannot send straight to a CPU function.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -21,7 +20,7 @@ from .op import CPU, PLAIN, Args, Boxed, Op
 from .route import launch
 
 
-def run(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
+def run_call(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
     if is_traced():
         return tracing.run_traced(op, place, args, boxed, run_eagerly)
     return run_eagerly(op, place, args, boxed)
@@ -38,7 +37,7 @@ def run_eagerly(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -
     # Neither a kernel nor the host can see what torch knows of a tensor that is written, nor tell torch of the write.
     check_apart({op.names[slot]: args[slot] for slot in op.written_slots})
     if needs_grad(args) and (op.backward or op.schema.differentiable):
-        backward = tracing.backward_of(op, place)
+        backward = tracing.node_backward(op, place)
         return autograd.with_backward(op, lambda args: launch(op, place, args, boxed), backward, args)
     result = launch(op, place, args, boxed)
     for tensor in tensors_in([args[slot] for slot in op.written_slots]):
@@ -47,7 +46,7 @@ def run_eagerly(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -
     return result
 
 
-def dispatch(op: Op, given: Args, run: Callable[[Op, torch.device, Args, Boxed], Any] = run) -> Any:
+def dispatch(op: Op, given: Args, way: tracing.Way = run_call) -> Any:
     try:
         converted, boxed = [], PLAIN
         for slot, convert in enumerate(op.converters):
@@ -55,7 +54,7 @@ def dispatch(op: Op, given: Args, run: Callable[[Op, torch.device, Args, Boxed],
             if isinstance(given[slot], Value):
                 boxed = boxed | {slot}
         args = tuple(converted)
-        return run(op, _find_device(op, args), args, boxed)
+        return way(op, _find_device(op, args), args, boxed)
     except Exception as error:
         diagnose(op, given, error)
         raise

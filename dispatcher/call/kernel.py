@@ -46,7 +46,7 @@ class Kernel:
 
 
 def reads_values(function: F) -> F:
-    """Marks a built-in function whose Python code depends on its tensors' values, so that no tracer follows it."""
+    """Marks a built-in function that depends on its tensors' values or bytes, so that no tracer follows it."""
     vars(function)["reads_values"] = True
     return function
 

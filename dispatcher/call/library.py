@@ -3,23 +3,23 @@
 An eager call never comes this way, which would cost more than a small op does. A recorded graph does.
 """
 
+import contextlib
 import itertools
-import math
 import re
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import torch_private
+from ..errors import Unsupported
 from ..schema.model import REQUIRED, Argument, Cast, Kind, Type
-from ..tensors import has_tangent, map_tensors, needs_grad, tensors_in
+from ..tensors import has_tangent, has_values, map_tensors, needs_grad, tensors_in
 from . import autograd, outputs, steps, tracing
-from .dispatch import dispatch, run, run_eagerly
+from .dispatch import dispatch, run_call, run_eagerly
 from .op import Args, Boxed, Op
 
-_NAMESPACE = "pyboost"
 _TYPES = {
     Kind.TENSOR: "Tensor",
     Kind.INT: "SymInt",
@@ -33,38 +33,47 @@ _TYPES = {
 }
 _MOST_NUMBERS = 4  # Each choice of tensors and numbers takes an overload.
 
-_libraries: dict[str, tuple[Op, torch.library.Library]] = {}  # one for each op, so that it can be defined again
+
+class _Definition(NamedTuple):
+    op: Op
+    schemas: dict[tuple[int, ...], str]
+    library: torch.library.Library  # its own, so that it alone can be defined again
+
+
+_defined: dict[str, _Definition] = {}
 
 
 def define(op: Op) -> None:
-    if op.name in _libraries:
-        replaced, library = _libraries.pop(op.name)
-        replaced.torch_ops = {}
-        torch_private.destroy(library)
+    either = [slot for slot in op.tensor_slots if Cast.NUMBER in op.schema.args[slot].casts][:_MOST_NUMBERS]
+    choices = [numbers for count in range(len(either) + 1) for numbers in itertools.combinations(either, count)]
     kinds = {each.type.kind for each in op.schema.args} | {each.type.kind for each in op.schema.returns}
-    if op.schema.is_comm_op or Kind.ANY in kinds or op.name in vars(getattr(torch.ops, _NAMESPACE)):
+    schemas = {} if op.schema.is_comm_op or Kind.ANY in kinds else {n: _schema(op, either, n) for n in choices}
+    if (earlier := _defined.get(op.name)) is not None:
+        if (earlier.op, earlier.schemas) == (op, schemas) or earlier.op.is_in_a_jit_graph:
+            return  # Such a graph holds torch's op by its address, and would crash without it.
+        del _defined[op.name]
+        earlier.op.torch_ops = {}
+        torch_private.destroy(earlier.library)
+    if not (schemas and all(map(torch_private.can_parse, schemas.values()))) or op.name in vars(torch.ops.pyboost):
         return
 
-    library = torch.library.Library(_NAMESPACE, "FRAGMENT")
-    _libraries[op.name] = op, library
-    either = [slot for slot in op.tensor_slots if Cast.NUMBER in op.schema.args[slot].casts][:_MOST_NUMBERS]
-    for count in range(len(either) + 1):
-        for numbers in itertools.combinations(either, count):
-            overload = "_".join("Scalar" if slot in numbers else "Tensor" for slot in either) if numbers else ""
-            name = f"{op.name}.{overload}".rstrip(".")
-            library.define(name + _signature(op, numbers))
-            op.torch_ops[numbers] = torch_op = torch_private.overload_named(f"{_NAMESPACE}::{name}")
-            library.impl(name, partial(_kernel, op, _compute), "CompositeExplicitAutograd")
-            library.impl(name, partial(_kernel, op, partial(_differentiate, torch_op)), "Autograd")
-            library.impl(name, partial(_kernel, op, _run), torch_private.ABOVE_TRANSFORMS)
-            torch.library.register_fake(torch_op, partial(_kernel, op, _fake), lib=library)
+    library = torch.library.Library("pyboost", "FRAGMENT")
+    _defined[op.name] = _Definition(op, schemas, library)
+    for numbers, schema in schemas.items():
+        name = schema.partition("(")[0]
+        library.define(schema)
+        op.torch_ops[numbers] = torch_op = torch_private.overload_named(f"pyboost::{name}")
+        library.impl(name, partial(_kernel, op, _compute), "CompositeExplicitAutograd")
+        library.impl(name, partial(_kernel, op, partial(_differentiate, torch_op)), "Autograd")
+        library.impl(name, partial(_kernel, op, _fresh_outputs), torch_private.ABOVE_TRANSFORMS)
+        torch.library.register_fake(torch_op, partial(_kernel, op, _fake), lib=library)
 
 
-def _kernel(op: Op, compute: tracing.Run, /, *args: Any) -> Any:
-    return outputs.packed(dispatch(op, op.bind(args, {}), compute))
+def _kernel(op: Op, way: tracing.Way, /, *args: Any) -> Any:
+    return outputs.packed(dispatch(op, op.bind(args, {}), way))
 
 
-def _run(op: Op, place: torch.device, args: Args, boxed: Boxed, run: tracing.Run = run) -> list[Any]:
+def _fresh_outputs(op: Op, place: torch.device, args: Args, boxed: Boxed, way: tracing.Way = run_call) -> list[Any]:
     """The new outputs, each contiguous and in memory of its own, as the fake kernel promises."""
     taken = tensors_in(args)
 
@@ -75,21 +84,22 @@ def _run(op: Op, place: torch.device, args: Args, boxed: Boxed, run: tracing.Run
         taken.append(tensor)
         return tensor
 
-    return [map_tensors(fresh, output) for output in outputs.new_in(op, run(op, place, args, boxed))]
+    return [map_tensors(fresh, output) for output in outputs.new_in(op, way(op, place, args, boxed))]
 
 
 def _compute(op: Op, place: torch.device, args: Args, boxed: Boxed) -> list[Any]:
     with torch.no_grad():
-        return _run(op, place, args, boxed, run_eagerly)
+        return _fresh_outputs(op, place, args, boxed, run_eagerly)
 
 
 def _fake(op: Op, place: torch.device, args: Args, boxed: Boxed) -> list[Any]:
     if op.rule is not None and outputs.are_tensors(op):
-        return outputs.new_in(op, outputs.inferred(op, place, args, _unknown_extent))
+        with contextlib.suppress(Unsupported):  # such as for a rank that it does not know
+            return outputs.new_in(op, outputs.inferred(op, place, args, _unknown_extent))
     if not steps.portable_kernels(op, place):
-        op.infer(*args)  # It asks for a rule.
+        raise Unsupported(f"a tracer needs its CPU function, or a @pb.register_infer({op.name!r}) that gives ranks")
     with torch.no_grad():
-        return _run(op, place, args, boxed, tracing.run_as_torch_ops)
+        return _fresh_outputs(op, place, args, boxed, tracing.run_as_torch_ops)
 
 
 def _unknown_extent() -> Any:
@@ -103,17 +113,25 @@ def _differentiate(torch_op: Any, op: Op, place: torch.device, args: Args, boxed
 
     is_differentiable = op.backward is not None or op.schema.differentiable
     if is_differentiable and any(map(has_tangent, tensors_in(args))):
-        return _run(op, place, args, boxed)
+        return _fresh_outputs(op, place, args, boxed)
     if not (is_differentiable and needs_grad(args)):
         return outputs.new_in(op, one_node(args))
-    if not torch_private.is_recorded():
-        return _run(op, place, args, boxed)
-    if op.backward is not None or (tracing.is_hidden(op, place) and not op.written_slots):
-        return outputs.new_in(op, autograd.with_backward(op, one_node, tracing.backward_of(op, place), args))
-    return _run(op, place, args, boxed, tracing.run_as_torch_ops)
+    if op.backward is None and not torch_private.is_building_a_graph():
+        return _fresh_outputs(op, place, args, boxed, run_eagerly)
+    if op.backward is None and _is_better_followed(op, place, args):
+        return _fresh_outputs(op, place, args, boxed, tracing.run_as_torch_ops)
+    return outputs.new_in(op, autograd.with_backward(op, one_node, tracing.node_backward(op, place), args))
 
 
-def _signature(op: Op, numbers: tuple[int, ...]) -> str:
+def _is_better_followed(op: Op, place: torch.device, args: Args) -> bool:
+    """A node's backward would run the function again, which draws other random numbers."""
+    if op.written_slots or not tracing.is_opaque(op, place):
+        return True
+    is_users = not tracing.has_plugin_kernel(op, place) and not steps.portable_kernels(op, place)[0].built_in
+    return is_users and not any(map(has_values, tensors_in(args)))  # With no values, none can get into the graph.
+
+
+def _schema(op: Op, either: list[int], numbers: tuple[int, ...]) -> str:
     """In torch's schemas an op that writes does not return what it wrote."""
     parts: list[str] = []
     with_default = True  # Only a last run of arguments may have defaults.
@@ -124,7 +142,8 @@ def _signature(op: Op, numbers: tuple[int, ...]) -> str:
         text = "Scalar" if slot in numbers else _type(argument.type, alias) + "?" * argument.optional
         parts.append(f"{text} {argument.name}{f'={default}' if with_default else ''}")
     results = ", ".join(_type(result.type) for result in op.schema.returns if not result.inplace)
-    return f"({', '.join(parts[::-1])}) -> ({results})"
+    overload = "_".join("Scalar" if slot in numbers else "Tensor" for slot in either)
+    return f"{op.name}{f'.{overload}' if numbers else ''}({', '.join(parts[::-1])}) -> ({results})"
 
 
 def _type(declared: Type, alias: str = "") -> str:
@@ -142,4 +161,4 @@ def _default(argument: Argument) -> str | None:
         return str(list(value)) if argument.type == Type(Kind.INT, 1) else None
     if isinstance(value, str):
         return f'"{value}"' if re.fullmatch(r"\w*", value, re.ASCII) else None
-    return repr(value) if not isinstance(value, complex) and math.isfinite(value) and abs(value) < 2**62 else None
+    return repr(value) if not isinstance(value, complex) and (not value or 1e-300 < abs(value) < 2**62) else None

@@ -59,8 +59,8 @@ def policy_for(counted_as: str, also: list[str]) -> Policy:
     """The policy for a fallback that is counted under one name, and answers to the others too."""
     names = {counted_as, *also, *(name.partition(".")[0] for name in also)}
     for policy, ops in reversed(rules):
-        if counted_as == COPY and policy == "error":
-            # No device could do without copies, so it takes a rule of their own to forbid them.
+        if counted_as == COPY and policy in ("warn", "error"):
+            # No device could do without copies, so it takes a rule of their own to object to them.
             if ops is not None and COPY in ops:
                 return policy
         elif ops is None or not ops.isdisjoint(names):

@@ -1,7 +1,7 @@
 """Works out how an op is served on a device, keeps the answer, and sends calls that way.
 
-Every call of every op comes to `launch`: a YAML op's from `dispatch.py`, and an ATen op's from the torch bridge. Only
-a generated function skips it, when the CPU's route is one direct call.
+A call of a YAML op comes to `launch` from `dispatch.py`, and one of an ATen op from the torch bridge. A generated
+function saves the trip when the CPU's route is one direct call.
 """
 
 import threading

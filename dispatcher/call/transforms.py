@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
+from .. import torch_private
 from ..errors import Unsupported, named
 from ..tensors import is_inexact, map_tensors, tensors_in
 from . import outputs
@@ -21,6 +23,8 @@ def apply(op: Op, forward: Callable[[Args], Any], backward: Backward, args: Args
 
 
 def _apply(op: Op, forward: Callable[[Args], Any], backward: Backward, args: Args) -> Any:
+    if torch_private.transforms()[-1:] == ["Functionalize"]:  # It alone has no rule for an autograd.Function.
+        return torch_private.below_functionalize(forward, args)
     call = Call(op, forward, backward, args)
     found = _Transformed.apply(call, *tensors_in(args))  # type: ignore[no-untyped-call]
     return fill(call.result, found)
@@ -63,27 +67,53 @@ class _Transformed(Node):
     @staticmethod
     def vmap(info: Any, in_dims: tuple[int | None, ...], call: Call, *inputs: Tensor) -> Any:
         """Calls the op once for each member of the batch."""
-        if not info.batch_size:
-            raise named(Unsupported("vmap cannot run it on an empty batch"), call.op.name)
-        pairs = list(zip(inputs, in_dims[1:], strict=True))
-        members = [[x if dim is None else x.select(dim, i) for x, dim in pairs] for i in range(info.batch_size)]
-        stacked = tuple(map(torch.stack, zip(*map(call.run, members), strict=True)))
+        pairs, results, state = list(zip(inputs, in_dims[1:], strict=True)), [], _random_state()
+        for index in range(max(info.batch_size, 1)):
+            if info.randomness == "same":
+                _random_state(state)
+            results.append(call.run([x if dim is None else _member(x, dim, index) for x, dim in pairs]))
+        if info.randomness == "error" and _random_state() != state:
+            raise named(
+                Unsupported("it draws random numbers, so vmap needs randomness='same' or 'different'"), call.op.name
+            )
+        stacked = tuple(torch.stack(parts)[: info.batch_size] for parts in zip(*results, strict=True))
         return stacked, (0,) * len(stacked)
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        """The backward is linear in the gradient that it is given, so its own backward is the forward derivative."""
         call, saved = ctx.call, ctx.saved_tensors
-        inputs, results = saved[: len(tangents)], saved[len(tangents) :]
-        inexact = [index for index, output in enumerate(results) if is_inexact(output)]
+        # torch turns forward mode off here, but an outer jvp must see this. The tangents of this one stay out.
+        with torch_private.forward_mode_on():
+            primals = [forward_ad.unpack_dual(tensor).primal for tensor in saved]
+            return _tangents_out(call, primals[: len(tangents)], primals[len(tangents) :], tangents)
 
-        def along_tangents(*given: Tensor) -> Tensor:
-            by_index = dict(zip(inexact, given, strict=True))
-            grads = [by_index.get(index, torch.zeros_like(output)) for index, output in enumerate(results)]
-            pairs = zip(call.gradients(grads, inputs, results), tangents, strict=True)
-            terms = [(grad.conj() * t).real.sum() for grad, t in pairs if grad is not None and t is not None]
-            return sum(terms, given[0].real.sum() * 0)
 
-        zeros = [torch.zeros_like(results[index]) for index in inexact]
-        found = iter(torch.func.grad(along_tangents, tuple(range(len(zeros))))(*zeros) if zeros else ())
-        return tuple(next(found) if index in inexact else None for index in range(len(results)))
+def _tangents_out(
+    call: Call, inputs: list[Tensor], results: list[Tensor], tangents: tuple[Tensor | None, ...]
+) -> tuple[Tensor | None, ...]:
+    """The backward is linear in the gradient that it is given, so its own backward is the forward derivative."""
+    inexact = [index for index, output in enumerate(results) if is_inexact(output)]
+
+    def along_tangents(*given: Tensor) -> Tensor:
+        by_index = dict(zip(inexact, given, strict=True))
+        grads = [by_index.get(index, torch.zeros_like(output)) for index, output in enumerate(results)]
+        pairs = zip(call.gradients(grads, inputs, results), tangents, strict=True)
+        terms = [(grad.conj() * t).real.sum() for grad, t in pairs if grad is not None and t is not None]
+        return sum(terms, given[0].real.sum() * 0)
+
+    zeros = [torch.zeros_like(results[index]) for index in inexact]
+    found = iter(torch.func.grad(along_tangents, tuple(range(len(zeros))))(*zeros) if zeros else ())
+    return tuple(next(found) if index in inexact else None for index in range(len(results)))
+
+
+def _member(batch: Tensor, dim: int, index: int) -> Tensor:
+    """An empty batch gives a member of zeros, to learn the outputs' shapes from."""
+    return batch.select(dim, index) if batch.shape[dim] else batch.sum(dim, dtype=batch.dtype)
+
+
+def _random_state(new: bytes | None = None) -> bytes:
+    """Reads the CPU's generator, after setting it if asked, unseen by any tracer or transform."""
+    with torch_private.without_modes(), torch_private.without_transforms():
+        if new is not None:
+            torch.set_rng_state(torch.frombuffer(bytearray(new), dtype=torch.uint8))
+        return torch.get_rng_state().numpy().tobytes()

@@ -29,6 +29,7 @@ WRONG = [
     ("_softmax", ones(3, dtype=int64), 0, False),
     ("cumsum", ones(3), -2),
     ("neg", ones(2, dtype=torch.bool)),
+    ("bitwise_not", ones(2, dtype=float16)),
     ("bitwise_and.Tensor", ones(2), ones(2)),
     ("add_.Tensor", ones(2, dtype=int64), ones(2)),
     ("max", ones(0)),

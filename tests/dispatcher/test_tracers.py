@@ -6,6 +6,7 @@ import torch
 from kernels import routes, through_the_cpu
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 
 import pyboost as pb
 
@@ -195,12 +196,14 @@ def test_a_graph_keeps_a_write(scale_, trace, device):
     assert y.grad.tolist() == [2, 2]
 
 
-def test_a_compiled_op_follows_autocast(declare):
+@each_tracer
+def test_a_traced_op_follows_autocast(declare, trace):
     declare(OP.format("gram", ""))
     pb.register("Gram", "cpu")(lambda op, input, k: input @ input)
     pb.register_infer("Gram")(lambda input, k: input)
     with torch.autocast("cpu", torch.bfloat16):
-        assert compiled(of("Gram", 1.0), None)(torch.ones(2, 2)).dtype == torch.bfloat16
+        gram, x = of("Gram", 1.0), torch.full((2, 2), 1.01)
+        assert torch.equal(trace(lambda x: gram(x).float(), x)(x), gram(x).float())
 
 
 @pytest.mark.parametrize("has_rule", [False, True])
@@ -256,6 +259,8 @@ DERIVATIVES = {
     "jacfwd": lambda f, x: torch.func.jacfwd(f)(x).sum((0, 1)),
     "jvp": lambda f, x: torch.func.jvp(f, (x,), (torch.ones_like(x),))[1],
     "forward mode": forward_mode,
+    "functionalize": lambda f, x: backward_through(torch.func.functionalize(f), x),
+    "linearize": lambda f, x: torch.func.linearize(f, x)[1](torch.ones_like(x)),
     "compiled vmap": lambda f, x: backward_through(compiled(torch.vmap(f), x), x),
 }
 
@@ -268,10 +273,88 @@ def test_transforms_use_the_kernel_and_the_backward(rounded, scale_, derivative,
         "torch op": lambda x: torch.ops.pyboost.Rounded(x, 2.0),
         "in place": lambda x: scale_(x * 1),
     }[way]
+    if way == "in place" and derivative is DERIVATIVES["functionalize"]:  # torch has no derivative for its copy
+        assert torch.func.functionalize(function)(vector([1, 2], device)).tolist() == [2, 4]
+        return
     assert derivative(function, torch.rand(2, 3).to(device)).tolist() == [[2, 2, 2]] * 2
     with pb.profile() as profile:
         derivative(function, torch.rand(2, 3).to(device))
     assert {event.device for event in profile.events if event.op in ("Rounded", "ScaleInPlace")} == {device}
+
+
+@pytest.mark.parametrize("outer", [torch.func.jacfwd, torch.func.jacrev])
+@pytest.mark.parametrize("inner", [torch.func.jacfwd, torch.func.jacrev])
+def test_second_derivatives(declare, outer, inner):
+    declare(OP.format("power", ""))
+    pb.register("Power", "cpu")(lambda op, input, k: input.detach() ** k)
+    pb.register_backward("Power")(lambda grad, output, input, k: grad * k * output / input)
+    assert outer(inner(total(of("Power", 3.0))))(vector([1, 2])).tolist() == [[6, 0], [0, 12]]
+
+
+@pytest.mark.parametrize("has_backward", [False, True])
+def test_vmap_keeps_its_rules_for_random_numbers_and_empty_batches(declare, has_backward):
+    declare(OP.format("noise", ""))
+    pb.register("Noise", "cpu")(lambda op, input, k: input + torch.rand(2))
+    pb.register_infer("Noise")(lambda input, k: input)
+    if has_backward:
+        pb.register_backward("Noise")(lambda grad, output, input, k: grad)
+    noise, x = of("Noise", 1.0), torch.zeros(3, 2)
+    assert [len(torch.vmap(noise, randomness=how)(x).unique(dim=0)) for how in ("same", "different")] == [1, 3]
+    assert torch.vmap(noise, randomness="different")(x[:0]).shape == (0, 2)
+    with pytest.raises(RuntimeError, match="random"):
+        torch.vmap(noise)(x)
+
+
+@pytest.mark.parametrize("mode", [lambda: FlopCounterMode(display=False), forward_ad.dual_level])
+def test_a_mode_that_only_watches_changes_no_route(declare, in_numpy, mode, npu):
+    declare(OP.format("dropped", ""))
+    pb.register("Dropped", "cpu")(lambda op, input, k: torch.dropout(input, k, True))
+    pb.register_infer("Dropped")(lambda input, k: input)
+    x, on_device = torch.ones(32, requires_grad=True), vector([1, 2], npu)
+    with mode():
+        assert routes(lambda: in_numpy(on_device)) == [("InNumpy", "fallback")]
+        (y := of("Dropped", 0.5)(x)).sum().backward()
+    assert torch.equal(x.grad, y)
+
+
+@pytest.mark.parametrize("how", [torch.vmap, lambda f: compiled(f, None)])
+def test_a_function_that_writes_keeps_its_shared_arguments(declare, how):
+    declare("twice: {args: {a: {dtype: tensor}, b: {dtype: tensor}}, returns: {y: {dtype: tensor, inplace: a}}}")
+    pb.register("Twice", "cpu")(lambda op, a, b: a.add_(1).add_(b.clone()))
+    pb.register_infer("Twice")(lambda a, b: a)
+    op = pb.OpRunner("Twice")
+    assert how(lambda x: op(x, x.view(x.shape)))(torch.ones(1, 2)).tolist() == [[4, 4]]
+
+
+def test_a_backward_is_kept_beside_a_number_or_else_refused(declare):
+    declare("counted: {args: {x: {dtype: tensor}}, returns: {y: {dtype: tensor}, n: {dtype: int}}}")
+    pb.register("Counted", "cpu")(lambda op, x: (x.round(), 1))
+    pb.register_backward("Counted")(lambda grad, output, x: grad[0] * 2)
+    op = pb.OpRunner("Counted")
+
+    def first(x):
+        return op(x)[0]
+
+    for function in make_fx(first)(torch.ones(1, 2)), torch.vmap(first):
+        assert backward_through(function, torch.ones(1, 2)).tolist() == [[2, 2]]
+    with pytest.raises(pb.Unsupported, match=r"^Counted: .*would lose its backward"):
+        torch.jit.trace(first, torch.ones(2))
+
+
+def test_a_jit_graph_outlives_its_op(declare):
+    declare(OP.format("outlived", ""))
+    pb.register("Outlived", "cpu")(lambda op, input, k: input * k)
+    pb.register_infer("Outlived")(lambda input, k: input)
+    graph = torch.jit.trace(of("Outlived", 2.0), torch.ones(1))
+    declare("outlived: {args: {x: {dtype: tensor}}, returns: {y: {dtype: tensor}}}", replace=True)
+    assert graph(torch.ones(1)).item() == 2
+
+
+@pytest.mark.parametrize(("name", "default"), [("Ellipsis", "1.0"), ("tiny", "1.0e-310")])
+def test_an_op_loads_whatever_torchs_parser_thinks_of_it(declare, name, default):
+    declare(f"odd: {{args: {{{name}: {{dtype: float, default: {default}}}}}, returns: {{y: {{dtype: float}}}}}}")
+    pb.register("Odd", "cpu")(lambda op, value: value)
+    assert pb.OpRunner("Odd")() == float(default)
 
 
 def test_vmap_calls_a_function_in_numpy_for_each_member(in_numpy):
