@@ -4,7 +4,21 @@ from ._catalogue import import_all
 from .customize.npusim.pad.tiling import plan_pad
 from .customize.npusim.plan import Plan, TilingKey
 from .customize.npusim.tile.tiling import plan_tile
-from .devices.npusim import Chip, Core, NpuSim, SanitizerError, View, current_chip, launch, sanitize, use_chip
+from .devices.npusim import (
+    Chip,
+    Core,
+    NpuSim,
+    Pipe,
+    Queue,
+    SanitizerError,
+    Trace,
+    View,
+    current_chip,
+    launch,
+    sanitize,
+    trace,
+    use_chip,
+)
 
 import_all("pyboost.customize.npusim")
 
@@ -12,14 +26,18 @@ __all__ = [
     "Chip",
     "Core",
     "NpuSim",
+    "Pipe",
     "Plan",
+    "Queue",
     "SanitizerError",
     "TilingKey",
+    "Trace",
     "View",
     "current_chip",
     "launch",
     "plan_pad",
     "plan_tile",
     "sanitize",
+    "trace",
     "use_chip",
 ]

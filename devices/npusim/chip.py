@@ -3,11 +3,28 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
 
 BLOCK = 32
 """The Unified Buffer is allocated, and reached by DMA, in blocks of this many bytes."""
+
+FRACTAL = 16
+"""The cube works on blocks of this many rows and columns."""
+
+
+class Memory(NamedTuple):
+    size: int
+    unit: int  # A buffer takes a whole number of these.
+
+
+CUBE_MEMORIES = {
+    "L1": Memory(512 << 10, BLOCK),
+    "L0A": Memory(64 << 10, 512),
+    "L0B": Memory(64 << 10, 512),
+    "L0C": Memory(256 << 10, 1024),
+}
 
 
 @dataclass(frozen=True)

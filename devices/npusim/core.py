@@ -1,15 +1,24 @@
-"""One AI Core, as a kernel sees it: a Unified Buffer, a DMA engine, a vector unit and SIMT threads."""
+"""One AI Core, as a kernel sees it: its memories, the operations of its pipes, and the calls that order them."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 import torch
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
-from . import shadow
-from .chip import BLOCK
-from .elements import Array, Element, as_tensor, storage_type, to_bits
-from .sanitizer import Launch, SanitizerError
+from . import arithmetic
+from .access import Access
+from .chip import BLOCK, CUBE_MEMORIES
+from .clocks import Clocks
+from .elements import Array, Element, as_tensor, bits_of, storage_type, to_bits
+from .history import History
+from .operands import check_views, checked_index, paired, place_of, read_only, store_rows
+from .pipes import ROUTES, Flag, Pipe, check_two_pipes, event_flag
+from .queue import Queue
+from .scheduler import Meet
+from .shadow import check_operation
+from .state import Launch
 from .view import Region, View
 
 MAX_DMA_AXES = 5
@@ -19,84 +28,176 @@ MAX_THREADS = 2048
 class Core:
     """The first argument of a kernel. Every operation takes its destination first."""
 
-    __slots__ = ("_buffers", "_launch", "_used", "block_dim", "index")
+    __slots__ = ("_clocks", "_flags", "_launch", "_meet", "_used", "block_dim", "index")
 
-    def __init__(self, launch: Launch, index: int, block_dim: int) -> None:
+    def __init__(self, launch: Launch, index: int, meet: Meet) -> None:
         self.index = index
-        self.block_dim = block_dim
-        self._launch = launch
-        self._buffers = self._used = 0
+        self.block_dim = launch.block_dim
+        self._launch, self._meet = launch, meet
+        self._used: dict[str, tuple[int, int]] = {}  # The buffers and the bytes taken from each memory.
+        self._flags: list[Flag] = []  # Those that are set.
+        self._clocks = Clocks(launch) if launch.sanitized else None
 
     def __repr__(self) -> str:
-        return f"<core {self.index} of {self.block_dim}, {self._used} B of UB in use>"
+        return f"<core {self.index} of {self.block_dim}, {self._used.get('UB', (0, 0))[1]} B of UB in use>"
 
-    def alloc(self, count: int, dtype: torch.dtype) -> View:
-        """A buffer of `count` elements in the UB. It takes whole 32-byte blocks, until the kernel returns."""
+    # Memory
+
+    def alloc(self, count: int, dtype: torch.dtype, memory: str = "UB") -> View:
+        """A buffer of `count` elements in the UB, L1, L0A, L0B or L0C. It is the kernel's until that returns."""
         launch, storage = self._launch, storage_type(dtype)
+        if memory == "UB":
+            capacity, unit = launch.ub_capacity, BLOCK
+        elif isinstance(memory, str) and memory in CUBE_MEMORIES:
+            capacity, unit = CUBE_MEMORIES[memory]
+        else:
+            raise ArgumentValueError(f"alloc: memory must be one of UB, {', '.join(CUBE_MEMORIES)}, got {memory!r}")
+        if not isinstance(count, (int, np.integer)):
+            raise ArgumentTypeError(f"alloc: count must be an int, got {count!r}")
         if count < 0:
             raise ArgumentValueError(f"alloc: count must not be negative, got {count}")
-        nbytes = -(-count * storage.itemsize // BLOCK) * BLOCK
-        start, self._used = self._used, self._used + nbytes
-        if self._used > launch.peak_ub:
-            if self._used > launch.ub_capacity:
-                problem = f"are asked for, but it holds {launch.ub_capacity}"
-                raise launch.report("overflow", "the UB", range(start, self._used), problem)
-            launch.peak_ub = self._used
-        region = Region(launch, self._buffers, dtype, self.index)
-        self._buffers += 1
+        number, start = self._used.get(memory, (0, 0))
+        nbytes = -(-int(count) * storage.itemsize // unit) * unit
+        stop = start + nbytes
+        if stop > capacity:
+            name = "the UB" if memory == "UB" else memory
+            raise launch.report("overflow", name, range(start, stop), f"are asked for, but it holds {capacity}")
+        self._used[memory] = number + 1, stop
+        if stop > launch.peak_ub and memory == "UB":
+            launch.peak_ub = stop
+        region = Region(launch, memory, "buffer", number, dtype, self.index)
         if not launch.sanitized:
             return View(region, 0, 1, np.empty(count, storage), None)
         region.marks = np.zeros(nbytes // storage.itemsize, np.uint8)
+        region.history = History(nbytes, storage.itemsize) if launch.pipelined else None
         return View(region, 0, 1, np.empty(count, storage), region.marks[:count])
 
-    def copy(self, dst: View, src: View) -> None:
-        """One DMA between global memory and the UB, either way, over at most five axes.
+    def queue(
+        self, src: Pipe, dst: Pipe, count: int, dtype: torch.dtype, buffers: int = 2, memory: str = "UB"
+    ) -> Queue:
+        """A queue from the pipe that fills its buffers to the pipe that uses them. Each has `count` elements."""
+        check_two_pipes("a queue", src, dst)
+        if not isinstance(buffers, (int, np.integer)):
+            raise ArgumentTypeError(f"queue: buffers must be an int, got {buffers!r}")
+        if buffers < 1:
+            raise ArgumentValueError(f"queue: buffers must be at least 1, got {buffers}")
+        return Queue(src, dst, [self.alloc(count, dtype, memory) for _ in range(buffers)], self._clocks)
+
+    # Order
+
+    def set_flag(self, src: Pipe, dst: Pipe, event: int = 0) -> None:
+        """Signals `dst` once the work that `src` has been given so far has ended. It blocks nothing."""
+        flag = event_flag(src, dst, event)
+        if self._clocks:
+            self._clocks.set(flag)
+        self._flags.append(flag)
+
+    def wait_flag(self, src: Pipe, dst: Pipe, event: int = 0) -> None:
+        """Holds back the later work of `dst` until the flag is signalled, and clears it."""
+        flag = event_flag(src, dst, event)
+        if self._clocks:
+            self._clocks.wait(flag)
+        try:
+            self._flags.remove(flag)
+        except ValueError:
+            raise self._launch.deadlock(f"wait_flag() waits for ever: {flag} is not set") from None
+
+    def barrier(self, pipe: Pipe | None = None) -> None:
+        """Ends the earlier work of one pipe before its later work starts, or that of all pipes."""
+        if pipe is not None and type(pipe) is not Pipe:
+            raise ArgumentTypeError(f"barrier takes a Pipe or None, got {pipe!r}")
+        if self._clocks:
+            self._clocks.barrier(pipe, "barrier")
+
+    def sync_all(self) -> None:
+        """Ends the earlier work of every core of the launch, before any goes on. All of them must call it."""
+        if self._clocks:
+            self._clocks.barrier(None, "sync_all")
+        absent = self._meet(self.index)
+        self._launch.begin_turn(self.index)
+        if absent is not None:
+            raise self._launch.deadlock(f"sync_all() waits for ever: core {absent} returns without reaching it")
+        if self._clocks:
+            self._clocks.drain()
+
+    # Operations
+
+    def copy(self, dst: View, src: View, atomic: Literal["add", "max", "min"] | None = None) -> None:
+        """One DMA, over at most five axes: GM to UB or L1, UB to GM, L1 to L0A or L0B, or L0C to GM with a cast.
 
         The views have one shape, or one is contiguous and as large as the other. In the UB each burst must
         start on a 32-byte boundary, and a burst that ends within a block leaves the rest of it undefined.
+        With `atomic`, it combines `src` with what `dst` holds in global memory.
         """
-        _check_views("copy", dst, src)
-        launch, lands = self._launch, dst._region.core is not None
-        if lands == (src._region.core is not None):
+        check_views("copy", dst, src)
+        to, origin = dst._region, src._region
+        if (pipe := ROUTES.get((origin.memory, to.memory))) is None:
             raise ArgumentValueError(
-                f"copy goes between global memory and the UB, got {dst._region.name} and {src._region.name}"
+                "copy goes between global memory and the UB, or by way of L1, L0A or L0B, and L0C; "
+                f"got {to.name} from {origin.name}"
             )
-        self._check_in_ub("copy", dst if lands else src)
-        if not dst._region.writable:
-            raise _read_only(dst)
+        self._check_mine(dst)
+        self._check_mine(src)
+        if to.role == "input":
+            raise read_only(dst)
         target, source = dst._bits, src._bits
         if target.ndim > MAX_DMA_AXES or source.ndim > MAX_DMA_AXES:
             raise ArgumentValueError(f"copy takes {MAX_DMA_AXES} axes at most, got {dst.shape} and {src.shape}")
         if target.shape != source.shape:
-            target, source = _paired("copy", dst, src)
-        if launch.sanitized:
-            shadow.check_dma(dst if lands else src, lands)
-            shadow.check_read(src)
-            shadow.mark_written(dst)
-        target[...] = source
-        launch.dma_bytes += target.nbytes
+            target, source = paired("copy", dst, src)
+        if atomic is not None:
+            if to.core is not None:
+                raise ArgumentValueError(f"copy: an atomic goes into global memory, but {place_of(dst)}")
+            arithmetic.check_atomic(atomic, to.dtype)
+        if self._clocks:
+            check_operation(self._clocks, pipe, "copy", [Access(src, "read"), Access(dst, atomic or "write")])
+        if to.dtype is not origin.dtype:
+            source = bits_of(as_tensor(source, origin.dtype).to(to.dtype))
+        if atomic is None:
+            target[...] = source
+        else:
+            arithmetic.update(atomic, target, source, to.dtype)
+        if to.core is None or origin.core is None:
+            self._launch.dma_bytes += target.nbytes
+
+    def matmul(self, dst: View, a: View, b: View, accumulate: bool = False) -> None:
+        """`dst = a @ b` on the cube, or `dst += a @ b`: (m, k) in L0A times (k, n) in L0B gives (m, n) in L0C."""
+        for view, memory in (dst, "L0C"), (a, "L0A"), (b, "L0B"):
+            self._check_in(memory, "matmul", view)
+        arithmetic.check_product_dtypes(dst.dtype, a.dtype, b.dtype)
+        if len(a.shape) != 2 or len(dst.shape) != 2 or (dst.shape[0], *b.shape) != (*a.shape, dst.shape[1]):
+            raise ArgumentValueError(
+                f"matmul takes shapes (m, n), (m, k) and (k, n), got {dst.shape}, {a.shape} and {b.shape}"
+            )
+        if self._clocks:
+            reads = [Access(view, "read") for view in ((a, b, dst) if accumulate else (a, b))]
+            check_operation(self._clocks, Pipe.M, "matmul", [*reads, Access(dst, "write")])
+            if arithmetic.ends_in_order(*dst.shape):
+                self._clocks.finish(Pipe.M)
+        arithmetic.multiply(dst._bits, a._bits, b._bits, a.dtype, accumulate)
 
     def fill(self, dst: View, value: Element) -> None:
         """Set UB elements to a number, or to the given bytes of one element."""
-        self._check_in_ub("fill", dst)
-        dst._bits.fill(to_bits(value, dst._region.dtype))
-        if self._launch.sanitized:
-            shadow.mark_written(dst)
+        self._check_in("UB", "fill", dst)
+        bits = to_bits(value, dst._region.dtype)
+        if self._clocks:
+            check_operation(self._clocks, Pipe.V, "fill", [Access(dst, "write")])
+        dst._bits.fill(bits)
 
     def move(self, dst: View, src: View) -> None:
         """Copy within the UB, at any alignment. Strides of 0 in `src` replicate rows or splat elements."""
         self._check_vector_operands("move", dst, src)
-        target, source = _paired("move", dst, src)
-        shadow.check_read(src)
-        shadow.mark_written(dst)
+        target, source = paired("move", dst, src)
+        if self._clocks:
+            check_operation(self._clocks, Pipe.V, "move", [Access(src, "read"), Access(dst, "write")])
         target[...] = source
 
     def gather(self, dst: View, src: View, index: Array) -> None:
         """`dst = src[index]` within the UB. `src` is 1-d, and `index` has the shape of `dst`."""
         self._check_vector_operands("gather", dst, src)
-        index = _checked_index("gather", index, dst.shape, src)
-        shadow.check_read(src, index)
-        shadow.mark_written(dst)
+        index = checked_index("gather", index, dst.shape, src)
+        if self._clocks:
+            check_operation(self._clocks, Pipe.V, "gather", [Access(src, "read", index), Access(dst, "write")])
         dst._bits[...] = src._bits.take(index)
 
     def scatter(self, dst: View, src: View, index: Array) -> None:
@@ -107,42 +208,45 @@ class Core:
         self._check_vector_operands("scatter", dst, src)
         by_rows = np.shape(index) == src.shape[:-1]
         width = src.shape[-1] if by_rows else 1
-        index = _checked_index("scatter", index, src.shape[:-1] if by_rows else src.shape, dst, width)
-        shadow.check_read(src)
-        shadow.mark_written(dst, index, width)
-        _store_rows(dst._bits, index, src._bits if by_rows else src._bits[..., None])
+        index = checked_index("scatter", index, src.shape[:-1] if by_rows else src.shape, dst, width)
+        if self._clocks:
+            check_operation(self._clocks, Pipe.V, "scatter", [Access(src, "read"), Access(dst, "write", index, width)])
+        store_rows(dst._bits, index, src._bits if by_rows else src._bits[..., None])
 
     def compute(self, dst: View, function: Callable[..., torch.Tensor], *operands: View | complex) -> None:
         """`dst = function(*operands)` within the UB, for a torch function such as `torch.add` or `torch.sum`.
 
         The result must have as many elements as `dst`, and is cast to its dtype.
         """
-        self._check_in_ub("compute", dst)
-        result = function(*(self.read(each) if isinstance(each, View) else each for each in operands))
+        sources = [each for each in operands if isinstance(each, View)]
+        for view in dst, *sources:
+            self._check_in("UB", "compute", view)
+        if self._clocks:
+            reads = [Access(view, "read") for view in sources]
+            check_operation(self._clocks, Pipe.V, "compute", [*reads, Access(dst, "write")])
+        result = function(*(each._values() if isinstance(each, View) else each for each in operands))
         if not isinstance(result, torch.Tensor) or result.numel() != dst._bits.size:
             got = f"shape {tuple(result.shape)}" if isinstance(result, torch.Tensor) else repr(result)
             raise ArgumentValueError(f"compute: the function must give a tensor of shape {dst.shape}, got {got}")
-        shadow.mark_written(dst)
         as_tensor(dst._bits, dst.dtype).copy_(result.reshape(dst.shape))
 
     def read(self, src: View) -> torch.Tensor:
-        """A CPU copy of UB elements, for a kernel whose indices or branches depend on its data."""
-        self._check_in_ub("read", src)
-        shadow.check_read(src)
-        return as_tensor(src._bits.copy(), src.dtype)
+        """A CPU copy of UB elements, for a kernel whose indices or branches depend on its data. It runs on pipe S."""
+        self._check_in("UB", "read", src)
+        if self._clocks:
+            check_operation(self._clocks, Pipe.S, "read", [Access(src, "read")])
+        return src._values()
 
     def simt_gather(self, dst: View, src: View, index: Array, where: Array, otherwise: Element) -> None:
         """One step of up to 2048 threads, from global memory to global memory.
 
         Thread `t` stores `src[index[t]]` in `dst[t]` if `where[t]`, and else `otherwise`.
         """
-        _check_views("simt_gather", dst, src)
-        if dst._region.core is not None or src._region.core is not None:
-            raise ArgumentValueError(
-                f"simt_gather works on global memory, got {dst._region.name} and {src._region.name}"
-            )
-        if not dst._region.writable:
-            raise _read_only(dst)
+        check_views("simt_gather", dst, src)
+        for view in dst, src:
+            self._check_in("GM", "simt_gather", view)
+        if dst._region.role == "input":
+            raise read_only(dst)
         if dst._bits.size > MAX_THREADS:
             raise ArgumentValueError(f"simt_gather has {MAX_THREADS} threads at most, got shape {dst.shape}")
         index, where = np.asarray(index), np.asarray(where, bool)
@@ -150,78 +254,29 @@ class Core:
             raise ArgumentValueError(
                 f"simt_gather: index and where must have shape {dst.shape}, got {index.shape} and {where.shape}"
             )
-        index = _checked_index("simt_gather", index[where], None, src)
-        shadow.check_read(src, index)
-        shadow.mark_written(dst)
+        index, bits = checked_index("simt_gather", index[where], None, src), to_bits(otherwise, dst._region.dtype)
+        if self._clocks:
+            check_operation(self._clocks, Pipe.V, "simt_gather", [Access(src, "read", index), Access(dst, "write")])
         loaded = src._bits.take(index)
-        dst._bits.fill(to_bits(otherwise, dst._region.dtype))
+        dst._bits.fill(bits)
         dst._bits[where] = loaded
         self._launch.simt_bytes += loaded.nbytes + dst._bits.nbytes
 
-    def _check_in_ub(self, operation: str, view: View) -> None:
+    def _check_in(self, memory: str, operation: str, view: View) -> None:
         if type(view) is not View:
             raise ArgumentTypeError(f"{operation} takes views, got {type(view).__name__}")
+        if view._region.memory != memory:
+            wanted = {"UB": "the UB", "GM": "global memory"}.get(memory, memory)
+            raise ArgumentValueError(f"{operation} needs a view of {wanted}, but {place_of(view)}")
+        self._check_mine(view)
+
+    def _check_mine(self, view: View) -> None:
         region = view._region
-        if region.core != self.index or region.launch is not self._launch:
-            if region.core is None:
-                raise ArgumentValueError(f"{operation} works on the UB, but {region.name} is in global memory")
-            problem = f"belong to a kernel that has returned, on core {region.core}"
-            raise self._launch.report("bounds", region.name, view._byte_range(), problem)
+        if region.launch is not self._launch or (region.core is not None and region.core != self.index):
+            owner = f"core {region.core}" if region.launch is self._launch else "another launch"
+            raise self._launch.report("bounds", region.name, view._byte_range(), f"belong to {owner}")
 
     def _check_vector_operands(self, operation: str, dst: View, src: View) -> None:
-        _check_views(operation, dst, src)
-        self._check_in_ub(operation, dst)
-        self._check_in_ub(operation, src)
-
-
-def _check_views(operation: str, dst: View, src: View) -> None:
-    if type(dst) is not View or type(src) is not View:
-        raise ArgumentTypeError(f"{operation} takes views, got {type(dst).__name__} and {type(src).__name__}")
-    if dst._region.dtype is not src._region.dtype:
-        raise ArgumentTypeError(f"{operation} cannot convert {src.dtype} to {dst.dtype}; compute() can")
-
-
-def _read_only(view: View) -> SanitizerError:
-    region = view._region
-    return region.launch.report("bounds", region.name, view._byte_range(), "are written, but it is read-only")
-
-
-def _paired(operation: str, dst: View, src: View) -> tuple[Array, Array]:
-    """The two views' elements, in one shape."""
-    target, source = dst._bits, src._bits
-    if target.shape == source.shape:
-        return target, source
-    if target.size == source.size:
-        if target.flags.c_contiguous:
-            return target.reshape(source.shape), source
-        if source.flags.c_contiguous:
-            return target, source.reshape(target.shape)
-    raise ArgumentValueError(f"{operation} cannot fill shape {dst.shape} from shape {src.shape}")
-
-
-def _store_rows(table: Array, starts: Array, rows: Array) -> None:
-    width, size = rows.shape[-1], table.itemsize
-    if rows.size and table.flags.c_contiguous:
-        # numpy's cost is per index, so let it take each row for one opaque element.
-        row = np.dtype((np.void, width * size))
-        places = np.ndarray((len(table) - width + 1,), row, table, 0, (size,))
-        places[starts] = rows.copy().view(row)[..., 0]
-    else:
-        table[starts[..., None] + np.arange(width)] = rows
-
-
-def _checked_index(operation: str, index: Array, shape: tuple[int, ...] | None, table: View, width: int = 1) -> Array:
-    """`index` as int64, if it has this shape and `width` elements from each entry lie within `table`."""
-    index = np.asarray(index)
-    if index.dtype.kind not in "iu":
-        raise ArgumentTypeError(f"{operation}: index must hold integers, got {index.dtype}")
-    if shape is not None and index.shape != shape:
-        raise ArgumentValueError(f"{operation}: index must have shape {shape}, got {index.shape}")
-    if table._bits.ndim != 1:
-        raise ArgumentValueError(f"{operation} indexes a 1-d view, got shape {table.shape}")
-    index = index.astype(np.int64, copy=False)
-    # Read as unsigned, a negative index is a huge one, so one pass checks both ends.
-    unsigned = index.view(np.uint64)
-    if index.size and unsigned.item(worst := unsigned.argmax()) + width > len(table._bits):
-        raise table._outside(index.item(worst) * table._step, (index.item(worst) + width - 1) * table._step + 1)
-    return index
+        check_views(operation, dst, src)
+        self._check_in("UB", operation, dst)
+        self._check_in("UB", operation, src)

@@ -1,10 +1,12 @@
 """The `npusim` device."""
 
-from contextlib import AbstractContextManager
+import functools
+import weakref
+from contextlib import AbstractContextManager, suppress
 
 import torch
 
-from ...dispatcher import Device
+from ...dispatcher import ArgumentValueError, Device, PyboostError
 from .memory import Buffer, GlobalMemory
 from .sanitizer import sanitize
 
@@ -17,6 +19,7 @@ class NpuSim(Device):
     def __init__(self, memory: int = 32 << 30) -> None:
         self.memory = GlobalMemory(memory)
         self.float_status = 0  # A register: 1 once a kernel has produced an infinity or a NaN, until it is cleared.
+        _devices[id(self)] = self
 
     def allocate(self, nbytes: int) -> Buffer:
         return self.memory.allocate(nbytes)
@@ -35,3 +38,16 @@ class NpuSim(Device):
 
     def checking(self) -> AbstractContextManager[object]:
         return sanitize()
+
+
+_devices: weakref.WeakValueDictionary[int, NpuSim] = weakref.WeakValueDictionary()
+
+
+@functools.cache  # A device stays enabled for the life of the process.
+def enabled_device() -> NpuSim:
+    """The simulator that holds this process's tensors, for a launch with no op to name it."""
+    for device in list(_devices.values()):
+        with suppress(PyboostError, RuntimeError):
+            device.buffer(torch.empty(0, device=device.name))
+            return device
+    raise ArgumentValueError("launch needs the device; call pb.enable_device('npusim') first")

@@ -14,6 +14,7 @@ Element = bool | int | float | complex | bytes
 """A number, or the bytes of one element."""
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_SIGNED = {dtype.itemsize: dtype for dtype in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
 
 def storage_type(dtype: torch.dtype) -> np.dtype[Any]:
@@ -25,6 +26,12 @@ def storage_type(dtype: torch.dtype) -> np.dtype[Any]:
 def as_tensor(bits: Array, dtype: torch.dtype) -> torch.Tensor:
     """A CPU tensor over the same memory."""
     return torch.from_numpy(bits).view(dtype)
+
+
+def bits_of(tensor: torch.Tensor) -> Array:
+    """The elements of a CPU tensor, over the same memory."""
+    size = tensor.dtype.itemsize
+    return tensor.view(_SIGNED[size]).numpy().view(_UNSIGNED[size])
 
 
 def to_bytes(value: complex, dtype: torch.dtype) -> bytes:

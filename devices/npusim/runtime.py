@@ -1,83 +1,140 @@
-"""Launching a kernel: each core runs it in turn, over the tensors' own bytes."""
+"""Launching a kernel: the cores run it in turn, over the tensors' own bytes."""
 
 import inspect
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from ...dispatcher import ArgumentTypeError, ArgumentValueError, OpRunner
+from ...dispatcher import ArgumentTypeError, ArgumentValueError, OpRunner, PyboostError, TensorSpec
 from . import shadow
 from .chip import current_chip
 from .core import Core
-from .device import NpuSim
-from .elements import storage_type
-from .sanitizer import Launch, SourceLine, kernel_line, sanitizing
-from .view import Region, View
+from .device import NpuSim, enabled_device
+from .sanitizer import SourceLine, kernel_line, sanitizing
+from .scheduler import Meet, run_cores
+from .state import Launch
+from .tensors import start_histories, view_of
+from .tracing import record_if_traced
+from .view import View
+
+Kernel = Callable[..., object]
+T = TypeVar("T")
 
 
 def launch(
-    op: OpRunner,
-    kernel: Callable[..., None],
+    op: OpRunner | None,
+    kernel: Kernel,
     inputs: Sequence[Tensor],
     outputs: Sequence[Tensor],
     *args: object,
     block_dim: int,
     tiling_key: int = 0,
     ub_slack: int = 0,
+    pipelined: bool = False,
+    inouts: Sequence[Tensor] = (),
+    workspace: Sequence[TensorSpec] = (),
 ) -> None:
-    """Call `kernel(core, *inputs, *outputs, *args)` on `block_dim` cores, and add the launch to the profile.
+    """Call `kernel(core, *inputs, *outputs, *inouts, *workspace, *args)` on `block_dim` cores.
 
-    The tensors must be contiguous, and arrive as 1-d views of global memory. The kernel must write each
-    element of each output. `ub_slack` is the bytes by which its buffers may exceed the UB.
+    The tensors must be contiguous, and arrive as 1-d views of global memory. The kernel must write each element of
+    each output. It may read and write any part of an inout, and of a scratch tensor for each spec in `workspace`,
+    which starts undefined. If `pipelined`, only its flags, queues and barriers order a core's pipes; otherwise each
+    operation ends before the next starts. `ub_slack` is the bytes by which its buffers may exceed the UB.
+    The launch is added to the profile of `op`, which may be None.
     """
-    chip, device = current_chip(), op.device
-    if not isinstance(device, NpuSim):
-        raise ArgumentTypeError("launch needs the OpRunner of a function that is registered for npusim")
-    if not 1 <= block_dim <= chip.core_num:
-        raise ArgumentValueError(f"block_dim must be from 1 to the {chip.core_num} cores, got {block_dim}")
-    state = Launch(op.name, int(tiling_key), chip.ub_size + ub_slack, sanitizing())
-    sources = [_map(device, state, number, each, False) for number, each in enumerate(inputs)]
-    targets = [_map(device, state, number, each, True) for number, each in enumerate(outputs)]
-    arguments = (*sources, *targets, *args)
-    for state.core in range(block_dim):
-        kernel(Core(state, state.core, block_dim), *arguments)
-    if state.sanitized:
-        for target in targets:
-            shadow.check_all_written(target._region, _definition(kernel))
-    op.record(
-        unit="aicore",
-        tiling_key=tiling_key,
-        cores=block_dim,
-        dma_bytes=state.dma_bytes,
-        simt_bytes=state.simt_bytes,
-        peak_ub=state.peak_ub,
-    )
-
-
-def _map(device: NpuSim, state: Launch, number: int, tensor: Tensor, writable: bool) -> View:
-    if not isinstance(tensor, Tensor) or tensor.is_cpu:
-        got = "a CPU tensor" if isinstance(tensor, Tensor) else type(tensor).__name__
-        raise ArgumentTypeError(f"launch takes tensors on npusim, got {got}")
-    if not is_plain(tensor):
-        raise ArgumentValueError(
-            "a launch's tensors must be contiguous, and not lazily conjugated or negated; "
-            f"got shape {tuple(tensor.shape)} with strides {tensor.stride()}"
+    name = op.name if isinstance(op, OpRunner) else getattr(kernel, "__name__", "kernel")
+    try:
+        device, chip = _device_of(op), current_chip()
+        _check_arguments(kernel, block_dim, chip.core_num)
+        state = Launch(name, int(tiling_key), block_dim, chip.ub_size + ub_slack, pipelined, sanitizing())
+        record_if_traced(state)
+        scratch = [_scratch(device, spec) for spec in _listed("workspace", workspace)]
+        groups = ("input", inputs), ("output", outputs), ("inout", inouts), ("workspace", scratch)
+        views = [
+            view_of(device, state, role, number, tensor)
+            for role, tensors in groups
+            for number, tensor in enumerate(_listed(f"{role}s", tensors))
+        ]
+        _run(state, kernel, views, args)
+    except PyboostError as error:
+        error.op = error.op or name
+        raise
+    if op is not None:
+        op.record(
+            unit="aicore",
+            tiling_key=tiling_key,
+            cores=block_dim,
+            dma_bytes=state.dma_bytes,
+            simt_bytes=state.simt_bytes,
+            peak_ub=state.peak_ub,
         )
-    storage, count = storage_type(tensor.dtype), tensor.numel()
-    if count:
-        bits = np.frombuffer(device.buffer(tensor).data, storage, count, tensor.storage_offset() * storage.itemsize)
-    else:
-        bits = np.empty(0, storage)
-    marks = np.zeros(count, np.uint8) if writable and state.sanitized else None
-    return View(Region(state, number, tensor.dtype, writable=writable, marks=marks), 0, 1, bits, marks)
 
 
-def is_plain(tensor: Tensor) -> bool:
-    """Whether the tensor's bytes, read in order, are its elements."""
-    return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
+def _run(state: Launch, kernel: Kernel, views: list[View], args: tuple[object, ...]) -> None:
+    arguments = (*views, *args)
+
+    def run_core(index: int, meet: Meet) -> None:
+        state.begin_turn(index)
+        core = Core(state, index, meet)
+        if (result := kernel(core, *arguments)) is not None:
+            _check_has_run(result)
+        if core._clocks:
+            core._clocks.check_none_left_set()
+
+    if state.sanitized:
+        start_histories(views)
+    run_cores(state.block_dim, run_core)
+    if state.sanitized:
+        for view in views:
+            if view._region.role == "output":
+                shadow.check_all_written(view._region, _definition(kernel))
 
 
-def _definition(kernel: Callable[..., None]) -> SourceLine:
+def _device_of(op: OpRunner | None) -> NpuSim:
+    if op is None:
+        return enabled_device()
+    if not isinstance(op, OpRunner) or not isinstance(device := op.device, NpuSim):
+        raise ArgumentTypeError("launch needs None, or the OpRunner of a function that is registered for npusim")
+    return device
+
+
+def _check_arguments(kernel: Kernel, block_dim: int, core_num: int) -> None:
+    if not callable(kernel):
+        raise ArgumentTypeError(f"launch takes a function as its kernel, got {type(kernel).__name__}")
+    if not isinstance(block_dim, (int, np.integer)):
+        raise ArgumentTypeError(f"block_dim must be an int, got {block_dim!r}")
+    if not 1 <= block_dim <= core_num:
+        raise ArgumentValueError(f"block_dim must be from 1 to the {core_num} cores, got {block_dim}")
+
+
+def _listed(name: str, items: Sequence[T]) -> Sequence[T]:
+    # A tensor is iterable too, and would pass for a list of its rows.
+    if isinstance(items, Tensor) or not hasattr(items, "__iter__"):
+        raise ArgumentTypeError(f"launch takes a list as its {name}, got {type(items).__name__}")
+    return items
+
+
+def _scratch(device: NpuSim, spec: TensorSpec) -> Tensor:
+    if not isinstance(spec, TensorSpec):
+        raise ArgumentTypeError(f"launch takes a TensorSpec for each tensor of workspace, got {type(spec).__name__}")
+    if min(spec.shape, default=0) < 0:
+        raise ArgumentValueError(f"a workspace must have known extents, got {spec}")
+    return torch.empty(spec.shape, dtype=spec.dtype, device=device.name)
+
+
+def _check_has_run(result: object) -> None:
+    """Calling a generator function or an `async def` runs none of its body."""
+    if inspect.isgenerator(result) or inspect.iscoroutine(result):
+        result.close()  # Or Python warns that it was never awaited.
+    elif not inspect.isasyncgen(result):
+        return
+    cause = "a generator (yield)" if inspect.isgenerator(result) else "a coroutine or async generator (async def)"
+    raise ArgumentTypeError(f"a kernel must be a plain function, but this one gives {cause}, whose body never runs")
+
+
+def _definition(kernel: Kernel) -> SourceLine:
     code = getattr(inspect.unwrap(kernel), "__code__", None)
     return (code.co_filename, code.co_firstlineno) if code else kernel_line()

@@ -4,12 +4,12 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Literal
 
 from ...dispatcher import PyboostError
+from .pipes import Pipe
 
-Kind = Literal["overflow", "bounds", "misaligned", "uninitialized", "race", "unwritten"]
+Kind = Literal["overflow", "bounds", "misaligned", "uninitialized", "unwritten", "hazard", "race", "flag", "deadlock"]
 SourceLine = tuple[str, int]
 
 # Not per thread: autograd runs a device's backward on a thread of its own.
@@ -32,7 +32,11 @@ def sanitize(enabled: bool = True) -> Iterator[None]:
 
 
 class SanitizerError(PyboostError, RuntimeError):
-    """A kernel broke a rule of the chip. `byte_range` counts from the start of `memory`."""
+    """A kernel broke a rule of the chip. `byte_range` counts from the start of `memory`.
+
+    Both are empty for a `flag` and a `deadlock`. `pipes` are those of the earlier and the later access of a `hazard`
+    or a `race`.
+    """
 
     kind: Kind
     tiling_key: int
@@ -41,36 +45,7 @@ class SanitizerError(PyboostError, RuntimeError):
     byte_range: range
     filename: str
     lineno: int
-
-
-@dataclass
-class Launch:
-    """What the cores of one launch have in common."""
-
-    op: str
-    tiling_key: int
-    ub_capacity: int
-    sanitized: bool
-    core: int = 0  # Cores run one after another; this is the one running.
-    dma_bytes: int = 0
-    simt_bytes: int = 0
-    peak_ub: int = 0
-    last_writes: dict[tuple[int, int], SourceLine] = field(default_factory=dict)  # By output and core.
-
-    def report(
-        self, kind: Kind, memory: str, byte_range: range, problem: str, line: SourceLine | None = None
-    ) -> SanitizerError:
-        import linecache  # Only failures need it.
-
-        filename, lineno = line or kernel_line()
-        source = linecache.getline(filename, lineno).strip()
-        error = SanitizerError(
-            f"{kind}: bytes [{byte_range.start}, {byte_range.stop}) of {memory} {problem}\n"
-            f"  key {self.tiling_key}, core {self.core}, {filename}:{lineno}" + (source and f"\n    {source}")
-        )
-        error.op, error.kind, error.tiling_key, error.core = self.op, kind, self.tiling_key, self.core
-        error.memory, error.byte_range, error.filename, error.lineno = memory, byte_range, filename, lineno
-        return error
+    pipes: tuple[Pipe, Pipe] | None = None
 
 
 def kernel_line() -> SourceLine:
@@ -79,3 +54,15 @@ def kernel_line() -> SourceLine:
     while frame.f_back and frame.f_globals.get("__package__") == __package__:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def source_text(line: SourceLine) -> str:
+    import linecache  # Only failures and pictures need it.
+
+    return linecache.getline(*line).strip()
+
+
+def cite(line: SourceLine) -> str:
+    """`file:line` for a report, with the source below it if that can be read."""
+    source = source_text(line)
+    return f"{line[0]}:{line[1]}" + (source and f"\n    {source}")

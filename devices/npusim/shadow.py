@@ -1,63 +1,97 @@
-"""The full sanitizer's checks. They work on the marks that shadow each UB buffer and each output."""
+"""The sanitizer's checks on each operation, and the marks that say which elements have been written."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
+from .access import Access
 from .chip import BLOCK
+from .clocks import Clocks
+from .conflicts import Touch, check_and_log
 from .elements import Array
-from .sanitizer import SourceLine, kernel_line
+from .history import Footprint
+from .pipes import Pipe
+from .sanitizer import SourceLine
 from .view import Region, View
 
+_IN_ORDER = (Pipe.S, Pipe.V)  # Each of their operations ends before their next starts.
 
-def check_read(view: View, index: Array | None = None) -> None:
-    """The running core reads the view, or these elements of a 1-d view."""
-    marks, region = view._marks, view._region
-    if marks is None or not marks.size:
-        return
-    mine = region.launch.core + 1
-    # Only the core itself marks its UB, so there one pass is enough.
-    if marks.min() == mine and (region.core is not None or marks.max() == mine):
+
+def check_operation(clocks: Clocks, pipe: Pipe, call: str, accesses: Sequence[Access]) -> None:
+    """Checks an operation before it runs, and records what it will do. Its destination is the last access."""
+    launch = accesses[0].view._region.launch
+    names = [access.view._region.name for access in accesses] if launch.recording else []
+    step = clocks.step(pipe, "operation", call, *names)
+    accesses = [access for access in accesses if access.size]
+    touches = []
+    for access in accesses:
+        view, mode, index, _ = access
+        region = view._region
+        tail = _check_bursts(view, mode == "write") if call == "copy" and region.memory == "UB" else None
+        if mode != "write":
+            _check_written(view, index)
+        if region.history:
+            touches.append(Touch(region, mode, access.footprint(), mode == "write" and _is_untouched(view)))
+            if tail:
+                touches.append(Touch(region, "spoil", tail))
+    check_and_log(step, pipe, touches, clocks)
+    if accesses and accesses[-1].mode != "read":
+        _mark_written(accesses[-1], step.line)
+    if pipe in _IN_ORDER:
+        clocks.finish(pipe)
+
+
+def _check_written(view: View, index: Array | None) -> None:
+    marks = view._marks
+    if marks is None or (marks if index is None or index.size >= marks.size else marks[index]).min():
         return
     offsets, marks = _select(view, marks, index)
-    if (marks == 0).any():
-        raise region.report("uninitialized", *_first_run(offsets[marks == 0]), "are read but were never written")
-    _check_race(region, offsets, marks, "read")
+    if not marks.all():
+        raise view._region.report("uninitialized", *_first_run(offsets[marks == 0]), "are read but were never written")
 
 
-def mark_written(view: View, index: Array | None = None, width: int = 1) -> None:
-    """The running core writes the view, or `width` elements from each `index` of a 1-d view in its UB."""
-    marks, region = view._marks, view._region
-    if marks is None or not marks.size:
+def _is_untouched(view: View) -> bool:
+    """Whether these are unwritten elements of a tensor that no other overlaps. Most writes are, and need no search."""
+    region = view._region
+    is_alone = region.core is None and region.history is not None and not region.history.aliased
+    return is_alone and view._marks is not None and not view._marks.max()
+
+
+def _mark_written(access: Access, line: SourceLine) -> None:
+    view, _, index, width = access
+    marks, region, core = view._marks, view._region, view._region.launch.core
+    if marks is None:
         return
-    mine = region.launch.core + 1
-    if region.core is None:
-        if marks.max():
-            _check_race(region, *_select(view, marks, None), "written")
-        region.launch.last_writes[region.number, region.launch.core] = kernel_line()
+    if region.role == "output":
+        region.launch.last_writes[region.number, core] = line
     if index is None:
-        marks.fill(mine)
-    elif marks.min() == 0:
-        marks[index[..., None] + np.arange(width)] = mine
+        marks.fill(core + 1)
+    elif not marks.min():
+        marks[index[..., None] + np.arange(width)] = core + 1
 
 
-def check_dma(view: View, lands: bool) -> None:
-    """Every burst on the UB side of a DMA starts on a block, and one that lands spoils the rest of its last."""
-    marks, region = view._marks, view._region
-    if marks is None or region.marks is None or not marks.size:
-        return
-    block = BLOCK // view._bits.itemsize
-    shape, strides = list(marks.shape), list(marks.strides)
-    burst = 1
+def _check_bursts(view: View, lands: bool) -> Footprint | None:
+    """Every burst on the UB side of a DMA starts on a block. Those that land spoil the rest of their last block.
+
+    Returns the bytes that they spoil.
+    """
+    bits, region = view._bits, view._region
+    shape, strides = list(bits.shape), list(bits.strides)
+    burst = size = bits.itemsize
     while shape and (shape[-1] == 1 or strides[-1] == burst):
         burst *= shape.pop()
         strides.pop()
 
     second_bursts = [stride for extent, stride in zip(shape, strides, strict=True) if extent > 1]
     for step in 0, *reversed(second_bursts):
-        if (start := view._offset + step) % block:
+        if (start := view._offset * size + step) % BLOCK:
             problem = f"are one burst of a DMA, which must start on a {BLOCK}-byte boundary"
-            raise region.report("misaligned", start, start + burst, problem)
-    if lands and (tail := -burst % block):
-        np.ndarray((*shape, tail), np.uint8, region.marks, view._offset + burst, (*strides, 1)).fill(0)
+            raise region.report("misaligned", start // size, (start + burst) // size, problem)
+    if not lands or not burst % BLOCK or region.marks is None:
+        return None
+    tail = Footprint(view._offset * size + burst, tuple(shape), tuple(strides), -burst % BLOCK)
+    tail.put(region.marks, size, 0)
+    return tail
 
 
 def check_all_written(output: Region, kernel: SourceLine) -> None:
@@ -84,13 +118,6 @@ def _select(view: View, marks: Array, index: Array | None) -> tuple[Array, Array
     for extent, stride in zip(marks.shape, marks.strides, strict=True):
         offsets = offsets[..., None] + np.arange(extent) * stride
     return offsets, marks
-
-
-def _check_race(region: Region, offsets: Array, marks: Array, verb: str) -> None:
-    others = marks[(marks != 0) & (marks != region.launch.core + 1)]
-    if others.size:
-        problem = f"are {verb} here, and were written by core {others[0] - 1}"
-        raise region.report("race", *_first_run(offsets[marks == others[0]]), problem)
 
 
 def _first_run(offsets: Array) -> tuple[int, int]:

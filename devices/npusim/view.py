@@ -9,25 +9,29 @@ import torch
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
 from .elements import Array, as_tensor
-from .sanitizer import Kind, Launch, SanitizerError, SourceLine
+from .history import History
+from .sanitizer import Kind, SanitizerError, SourceLine
+from .state import Launch
 
 
 @dataclass(slots=True, eq=False)
 class Region:
-    """One tensor in global memory, or one buffer in a core's UB."""
+    """One tensor in global memory, or one buffer in a memory of a core."""
 
     launch: Launch
-    number: int  # Among the inputs, the outputs or the core's buffers.
+    memory: str  # "GM", "UB", or one of the cube's.
+    role: str  # "buffer", or the tensor's part in the launch, such as "input".
+    number: int  # Among those of its memory and role.
     dtype: torch.dtype
-    core: int | None = None  # Whose UB it is in. None for global memory.
-    writable: bool = True
-    # Under the sanitizer, a mark for each element: 0 until it is written, then the writing core's index + 1.
+    core: int | None = None  # Whose memory it is in. None for global memory.
+    # The rest is the sanitizer's. A mark for each element is 0 until it is written, then the writing core's index + 1.
     marks: Array | None = None
+    history: History | None = None  # None where no two accesses can conflict.
+    start: int = 0  # Its first byte in the history, which overlapping tensors share.
 
     @property
     def name(self) -> str:
-        kind = "UB buffer" if self.core is not None else "output" if self.writable else "input"
-        return f"{kind} {self.number}"
+        return f"{self.role} {self.number}" if self.core is None else f"{self.memory} buffer {self.number}"
 
     def report(self, kind: Kind, start: int, stop: int, problem: str, line: SourceLine | None = None) -> SanitizerError:
         size = self.dtype.itemsize
@@ -35,7 +39,7 @@ class Region:
 
 
 class View:
-    """Elements of a tensor in global memory or of a buffer in the UB. All offsets and strides count elements.
+    """Elements of a tensor in global memory or of a buffer on a core. All offsets and strides count elements.
 
     `view[start:stop]` cuts the first axis. Nothing is clamped and negative indices do not wrap: a view
     that leaves the one it is cut from is reported.
@@ -89,7 +93,10 @@ class View:
 
     def __repr__(self) -> str:
         # For print and pdb, so it shows even what was never written, and reports nothing.
-        return f"<{self._describe()}: {as_tensor(self._bits.copy(), self.dtype)}>"
+        return f"<{self._describe()}: {self._values()}>"
+
+    def _values(self) -> torch.Tensor:
+        return as_tensor(self._bits.copy(), self.dtype)
 
     def _describe(self) -> str:
         return f"{self.shape} {self.dtype} at byte {self._offset * self._bits.itemsize} of {self._region.name}"

@@ -1,18 +1,16 @@
 """Draws a plan: the output cut into pieces and coloured by core, above a bar for each core's load."""
 
-import colorsys
 from collections.abc import Iterator
-from html import escape
 from math import prod, sqrt
 
+from ..devices.npusim.svg import FAINT, INK, MARGIN, RULE, WIDTH, document, nth_colour, text
 from ..npusim import Plan
 
-WIDTH, LEFT, RIGHT = 960, 124, 24
-PLOT_WIDTH = WIDTH - LEFT - RIGHT
+LEFT = 124
+PLOT_WIDTH = WIDTH - LEFT - MARGIN
 MAP_TOP, MAX_MAP_HEIGHT, MAX_ROW_HEIGHT = 104, 300, 44
 BARS_HEIGHT = 96
 MAX_PIECES = 2048  # Beyond this they are specks, so the map samples them.
-INK, FAINT, RULE = "#1f2328", "#59636e", "#d1d9e0"
 
 
 def draw(plan: Plan, title: str) -> str:
@@ -28,19 +26,13 @@ def draw(plan: Plan, title: str) -> str:
     )
     drawn = "sampled" if plan.piece_count > MAX_PIECES else "one box per piece"
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
-        f'viewBox="0 0 {WIDTH} {height}" font-family="Helvetica, Arial, sans-serif">',
-        f'<rect x="0.5" y="0.5" width="{WIDTH - 1}" height="{height - 1}" rx="8" fill="#fff" stroke="{RULE}"/>',
-        _text(RIGHT, 36, title, size=min(18, 1500 // len(title)), colour=INK),
-        _text(RIGHT, 58, summary, size=13),
-        _text(LEFT, MAP_TOP - 10, f"The output in memory order, {drawn}, coloured by core", size=13, colour=INK),
-        _text(LEFT - 8, MAP_TOP - 10, "element", anchor="end"),
+        text(LEFT, MAP_TOP - 10, f"The output in memory order, {drawn}, coloured by core", size=13, colour=INK),
+        text(LEFT - 8, MAP_TOP - 10, "element", anchor="end"),
         *_map(plan, total, row_length, row_height),
-        _text(LEFT, bars_top - 12, "Elements written by each core", size=13, colour=INK),
+        text(LEFT, bars_top - 12, "Elements written by each core", size=13, colour=INK),
         *_bars(plan, bars_top),
-        "</svg>\n",
     ]
-    return "\n".join(parts)
+    return document(title, summary, height, parts)
 
 
 def _row_length(plan: Plan, total: int) -> int:
@@ -66,9 +58,9 @@ def _map(plan: Plan, total: int, row_length: int, row_height: float) -> Iterator
         tip = f"core {piece.core}: elements {piece.start:,} to {piece.stop - 1:,}"
         yield _box(x, y, width, row_height, piece.core, tip, "piece")
         if width >= 7 * len(str(piece.core)) + 4 and row_height >= 13:
-            yield _text(x + width / 2, y + row_height / 2 + 4, str(piece.core), colour=INK, anchor="middle")
+            yield text(x + width / 2, y + row_height / 2 + 4, str(piece.core), colour=INK, anchor="middle")
         if column == 0 and row % -(-15 // row_height) == 0:
-            yield _text(LEFT - 8, y + row_height / 2 + 4, _count(start), anchor="end")
+            yield text(LEFT - 8, y + row_height / 2 + 4, _count(start), anchor="end")
         start = stop
 
 
@@ -83,30 +75,23 @@ def _bars(plan: Plan, top: float) -> Iterator[str]:
     # The idle cores are always the last ones.
     if (idle := plan.idle_cores * width) > 0:
         yield (
-            f'<rect x="{WIDTH - RIGHT - idle:.1f}" y="{top:.1f}" width="{idle:.1f}" height="{BARS_HEIGHT}" '
+            f'<rect x="{WIDTH - MARGIN - idle:.1f}" y="{top:.1f}" width="{idle:.1f}" height="{BARS_HEIGHT}" '
             f'fill="#f6f8fa" stroke="{RULE}" stroke-dasharray="3"/>'
         )
     if idle > 30:
-        yield _text(WIDTH - RIGHT - idle / 2, top + BARS_HEIGHT / 2 + 4, "idle", anchor="middle")
+        yield text(WIDTH - MARGIN - idle / 2, top + BARS_HEIGHT / 2 + 4, "idle", anchor="middle")
     for core in range(0, cores, 1 if cores <= 32 else 8):
-        yield _text(LEFT + (core + 0.5) * width, floor + 16, str(core), anchor="middle")
-    yield _text(LEFT - 8, top + 9, _count(most), anchor="end")
-    yield _text(LEFT - 8, floor + 16, "core", anchor="end")
+        yield text(LEFT + (core + 0.5) * width, floor + 16, str(core), anchor="middle")
+    yield text(LEFT - 8, top + 9, _count(most), anchor="end")
+    yield text(LEFT - 8, floor + 16, "core", anchor="end")
 
 
 def _box(x: float, y: float, width: float, height: float, core: int, tip: str, kind: str) -> str:
-    # Steps of the golden angle keep neighbouring cores far apart in hue.
-    channels = colorsys.hls_to_rgb((0.58 + core * 0.381966) % 1, 0.74, 0.58)
-    colour = "".join(f"{round(255 * channel):02x}" for channel in channels)
     return (
-        f'<rect class="{kind}" x="{x:.1f}" y="{y:.1f}" width="{width:.2f}" height="{height:.1f}" fill="#{colour}" '
-        f'stroke="#fff" stroke-width="{min(1, width / 8, height / 8):.2f}"><title>{tip}</title></rect>'
+        f'<rect class="{kind}" x="{x:.1f}" y="{y:.1f}" width="{width:.2f}" height="{height:.1f}" '
+        f'fill="{nth_colour(core)}" stroke="#fff" stroke-width="{min(1, width / 8, height / 8):.2f}">'
+        f"<title>{tip}</title></rect>"
     )
-
-
-def _text(x: float, y: float, text: str, size: int = 11, colour: str = FAINT, anchor: str = "start") -> str:
-    style = f'font-size="{size}" fill="{colour}" text-anchor="{anchor}"'
-    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{escape(text)}</text>'
 
 
 def _count(number: int) -> str:

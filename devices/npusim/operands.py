@@ -1,0 +1,66 @@
+"""Checks on the views and indices that a core's operations are given, and how their elements pair up."""
+
+import numpy as np
+
+from ...dispatcher import ArgumentTypeError, ArgumentValueError
+from .elements import Array
+from .sanitizer import SanitizerError
+from .view import View
+
+
+def check_views(operation: str, dst: View, src: View) -> None:
+    if type(dst) is not View or type(src) is not View:
+        raise ArgumentTypeError(f"{operation} takes views, got {type(dst).__name__} and {type(src).__name__}")
+    if dst._region.dtype is not src._region.dtype and src._region.memory != "L0C":  # The way out of L0C casts.
+        raise ArgumentTypeError(f"{operation} cannot convert {src.dtype} to {dst.dtype}; compute() can")
+
+
+def place_of(view: View) -> str:
+    region = view._region
+    return f"{region.name} is in {'global memory' if region.core is None else region.memory}"
+
+
+def read_only(view: View) -> SanitizerError:
+    region = view._region
+    return region.launch.report("bounds", region.name, view._byte_range(), "are written, but it is read-only")
+
+
+def paired(operation: str, dst: View, src: View) -> tuple[Array, Array]:
+    """The two views' elements, in one shape."""
+    target, source = dst._bits, src._bits
+    if target.shape == source.shape:
+        return target, source
+    if target.size == source.size:
+        if target.flags.c_contiguous:
+            return target.reshape(source.shape), source
+        if source.flags.c_contiguous:
+            return target, source.reshape(target.shape)
+    raise ArgumentValueError(f"{operation} cannot fill shape {dst.shape} from shape {src.shape}")
+
+
+def store_rows(table: Array, starts: Array, rows: Array) -> None:
+    width, size = rows.shape[-1], table.itemsize
+    if rows.size and table.flags.c_contiguous:
+        # numpy's cost is per index, so let it take each row for one opaque element.
+        row = np.dtype((np.void, width * size))
+        places = np.ndarray((len(table) - width + 1,), row, table, 0, (size,))
+        places[starts] = rows.copy().view(row)[..., 0]
+    else:
+        table[starts[..., None] + np.arange(width)] = rows
+
+
+def checked_index(operation: str, index: Array, shape: tuple[int, ...] | None, table: View, width: int = 1) -> Array:
+    """`index` as int64, if it has this shape and `width` elements from each entry lie within `table`."""
+    index = np.asarray(index)
+    if index.dtype.kind not in "iu":
+        raise ArgumentTypeError(f"{operation}: index must hold integers, got {index.dtype}")
+    if shape is not None and index.shape != shape:
+        raise ArgumentValueError(f"{operation}: index must have shape {shape}, got {index.shape}")
+    if table._bits.ndim != 1:
+        raise ArgumentValueError(f"{operation} indexes a 1-d view, got shape {table.shape}")
+    index = index.astype(np.int64, copy=False)
+    # Read as unsigned, a negative index is a huge one, so one pass checks both ends.
+    unsigned = index.view(np.uint64)
+    if index.size and unsigned.item(worst := unsigned.argmax()) + width > len(table._bits):
+        raise table._outside(index.item(worst) * table._step, (index.item(worst) + width - 1) * table._step + 1)
+    return index

@@ -1,0 +1,70 @@
+"""What the cores of one launch have in common."""
+
+from dataclasses import dataclass, field
+
+from .sanitizer import Kind, SanitizerError, SourceLine, cite, kernel_line
+from .steps import Step
+
+
+@dataclass
+class Recording:
+    """All the steps of a traced launch, and the report that ended it, if one did."""
+
+    steps: list[Step] = field(default_factory=list)
+    report: str = ""
+    reported_core: int = 0
+    blamed: tuple[Step, ...] = ()
+
+
+@dataclass(slots=True)
+class Launch:
+    op: str
+    tiling_key: int
+    block_dim: int
+    ub_capacity: int
+    pipelined: bool
+    sanitized: bool
+    recording: Recording | None = None
+
+    core: int = 0  # Cores take turns; this is the one running.
+    now: int = 0  # The number of the latest step.
+    turn_start: int = 0  # The last step before the running core's turn.
+    round_start: int = 0  # The last step before the latest sync_all.
+    dma_bytes: int = 0
+    simt_bytes: int = 0
+    peak_ub: int = 0
+    last_writes: dict[tuple[int, int], SourceLine] = field(default_factory=dict)  # By output and core.
+
+    def begin_turn(self, core: int) -> None:
+        """`core` starts, or goes on from a sync_all. In each round every core has one turn, core 0 first."""
+        self.core, self.turn_start = core, self.now
+        if core == 0:
+            self.round_start = self.now
+
+    def report(
+        self,
+        kind: Kind,
+        memory: str,
+        byte_range: range,
+        problem: str,
+        line: SourceLine | None = None,
+        *,
+        notes: str = "",
+        blamed: tuple[Step, ...] = (),
+    ) -> SanitizerError:
+        """`problem` ends a sentence about the bytes, or is a whole one if there is no `memory`."""
+        line = line or kernel_line()
+        subject = memory and f"bytes [{byte_range.start}, {byte_range.stop}) of {memory} "
+        headline = f"{kind}: {subject}{problem}"
+        error = SanitizerError(f"{headline}\n  {notes}key {self.tiling_key}, core {self.core}, {cite(line)}")
+        error.op, error.kind, error.tiling_key, error.core = self.op, kind, self.tiling_key, self.core
+        error.memory, error.byte_range, (error.filename, error.lineno) = memory, byte_range, line
+        if recording := self.recording:
+            recording.report, recording.reported_core, recording.blamed = headline, self.core, blamed
+        return error
+
+    def deadlock(self, problem: str) -> SanitizerError:
+        """For the wait that is the running core's latest step."""
+        steps = self.recording.steps if self.recording else []
+        waits = [step for step in steps if step.core == self.core]
+        return self.report("deadlock", "", range(0), problem, blamed=tuple(waits[-1:]))
