@@ -14,11 +14,11 @@ from .tiling import GATHER, SCATTER, WIDE_ROWS, PadPlan, pad_tiling
 AICORE_DTYPES = (torch.bool, *INTEGERS, torch.float16, torch.bfloat16, torch.float32)
 
 _CROP_KERNELS = {
-    TilingKey.CROP_BURST: crop_kernels.crop_burst,
-    TilingKey.CROP_BURST_RUN: crop_kernels.crop_burst,
-    TilingKey.CROP_BURST_MATRIX: crop_kernels.crop_burst,
-    TilingKey.CROP_STRIDED: crop_kernels.crop_strided,
-    TilingKey.CROP_STRIDED_RUN: crop_kernels.crop_strided,
+    TilingKey.CROP_BURST: crop_kernels.crop_direct,
+    TilingKey.CROP_BURST_RUN: crop_kernels.crop_direct,
+    TilingKey.CROP_BURST_MATRIX: crop_kernels.crop_direct,
+    TilingKey.CROP_STRIDED: crop_kernels.crop_direct,
+    TilingKey.CROP_STRIDED_RUN: crop_kernels.crop_direct,
     TilingKey.CROP_PACKED_GATHER: crop_kernels.crop_packed,
     TilingKey.CROP_PACKED_UNALIGNED: crop_kernels.crop_packed,
     TilingKey.CROP_EMPTY: crop_kernels.crop_empty,

@@ -1,14 +1,13 @@
 """The kernels of Pad's crop routes."""
 
 from collections.abc import Iterator
-from itertools import cycle
 from math import prod
 
 import numpy as np
 
 from ....devices.npusim import BLOCK, Core, View
 from ...strides import dense_strides
-from ..aicore import reserve
+from ..aicore import MTE2, MTE3, copy_queue, pass_on, reserve, sync, vector_queues
 from ..plan import Shape, TilingKey, offset_of, round_up
 from .crop_plan import CropPlan, CropRowsPlan
 
@@ -43,32 +42,31 @@ def _in_planes(buffer: View, shape: Shape, row: int | None = None, offset: int =
     return buffer.strided(shape, (*dense_strides((*shape[:-2], plane))[:-1], row, 1), offset)
 
 
-def crop_burst(core: Core, x: View, out: View, plan: CropPlan) -> None:
-    """One DMA reads the kept part of each row, and one writes the piece."""
-    for (source, target), buffer in zip(_pieces(core, x, out, plan, False), cycle(reserve(core, plan, x.dtype))):
-        piece = _in_planes(buffer, source.shape)
+def crop_direct(core: Core, x: View, out: View, plan: CropPlan) -> None:
+    """One DMA reads the kept part of each row, in bursts or element by element, and one writes the piece."""
+    is_dense = plan.tiling_key in (TilingKey.CROP_STRIDED, TilingKey.CROP_STRIDED_RUN)
+    queue = copy_queue(core, plan, x.dtype)
+    for source, target in _pieces(core, x, out, plan, False):
+        buffer = queue.alloc()
+        piece = buffer[: len(target)] if is_dense else _in_planes(buffer, source.shape)
         core.copy(piece, source)
+        pass_on(queue, piece)
         core.copy(target, piece)
-
-
-def crop_strided(core: Core, x: View, out: View, plan: CropPlan) -> None:
-    """An element-strided DMA packs the piece densely, and one burst writes it."""
-    for (source, target), buffer in zip(_pieces(core, x, out, plan, False), cycle(reserve(core, plan, x.dtype))):
-        piece = buffer[: len(target)]
-        core.copy(piece, source)
-        core.copy(target, piece)
+        queue.free(piece)
 
 
 def crop_packed(core: Core, x: View, out: View, plan: CropPlan) -> None:
     """Rows are read whole, and the vector unit picks the kept columns."""
-    in_a, in_b, out_a, out_b, *_index = reserve(core, plan, x.dtype)
+    loads, stores = vector_queues(core, plan, x.dtype)
     width, skipped = plan.output_shape[-1], -plan.before[-1]
     index = None
-    pieces = _pieces(core, x, out, plan, True)
-    for (source, target), (inbound, outbound) in zip(pieces, cycle([(in_a, out_a), (in_b, out_b)])):
+    for source, target in _pieces(core, x, out, plan, True):
         *rows, source_width = source.shape
+        inbound = loads.alloc()
         core.copy(_in_planes(inbound, source.shape), source)
-        piece = _in_planes(outbound, (*rows, width))
+        pass_on(loads, inbound)
+
+        piece = _in_planes(stores.alloc(), (*rows, width))
         if plan.tiling_key is TilingKey.CROP_PACKED_UNALIGNED:
             core.move(piece, _in_planes(inbound, piece.shape, source_width, skipped))
         else:
@@ -77,7 +75,10 @@ def crop_packed(core: Core, x: View, out: View, plan: CropPlan) -> None:
                 planes = np.arange(prod(rows[:-1])).reshape(*rows[:-1], 1, 1) * plane
                 index = planes + np.arange(rows[-1])[:, None] * source_width + np.arange(width) + skipped
             core.gather(piece, inbound, index[: rows[0]])
+        loads.free(inbound)
+        pass_on(stores, piece)
         core.copy(target, piece)
+        stores.free(piece)
 
 
 def crop_rows(core: Core, x: View, out: View, plan: CropRowsPlan) -> None:
@@ -87,4 +88,5 @@ def crop_rows(core: Core, x: View, out: View, plan: CropRowsPlan) -> None:
     shape, strides = (len(rows), plan.row_read), (round_up(plan.row_read, BLOCK // plan.itemsize), 1)
     source = x.strided(shape, (source_width, 1), rows.start * source_width - plan.before[1])
     core.copy(buffer.strided(shape, strides), source)
+    sync(core, MTE2, MTE3)
     core.copy(out[rows.start * width : rows.stop * width], buffer.strided((len(rows), width), strides))

@@ -1,16 +1,15 @@
 """The kernels of Pad's SIMT and buffered routes. `fill` is always the bytes of one element."""
 
 from collections.abc import Iterator
-from itertools import cycle
 from math import prod
 from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 
-from ....devices.npusim import BLOCK, Core, View
+from ....devices.npusim import BLOCK, Core, Pipe, View
 from ...strides import dense_strides
-from ..aicore import Index, reserve
+from ..aicore import MTE2, MTE3, Index, V, pass_on, reserve, sync, vector_queues
 from ..plan import REGISTER, Shape, ceil_div, round_up
 from .plan import BufferedPlan, SimtPlan
 
@@ -59,24 +58,46 @@ def _pieces(plan: BufferedPlan, numbers: range) -> Iterator[_Piece]:
 
 
 def pad_cut_last_axis(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes) -> None:
-    """A piece is part of one row: a run of input between two runs of fill."""
-    block, spare_start = BLOCK // plan.itemsize, (plan.ub_buffers[0] - REGISTER) // plan.itemsize
-    buffers = reserve(core, plan, x.dtype)
-    for piece, buffer in zip(_pieces(plan, plan.shares[core.index]), cycle(buffers)):
+    """A piece is part of one row: a run of input between two runs of fill. Each flag is waited for at once."""
+    buffers, pieces = reserve(core, plan, x.dtype), list(_pieces(plan, plan.shares[core.index]))
+    for turn, piece in enumerate(pieces):
+        buffer = buffers[turn % 2]
         row = buffer[: piece.extent]
-        if piece.kept < piece.extent:
-            core.fill(row, fill)
-        # DMA lands only on block boundaries, so the run's head comes in by way of the spare register.
-        head, end = min(piece.kept, -piece.lead % block), piece.lead + piece.kept
-        if head:
-            spare = buffer[spare_start : spare_start + head]
-            core.copy(spare, x[piece.input : piece.input + head])
-            core.move(row[piece.lead : piece.lead + head], spare)
-        if piece.kept > head:
-            core.copy(row[piece.lead + head : end], x[piece.input + head : piece.input + piece.kept])
-            if end % block and end < piece.extent:  # The DMA spoiled the rest of its last block.
-                core.fill(buffer[end : round_up(end, block)], fill)
+        if piece.kept == piece.extent:
+            core.copy(row, x[piece.input : piece.input + piece.kept])
+            builder = MTE2
+        else:
+            builder = _build_padded_run(core, x, buffer, piece, fill)
+        if 0 < turn < len(pieces) - 1:  # The next piece may start once the previous one has left their buffer.
+            following = pieces[turn + 1]
+            sync(core, MTE3, MTE2 if following.kept == following.extent else V)
+        sync(core, builder, MTE3)
         core.copy(out[piece.output : piece.output + piece.extent], row)
+
+
+def _build_padded_run(core: Core, x: View, buffer: View, piece: _Piece, fill: bytes) -> Pipe:
+    """Builds a piece that is not all input. Returns the pipe that works on it last."""
+    core.fill(buffer[: piece.extent], fill)
+    if not piece.kept:
+        return V
+    # DMA lands only on block boundaries, so the run's head comes in by way of the spare register.
+    block, spare_start = BLOCK // len(fill), len(buffer) - REGISTER // len(fill)
+    head, end = min(piece.kept, -piece.lead % block), piece.lead + piece.kept
+    spare = buffer[spare_start : spare_start + head]
+    is_spoiled = piece.kept > head and end % block and end < piece.extent
+    sync(core, V, MTE2)
+    if head:
+        core.copy(spare, x[piece.input : piece.input + head])
+    if piece.kept > head:
+        core.copy(buffer[piece.lead + head : end], x[piece.input + head : piece.input + piece.kept])
+    if not head and not is_spoiled:
+        return MTE2
+    sync(core, MTE2, V)
+    if head:
+        core.move(buffer[piece.lead : piece.lead + head], spare)
+    if is_spoiled:
+        core.fill(buffer[end : round_up(end, block)], fill)
+    return V
 
 
 def _corner(plan: BufferedPlan, strides: Shape) -> int:
@@ -87,9 +108,10 @@ def _corner(plan: BufferedPlan, strides: Shape) -> int:
 def pad_wide_rows(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes) -> None:
     """Each output row has a block-aligned slot, with its input at the start and all its fill behind.
 
-    Slots go out shifted by the left padding, so the tail of one is the left padding of the next row.
+    Slots go out shifted by the left padding, so the tail of one is the left padding of the next row. The two buffers
+    take turns, each on an event of its own.
     """
-    numbers = plan.shares[core.index]
+    numbers, buffers = plan.shares[core.index], reserve(core, plan, x.dtype)
     axis, block = plan.ub_split.axis, BLOCK // plan.itemsize
     source, planes = plan.input_shape[axis + 1 :], plan.output_shape[axis + 1 : -1]
     width, shift, spoiled = plan.output_shape[-1], plan.before[-1], -source[-1] % block
@@ -97,22 +119,33 @@ def pad_wide_rows(core: Core, x: View, out: View, plan: BufferedPlan, fill: byte
     strides = dense_strides((1, *planes, pitch))
     corner = _corner(plan, strides)
 
-    for number, piece, buffer in zip(numbers, _pieces(plan, numbers), cycle(reserve(core, plan, x.dtype))):
-        rows, start = piece.extent * prod(planes), piece.output + shift
+    for turn, piece in enumerate(_pieces(plan, numbers)):
+        event, builder = turn % 2, V
+        buffer, rows, start = buffers[event], piece.extent * prod(planes), piece.output + shift
+        if turn >= 2:
+            core.wait_flag(MTE3, V, event)
         core.fill(buffer, fill)
-        if shift and number == numbers[0]:  # No slot of this core comes before its first row.
-            core.copy(out[piece.output : start], buffer[:shift])
         if piece.kept:
             first = piece.lead * strides[0] + corner
             slots = buffer.strided((piece.kept, *source), strides, first)
+            sync(core, V, MTE2, event)
             core.copy(slots, x[piece.input : piece.input + piece.kept * prod(source)])
             if spoiled:
+                sync(core, MTE2, V, event)
                 core.fill(buffer.strided((piece.kept, *source[:-1], spoiled), strides, first + source[-1]), fill)
-        if shift and number == numbers[-1]:  # The next row's left padding belongs to the next core.
+            else:
+                builder = MTE2
+        sync(core, builder, MTE3, event)
+
+        if shift and turn == 0:  # No slot comes before the core's first row, so the buffer's spare slot pads it.
+            core.copy(out[piece.output : start], buffer[len(buffer) - pitch :][:shift])
+        if shift and turn == len(numbers) - 1:  # The next row's left padding belongs to the next core.
             rows -= 1
             last = buffer[rows * pitch : rows * pitch + width - shift]
             core.copy(out[start + rows * width : piece.output + (rows + 1) * width], last)
         core.copy(out[start : start + rows * width], buffer.strided((rows, width), (pitch, 1)))
+        if turn + 2 < len(numbers):  # A flag that nothing waits for would upset the next kernel.
+            core.set_flag(MTE3, V, event)
 
 
 def gather_index(plan: BufferedPlan) -> Index:
@@ -130,19 +163,21 @@ def pad_gather(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes, 
     axis, register = plan.ub_split.axis, REGISTER // plan.itemsize
     strides, source_step = dense_strides(plan.output_shape[axis:]), prod(plan.input_shape[axis + 1 :])
     corner = _corner(plan, strides)
-    in_a, in_b, out_a, out_b, _index = reserve(core, plan, x.dtype)
-    for inbound in in_a, in_b:
-        core.fill(inbound[:register], fill)
-    pieces = _pieces(plan, plan.shares[core.index])
-    for piece, (inbound, outbound) in zip(pieces, cycle([(in_a, out_a), (in_b, out_b)])):
-        built = outbound[: piece.extent * strides[0]]
+    loads, stores = vector_queues(core, plan, x.dtype)
+    for piece in _pieces(plan, plan.shares[core.index]):
+        built = stores.alloc()[: piece.extent * strides[0]]
         core.fill(built, fill)
         if count := piece.kept * source_step:
-            core.copy(inbound[register : register + count], x[piece.input : piece.input + count])
+            inbound = loads.alloc()[: register + count]
+            core.fill(inbound[:register], fill)
+            core.copy(inbound[register:], x[piece.input : piece.input + count])
+            pass_on(loads, inbound)
             lanes = index[: piece.kept]
-            rows = built.strided(lanes.shape, strides, piece.lead * strides[0] + corner)
-            core.gather(rows, inbound[: register + count], lanes)
+            core.gather(built.strided(lanes.shape, strides, piece.lead * strides[0] + corner), inbound, lanes)
+            loads.free(inbound)
+        pass_on(stores, built)
         core.copy(out[piece.output : piece.output + len(built)], built)
+        stores.free(built)
 
 
 def scatter_index(plan: BufferedPlan) -> Index:
@@ -158,14 +193,16 @@ def pad_scatter(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes,
     """Input is scattered over a buffer of fill."""
     axis, width = plan.ub_split.axis, plan.input_shape[-1]
     step, source_step = prod(plan.output_shape[axis + 1 :]), prod(plan.input_shape[axis + 1 :])
-    in_a, in_b, out_a, out_b, _index = reserve(core, plan, x.dtype)
-    pieces = _pieces(plan, plan.shares[core.index])
-    for piece, (inbound, outbound) in zip(pieces, cycle([(in_a, out_a), (in_b, out_b)])):
-        length = piece.extent * step
-        built = outbound[:length]
+    loads, stores = vector_queues(core, plan, x.dtype)
+    for piece in _pieces(plan, plan.shares[core.index]):
+        built = stores.alloc()[: piece.extent * step]
         core.fill(built, fill)
         if count := piece.kept * source_step:
-            rows = inbound.strided((count // width, width), (width, 1))
+            rows = loads.alloc().strided((count // width, width), (width, 1))
             core.copy(rows, x[piece.input : piece.input + count])
+            pass_on(loads, rows)
             core.scatter(built[piece.lead * step :], rows, index[: count // width])
-        core.copy(out[piece.output : piece.output + length], built)
+            loads.free(rows)
+        pass_on(stores, built)
+        core.copy(out[piece.output : piece.output + len(built)], built)
+        stores.free(built)

@@ -19,7 +19,7 @@ AICPU_DTYPES = (torch.float64, torch.complex128)
 _KERNELS = {
     TilingKey.TILE_STRIDED: kernels.tile_strided,
     TilingKey.TILE_STRIDED_5D: kernels.tile_strided,
-    TilingKey.TILE_BURST: kernels.tile_strided,
+    TilingKey.TILE_BURST: kernels.tile_burst,
     TilingKey.TILE_REPLICATE: kernels.tile_replicate,
     TilingKey.TILE_REPLICATE_REGISTER: kernels.tile_replicate,
     TilingKey.TILE_SPLAT: kernels.tile_splat,
