@@ -12,18 +12,18 @@ from .view import View
 class Access(NamedTuple):
     view: View
     mode: Mode
-    index: Array | None = None  # If given, the view is 1-d, and only `width` elements from each entry are accessed.
+    starts: Array | None = None  # If given, the view is 1-d, and only `width` elements from each of these are accessed.
     width: int = 1
 
     @property
     def size(self) -> int:
-        return self.view._bits.size if self.index is None else self.index.size * self.width
+        return self.view._bits.size if self.starts is None else self.starts.size * self.width
 
     def footprint(self) -> Footprint:
-        view, _, index, width = self
+        view, _, starts, width = self
         bits = view._bits
         start = view._region.start + view._offset * bits.itemsize
-        if index is None:
+        if starts is None:
             return Footprint(start, bits.shape, bits.strides, bits.itemsize)
-        index = index.astype(np.min_scalar_type(len(bits)))  # A copy, since the kernel may change its own.
-        return Footprint(start, (len(bits) - width + 1, width), bits.strides * 2, bits.itemsize, index)
+        starts = starts.astype(np.min_scalar_type(len(bits)))  # A copy, since the kernel may change its own.
+        return Footprint(start, (len(bits) - width + 1, width), bits.strides * 2, bits.itemsize, starts)

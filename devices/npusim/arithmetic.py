@@ -1,12 +1,15 @@
 """What the cube and the atomic copies compute, and the dtypes that they take."""
 
+from collections.abc import Callable
+
+import numpy as np
 import torch
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
 from .chip import FRACTAL
 from .elements import Array, as_tensor, bits_of
 
-ATOMICS = {"add": torch.add, "max": torch.maximum, "min": torch.minimum}
+_ATOMICS: dict[str, Callable[..., torch.Tensor]] = {"add": torch.add, "max": torch.maximum, "min": torch.minimum}
 _ATOMIC_DTYPES = (torch.int8, torch.int16, torch.int32, torch.float16, torch.bfloat16, torch.float32)
 _SUMMED_IN = {
     torch.float16: torch.float32,
@@ -17,7 +20,7 @@ _SUMMED_IN = {
 
 
 def check_atomic(atomic: str, dtype: torch.dtype) -> None:
-    if not isinstance(atomic, str) or atomic not in ATOMICS:
+    if not isinstance(atomic, str) or atomic not in _ATOMICS:
         raise ArgumentValueError(f"copy: atomic must be None, 'add', 'max' or 'min', got {atomic!r}")
     if dtype not in _ATOMIC_DTYPES:
         raise ArgumentTypeError(f"copy: an atomic takes {', '.join(map(str, _ATOMIC_DTYPES))}, got {dtype}")
@@ -29,7 +32,7 @@ def update(atomic: str, target: Array, source: Array, dtype: torch.dtype) -> Non
         for position in range(len(target)):
             update(atomic, target[position, ...], source[position, ...], dtype)
     else:
-        target[...] = bits_of(ATOMICS[atomic](as_tensor(target, dtype), as_tensor(source, dtype)))
+        target[...] = bits_of(_ATOMICS[atomic](as_tensor(target, dtype), as_tensor(source, dtype)))
 
 
 def _may_repeat(bits: Array) -> bool:
@@ -51,11 +54,12 @@ def check_product_dtypes(dst: torch.dtype, a: torch.dtype, b: torch.dtype) -> No
 
 def multiply(target: Array, a: Array, b: Array, dtype: torch.dtype, accumulate: bool) -> None:
     wide = _SUMMED_IN[dtype]
-    product = torch.empty(target.shape, dtype=wide, device="cpu")
-    torch.mm(as_tensor(a, dtype).to(wide), as_tensor(b, dtype).to(wide), out=product)  # Autocast leaves `out=` alone.
-    if accumulate:
-        product += as_tensor(target, wide)
-    target[...] = bits_of(product)
+    left, right = (as_tensor(bits, dtype).to(wide).numpy() for bits in (a, b))
+    sums = as_tensor(target, wide).numpy()
+    with np.errstate(all="ignore"):
+        # Not BLAS: it shares even one tile among threads, and on a busy machine they wait milliseconds for each other.
+        product = np.einsum("ik,kj->ij", left, right)
+        sums[...] = sums + product if accumulate else product
 
 
 def ends_in_order(rows: int, columns: int) -> bool:

@@ -21,7 +21,7 @@ class Footprint(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     width: int
-    index: Array | None = None  # If given, only these entries of the first axis.
+    entries: Array | None = None  # If given, only these of the first axis.
 
     def cells(self, table: Array, unit: int) -> Array:
         """The whole pattern, as a view of a table that has an entry for every `unit` bytes."""
@@ -30,10 +30,10 @@ class Footprint(NamedTuple):
         return np.ndarray((*self.shape, self.width // unit), table.dtype, table, self.start // unit * size, strides)
 
     def get(self, table: Array, unit: int) -> Array:
-        return self.cells(table, unit)[... if self.index is None else self.index]
+        return self.cells(table, unit)[... if self.entries is None else self.entries]
 
     def put(self, table: Array, unit: int, value: int) -> None:
-        self.cells(table, unit)[... if self.index is None else self.index] = value
+        self.cells(table, unit)[... if self.entries is None else self.entries] = value
 
 
 class Log:

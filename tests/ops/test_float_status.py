@@ -32,6 +32,7 @@ ARITHMETIC = {
     "Mul": lambda big: (full(big, 3), full(2, 3)),
     "Cast": lambda big: (full(2 * big, 3, dtype=torch.float32), float16),
     "MatMul": lambda big: (full(big, 1, 2), full(1, 2, 1)),
+    "MatMulExt": lambda big: (full(big, 3, 1, 2), full(1, 2)),
     "DepthwiseConv2D": lambda big: (full(big, 1, 1, 2, 2), full(1, 1, 1, 2, 2)),
     "BNInferGrad": lambda big: (full(big, 1, 3, 1, 1), rand(3) + 2, torch.ones(3), 0.0),
     "BNTrainingUpdate": lambda big: (*batch(rand(4, 3, 2, 2).half())[:3], rand(3) + big, *rand(3, 3), 0.0),
@@ -48,8 +49,24 @@ def test_an_arithmetic_kernel_sets_it_on_overflow_only(name):
 
 
 @pytest.mark.parametrize("value", [inf, -inf, torch.nan])
-def test_a_bad_operand_counts(value):
-    assert overflows("Mul", (full(value, 2), 0.5))
+@pytest.mark.parametrize("dtype", [float16, torch.bfloat16, torch.float64, torch.complex64], ids=str)
+def test_one_bad_element_of_an_operand_counts_wherever_it_is(value, dtype):
+    for position in 0, 500, 1000:
+        x = torch.ones(7, 143, dtype=dtype)
+        x.view(-1)[position] = value
+        assert overflows("Mul", (x.t(), 0.5))
+
+
+def test_an_overflow_of_the_imaginary_part_alone_counts():
+    assert overflows("Mul", (torch.tensor([1 + 3e38j]), 2))
+
+
+def test_the_check_makes_no_tensor_as_large_as_the_result(npu):
+    x = torch.ones(512, 512).to(npu).t()
+    with torch.profiler.profile(profile_memory=True) as profile:
+        x * x
+    assert any(event.name == "aten::mul" for event in profile.events())
+    assert max(event.cpu_memory_usage for event in profile.events()) < x.numel() // 100
 
 
 @pytest.mark.parametrize(
@@ -59,6 +76,7 @@ def test_a_bad_operand_counts(value):
         ("TransData", (full(inf, 2), "ND", "NC1HWC0")),
         ("GatherNd", (full(inf, 2), ints([0]))),
         ("Mul", (ints([2**30]), ints([4]))),
+        ("Mul", (full(inf, 0), 2)),
         ("PowTensorScalar", (full(60000, 2), 2)),  # It has no kernel.
         ("MatMul", (full(1e200, 1, 1, dtype=torch.float64),) * 2),  # It has no row.
         ("ScatterMul", (torch.tensor([inf, 1.0]), ints([1]), rand(1))),

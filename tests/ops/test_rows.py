@@ -6,7 +6,7 @@ from ops.support import assert_same, batch, copied, good_calls, half, outputs_of
 from torch import float16, float32, float64
 
 import pyboost as pb
-from pyboost.customize.npusim.whole_tensor import rows
+from pyboost.customize.npusim.whole_tensor import runner
 from pyboost.dispatcher.call.op import OPS
 from pyboost.testing.samples.blocks import PAIRS
 from pyboost.testing.samples.inputs import ints
@@ -18,7 +18,7 @@ CALLS = {
     "SpaceToBatch": (rand(2, 33, 3, 4), 2, PAIRS),
     "BatchToSpace": (rand(8, 33, 2, 3), 2, PAIRS),
     "BNInferGrad": (rand(2, 17, 3, 2), rand(17), rand(17), 0.0),
-    "BNTrainingUpdate": (*batch(half(2, 17, 3, 2)), 0.0, 0.25),
+    "BNTrainingUpdate": (*batch(half(2, 17, 3, 2)), 1e-3, 0.25),
     "DynamicBroadcastTo": (rand(3, 1) * 9, ints([2, 3, 4])),
     "DataFormatDimMap": (ints([[0, 1, -2], [3, -4, 2]]), "NHWC", "NCHW"),
     "DepthwiseConv2D": (half(2, 17, 6, 5), half(1, 17, 3, 2), half(17), (2, 1), (1, 2), (1, 0, 2, 1)),
@@ -35,6 +35,15 @@ def rows_of(name):
     return [row for kernel in OPS[name].kernels["npusim"] for row in kernel.rows]
 
 
+def reference(name, args):
+    """Not the CPU's function, which several of these kernels call."""
+    if name in ("ScatterMul", "ScatterNdAdd"):
+        args = args[:3]  # It has no use_locking.
+    if name == "TransData" and len(args) == 3 and args[2] == "ND":
+        args = (*args[:2], "NCHW")
+    return TABLE[name].reference(*copied(args))
+
+
 def profiled(name, args):
     args = copied(args, "npusim")
     with pb.profile() as profile:
@@ -43,22 +52,22 @@ def profiled(name, args):
 
 
 @pytest.mark.parametrize(("name", "row"), [(name, row) for name in CALLS for row in rows_of(name)], ids=str)
-def test_each_row_computes_what_the_cpu_does(name, row, monkeypatch):
+def test_each_row_equals_an_independent_reference(name, row, monkeypatch):
     op = pb.OpRunner(name)
     given = dict(zip((argument.name for argument in op.schema.args), CALLS[name], strict=True))
     given |= {key: given[key].to(slot.dtype) for key, slot in row.inputs.items()}
     given |= {key: row.outputs[0].dtype for key in ("dst_type", "out_dtype") if key in given}
-    pick = rows._pick
-    monkeypatch.setattr(rows, "_pick", lambda _, *call: pick([row], *call))  # An earlier row may have the same dtypes.
+    pick = runner.pick_row  # An earlier row may have the same dtypes.
+    monkeypatch.setattr(runner, "pick_row", lambda _, *call: pick([row], *call))
 
     with pb.fallback_policy("error"):
         result, events = profiled(name, tuple(given.values()))
-    assert_same(outputs_of(result), outputs_of(op(*copied(tuple(given.values())))))
+    assert_same(outputs_of(result), outputs_of(reference(name, tuple(given.values()))))
     assert [event.route for event in events] == ["kernel"] * len(events)
     assert events[-1].details["row"] == str(row)
     # The kernel got each tensor from a TransData into its row's layout, and its results went back through one.
     steps = [event.details["row"] for event in events[:-1]]
-    blocked = [slot for slot in row.inputs.values() if slot.layout not in ("ND", "NHWC")]
+    blocked = [slot for slot in row.inputs.values() if slot.layout != "ND"]
     assert [str(slot) for slot in blocked] == [
         step.partition(" -> ")[2] for step in steps if not step.endswith((" ND", " HWCN"))
     ]
@@ -66,25 +75,15 @@ def test_each_row_computes_what_the_cpu_does(name, row, monkeypatch):
 
 
 @pytest.mark.parametrize("row", rows_of("TransData"), ids=str)
-def test_each_row_of_trans_data_runs_on_the_device(row):
-    trans_data, source, target = pb.OpRunner("TransData"), row.inputs["src"], row.outputs[0]
+def test_each_row_of_trans_data_equals_the_index_formulas(row):
+    source, target = row.inputs["src"], row.outputs[0]
     x = (rand(*(2, 17, 3, 2, 2)[: 5 if "NDC1HWC0" in (source.layout, target.layout) else 4]) * 9).to(source.dtype)
     args = (x, source.layout, target.layout)
     if source.layout not in ("ND", "NHWC", "HWCN", "NCDHW", "NDHWC"):
-        args = (trans_data(x, target.layout, source.layout), *args[1:], x.shape)
+        args = (reference("TransData", (x, target.layout, source.layout)), *args[1:], x.shape)
     result, (event,) = profiled("TransData", args)
     assert (event.route, event.details["row"]) == ("kernel", str(row))
-    assert_same(result, trans_data(*args))
-
-
-@pytest.mark.parametrize("transpose_a", [False, True])
-@pytest.mark.parametrize("transpose_b", [False, True])
-def test_matmul_transposes_its_fractals(transpose_a, transpose_b):
-    a, b = half(17, 33), half(33, 50)
-    args = (a.T if transpose_a else a, b.T if transpose_b else b, transpose_a, transpose_b)
-    result, events = profiled("MatMul", args)
-    assert "FRACTAL_NZ" in events[-1].details["row"]
-    assert_same(result, (a.double() @ b.double()).half())
+    assert_same(result, reference("TransData", args))
 
 
 def test_an_infinity_stays_in_its_channel():

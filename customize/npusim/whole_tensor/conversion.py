@@ -6,7 +6,8 @@ from torch import Tensor, float16, float32, int8, int32, int64, uint8, uint32
 from ....dispatcher import OpRunner, register
 from ...cpu import layouts
 from ..overflow import note_overflow
-from .rows import Slot, kernel, row, run_on_rows
+from ..rows import Slot, row
+from .runner import kernel, run_on_rows
 
 _CASTS = {
     torch.bool: (float16, float32, int32, uint8),

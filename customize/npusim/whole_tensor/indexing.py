@@ -6,7 +6,8 @@ from torch import Tensor, float16, float32, int8, int32, int64, uint8
 from ....dispatcher import OpRunner
 from ...cpu import indexing
 from ..overflow import note_overflow
-from .rows import Row, Slot, kernel, row
+from ..rows import Row, Slot, row
+from .runner import kernel
 
 _GATHER_ROWS = [
     row(Slot(dtype), x=Slot(dtype), indices=Slot(index))

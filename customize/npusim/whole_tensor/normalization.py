@@ -6,7 +6,8 @@ from torch import Tensor, float16, float32
 
 from ....dispatcher import OpRunner, Unsupported
 from ...batch_norm import infer_grad, training_update
-from .rows import Slot, kernel, row
+from ..rows import Slot, row
+from .runner import kernel
 
 _VECTOR = Slot(float32, "NC1HWC0")
 _DATA = (Slot(float16, "NC1HWC0"), Slot(float32, "NC1HWC0"))

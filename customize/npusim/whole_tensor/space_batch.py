@@ -4,7 +4,8 @@ from torch import Tensor, float16, float32
 
 from ....dispatcher import OpRunner, Unsupported
 from ...blocks import Pairs, batch_to_blocks, blocks_to_batch
-from .rows import Slot, kernel, row
+from ..rows import Slot, row
+from .runner import kernel
 
 _ROWS = [row(Slot(dtype, "NC1HWC0"), x=Slot(dtype, "NC1HWC0")) for dtype in (float16, float32)]
 

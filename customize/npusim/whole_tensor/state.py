@@ -8,7 +8,8 @@ from torch import Tensor
 from ....devices.npusim import NpuSim
 from ....dispatcher import OpRunner, register
 from ...cpu import copies
-from .rows import Slot, kernel, row
+from ..rows import Slot, row
+from .runner import kernel
 
 _ROWS = [row(Slot(torch.int32), addr=Slot(torch.int32))]
 

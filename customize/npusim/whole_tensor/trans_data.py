@@ -8,7 +8,8 @@ from torch import Tensor, float16, float32, int8, int32, uint8
 from ....dispatcher import OpRunner, register
 from ...layouts import change_layout
 from ..aicore import INTEGERS
-from .rows import Row, Slot, no_row, row, store
+from ..rows import Row, Slot, no_row, row
+from .runner import store
 
 _FLOATS = (float16, float32)
 

@@ -1,48 +1,19 @@
-"""Op-info rows: the dtypes and layouts that a kernel takes, as data, and the runner that fits a call to one."""
+"""Runs a kernel on whole tensors, in the layouts of the row that fits the call."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from ....dispatcher import OpRunner, TensorSpec, Unsupported, register
+from ....dispatcher import OpRunner, TensorSpec, register
 from ..overflow import note_overflow
+from ..rows import Row, Slot, pick_row
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_AS_IT_COMES = ("ND", "NHWC")  # NHWC is found only in rows for matrices, whose elements it leaves where they are.
 _trans_data = OpRunner("TransData")
-
-
-class Slot(NamedTuple):
-    """One tensor of a row."""
-
-    dtype: torch.dtype
-    layout: str = "ND"
-
-    def __str__(self) -> str:
-        return f"{str(self.dtype).removeprefix('torch.')} {self.layout}"
-
-
-@dataclass(frozen=True)
-class Row:
-    inputs: Mapping[str, Slot]  # by the argument's name
-    outputs: tuple[Slot, ...]
-
-    def __str__(self) -> str:
-        inputs = ", ".join(f"{name}: {slot}" for name, slot in self.inputs.items())
-        return f"({inputs}) -> {', '.join(map(str, self.outputs))}"
-
-
-def row(*outputs: Slot, **inputs: Slot) -> Row:
-    return Row(inputs, outputs)
-
-
-def no_row(call: str, rows: Iterable[Row]) -> Unsupported:
-    return Unsupported(f"its kernel has no row for {call}. Its rows are {'; '.join(map(str, rows))}")
 
 
 def kernel(
@@ -79,7 +50,7 @@ def run_on_rows(
     specs = _as_tuple(op.infer(*args))
     given = {argument.name: value for argument, value in zip(op.schema.args, args, strict=True)}
     tensors = {name: value for name, value in given.items() if isinstance(value, Tensor)}
-    chosen = _pick(rows, tensors, specs)
+    chosen = pick_row(rows, tensors, specs)
     if limit is not None:
         limit(*args)
 
@@ -95,7 +66,7 @@ def run_on_rows(
             outputs.append(_leave(op, result, slot, spec))
             continue
         outputs.append(target)
-        if slot.layout not in _AS_IT_COMES:  # Otherwise the kernel had the tensor's own memory to write to.
+        if slot.layout != "ND":  # Otherwise the kernel had the tensor's own memory to write to.
             writes.append((target, _leave(op, result, slot, spec)))
     for target, values in writes:  # Last of all, so that a failure before this leaves them as they were.
         op.device.host_tensor(target).copy_(op.device.host_tensor(values))
@@ -109,27 +80,17 @@ def store(op: OpRunner, values: Tensor, dtype: torch.dtype) -> Tensor:
     return output
 
 
-def _pick(rows: Sequence[Row], tensors: Mapping[str, Tensor], specs: Sequence[TensorSpec]) -> Row:
-    output_dtypes = [spec.dtype for spec in specs]
-    for candidate in rows:
-        takes = all(candidate.inputs[name].dtype == tensor.dtype for name, tensor in tensors.items())
-        if takes and [slot.dtype for slot in candidate.outputs] == output_dtypes:
-            return candidate
-    call = Row({name: Slot(tensor.dtype) for name, tensor in tensors.items()}, tuple(map(Slot, output_dtypes)))
-    raise no_row(str(call).replace(" ND", ""), rows)
-
-
 def _enter(tensor: Tensor, layout: str) -> Tensor:
     if layout == "C1HWNCoC0":  # TransData has rows to it from HWCN only.
         tensor = _trans_data(_trans_data(tensor, "ND", "HWCN"), "HWCN", layout)
-    elif layout not in _AS_IT_COMES:
+    elif layout != "ND":
         tensor = _trans_data(tensor, "ND", layout)
     return tensor
 
 
 def _leave(op: OpRunner, result: Tensor, slot: Slot, spec: TensorSpec) -> Tensor:
     output = store(op, result, slot.dtype)
-    if slot.layout not in _AS_IT_COMES:
+    if slot.layout != "ND":
         output = _trans_data(output, slot.layout, "ND", spec.shape)
     return output
 
