@@ -1,16 +1,18 @@
 """Inputs, numpy's answers and a checked run, shared by the simulator's tests."""
 
 import json
+import linecache
 from math import prod
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 
 import pyboost as pb
 from pyboost.dispatcher.call.aten import find_op
 from pyboost.dispatcher.call.runner import bound_runner
-from pyboost.npusim import Chip, plan_pad, plan_tile, sanitize, use_chip
+from pyboost.npusim import Chip, SanitizerError, launch, plan_pad, plan_tile, sanitize, use_chip
 
 ROOT = Path(__file__).parents[2]
 BY_SIZE = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -28,6 +30,20 @@ def cann_rows(op):
 def runner(npu):
     """What a kernel registered for npusim would be handed. A real op's, so that no op is left behind."""
     return bound_runner(find_op("Tile"), npu)
+
+
+def report_of(kernel, inputs=(), outputs=(), *args, block_dim=1, sanitized=True, **options):
+    """The report that a launch must end with. The guilty line of its kernel ends in `# bug`."""
+    with sanitize(sanitized), pytest.raises(SanitizerError) as caught:
+        launch(None, kernel, inputs, outputs, *args, block_dim=block_dim, **options)
+    assert linecache.getline(caught.value.filename, caught.value.lineno).rstrip().endswith("# bug"), caught.value
+    return caught.value
+
+
+def load(core, view):
+    buffer = core.alloc(len(view), view.dtype)
+    core.copy(buffer, view)
+    return buffer
 
 
 def random_bits(shape, dtype):

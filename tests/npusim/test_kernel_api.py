@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from npusim.support import ROOT, assert_same_bits, bits, random_bits, runner
+from npusim.support import ROOT, assert_same_bits, bits, load, random_bits, runner
 
 import pyboost as pb
 from pyboost.npusim import Chip, NpuSim, launch, sanitize, use_chip
@@ -20,12 +20,6 @@ def run(npu, kernel, inputs, like, *args, block_dim=1):
     with sanitize():
         launch(runner(npu), kernel, [x.to(npu) for x in inputs], [out], *args, block_dim=block_dim)
     return out.cpu()
-
-
-def load(core, view):
-    buffer = core.alloc(len(view), view.dtype)
-    core.copy(buffer, view)
-    return buffer
 
 
 def test_each_core_knows_its_place(npu):
