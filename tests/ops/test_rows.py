@@ -1,5 +1,7 @@
 """Op-info rows on npusim: each row runs, in its layouts, and a call with none falls back visibly."""
 
+import sys
+
 import pytest
 import torch
 from ops.support import assert_same, batch, copied, good_calls, half, outputs_of, rand
@@ -84,6 +86,34 @@ def test_each_row_of_trans_data_equals_the_index_formulas(row):
     result, (event,) = profiled("TransData", args)
     assert (event.route, event.details["row"]) == ("kernel", str(row))
     assert_same(result, reference("TransData", args))
+
+
+def functions_that_make_tensors(name, args):
+    """The op code, on any device, that returns a tensor during a call."""
+    seen = set()
+
+    def note(frame, event, value):
+        is_tensor = isinstance(value[0] if type(value) is tuple and value else value, torch.Tensor)
+        if event == "return" and is_tensor and frame.f_globals["__name__"].startswith("pyboost.customize"):
+            seen.add(frame.f_code)
+
+    previous = sys.getprofile()
+    sys.setprofile(note)
+    try:
+        with pb.fallback_policy("error"):
+            pb.OpRunner(name)(*args)
+    finally:
+        sys.setprofile(previous)
+    return seen
+
+
+@pytest.mark.parametrize("name", [name for name in TABLE if {"cpu", "npusim"} <= set(OPS[name].kernels)])
+def test_just_the_kernels_that_share_the_cpus_code_are_marked_so(name):
+    args = (rand(2), float16) if name == "Cast" else CALLS.get(name, TABLE[name].good[0])
+    on_cpu, on_npusim = (functions_that_make_tensors(name, copied(args, device)) for device in ("cpu", "npusim"))
+    (kernel,) = OPS[name].kernels["npusim"]
+    assert on_cpu and on_npusim
+    assert getattr(kernel.function, "uses_cpu_code", False) == bool(on_cpu & on_npusim)
 
 
 def test_an_infinity_stays_in_its_channel():

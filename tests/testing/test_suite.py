@@ -219,11 +219,11 @@ def test_a_mistake_is_named(restored_registry, mistake, says):
 
 def test_the_suite_as_pytest_tests(plant):
     plant("SiLU", torch.relu)
-    names = ["SiLU", "NPUGetFloatStatusV2", "DataFormatDimMap"]
+    names = ["SiLU", "NPUGetFloatStatusV2", "DepthwiseConv2D"]
     test = conformance_tests("npusim", names)
     assert test.pytestmark[0].args == ("name", ["memory", *names])
     test("memory")
-    test("DataFormatDimMap")
+    test("DepthwiseConv2D")
     with pytest.raises(pytest.fail.Exception, match="assert_matches_cpu"):
         test("SiLU")
     with pytest.raises(pytest.skip.Exception, match="unchecked"):

@@ -7,7 +7,7 @@ from ....dispatcher import OpRunner, register
 from ...cpu import layouts
 from ..overflow import note_overflow
 from ..rows import Slot, row
-from .runner import kernel, run_on_rows
+from .runner import kernel, run_on_rows, uses_cpu_code
 
 _CASTS = {
     torch.bool: (float16, float32, int32, uint8),
@@ -40,4 +40,7 @@ def dynamic_broadcast_to(op: OpRunner, x: Tensor, shape: tuple[int, ...]) -> Ten
     return x.expand(shape)
 
 
-kernel("DataFormatDimMap", _DIM_MAP_ROWS)(layouts.data_format_dim_map)
+@kernel("DataFormatDimMap", _DIM_MAP_ROWS)
+@uses_cpu_code
+def data_format_dim_map(op: OpRunner, x: Tensor, src_format: str, dst_format: str) -> Tensor:
+    return layouts.data_format_dim_map(op, x, src_format, dst_format)

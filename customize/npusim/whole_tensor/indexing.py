@@ -7,7 +7,7 @@ from ....dispatcher import OpRunner
 from ...cpu import indexing
 from ..overflow import note_overflow
 from ..rows import Row, Slot, row
-from .runner import kernel
+from .runner import kernel, uses_cpu_code
 
 _GATHER_ROWS = [
     row(Slot(dtype), x=Slot(dtype), indices=Slot(index))
@@ -20,11 +20,15 @@ def _scatter_rows(*dtypes: torch.dtype) -> list[Row]:
     return [row(Slot(dtype), var=Slot(dtype), indices=Slot(int32), updates=Slot(dtype)) for dtype in dtypes]
 
 
-kernel("GatherNd", _GATHER_ROWS)(indexing.gather_nd)
+@kernel("GatherNd", _GATHER_ROWS)
+@uses_cpu_code
+def gather_nd(op: OpRunner, x: Tensor, indices: Tensor, negative_index_support: bool) -> Tensor:
+    return indexing.gather_nd(op, x, indices, negative_index_support)
 
 
 # Only the elements that a scatter writes bear on the float status.
 @kernel("ScatterNdAdd", _scatter_rows(float16, float32, int32))
+@uses_cpu_code
 def scatter_nd_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, use_locking: bool) -> Tensor:
     indexing.scatter_nd_add(op, var, indices, updates, use_locking)
     if var.is_floating_point() and indices.shape[:-1].numel():
@@ -33,6 +37,7 @@ def scatter_nd_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, 
 
 
 @kernel("ScatterMul", _scatter_rows(float16, float32, int32, int8, uint8))
+@uses_cpu_code
 def scatter_mul(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, use_locking: bool) -> Tensor:
     indexing.scatter_mul(op, var, indices, updates, use_locking)
     if var.is_floating_point():
@@ -41,6 +46,7 @@ def scatter_mul(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, use
 
 
 @kernel("InplaceIndexAdd", _scatter_rows(float16, float32, int32))
+@uses_cpu_code
 def inplace_index_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
     indexing.inplace_index_add(op, var, indices, updates, axis)
     if var.is_floating_point():

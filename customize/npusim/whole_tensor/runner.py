@@ -39,6 +39,12 @@ def kernel(
     return decorate
 
 
+def uses_cpu_code(function: F) -> F:
+    """Marks a kernel that computes with the same code as the op's CPU function, so `pyboost check` does not pass it."""
+    vars(function)["uses_cpu_code"] = True
+    return function
+
+
 def run_on_rows(
     op: OpRunner,
     rows: Sequence[Row],

@@ -28,6 +28,7 @@ from .trial import DeviceLike, checking, enable, try_call
 from .variations import variations, with_mixed_dtypes
 
 MEMORY = "memory"
+_SAME_CODE = "nothing was compared: its kernel computes with the CPU's own code"
 
 Status = Literal["passed", "failed", "unchecked", "skipped"]
 
@@ -175,6 +176,9 @@ class _Examination:
             if "refused" in reasons:
                 return self._result("unchecked", f"the CPU refused every sample with data: {reasons['refused']}")
             return self._result("unchecked", "its samples hold no data")
+        if any(getattr(kernels[position].function, "uses_cpu_code", False) for position in self.kernels):
+            # Its cases still ran, since they can show a fault in what surrounds that code, such as a layout.
+            return replace(self._result("unchecked", _SAME_CODE), cases=0, dtypes=())
 
         notes = [f"{counts['skipped']} skipped: {reasons['skipped']}"] if "skipped" in reasons else []
         notes += [f"{counts['random']} random cases agree only in form"] * bool(counts["random"])
