@@ -19,6 +19,7 @@ _COLUMNS = {  # In the order in which data flows.
     Pipe.V: "vector",
     Pipe.MTE3: "copies out",
 }
+_LEGEND = "An arrow goes from a set to its wait. Colours are buffers. The picture shows order, not time."
 _RED, _PALE = "#cf222e", "#f6f8fa"
 _OPERATION_HEIGHT, _SIGNAL_HEIGHT, _GAP = 34, 15, 4
 _STEPS_PER_OPERATION = 8  # Bounds the picture of a kernel that does little but synchronise.
@@ -47,18 +48,19 @@ def draw(launch: Launch, recording: Recording, core: int, limit: int) -> str:
     boxes = _place(shown, centres, min(pitch - 14, 190), top, launch.pipelined)
     bottom = max((box.top + box.height for box in boxes.values()), default=top) + 10
 
-    parts = [text(MARGIN, 80, recording.report, 13, _RED)] if recording.report else []
+    parts = (
+        [text(MARGIN, 80, recording.report, min(13, 1700 // len(recording.report)), _RED)] if recording.report else []
+    )
     for pipe, x in centres.items():
         parts.append(text(x, top - 16, f"{pipe.name}: {_COLUMNS[pipe]}", 13, INK, "middle"))
         parts.append(f'<path d="M{x:.1f} {top - 8}V{bottom:.1f}" stroke="{RULE}"/>')
     parts += [_arrow(boxes[step.awaited], box) for step, box in boxes.items() if step.awaited in boxes]
-    if len(blamed) == 2:
-        parts.append(_link(*(boxes[step] for step in blamed)))
     colours: dict[str, str] = {}
     for step, box in boxes.items():
         parts += _step(step, box, _fill(step, colours), step in blamed)
-    legend = "A step waits only for what its arrows and barriers say. Colours are buffers. This shows order, not time."
-    parts.append(text(MARGIN, bottom + 22, legend))
+    if len(blamed) == 2:
+        parts.append(_link(*(boxes[step] for step in blamed)))
+    parts.append(text(MARGIN, bottom + 22, _LEGEND))
     title = f"{launch.op}, core {core} of {launch.block_dim}"
     return document(title, _summary(launch, steps, shown), round(bottom + 38), parts)
 
@@ -71,7 +73,7 @@ def _summary(launch: Launch, steps: Sequence[Step], shown: Sequence[Step]) -> st
         f"operations {total:,}",
     ]
     if len(shown) < len(steps):
-        facts.append(f"drawn {drawn}")
+        facts.append(f"drawn {drawn}; the rest are left out")
     return "  ·  ".join(facts)
 
 
@@ -115,9 +117,10 @@ def _fill(step: Step, colours: dict[str, str]) -> str:
 
 
 def _step(step: Step, box: _Box, fill: str, is_blamed: bool) -> Iterator[str]:
-    names = [name.replace(" buffer", "") for name in step.operands]
+    names = [name.replace(" buffer ", "#") for name in step.operands]
     if step.kind == "operation":
-        operands = f"{', '.join(dict.fromkeys(names[:-1]))} → {names[-1]}" if names[:-1] else names[0]
+        sources = ", ".join(name for name in dict.fromkeys(names) if name != names[-1])
+        operands = f"{sources} → {names[-1]}" if sources else names[-1]
         lines = [(14, f"{step.call}, line {step.line[1]}", 11), (27, operands, 10)]
     else:
         lines = [(11, " ".join([step.call, *names]), 10)]

@@ -1,8 +1,10 @@
-"""`pyboost explain`: which kernel a Pad or a Tile takes on npusim, and how the cores share it."""
+"""`pyboost explain`: which kernel a Pad or a Tile takes on npusim, how the cores share it, and what one does."""
 
 import argparse
 import json
 import re
+from collections.abc import Sequence
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +13,13 @@ from rich.console import Console
 from rich.table import Table
 
 from ..customize.npusim.explanation import MOVEMENT, Explanation, explain_pad, explain_tile
-from ..dispatcher import ArgumentValueError, TensorSpec
+from ..devices.torch_bridge import enable_device
+from ..dispatcher import ArgumentValueError, OpRunner, TensorSpec
 from ..dispatcher.errors import dtype_name, suggest
-from ..npusim import Chip, Plan
+from ..npusim import Chip, Plan, trace, use_chip
 from .explain_svg import draw
 
+_MAX_RUN_BYTES = 1 << 30
 _UNITS = {"aicore": "the AI Core", "aicpu": "the AI CPU", "fallback": "the host, as a fallback", "none": "nothing"}
 
 
@@ -34,6 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         op.add_argument("--cores", type=int, default=Chip.core_num, metavar="N", help="default: %(default)s")
         op.add_argument("--ub-size", type=int, default=Chip.ub_size, metavar="BYTES", help="default: %(default)s")
         op.add_argument("--svg", type=Path, metavar="FILE", help="draw the pieces and each core's load")
+        op.add_argument("--pipes", type=Path, metavar="FILE", help="run the call, and draw one core's pipes as SVG")
+        op.add_argument("--pipes-of", type=int, metavar="CORE", help="the core that --pipes draws (default: 0)")
         # Suppressed, so that it does not undo a --json given before the op.
         op.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
     parser.add_argument("--json", action="store_true", help="print JSON")
@@ -44,13 +50,22 @@ def run(args: argparse.Namespace) -> int:
     if min(shape, default=0) < 0:
         raise ArgumentValueError(f"--shape must hold no negative extent, got {shape}")
     input, chip = TensorSpec(shape, _dtype(args.dtype)), Chip(args.cores, args.ub_size)
+    amounts: Sequence[object]
     if args.explained_op == "pad":
-        call = explain_pad(input, _pairs(" ".join(args.paddings)), chip)
+        call = explain_pad(input, amounts := _pairs(" ".join(args.paddings)), chip)
     else:
-        call = explain_tile(input, _integers("--multiples", " ".join(args.multiples)), chip)
+        call = explain_tile(input, amounts := _integers("--multiples", " ".join(args.multiples)), chip)
 
+    if args.pipes_of is not None and not args.pipes:
+        raise ArgumentValueError("--pipes-of needs --pipes FILE")
+    pictures = {}
     if args.svg:
-        _save(args.svg, call)
+        pictures[args.svg] = draw(_plan_to_draw("--svg", call), _headline(call))
+    if args.pipes:
+        pictures[args.pipes] = _draw_pipes(call, amounts, args.pipes_of or 0)
+    if args.svg and args.pipes and args.svg.resolve() == args.pipes.resolve():
+        raise ArgumentValueError(f"--svg and --pipes both name {args.svg}")
+    _save(pictures)
     if args.json:
         print(json.dumps(_as_json(call)))
     else:
@@ -84,13 +99,34 @@ def _dtype(name: str) -> torch.dtype:
     return dtype
 
 
-def _save(path: Path, call: Explanation) -> None:
+def _plan_to_draw(flag: str, call: Explanation) -> Plan:
     if call.plan is None or call.note:
-        raise ArgumentValueError(f"--svg has no pieces to draw: {call.note}")
-    try:
-        path.write_text(draw(call.plan, _headline(call)), encoding="utf-8")
-    except OSError as error:
-        raise ArgumentValueError(f"--svg cannot write {path}: {error.strerror}") from None
+        raise ArgumentValueError(f"{flag} has no pieces to draw: {call.note}")
+    return call.plan
+
+
+def _draw_pipes(call: Explanation, amounts: Sequence[object], core: int) -> str:
+    plan = _plan_to_draw("--pipes", call)
+    if not 0 <= core < plan.busy_cores:
+        raise ArgumentValueError(f"--pipes-of must be a core with work, from 0 to {plan.busy_cores - 1}, got {core}")
+    if (nbytes := plan.bytes_written + prod(call.input.shape) * plan.itemsize) > _MAX_RUN_BYTES:
+        raise ArgumentValueError(f"--pipes runs the call, so its tensors may have 1 GiB at most, got {nbytes:,} B")
+    # What Pad and Tile do never depends on the values.
+    input = torch.empty(call.input.shape, dtype=call.input.dtype, device=enable_device("npusim"))
+    with use_chip(plan.chip), trace() as recorded:
+        OpRunner(call.op)(input, amounts)
+    return recorded.svg(core)
+
+
+def _save(pictures: dict[Path, str]) -> None:
+    for path in pictures:  # First, so that one bad path leaves the other picture unwritten too.
+        if path.is_dir() or not path.parent.is_dir():
+            raise ArgumentValueError(f"cannot write {path}: it must be a file in a folder that exists")
+    for path, picture in pictures.items():
+        try:
+            path.write_text(picture, encoding="utf-8")
+        except OSError as error:
+            raise ArgumentValueError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _headline(call: Explanation) -> str:

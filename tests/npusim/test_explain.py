@@ -36,7 +36,7 @@ def boxes(path, kind):
 
 def test_the_docs_show_todays_output_and_picture(explain, tmp_path):
     printed = explain(f"{SCATTER} --svg {tmp_path}/plan.svg")
-    page = (ROOT / "docs" / "npusim.md").read_text()
+    page = (ROOT / "docs" / "npusim-plans.md").read_text()
     assert SCATTER in page
     assert "\n".join(line.rstrip() for line in printed.splitlines()) in page
     assert (tmp_path / "plan.svg").read_text() == (ROOT / "docs" / "images" / "npusim-pad.svg").read_text()
@@ -73,6 +73,17 @@ def test_a_piece_has_the_colour_of_its_cores_bar(explain, tmp_path):
     assert [box.get("fill") for box in boxes(tmp_path / "plan.svg", "piece")] == [
         colour for colour in colours for _ in range(3)
     ]
+
+
+def test_pipes_draws_what_one_core_does(explain, tmp_path):
+    line = f"pad --shape 700,33 --paddings 1,0 9,8 --cores 2 --ub-size 65536 --pipes {tmp_path}/pipes.svg"
+    facts = explain(f"{line} --pipes-of 1 --json")
+    picture = ElementTree.parse(tmp_path / "pipes.svg")
+    calls = [step[2].text.partition(",")[0] for step in picture.findall(".//{*}g[@class='operation']")]
+    # The second core has two pieces. Its first row's padding and its last row go out by themselves.
+    assert (facts["tiling_key"], facts["pieces"]) == (30021, 5)
+    assert calls == ["fill", "copy", "fill", "copy", "copy"] * 2
+    assert picture.find(".//{*}text").text == "Pad, core 1 of 2"
 
 
 @pytest.mark.parametrize(
@@ -119,6 +130,12 @@ def test_a_call_that_is_not_tiled_says_why(line, unit, explain):
         ("tile --shape 3 --multiples 2 --ub-size 100", "ub_size"),
         ("tile --shape 3 --multiples 0 --svg {tmp}/plan.svg", "no pieces to draw"),
         ("tile --shape 3 --multiples 2 --svg {tmp}/missing/plan.svg", "cannot write"),
+        ("tile --shape 3 --multiples 2 --svg {tmp}/plan.svg --pipes {tmp}/missing/pipes.svg", "cannot write"),
+        ("tile --shape 3 --multiples 2 --svg {tmp}/same.svg --pipes {tmp}/same.svg", "both name"),
+        ("tile --shape 3 --multiples 2 --svg {tmp}/plan.svg --pipes {tmp}/pipes.svg --pipes-of 1", "from 0 to 0"),
+        ("tile --shape 3 --multiples 2 --pipes-of 0", "needs --pipes"),
+        ("tile --shape 3 --multiples 2 --dtype float64 --pipes {tmp}/pipes.svg", "no pieces to draw"),
+        ("tile --shape 3 --multiples 1000000000 --pipes {tmp}/pipes.svg", "1 GiB at most"),
     ],
 )
 def test_bad_input_is_refused_and_writes_nothing(line, message, explain, tmp_path):

@@ -1,13 +1,10 @@
 """The API that kernels are written in, as a kernel's author uses and misuses it."""
 
-import re
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
 from npusim.support import ROOT, assert_same_bits, bits, load, random_bits, runner
+from processes import python
 
 import pyboost as pb
 from pyboost.npusim import Chip, NpuSim, launch, sanitize, use_chip
@@ -155,21 +152,8 @@ def test_global_memory_is_bounded_and_comes_back():
     assert device.memory.used == 0
 
 
-def python(*args):
-    # In a process of its own, since the kernels that it registers would stay for other tests.
-    done = subprocess.run([sys.executable, *args], capture_output=True, text=True, timeout=120, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def test_the_example_equals_torch_and_shows_a_report():
+    # In a process of its own, since the kernels that it registers would stay for other tests.
     printed = python(ROOT / "examples" / "npusim_kernel.py")
     assert printed.count("equal to torch") == 2
     assert "unwritten: bytes [1190400, 1200000) of output 0" in printed
-
-
-def test_the_code_in_the_docs_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "npusim.md").read_text(), re.DOTALL)
-    printed = python("-c", "\n".join(blocks)).splitlines()
-    assert printed == re.findall(r"^\s*print\(.*\)  # (.*)$", "\n".join(blocks), re.MULTILINE)
-    assert len(printed) >= 3
