@@ -1,4 +1,4 @@
-"""npusim beside the native CPU op on CANN's seven unit-test cases, and how its cost grows with size."""
+"""npusim beside the native CPU op on CANN's seven unit-test cases and on MatMul, and how its cost grows with size."""
 
 import time
 import tracemalloc
@@ -13,7 +13,7 @@ import torch
 import pyboost as pb
 from pyboost.customize.npusim.pad.tiling import pad_tiling
 from pyboost.customize.npusim.tile.tiling import tile_tiling
-from pyboost.npusim import Plan, plan_pad, plan_tile, sanitize
+from pyboost.npusim import Core, Pipe, Plan, View, launch, plan_pad, plan_tile, sanitize
 
 NPU = pb.enable_device("npusim")
 
@@ -121,20 +121,64 @@ def speed() -> None:
         ratios.append((plain / base, checked / base))
         row(case, int(case.plan().tiling_key), f"{base * 1e3:.3g}", *(f"{r:.1f}x" for r in ratios[-1]))
     means = (f"**{geometric_mean(column):.1f}x**" for column in zip(*ratios, strict=True))
-    row("**Geometric mean** (targets: 10x and 25x)", "", "", *means)
+    row("**Geometric mean**", "", "", *means)
+
+
+def operands(rows: int, device: torch.device | str) -> list[torch.Tensor]:
+    return [torch.randn(count, 512).to(device, torch.float16) for count in (rows, 512)]
+
+
+def product(rows: int) -> Callable[[], torch.Tensor]:
+    return partial(torch.mm, *operands(rows, NPU))
+
+
+def cube() -> None:
+    a, b = operands(512, "cpu")
+    # A CPU without float16 arithmetic is far faster by way of float32.
+    natives = partial(torch.mm, a, b), lambda: torch.mm(a.float(), b.float()).half()
+    jobs = [Job(native, threads=threads) for native in natives for threads in (1, THREADS)]
+    *peers, plain, checked = interleave([*jobs, Job(product(512)), Job(product(512), sanitized=True)], 5)
+    base = min(peers)
+    header("Case", "Native (ms)", "Simulated (ms)", "Sanitized (ms)")
+    cells = (f"{seconds * 1e3:.3g} ({seconds / base:.1f}x)" for seconds in (plain, checked))
+    row("MatMul float16 (512, 512, 512)", f"{base * 1e3:.3g}", *cells)
+
+
+def negate_columns(core: Core, x: View, width: int) -> None:
+    """The hardest case for the sanitizer: the span of every access overlaps that of every other."""
+    loads, stores = core.queue(Pipe.MTE2, Pipe.V, 64, x.dtype), core.queue(Pipe.V, Pipe.MTE3, 64, x.dtype)
+    for index in range(core.index, width, core.block_dim):
+        column = x.strided((64,), (width,), index)
+        core.copy(piece := loads.alloc(), column)
+        loads.enque(piece)
+        core.compute(result := stores.alloc(), torch.neg, loads.deque())
+        loads.free(piece)
+        stores.enque(result)
+        core.copy(column, stores.deque())
+        stores.free(result)
+
+
+def columns(width: int) -> Callable[[], None]:
+    x = torch.ones(64, width).to(NPU)
+    return partial(launch, None, negate_columns, [], [], width, inouts=[x], block_dim=2, pipelined=True)
 
 
 def growth() -> None:
-    header("Key, at 10x the size", "Time", "Sanitized time", "Extra memory (MB)", "Sanitized (MB)")
-    for case in CASES:
-        calls = [each.simulated(each.input().to(NPU)) for each in (case, case.times(10))]
-        jobs = [Job(call, checked) for checked in (False, True) for call in calls]
+    def compare(label: object, small: Callable[[], object], large: Callable[[], object]) -> None:
+        jobs = [Job(call, checked) for checked in (False, True) for call in (small, large)]
         seconds, extra = interleave(jobs, 3), [extra_memory(job) / 1e6 for job in jobs]
         row(
-            int(case.times(10).plan().tiling_key),
+            label,
             *(f"{seconds[at + 1] / seconds[at]:.1f}x" for at in (0, 2)),
             *(f"{extra[at]:.2f} to {extra[at + 1]:.2f}" for at in (0, 2)),
         )
+
+    header("Key, at 10x the size", "Time", "Sanitized time", "Extra memory (MB)", "Sanitized (MB)")
+    for case in CASES:
+        sizes = case, case.times(10)
+        compare(int(sizes[1].plan().tiling_key), *(each.simulated(each.input().to(NPU)) for each in sizes))
+    compare("MatMul", product(512), product(5120))
+    compare("Columns, in place", columns(200), columns(2000))
 
 
 def planning() -> None:
@@ -147,6 +191,8 @@ def planning() -> None:
 if __name__ == "__main__":
     print(f"torch {torch.__version__}, native ops on the faster of 1 and {THREADS} threads\n")
     speed()
+    print()
+    cube()
     print()
     growth()
     print()

@@ -11,6 +11,7 @@ from typing import Any, Generic, NamedTuple
 from typing_extensions import TypeVar
 
 from ...devices.npusim import Chip
+from ..strides import dense_strides
 
 MAX_RANK = 8
 REGISTER = 256  # Bytes in a vector register, and in a cache line.
@@ -154,7 +155,11 @@ def nth_run(index: int, length: int, total: int) -> range:
     return range(min(index * length, total), min((index + 1) * length, total))
 
 
-@lru_cache(maxsize=256)  # Every core of a launch asks for the same ones.
+# Every core of a launch asks these two for the same answers.
+strides_of = lru_cache(maxsize=256)(dense_strides)
+
+
+@lru_cache(maxsize=256)
 def offset_of(index: int, shape: Sequence[int], strides: Sequence[int]) -> int:
     """Where item `index` of a row-major walk over `shape` lies in an array with these strides."""
     offset, axis = 0, len(shape)

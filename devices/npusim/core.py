@@ -13,9 +13,10 @@ from .chip import BLOCK, CUBE_MEMORIES
 from .clocks import Clocks
 from .elements import Array, Element, as_tensor, bits_of, storage_type, to_bits
 from .history import History
-from .operands import check_views, checked_index, paired, place_of, read_only, store_rows
+from .operands import as_int, check_views, checked_index, paired, place_of, read_only, store_rows
 from .pipes import ROUTES, Flag, Pipe, check_two_pipes, event_flag
 from .queue import Queue
+from .sanitizer import SanitizerError
 from .scheduler import Meet
 from .shadow import check_operation
 from .state import Launch
@@ -28,12 +29,13 @@ MAX_THREADS = 2048
 class Core:
     """The first argument of a kernel. Every operation takes its destination first."""
 
-    __slots__ = ("_clocks", "_flags", "_launch", "_meet", "_used", "block_dim", "index")
+    __slots__ = ("_clocks", "_flags", "_launch", "_meet", "_reach", "_used", "block_dim", "index")
 
     def __init__(self, launch: Launch, index: int, meet: Meet) -> None:
         self.index = index
         self.block_dim = launch.block_dim
         self._launch, self._meet = launch, meet
+        self._reach = index, None  # The owners of the memory that it may use: itself, and no core.
         self._used: dict[str, tuple[int, int]] = {}  # The buffers and the bytes taken from each memory.
         self._flags: list[Flag] = []  # Those that are set.
         self._clocks = Clocks(launch) if launch.sanitized else None
@@ -52,12 +54,10 @@ class Core:
             capacity, unit = CUBE_MEMORIES[memory]
         else:
             raise ArgumentValueError(f"alloc: memory must be one of UB, {', '.join(CUBE_MEMORIES)}, got {memory!r}")
-        if not isinstance(count, (int, np.integer)):
-            raise ArgumentTypeError(f"alloc: count must be an int, got {count!r}")
-        if count < 0:
+        if (count := as_int("alloc: count", count)) < 0:
             raise ArgumentValueError(f"alloc: count must not be negative, got {count}")
         number, start = self._used.get(memory, (0, 0))
-        nbytes = -(-int(count) * storage.itemsize // unit) * unit
+        nbytes = -(-count * storage.itemsize // unit) * unit
         stop = start + nbytes
         if stop > capacity:
             name = "the UB" if memory == "UB" else memory
@@ -77,9 +77,7 @@ class Core:
     ) -> Queue:
         """A queue from the pipe that fills its buffers to the pipe that uses them. Each has `count` elements."""
         check_two_pipes("a queue", src, dst)
-        if not isinstance(buffers, (int, np.integer)):
-            raise ArgumentTypeError(f"queue: buffers must be an int, got {buffers!r}")
-        if buffers < 1:
+        if as_int("queue: buffers", buffers) < 1:
             raise ArgumentValueError(f"queue: buffers must be at least 1, got {buffers}")
         return Queue(src, dst, [self.alloc(count, dtype, memory) for _ in range(buffers)], self._clocks)
 
@@ -136,8 +134,9 @@ class Core:
                 "copy goes between global memory and the UB, or by way of L1, L0A or L0B, and L0C; "
                 f"got {to.name} from {origin.name}"
             )
-        self._check_mine(dst)
-        self._check_mine(src)
+        launch = self._launch
+        if not (to.launch is origin.launch is launch and to.core in self._reach and origin.core in self._reach):
+            raise self._not_mine(dst, src)
         if to.role == "input":
             raise read_only(dst)
         target, source = dst._bits, src._bits
@@ -158,7 +157,7 @@ class Core:
         else:
             arithmetic.update(atomic, target, source, to.dtype)
         if to.core is None or origin.core is None:
-            self._launch.dma_bytes += target.nbytes
+            launch.dma_bytes += target.nbytes
 
     def matmul(self, dst: View, a: View, b: View, accumulate: bool = False) -> None:
         """`dst = a @ b` on the cube, or `dst += a @ b`: (m, k) in L0A times (k, n) in L0B gives (m, n) in L0C."""
@@ -265,16 +264,18 @@ class Core:
     def _check_in(self, memory: str, operation: str, view: View) -> None:
         if type(view) is not View:
             raise ArgumentTypeError(f"{operation} takes views, got {type(view).__name__}")
-        if view._region.memory != memory:
+        region = view._region
+        if region.memory != memory:
             wanted = {"UB": "the UB", "GM": "global memory"}.get(memory, memory)
             raise ArgumentValueError(f"{operation} needs a view of {wanted}, but {place_of(view)}")
-        self._check_mine(view)
+        if region.launch is not self._launch or region.core not in self._reach:
+            raise self._not_mine(view)
 
-    def _check_mine(self, view: View) -> None:
-        region = view._region
-        if region.launch is not self._launch or (region.core is not None and region.core != self.index):
-            owner = f"core {region.core}" if region.launch is self._launch else "another launch"
-            raise self._launch.report("bounds", region.name, view._byte_range(), f"belong to {owner}")
+    def _not_mine(self, *views: View) -> SanitizerError:
+        launch = self._launch
+        view = next(each for each in views if each._region.launch is not launch or each._region.core not in self._reach)
+        owner = f"core {view._region.core}" if view._region.launch is launch else "another launch"
+        return launch.report("bounds", view._region.name, view._byte_range(), f"belong to {owner}")
 
     def _check_vector_operands(self, operation: str, dst: View, src: View) -> None:
         check_views(operation, dst, src)

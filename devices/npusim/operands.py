@@ -1,4 +1,6 @@
-"""Checks on the views and indices that a core's operations are given, and how their elements pair up."""
+"""Checks on the counts, views and indices that a core is given, and how their elements pair up."""
+
+import operator
 
 import numpy as np
 
@@ -6,6 +8,14 @@ from ...dispatcher import ArgumentTypeError, ArgumentValueError
 from .elements import Array
 from .sanitizer import SanitizerError
 from .view import View
+
+
+def as_int(name: str, value: int) -> int:
+    """Numpy's integers and a tensor that `read` has given will do too."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{name} must be an int, got {value!r}") from None
 
 
 def check_views(operation: str, dst: View, src: View) -> None:

@@ -1,6 +1,6 @@
 """A queue of buffers between two pipes, which sets and waits for the flags that order their use."""
 
-from collections import deque as Fifo
+import collections
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
 from .clocks import Clocks
@@ -20,7 +20,8 @@ class Queue:
 
     def __init__(self, src: Pipe, dst: Pipe, buffers: list[View], clocks: Clocks | None) -> None:
         self._src, self._dst, self._buffers, self._clocks = src, dst, buffers, clocks
-        self._free, self._full = Fifo(buffers), Fifo[View]()
+        self._free = collections.deque(buffers)
+        self._full: collections.deque[View] = collections.deque()
         self._held: dict[Region, View] = {}  # Those that the kernel has taken.
 
     def __repr__(self) -> str:

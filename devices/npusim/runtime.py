@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,6 +12,7 @@ from . import shadow
 from .chip import current_chip
 from .core import Core
 from .device import NpuSim, enabled_device
+from .operands import as_int
 from .sanitizer import SourceLine, kernel_line, sanitizing
 from .scheduler import Meet, run_cores
 from .state import Launch
@@ -48,7 +48,10 @@ def launch(
     name = op.name if isinstance(op, OpRunner) else getattr(kernel, "__name__", "kernel")
     try:
         device, chip = _device_of(op), current_chip()
-        _check_arguments(kernel, block_dim, chip.core_num)
+        if not callable(kernel):
+            raise ArgumentTypeError(f"launch takes a function as its kernel, got {type(kernel).__name__}")
+        if not 1 <= (block_dim := as_int("block_dim", block_dim)) <= chip.core_num:
+            raise ArgumentValueError(f"block_dim must be from 1 to the {chip.core_num} cores, got {block_dim}")
         state = Launch(name, int(tiling_key), block_dim, chip.ub_size + ub_slack, pipelined, sanitizing())
         record_if_traced(state)
         scratch = [_scratch(device, spec) for spec in _listed("workspace", workspace)]
@@ -99,15 +102,6 @@ def _device_of(op: OpRunner | None) -> NpuSim:
     if not isinstance(op, OpRunner) or not isinstance(device := op.device, NpuSim):
         raise ArgumentTypeError("launch needs None, or the OpRunner of a function that is registered for npusim")
     return device
-
-
-def _check_arguments(kernel: Kernel, block_dim: int, core_num: int) -> None:
-    if not callable(kernel):
-        raise ArgumentTypeError(f"launch takes a function as its kernel, got {type(kernel).__name__}")
-    if not isinstance(block_dim, (int, np.integer)):
-        raise ArgumentTypeError(f"block_dim must be an int, got {block_dim!r}")
-    if not 1 <= block_dim <= core_num:
-        raise ArgumentValueError(f"block_dim must be from 1 to the {core_num} cores, got {block_dim}")
 
 
 def _listed(name: str, items: Sequence[T]) -> Sequence[T]:

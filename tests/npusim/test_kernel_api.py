@@ -58,6 +58,14 @@ def test_indices_can_come_from_the_data(npu):
     assert_same_bits(run(npu, kernel, [table, index], table[index]), bits(table[index]))
 
 
+def test_the_size_of_a_buffer_can_come_from_the_data(npu):
+    def kernel(core, count, out):
+        core.fill(buffer := core.alloc(core.read(load(core, count))[0], out.dtype), 7)
+        core.copy(out, buffer)
+
+    assert run(npu, kernel, [torch.tensor([3])], torch.empty(3)).tolist() == [7] * 3
+
+
 @pytest.mark.parametrize("step", [1, 2])
 def test_a_scatter_places_elements_or_whole_rows(step, npu):
     def kernel(core, x, out):

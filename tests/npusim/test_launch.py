@@ -212,6 +212,15 @@ def test_a_workspace_takes_global_memory_only_during_the_launch(meets):
         gc.enable()
 
 
+def test_a_view_cannot_be_kept_for_another_launch(x):
+    def kernel(core, x, kept):
+        kept.append(x)
+        core.copy(core.alloc(16, F32), kept[0])  # bug
+
+    launch(None, kernel, [x], [], kept := [], block_dim=1)
+    assert "of input 0 belong to another launch" in str(report_of(kernel, [x], [], kept))
+
+
 def with_yield(core):
     yield
 

@@ -6,9 +6,8 @@ from math import prod
 import numpy as np
 
 from ....devices.npusim import BLOCK, Core, View
-from ...strides import dense_strides
 from ..aicore import MTE2, MTE3, copy_queue, pass_on, reserve, sync, vector_queues
-from ..plan import Shape, TilingKey, offset_of, round_up
+from ..plan import Shape, TilingKey, offset_of, round_up, strides_of
 from .crop_plan import CropPlan, CropRowsPlan
 
 
@@ -19,7 +18,7 @@ def crop_empty(core: Core, x: View, out: View, plan: CropPlan) -> None:
 def _pieces(core: Core, x: View, out: View, plan: CropPlan, uncropped: bool) -> Iterator[tuple[View, View]]:
     """The input and the output of each of the core's pieces. The input has whole rows if `uncropped`."""
     axis, factor = plan.ub_split
-    target, strides = plan.output_shape, dense_strides(plan.input_shape)
+    target, strides = plan.output_shape, strides_of(plan.input_shape)
     corner = -sum(before * stride for before, stride in zip(plan.before, strides, strict=True))
     inner, step = target[axis + 1 :], prod(target[axis + 1 :])
     if uncropped:
@@ -39,7 +38,7 @@ def _in_planes(buffer: View, shape: Shape, row: int | None = None, offset: int =
         return buffer[: shape[0]]
     row = row or shape[-1]
     plane = round_up(shape[-2] * row, BLOCK // buffer.dtype.itemsize)
-    return buffer.strided(shape, (*dense_strides((*shape[:-2], plane))[:-1], row, 1), offset)
+    return buffer.strided(shape, (*strides_of((*shape[:-2], plane))[:-1], row, 1), offset)
 
 
 def crop_direct(core: Core, x: View, out: View, plan: CropPlan) -> None:

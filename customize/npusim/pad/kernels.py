@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ....devices.npusim import BLOCK, Core, Pipe, View
-from ...strides import dense_strides
 from ..aicore import MTE2, MTE3, Index, V, pass_on, reserve, sync, vector_queues
-from ..plan import REGISTER, Shape, ceil_div, round_up
+from ..plan import REGISTER, Shape, ceil_div, round_up, strides_of
 from .plan import BufferedPlan, SimtPlan
 
 
@@ -41,7 +40,7 @@ class _Piece(NamedTuple):
 def _pieces(plan: BufferedPlan, numbers: range) -> Iterator[_Piece]:
     axis, factor = plan.ub_split
     source, target, before = plan.input_shape, plan.output_shape, plan.before
-    source_strides, extent, step = dense_strides(source), target[axis], dense_strides(target)[axis]
+    source_strides, extent, step = strides_of(source), target[axis], strides_of(target)[axis]
     chunks, input_start, input_stop = ceil_div(extent, factor), before[axis], before[axis] + source[axis]
     for number in numbers:
         outer, start = number // chunks, number % chunks * factor
@@ -116,7 +115,7 @@ def pad_wide_rows(core: Core, x: View, out: View, plan: BufferedPlan, fill: byte
     source, planes = plan.input_shape[axis + 1 :], plan.output_shape[axis + 1 : -1]
     width, shift, spoiled = plan.output_shape[-1], plan.before[-1], -source[-1] % block
     pitch = round_up(width, block)
-    strides = dense_strides((1, *planes, pitch))
+    strides = strides_of((1, *planes, pitch))
     corner = _corner(plan, strides)
 
     for turn, piece in enumerate(_pieces(plan, numbers)):
@@ -161,7 +160,7 @@ def gather_index(plan: BufferedPlan) -> Index:
 def pad_gather(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes, index: Index) -> None:
     """Rows that hold input are gathered, their padding too, from input placed behind a register of fill."""
     axis, register = plan.ub_split.axis, REGISTER // plan.itemsize
-    strides, source_step = dense_strides(plan.output_shape[axis:]), prod(plan.input_shape[axis + 1 :])
+    strides, source_step = strides_of(plan.output_shape[axis:]), prod(plan.input_shape[axis + 1 :])
     corner = _corner(plan, strides)
     loads, stores = vector_queues(core, plan, x.dtype)
     for piece in _pieces(plan, plan.shares[core.index]):

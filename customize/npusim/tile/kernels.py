@@ -6,9 +6,8 @@ from math import prod
 from typing import NamedTuple
 
 from ....devices.npusim import BLOCK, Core, View
-from ...strides import dense_strides
 from ..aicore import MTE2, MTE3, copy_queue, pass_on, reserve, sync, vector_queues
-from ..plan import Shape, offset_of, round_up
+from ..plan import Shape, offset_of, round_up, strides_of
 from .plan import TilePlan, TileShare
 
 
@@ -20,8 +19,8 @@ class _Build(NamedTuple):
 
 def _builds(plan: TilePlan, share: TileShare) -> Iterator[_Build]:
     axis, factor = plan.ub_split
-    source, extent, strides = plan.input_shape, plan.output_shape[axis], dense_strides(plan.output_shape)
-    source_step = dense_strides(source)[axis]
+    source, extent, strides = plan.input_shape, plan.output_shape[axis], strides_of(plan.output_shape)
+    source_step = strides_of(source)[axis]
 
     def writes(base: int, starts: Sequence[int]) -> Iterator[tuple[int, int]]:
         for repeat in share.repeats:
@@ -42,7 +41,7 @@ def _builds(plan: TilePlan, share: TileShare) -> Iterator[_Build]:
 @lru_cache(maxsize=256)
 def _broadcast_strides(source: Shape, pitch: int) -> Shape:
     """The strides that expand a piece from its distinct input, whose rows are `pitch` apart."""
-    strides = dense_strides((*source[:-1], pitch))
+    strides = strides_of((*source[:-1], pitch))
     return tuple(stride if extent > 1 else 0 for extent, stride in zip(source, strides, strict=True))
 
 
@@ -92,7 +91,7 @@ def tile_replicate(core: Core, x: View, out: View, plan: TilePlan) -> None:
         core.copy(loaded, x[build.input : build.input + source_rows * source_width])
         pass_on(loads, inbound)
 
-        piece = stores.alloc().strided(shape, dense_strides((*planes, pitch)))
+        piece = stores.alloc().strided(shape, strides_of((*planes, pitch)))
         core.move(piece, inbound.strided(shape, _broadcast_strides(plan.input_shape[axis:], source_pitch)))
         loads.free(inbound)
         pass_on(stores, piece)
