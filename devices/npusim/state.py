@@ -66,5 +66,5 @@ class Launch:
     def deadlock(self, problem: str) -> SanitizerError:
         """For the wait that is the running core's latest step."""
         steps = self.recording.steps if self.recording else []
-        waits = [step for step in steps if step.core == self.core]
-        return self.report("deadlock", "", range(0), problem, blamed=tuple(waits[-1:]))
+        own = [step for step in steps if step.core == self.core]
+        return self.report("deadlock", "", range(0), problem, blamed=tuple(own[-1:]))

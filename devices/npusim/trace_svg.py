@@ -48,9 +48,9 @@ def draw(launch: Launch, recording: Recording, core: int, limit: int) -> str:
     boxes = _place(shown, centres, min(pitch - 14, 190), top, launch.pipelined)
     bottom = max((box.top + box.height for box in boxes.values()), default=top) + 10
 
-    parts = (
-        [text(MARGIN, 80, recording.report, min(13, 1700 // len(recording.report)), _RED)] if recording.report else []
-    )
+    parts = []
+    if report := recording.report:
+        parts.append(text(MARGIN, 80, report, min(13, 1700 // len(report)), _RED))
     for pipe, x in centres.items():
         parts.append(text(x, top - 16, f"{pipe.name}: {_COLUMNS[pipe]}", 13, INK, "middle"))
         parts.append(f'<path d="M{x:.1f} {top - 8}V{bottom:.1f}" stroke="{RULE}"/>')
@@ -134,9 +134,8 @@ def _step(step: Step, box: _Box, fill: str, is_blamed: bool) -> Iterator[str]:
     )
     room = int(box.width / _CHARACTER_WIDTH)
     for offset, words, size in lines:
-        yield text(
-            box.x, box.top + offset, words if len(words) <= room else f"{words[: room - 1]}…", size, INK, "middle"
-        )
+        fitting = words if len(words) <= room else f"{words[: room - 1]}…"
+        yield text(box.x, box.top + offset, fitting, size, INK, "middle")
     yield "</g>"
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import torch
-from ops.support import assert_same, batch, copied, good_calls, half, outputs_of, rand
+from ops.support import ENTRIES, assert_same, batch, copied, good_calls, half, outputs_of, rand
 from torch import float16, float32, float64
 
 import pyboost as pb
@@ -43,7 +43,7 @@ def reference(name, args):
         args = args[:3]  # It has no use_locking.
     if name == "TransData" and len(args) == 3 and args[2] == "ND":
         args = (*args[:2], "NCHW")
-    return TABLE[name].reference(*copied(args))
+    return ENTRIES[name].reference(*copied(args))
 
 
 def profiled(name, args):
@@ -107,9 +107,9 @@ def functions_that_make_tensors(name, args):
     return seen
 
 
-@pytest.mark.parametrize("name", [name for name in TABLE if {"cpu", "npusim"} <= set(OPS[name].kernels)])
+@pytest.mark.parametrize("name", [name for name in ENTRIES if {"cpu", "npusim"} <= set(OPS[name].kernels)])
 def test_just_the_kernels_that_share_the_cpus_code_are_marked_so(name):
-    args = (rand(2), float16) if name == "Cast" else CALLS.get(name, TABLE[name].good[0])
+    args = (rand(2), float16) if name == "Cast" else CALLS.get(name, good_calls(name)[0])
     on_cpu, on_npusim = (functions_that_make_tensors(name, copied(args, device)) for device in ("cpu", "npusim"))
     (kernel,) = OPS[name].kernels["npusim"]
     assert on_cpu and on_npusim
