@@ -7,6 +7,7 @@ import contextvars
 import functools
 import threading
 from collections.abc import Callable
+from queue import SimpleQueue
 
 import torch
 
@@ -64,31 +65,34 @@ class _CoreThread:
     def __init__(self, index: int, work: Callable[[], None]) -> None:
         self.has_returned = self._is_cancelled = False
         self._error: BaseException | None = None
-        self._may_run, self._has_stopped = threading.Semaphore(0), threading.Semaphore(0)
+        # Not semaphores: they are written in Python, and Ctrl-C can leave one locked.
+        self._may_run, self._has_stopped = SimpleQueue[None](), SimpleQueue[None]()
         arguments = self._run, _in_this_threads_modes(work)
         self._thread = threading.Thread(None, contextvars.copy_context().run, f"core {index}", arguments, daemon=True)
-        self._thread.start()
 
     def resume(self) -> None:
         """Lets the core run until it pauses or returns, and raises what it raised."""
+        if self._thread.ident is None:
+            self._thread.start()
         if not self.has_returned:
-            self._may_run.release()
-            self._has_stopped.acquire()
+            self._may_run.put(None)
+            self._has_stopped.get()
         if self._error is not None:
             raise self._error
 
     def pause(self) -> None:
-        self._has_stopped.release()
+        self._has_stopped.put(None)
         self._await_turn()
 
     def cancel(self) -> None:
         self._is_cancelled = True
-        self._may_run.release()
-        self._thread.join()
+        self._may_run.put(None)
+        if self._thread.is_alive():
+            self._thread.join()
 
     def _await_turn(self) -> None:
         if not self._is_cancelled:
-            self._may_run.acquire()
+            self._may_run.get()
         if self._is_cancelled:
             raise _Cancelled
 
@@ -101,7 +105,7 @@ class _CoreThread:
         except BaseException as error:
             self._error = error
         self.has_returned = True
-        self._has_stopped.release()
+        self._has_stopped.put(None)
 
 
 def _in_this_threads_modes(work: Callable[[], None]) -> Callable[[], None]:
