@@ -33,7 +33,8 @@ def view_of(device: NpuSim, launch: Launch, role: str, number: int, tensor: Tens
         bits = np.frombuffer(device.buffer(tensor).data, storage, count, tensor.storage_offset() * storage.itemsize)
     else:
         bits = np.empty(0, storage)
-    marks = np.zeros(count, np.uint8) if launch.sanitized and role in ("output", "workspace") else None
+    # Not np.zeros: its pages are mapped on first use, and at far more cost if that use is a read.
+    marks = np.full(count, 0, np.uint8) if launch.sanitized and role in ("output", "workspace") else None
     return View(Region(launch, "GM", role, number, tensor.dtype, marks=marks), 0, 1, bits, marks)
 
 

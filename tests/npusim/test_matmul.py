@@ -63,6 +63,12 @@ def test_vectors_batches_and_ragged_tiles(left, right, dtype, npu):
     assert torch.equal(on_cube(pb.matmul, a.to(npu), b.to(npu))[0], exact(a, b).to(dtype))
 
 
+@pytest.mark.parametrize(("left", "right"), [((2, 3, 7), (2, 7, 5)), ((3, 7), (7,)), ((7,), (7,))], ids=str)
+def test_torchs_operator_reaches_the_cube_for_batches_and_vectors(left, right, npu):
+    a, b = integers(*left), integers(*right)
+    assert torch.equal(on_cube(torch.matmul, a.to(npu), b.to(npu))[0], exact(a, b).half())
+
+
 @pytest.mark.parametrize(
     "view",
     [
