@@ -88,6 +88,23 @@ def test_moves_integers_fallbacks_and_untouched_elements_leave_it(name, args):
     assert not overflows(name, args)
 
 
+@pytest.mark.parametrize(
+    ("expression", "sets_it"),
+    [
+        ("x @ x", True),
+        ("(x.float() * 2).half()", True),
+        ("x + x", False),
+        ("x.mul_(x)", False),
+        ("linear(x, x, x[0])", False),
+    ],
+)
+def test_torchs_own_calls_set_it_only_through_a_kernel(expression, sets_it, npu):
+    addr, x = torch.zeros(8, dtype=torch.int32, device=npu), full(60000, 2, 2).to(npu)
+    clear_status(addr)
+    assert eval(expression, {"x": x, "linear": torch.nn.functional.linear}).isinf().all()
+    assert bool(get_status(addr).any()) == sets_it
+
+
 def test_it_stays_set_until_it_is_cleared(npu):
     addr, x = torch.zeros(8, dtype=torch.int32, device=npu), full(300, 2).to(npu)
     clear_status(addr)
