@@ -1,13 +1,10 @@
 """The API that kernels are written in, as a kernel's author uses and misuses it."""
 
-import re
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 import torch
-from npusim.support import ROOT, assert_same_bits, bits, random_bits, runner
+from npusim.support import ROOT, assert_same_bits, bits, load, random_bits, runner
+from processes import python
 
 import pyboost as pb
 from pyboost.npusim import Chip, NpuSim, launch, sanitize, use_chip
@@ -20,12 +17,6 @@ def run(npu, kernel, inputs, like, *args, block_dim=1):
     with sanitize():
         launch(runner(npu), kernel, [x.to(npu) for x in inputs], [out], *args, block_dim=block_dim)
     return out.cpu()
-
-
-def load(core, view):
-    buffer = core.alloc(len(view), view.dtype)
-    core.copy(buffer, view)
-    return buffer
 
 
 def test_each_core_knows_its_place(npu):
@@ -65,6 +56,14 @@ def test_indices_can_come_from_the_data(npu):
 
     table, index = random_bits((9,), torch.bfloat16), torch.tensor([8, 0, 3, 3], dtype=torch.int32)
     assert_same_bits(run(npu, kernel, [table, index], table[index]), bits(table[index]))
+
+
+def test_the_size_of_a_buffer_can_come_from_the_data(npu):
+    def kernel(core, count, out):
+        core.fill(buffer := core.alloc(core.read(load(core, count))[0], out.dtype), 7)
+        core.copy(out, buffer)
+
+    assert run(npu, kernel, [torch.tensor([3])], torch.empty(3)).tolist() == [7] * 3
 
 
 @pytest.mark.parametrize("step", [1, 2])
@@ -161,21 +160,8 @@ def test_global_memory_is_bounded_and_comes_back():
     assert device.memory.used == 0
 
 
-def python(*args):
-    # In a process of its own, since the kernels that it registers would stay for other tests.
-    done = subprocess.run([sys.executable, *args], capture_output=True, text=True, timeout=120, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def test_the_example_equals_torch_and_shows_a_report():
+    # In a process of its own, since the kernels that it registers would stay for other tests.
     printed = python(ROOT / "examples" / "npusim_kernel.py")
     assert printed.count("equal to torch") == 2
     assert "unwritten: bytes [1190400, 1200000) of output 0" in printed
-
-
-def test_the_code_in_the_docs_runs():
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "npusim.md").read_text(), re.DOTALL)
-    printed = python("-c", "\n".join(blocks)).splitlines()
-    assert printed == re.findall(r"^\s*print\(.*\)  # (.*)$", "\n".join(blocks), re.MULTILINE)
-    assert len(printed) >= 3
