@@ -7,11 +7,12 @@ INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
 PINNED_TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 TORCHRUN := $(BIN)/python -m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1
-BENCHMARKS ?= dispatch small_ops import_time large fallback npusim comm
+CPP := $(wildcard */*/*.cpp */*/*.h)
+BENCHMARKS ?= dispatch small_ops import_time middle large fallback npusim comm
 
-.PHONY: setup demo test sweep lint generate bench bench-mindspore soak
+.PHONY: setup core demo test sweep lint generate bench bench-mindspore soak
 
-setup: $(READY)
+setup: $(READY) core
 
 $(VENV)/.torch:
 ifeq ($(TORCH),pypi)
@@ -43,25 +44,30 @@ $(READY): $(INSTALLED)
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 
-demo: $(INSTALLED)
+core: $(INSTALLED)
+	@$(BIN)/pyboost build || echo "Going on without the compiled core: everything works, but more slowly."
+
+demo: core
+	@$(BIN)/pyboost devices cpu | grep '^core'
 	OMP_NUM_THREADS=1 $(TORCHRUN) --nproc-per-node 2 examples/demo.py
 
-test: $(READY)
+test: setup
 	$(BIN)/pytest -q
 
-sweep: $(READY)
+sweep: setup
 	$(BIN)/pytest -q -m sweep
 
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/mypy --strict -p pyboost
 	$(BIN)/mypy --strict -m pytest_pyboost
 
 generate: $(READY)
 	$(BIN)/python docs/generate_ops.py
 
-bench: $(READY)
+bench: setup
 	@for name in $(BENCHMARKS); do echo "## $$name"; $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 soak: $(READY)

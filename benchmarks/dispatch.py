@@ -8,18 +8,47 @@ from timing import interleaved, machine, print_table
 
 import pyboost as pb
 
+# Each op as a `pb.` function, through an OpRunner with boxed arguments that were made beforehand, and in torch.
 CALLS = {
-    "mul": ("pb.mul(x, y)", "torch.mul(x, y)"),
-    "reshape": ("pb.reshape(x, (2, 8))", "torch.reshape(x, (2, 8))"),
-    "meshgrid": ("pb.meshgrid(v, v, indexing='ij')", "torch.meshgrid(v, v, indexing='ij')"),
-    "empty": ("pb.empty((4, 4))", "torch.empty((4, 4))"),
-    "empty_like": ("pb.empty_like(x)", "torch.empty_like(x)"),
-    "pad": ("pb.pad(x, ((1, 1), (1, 1)))", "F.pad(x, (1, 1, 1, 1))"),
-    "tile": ("pb.tile(x, (2, 2))", "torch.tile(x, (2, 2))"),
+    "mul": ("pb.mul(x, y)", "Mul(x, y)", "torch.mul(x, y)"),
+    "reshape": ("pb.reshape(x, (2, 8))", "Reshape(x, shape)", "torch.reshape(x, (2, 8))"),
+    "meshgrid": ("pb.meshgrid(v, v, indexing='ij')", "Meshgrid(vectors, ij)", "torch.meshgrid(v, v, indexing='ij')"),
+    "empty": ("pb.empty((4, 4))", "Empty(size, float32, cpu)", "torch.empty((4, 4))"),
+    "empty_like": ("pb.empty_like(x)", "EmptyLike(x, float32, cpu)", "torch.empty_like(x)"),
+    "pad": ("pb.pad(x, ((1, 1), (1, 1)))", "Pad(x, paddings, zero)", "F.pad(x, (1, 1, 1, 1))"),
+    "tile": ("pb.tile(x, (2, 2))", "Tile(x, dims)", "torch.tile(x, (2, 2))"),
+}
+BOXED = {
+    "shape": pb.ValueTuple((2, 8)),
+    "size": pb.ValueTuple((4, 4)),
+    "dims": pb.ValueTuple((2, 2)),
+    "paddings": pb.ValueTuple([pb.ValueTuple((1, 1))] * 2),
+    "ij": pb.Int64Imm(0),
+    "float32": pb.Int64Imm(43),
+    "cpu": pb.Int64Imm(3),
+    "zero": pb.Scalar(0),
 }
 
 
-def main() -> None:
+def make_scope(requires_grad: bool) -> dict[str, object]:
+    x, y, v = (torch.randn(shape, requires_grad=requires_grad) for shape in ((4, 4), (4, 4), (4,)))
+    runners = {name: pb.OpRunner(name) for name in (boxed.partition("(")[0] for _, boxed, _ in CALLS.values())}
+    tensors = {"x": x, "y": y, "v": v, "vectors": pb.ValueTuple((v, v))}
+    return {"pb": pb, "torch": torch, "F": F, **tensors, **runners, **BOXED}
+
+
+def measure(statements: list[str], scope: dict[str, object]) -> list[float]:
+    """The seconds that each takes. All must give what the last one does."""
+    *results, expected = (eval(statement, scope) for statement in statements)
+    for result in results:
+        if "empty" in statements[0]:
+            result, expected = result.zero_(), expected.zero_()
+        torch.testing.assert_close(result, expected, rtol=0, atol=0, check_stride=True)
+    return list(interleaved({statement: statement for statement in statements}, scope, rounds=61).values())
+
+
+def print_torchs_own_ways() -> None:
+    """What it costs to put a Python function behind an op with torch alone."""
     library = torch.library.Library("bench", "DEF")
     library.define("mul(Tensor a, Tensor b) -> Tensor")
     library.impl("mul", lambda a, b: torch.mul(a, b), "CPU")
@@ -28,26 +57,22 @@ def main() -> None:
     def custom_mul(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         return torch.mul(a, b)
 
-    scope = {"pb": pb, "torch": torch, "F": F, "x": torch.randn(4, 4), "y": torch.randn(4, 4), "v": torch.randn(4)}
-    scope |= {"library_mul": torch.ops.bench.mul.default, "custom_mul": custom_mul}
-    peers = {"Library.impl mul": "library_mul(x, y)", "custom_op mul": "custom_mul(x, y)"}
-    for name, (ours, theirs) in CALLS.items():
-        if not name.startswith("empty"):
-            torch.testing.assert_close(eval(ours, scope), eval(theirs, scope), rtol=0, atol=0)
+    scope = make_scope(False) | {"library_mul": torch.ops.bench.mul.default, "custom_mul": custom_mul}
+    *times, native = measure(["library_mul(x, y)", "custom_mul(x, y)", "torch.mul(x, y)"], scope)
+    print_table(("Library.impl mul", "custom_op mul"), [[f"{seconds / native:.2f}" for seconds in times]])
 
-    statements = [*peers.values(), *(statement for pair in CALLS.values() for statement in pair)]
-    times = interleaved({statement: statement for statement in statements}, scope, rounds=101)
-    pairs = CALLS | {name: (statement, CALLS["mul"][1]) for name, statement in peers.items()}
-    ratios = {name: times[ours] / times[theirs] for name, (ours, theirs) in pairs.items()}
-    rows = [
-        (name, f"{times[ours] * 1e6:.2f}", f"{times[theirs] * 1e6:.2f}", f"{ratios[name]:.2f}")
-        for name, (ours, theirs) in pairs.items()
-    ]
-    rows.insert(
-        len(CALLS), ("**geometric mean**", "", "", f"**{statistics.geometric_mean(ratios[n] for n in CALLS):.2f}**")
-    )
+
+def main() -> None:
     print(machine(), "\n")
-    print_table(("call", "µs", "torch, µs", "ratio"), rows)
+    rows, ratios = [], []
+    for name, (function, runner, native) in CALLS.items():
+        plain, boxed, theirs = measure([function, runner, native], make_scope(False))
+        tracked, theirs_tracked = measure([function, native], make_scope(True))
+        ratios.append((plain / theirs, boxed / theirs, tracked / theirs_tracked))
+        rows.append((name, f"{theirs * 1e6:.2f}", *(f"{ratio:.2f}" for ratio in ratios[-1])))
+    means = (f"**{statistics.geometric_mean(column):.2f}**" for column in zip(*ratios, strict=True))
+    print_table(("call", "torch, µs", "`pb.`", "boxed", "`requires_grad`"), [*rows, ("**geometric mean**", "", *means)])
+    print_torchs_own_ways()
 
 
 if __name__ == "__main__":

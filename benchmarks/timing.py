@@ -10,6 +10,8 @@ from pathlib import Path
 
 import torch
 
+from pyboost.dispatcher.compiled.load import core
+
 
 def interleaved(
     calls: Mapping[str, Callable[[], object] | str],
@@ -42,5 +44,6 @@ def machine() -> str:
     mode = modes.read_text().partition("[")[2].partition("]")[0] if modes.exists() else "absent"
     return (
         f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, "
-        f"torch {torch.__version__} with {torch.get_num_threads()} threads, transparent huge pages: {mode}"
+        f"torch {torch.__version__} with {torch.get_num_threads()} threads, transparent huge pages: {mode}, "
+        f"core: {'Python' if core is None else 'compiled'}"
     )

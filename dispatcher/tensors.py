@@ -1,5 +1,6 @@
 """Questions about the tensors in a call."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from . import torch_private
+from .errors import ArgumentValueError
 
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
@@ -88,3 +90,26 @@ def is_dense(tensor: Tensor) -> bool:
     shape, strides = tensor.shape, tensor.stride()
     expected = strides_in_order(shape, memory_order(strides))
     return all(a == b for extent, a, b in zip(shape, strides, expected, strict=True) if extent > 1)
+
+
+def bytes_needed(offset: int, size: Sequence[int], stride: Sequence[int], itemsize: int) -> int:
+    """Where the last element of such a tensor ends in its storage; 0 if it has no elements."""
+    if 0 in size:
+        return 0
+    last: int = offset + sum(map(operator.mul, size, stride)) - sum(stride)
+    return (last + 1) * itemsize
+
+
+def check_storage(tensor: Tensor, name: str) -> None:
+    """Refuses a tensor whose storage has been shrunk under it. Most of ATen's kernels would read it all the same."""
+    if type(tensor) is not Tensor and type(tensor) is not torch.nn.Parameter:
+        return
+    try:
+        held, offset = tensor.untyped_storage().nbytes(), int(tensor.storage_offset())
+        if tensor.is_contiguous() and offset * tensor.itemsize + tensor.nbytes <= held:
+            return
+        needed = bytes_needed(offset, tensor.shape, tensor.stride(), tensor.itemsize)
+    except RuntimeError:
+        return  # It is sparse or nested, or a transform's wrapper.
+    if needed > held:
+        raise ArgumentValueError(f"{name} needs {needed:,} bytes, but its storage has been resized to {held:,}")

@@ -12,12 +12,6 @@ import pyboost.distributed as dist
 PADDINGS, COPIES = [(1, 1), (2, 2)], (2, 3)
 
 
-def build(rank: int, npu: torch.device) -> torch.Tensor:
-    rows, columns = pb.meshgrid(torch.arange(96.0) + rank, torch.arange(64.0))
-    grid = pb.mul(rows, columns).to(npu)
-    return pb.tile(pb.pad(grid, PADDINGS, value=-1), COPIES)
-
-
 def build_with_numpy(rank: int) -> np.ndarray:
     grid = np.outer(np.arange(96) + rank, np.arange(64))
     return np.tile(np.pad(grid, PADDINGS, constant_values=-1), COPIES)
@@ -31,8 +25,10 @@ def main() -> None:
     rank = dist.get_rank()
     peer = 1 - rank
 
+    rows, columns = pb.meshgrid(torch.arange(96.0) + rank, torch.arange(64.0))
+    grid = pb.mul(rows, columns)
     with pb.profile() as profile:
-        mine = build(rank, npu)
+        mine = pb.tile(pb.pad(grid.to(npu), PADDINGS, value=-1), COPIES)
         theirs = pb.empty_like(mine)
         for handle in (dist.isend(mine, peer), dist.irecv(theirs, peer)):
             handle.wait()

@@ -79,3 +79,9 @@ def assert_same_bits(actual, expected):
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
     raw = [t.cpu().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8) for t in (actual, expected)]
     assert torch.equal(*raw), f"{actual}\n!=\n{expected}"
+
+
+def assert_as_torch(actual, expected):
+    assert_same_bits(actual, expected)
+    assert actual.numel() == 0 or actual.stride() == expected.stride()
+    assert actual._base is None

@@ -25,6 +25,13 @@ def test_the_cpu_build_is_installed_before_pyboost_can_ask_for_another(tmp_path)
     assert "torch==" in first and first.endswith("/whl/cpu") and second.endswith("--editable .")
 
 
+def test_setup_goes_on_with_a_note_if_the_core_cannot_be_built(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/pyboost").symlink_to(shutil.which("false"))
+    done = make("setup", f"VENV={tmp_path}", *(f"--old-file={tmp_path}/{stamp}" for stamp in (".installed", ".ready")))
+    assert done.returncode == 0 and "without the compiled core" in done.stdout
+
+
 def test_a_torch_that_cannot_be_had_is_refused(tmp_path):
     venv = tmp_path / "venv"
     assert "must be pypi, cpu or installed" in make("demo", f"VENV={venv}", "TORCH=gpu").stderr
@@ -43,6 +50,7 @@ def test_the_demo_runs_on_an_installed_torch_in_a_checkout_without_symlinks(tmp_
 
     done = make("demo", "TORCH=installed", f"PYTHON={sys.executable}", cwd=checkout)
     assert done.stdout.count("matches numpy") == 2, done.stdout + done.stderr
+    assert ("core: compiled" in done.stdout) == bool(shutil.which("c++"))
     assert not list(checkout.glob(".venv/lib/*/site-packages/torch*"))
     where = "import pyboost as pb; print(pb.OpRunner('Mul').schema.file)"
     found = subprocess.check_output([checkout / ".venv/bin/python", "-c", where], cwd=tmp_path, text=True)

@@ -9,6 +9,7 @@ from torch import Tensor
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, Unsupported, register, register_infer
 from ...dispatcher.call.equivalents import Run
 from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.errors import dtype_name
 from ...dispatcher.infer.dtypes import Operand, promote, shape_of
 from ...dispatcher.infer.probe import aten_dtype
@@ -43,6 +44,7 @@ def infer_div_mod(input: Operand, other: Operand, rounding_mode: int | None) -> 
 
 
 @register("DivMod", device="cpu")
+@compiled("DivMod", "aten::div.Tensor(input, other)")
 def div_mod(op: OpRunner, input: Tensor | Number, other: Tensor | Number, rounding_mode: int | None) -> Tensor:
     if rounding_mode is None:
         return _divide(input, other)
@@ -80,6 +82,7 @@ def infer_pow_scalar_tensor(input: Number, exponent: TensorSpec) -> TensorSpec:
 
 
 @register("PowScalarTensor", device="cpu")
+@compiled("PowScalarTensor", "aten::pow.Scalar")
 def pow_scalar_tensor(op: OpRunner, input: Number, exponent: Tensor) -> Tensor:
     return torch.pow(input, exponent)
 
@@ -94,6 +97,7 @@ def infer_pow_tensor_scalar(input: TensorSpec, exponent: Number) -> TensorSpec:
 
 
 @register("PowTensorScalar", device="cpu")
+@compiled("PowTensorScalar", "aten::pow.Tensor_Scalar")
 def pow_tensor_scalar(op: OpRunner, input: Tensor, exponent: Number) -> Tensor:
     return input.pow(exponent)
 
@@ -106,6 +110,7 @@ def infer_round(input: TensorSpec, decimals: int) -> TensorSpec:
 
 
 @register("Round", device="cpu")
+@compiled("Round", "aten::round(input)", "aten::round.decimals")
 def round_(op: OpRunner, input: Tensor, decimals: int) -> Tensor:
     return input.round(decimals=decimals) if decimals else input.round()
 
@@ -132,6 +137,7 @@ def infer_silu(input: TensorSpec) -> TensorSpec:
 
 
 @register("SiLU", device="cpu")
+@compiled("SiLU", "aten::silu")
 def silu(op: OpRunner, input: Tensor) -> Tensor:
     return torch.nn.functional.silu(input)
 

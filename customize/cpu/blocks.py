@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.checks import check_at_least, check_min_rank, with_rank
 from ...dispatcher.infer.probe import aten_dtype
 from ...dispatcher.infer.shapes import Shape, check_not_negative, product
@@ -28,6 +29,7 @@ def infer_pixel_shuffle(input: TensorSpec, upscale_factor: int) -> TensorSpec:
 
 
 @register("PixelShuffle", device="cpu")
+@compiled("PixelShuffle", "aten::pixel_shuffle")
 def pixel_shuffle(op: OpRunner, input: Tensor, upscale_factor: int) -> Tensor:
     return torch.pixel_shuffle(input, upscale_factor)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
 from ...dispatcher.call.equivalents import Run
 from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.checks import stretched, with_rank
 from ...dispatcher.infer.shapes import Shape, check_not_negative, product
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
@@ -21,6 +22,7 @@ def infer_identity(input_x: TensorSpec) -> TensorSpec:
 
 
 @register("Identity", device="cpu")
+@compiled("Identity", "aten::clone")
 def identity(op: OpRunner, input_x: Tensor) -> Tensor:
     return input_x.clone()
 
@@ -31,6 +33,7 @@ def infer_cast(x: TensorSpec, dst_type: torch.dtype) -> TensorSpec:
 
 
 @register("Cast", device="cpu")
+@compiled("Cast", "aten::to.dtype")
 def cast(op: OpRunner, x: Tensor, dst_type: torch.dtype) -> Tensor:
     return x.to(dtype=dst_type)  # For once the keyword is faster: it spares torch the overloads that take a device.
 
@@ -57,6 +60,7 @@ def infer_inplace_copy(input: TensorSpec, src: TensorSpec, non_blocking: bool) -
 
 
 @register("InplaceCopy", device="cpu")
+@compiled("InplaceCopy", "aten::copy_")
 def inplace_copy(op: OpRunner, input: Tensor, src: Tensor, non_blocking: bool) -> Tensor:
     check_not_frozen(input, "input")
     return input.copy_(src, non_blocking)

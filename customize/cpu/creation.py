@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.shapes import Shape, check_not_negative
 
 _CPU = torch.device("cpu")
@@ -17,6 +18,7 @@ def infer_empty(size: Shape, dtype: torch.dtype | None, device: torch.device | N
 
 
 @register("Empty", device="*")
+@compiled("Empty")
 def empty(
     op: OpRunner, size: tuple[int, ...], dtype: torch.dtype | None, device: torch.device | None, pin_memory: bool
 ) -> Tensor:
@@ -34,6 +36,7 @@ def infer_empty_like(
 
 
 @register("EmptyLike", device="*")
+@compiled("EmptyLike")
 def empty_like(
     op: OpRunner, input: Tensor, dtype: torch.dtype | None, device: torch.device | None, pin_memory: bool
 ) -> Tensor:
@@ -50,6 +53,7 @@ def infer_new_empty(
 
 
 @register("NewEmpty", device="*")
+@compiled("NewEmpty", "aten::new_empty(input, size, dtype)", reads_tensors=False)
 def new_empty(
     op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dtype | None, device: torch.device | None
 ) -> Tensor:
@@ -65,11 +69,13 @@ def infer_new_filled(input: TensorSpec, size: Shape, dtype: torch.dtype | None) 
 
 
 @register("NewOnes", device="*")
+@compiled("NewOnes", "aten::new_ones", reads_tensors=False)
 def new_ones(op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dtype | None) -> Tensor:
     return input.new_ones(size) if dtype is None else input.new_ones(size, dtype=dtype)
 
 
 @register("NewZeros", device="*")
+@compiled("NewZeros", "aten::new_zeros", reads_tensors=False)
 def new_zeros(op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dtype | None) -> Tensor:
     return input.new_zeros(size) if dtype is None else input.new_zeros(size, dtype=dtype)
 

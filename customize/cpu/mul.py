@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ...devices.cpu import pages
 from ...dispatcher import OpRunner, TensorSpec, register, register_infer
 from ...dispatcher.call.equivalents import Run
 from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.dtypes import Operand, promote, shape_of
 from ...dispatcher.infer.shapes import broadcast_shape
 from ...dispatcher.schema.values import Number
-from .large_mul import multiply
+from . import large
 
 _mul = torch.mul  # spares a lookup on every call
 
@@ -21,7 +23,10 @@ SMALL_BELOW = 64
 """An input with fewer elements goes straight to ATen: even asking the other operand's size would show in its cost."""
 
 LARGE_FROM = 1 << 19
-"""Below this many output elements, no plan earns back its cost."""
+"""Below this many elements in an operand, the large path does not earn back its cost."""
+
+OUTER_FROM = 1 << 22
+"""Unless the operands stretch each other, as in an outer product, to this many."""
 
 
 @register_infer("Mul")
@@ -31,6 +36,7 @@ def infer_mul(input: Operand, other: Operand) -> TensorSpec:
 
 
 @register("Mul", device="cpu")
+@compiled("Mul")
 def mul(op: OpRunner, input: Tensor | Number, other: Tensor | Number) -> Tensor:
     if not isinstance(input, Tensor):
         # torch keeps a number's precision only on the right-hand side.
@@ -39,10 +45,26 @@ def mul(op: OpRunner, input: Tensor | Number, other: Tensor | Number) -> Tensor:
     # A tracer's sizes must not be compared: that would tie its graph to them.
     if is_dynamo_compiling() or type(elements) is not int or elements < SMALL_BELOW:
         return _mul(input, other)
-    at_most = elements * other.numel() if isinstance(other, Tensor) else elements
-    if type(at_most) is not int or at_most < LARGE_FROM:
+    others = other.numel() if isinstance(other, Tensor) else 1
+    if type(others) is not int or (elements < LARGE_FROM and others < LARGE_FROM and elements * others < OUTER_FROM):
         return _mul(input, other)
-    return multiply(input, other, LARGE_FROM)
+    output = large.mul(input, other) if _may_gain(input, other) else None
+    return _mul(input, other) if output is None else output
+
+
+def _may_gain(input: Tensor, other: Tensor | Number) -> bool:
+    """A quick no for most operands of middle size. Only an axis of extent 1 makes an output larger than both."""
+    if input.is_nested or not isinstance(other, Tensor):
+        return not input.is_nested
+    if other.is_nested:
+        return False
+    shape, other_shape = input.shape, other.shape
+    if shape != other_shape and (1 in shape or 1 in other_shape):
+        return True
+    elements = max(shape.numel(), other_shape.numel())
+    if input.dtype is other.dtype:
+        return elements * input.itemsize >= pages.HUGE_FROM_BYTES
+    return elements >= LARGE_FROM
 
 
 def _from_aten(run: Run, input: Tensor | Number, other: Tensor | Number) -> Any:

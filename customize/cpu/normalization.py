@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.checks import (
     FLOATS,
     check_at_least,
@@ -77,6 +78,7 @@ def infer_layer_norm_ext(
 
 
 @register("LayerNormExt", device="cpu")
+@compiled("LayerNormExt", "aten::native_layer_norm")
 def layer_norm_ext(
     op: OpRunner,
     input: Tensor,

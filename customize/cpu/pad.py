@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from ...devices.cpu import pages
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, Unsupported, register, register_infer
 from ...dispatcher.call.equivalents import Run
 from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.dtypes import check_fits
 from ...dispatcher.infer.shapes import Shape, left_pad
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
 from ...dispatcher.schema.values import Number
-from . import bulk, large_pad, moves
-
-LARGE_FROM = 4 << 20
-"""Below this many bytes the output stays in the cache, where torch's two passes cost less than a plan does."""
+from ...dispatcher.tensors import check_storage
+from . import large
 
 
 @register_infer("Pad")
@@ -42,6 +42,7 @@ def infer_pad(input: TensorSpec, paddings: tuple[Shape, ...] | TensorSpec, value
 
 
 @register("Pad", device="cpu")
+@compiled("Pad")
 def pad(op: OpRunner, input: Tensor, paddings: tuple[tuple[int, int], ...], value: Number) -> Tensor:
     shape = input.shape
     axis, elements = len(shape), 1
@@ -53,14 +54,14 @@ def pad(op: OpRunner, input: Tensor, paddings: tuple[tuple[int, int], ...], valu
         last_first += before, after
         elements *= before + shape[axis] + after
 
-    if is_dynamo_compiling() or type(elements) is not int:
-        pass  # A tracer's sizes must not be compared: that would tie its graph to them.
-    elif elements * input.itemsize >= LARGE_FROM:
-        check_fits(value, input.dtype, "value")
-        if bulk.may_take_over(input) and (plan := large_pad.plan(shape, input.stride(), input.dtype, paddings)):
-            return moves.run(plan, input, value)
-    elif value and (elements <= 1 or max(last_first) <= 0):
-        op.infer(input, paddings, value)  # Here torch would not look at the value.
+    # A tracer's sizes must not be compared: that would tie its graph to them.
+    if not is_dynamo_compiling() and type(elements) is int:
+        check_storage(input, "input")
+        if value and (elements <= 1 or max(last_first) <= 0):
+            op.infer(input, paddings, value)  # Here torch would not look at the value.
+        is_large = elements * input.itemsize >= pages.HUGE_FROM_BYTES
+        if is_large and (padded := large.pad(input, paddings, value)) is not None:
+            return padded
     if value == 0 and type(value) is int:
         return torch.constant_pad_nd(input, last_first)  # torch parses a number slowly.
     return torch.constant_pad_nd(input, last_first, value)

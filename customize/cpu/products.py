@@ -9,6 +9,7 @@ from torch import Tensor
 from ...dispatcher import ArgumentTypeError, OpRunner, TensorSpec, Unsupported, register, register_infer
 from ...dispatcher.call.equivalents import Run
 from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.errors import dtype_name
 from ...dispatcher.infer.checks import (
     NUMBERS,
@@ -45,6 +46,7 @@ def infer_matmul_ext(input: TensorSpec, other: TensorSpec) -> TensorSpec:
 
 
 @register("MatMulExt", device="cpu")
+@compiled("MatMulExt", "aten::matmul")
 def matmul_ext(op: OpRunner, input: Tensor, other: Tensor) -> Tensor:
     return input.matmul(other)
 
@@ -76,6 +78,7 @@ def infer_matmul(
 
 
 @register("MatMul", device="cpu")
+@compiled("MatMul", "aten::mm(input, mat2)")
 def matmul(
     op: OpRunner,
     input: Tensor,

@@ -9,6 +9,7 @@ from torch import Tensor
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, Unsupported, register, register_infer
 from ...dispatcher.call.equivalents import Run
 from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.checks import axis_of
 from ...dispatcher.infer.probe import aten_dtype
 from ...dispatcher.infer.shapes import Shape
@@ -24,11 +25,13 @@ def infer_extremum(input: TensorSpec) -> TensorSpec:
 
 
 @register("Max", device="cpu")
+@compiled("Max", "aten::max")
 def max_(op: OpRunner, input: Tensor) -> Tensor:
     return input.max()
 
 
 @register("Min", device="cpu")
+@compiled("Min", "aten::min")
 def min_(op: OpRunner, input: Tensor) -> Tensor:
     return input.min()
 
@@ -39,6 +42,7 @@ def infer_mean_ext(input: TensorSpec, dim: Shape | None, keepdim: bool, dtype: t
 
 
 @register("MeanExt", device="cpu")
+@compiled("MeanExt", "aten::mean.dim")
 def mean_ext(
     op: OpRunner, input: Tensor, dim: tuple[int, ...] | None, keepdim: bool, dtype: torch.dtype | None
 ) -> Tensor:
@@ -51,6 +55,7 @@ def infer_sum_ext(input: TensorSpec, dim: Shape | None, keepdim: bool, dtype: to
 
 
 @register("SumExt", device="cpu")
+@compiled("SumExt", "aten::sum.dim_IntList")
 def sum_ext(
     op: OpRunner, input: Tensor, dim: tuple[int, ...] | None, keepdim: bool, dtype: torch.dtype | None
 ) -> Tensor:
@@ -65,6 +70,7 @@ def infer_prod_ext(input: TensorSpec, dim: int | None, keepdim: bool, dtype: tor
 
 
 @register("ProdExt", device="cpu")
+@compiled("ProdExt", "aten::prod(input, dtype)", "aten::prod.dim_int")
 def prod_ext(op: OpRunner, input: Tensor, dim: int | None, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
     if dim is not None:
         return input.prod(dim, keepdim) if dtype is None else input.prod(dim, keepdim, dtype=dtype)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.errors import dtype_name
 from ...dispatcher.infer.checks import INDICES, axis_of, check_dtype, check_min_rank, with_shape
 from ...dispatcher.infer.dtypes import Operand, shape_of
@@ -21,6 +22,7 @@ def infer_masked_select(input: TensorSpec, mask: TensorSpec) -> TensorSpec:
 
 
 @register("MaskedSelect", device="cpu")
+@compiled("MaskedSelect", "aten::masked_select")
 def masked_select(op: OpRunner, input: Tensor, mask: Tensor) -> Tensor:
     return input.masked_select(mask)
 
@@ -31,6 +33,7 @@ def infer_non_zero(input: TensorSpec) -> TensorSpec:
 
 
 @register("NonZero", device="cpu")
+@compiled("NonZero", "aten::nonzero")
 def non_zero(op: OpRunner, input: Tensor) -> Tensor:
     return input.nonzero()
 
@@ -61,6 +64,7 @@ def infer_search_sorted(
 
 
 @register("SearchSorted", device="cpu")
+@compiled("SearchSorted", "aten::searchsorted.Tensor(sorted_sequence, values)")
 def search_sorted(
     op: OpRunner,
     sorted_sequence: Tensor,

@@ -10,12 +10,14 @@ from torch.compiler import is_dynamo_compiling
 from ...dispatcher import OpRunner, TensorSpec, Unsupported, register, register_infer
 from ...dispatcher.call.equivalents import Run
 from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.shapes import Shape, check_not_negative, left_pad, product
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
-from . import bulk, large_tile, moves
+from ...dispatcher.tensors import check_storage
+from . import large
 
 LARGE_FROM = 1 << 16
-"""Below this many output elements, no plan earns back its cost."""
+"""Below this many output elements, the large path does not earn back its cost."""
 
 _FEW_COPIES = 16
 
@@ -36,16 +38,18 @@ def infer_tile(input: TensorSpec, dims: Shape | TensorSpec) -> TensorSpec:
 
 
 @register("Tile", device="cpu")
+@compiled("Tile")
 def tile(op: OpRunner, input: Tensor, dims: tuple[int, ...]) -> Tensor:
     # A tracer's sizes must not be compared: that would tie its graph to them.
     if is_dynamo_compiling() or type(elements := input.numel() * math.prod(dims)) is not int:
         return torch.tile(input, dims)
-    if elements <= 0 or elements > bulk.LARGEST_BYTES or min(dims, default=0) < 0:
+    check_storage(input, "input")
+    if elements <= 0 or elements > large.MOST_ELEMENTS or (dims and min(dims) < 0):
         if max(op.infer(input, dims).shape) >= 2**63:
             raise OverflowError  # torch would let the extent wrap around.
     elif elements >= LARGE_FROM:
-        if bulk.may_take_over(input):
-            return moves.run(large_tile.plan(input.shape, input.stride(), input.element_size(), dims), input)
+        if (tiled := large.tile(input, dims)) is not None:
+            return tiled
     elif _suits_cat(input, dims):
         for axis, copies in enumerate(dims, -len(dims)):
             if copies > 1:

@@ -11,6 +11,7 @@ from ...dispatcher import (
     register,
     register_infer,
 )
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.errors import dtype_name
 from ...dispatcher.infer.shapes import Shape, product
 from ...dispatcher.schema.enums import WORDS_BY_ARGUMENT
@@ -43,6 +44,7 @@ def infer_reshape(input: TensorSpec, shape: Shape | TensorSpec) -> TensorSpec:
 
 
 @register("Reshape", device="*")
+@compiled("Reshape")
 def reshape(op: OpRunner, input: Tensor, shape: tuple[int, ...]) -> Tensor:
     return _reshape(input, shape)
 
@@ -65,5 +67,6 @@ def infer_meshgrid(inputs: tuple[TensorSpec, ...], indexing: int) -> tuple[Tenso
 
 
 @register("Meshgrid", device="*")
+@compiled("Meshgrid")
 def meshgrid(op: OpRunner, inputs: tuple[Tensor, ...], indexing: int) -> tuple[Tensor, ...]:
     return torch.meshgrid(*inputs, indexing=_INDEXING[indexing])

@@ -16,6 +16,7 @@ from ...dispatcher.call.policy import COPY
 from ...dispatcher.device import Bridge
 from . import autocast, collectives, copies, device_module, interrupts, plumbing, rnn_cells, storages
 from .entry import composite_entry, entry
+from .fallback import serve_in_core
 from .host import on_host
 from .memory import Memory
 
@@ -38,7 +39,10 @@ def install(device: Device) -> None:
     interrupts.install()
 
     _install_plumbing(memory)
+    plumbed = {name for name, _ in _registered}
     _install_entries(memory.place)
+    with_entry = {name for name in torch_private.ops_with_kernel("CPU") - plumbed if name.startswith("aten::")}
+    _registered.update((name, _KEY) for name in serve_in_core(memory, with_entry))
     _library("_").fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
     for name, kernel in autocast.kernels(device.name).items():
         _register(name, kernel, "AutocastPrivateUse1")

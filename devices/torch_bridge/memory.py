@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import operator
 import threading
 import weakref
 from collections.abc import Sequence
@@ -13,12 +12,14 @@ from torch import Tensor
 
 from ...dispatcher import Device, profiler, torch_private
 from ...dispatcher.call.op import CPU
+from ...dispatcher.compiled.load import core
 from ...dispatcher.errors import ArgumentValueError, DeviceError, OutOfMemoryError, Unsupported, describe
+from ...dispatcher.tensors import bytes_needed
 
 set_storage = torch_private.cpu_kernel(torch.ops.aten.set_.source_Storage_storage_offset)
 
 # Opaque buffers get made-up addresses, since torch tells storages apart by them. No process maps this range.
-_FIRST_MADE_UP_ADDRESS = 1 << 60
+FIRST_MADE_UP_ADDRESS = 1 << 60
 
 
 class Block:
@@ -71,8 +72,8 @@ class Memory:
         self.allocated = self.peak = 0
         self.blocks: dict[int, weakref.ref[Block]] = {}  # by address
         self.adopts = type(device).adopt is not Device.adopt
-        self._next_address = _FIRST_MADE_UP_ADDRESS
-        self._lock = threading.Lock()
+        self._next_address = FIRST_MADE_UP_ADDRESS
+        self._lock = threading.RLock()
 
     def new_storage(self, nbytes: int) -> Any:
         return self._storage_over(self._new_block(nbytes))
@@ -112,11 +113,15 @@ class Memory:
         return storage
 
     def locate(self, storage: Any) -> None:
-        """Finds the block of a storage that torch made by itself from an address: a slice, or a blob's."""
+        """Finds the block of a storage made without one: a slice, a blob's, or a compiled fallback's result."""
         address, nbytes = storage.data_ptr(), storage.nbytes()
         if not nbytes:
             storage.pyboost_block, storage.pyboost_start = self._new_block(0), 0
             return
+        with self._lock:
+            if core is not None and (adopted := core.hand_over(address)):
+                whole, buffer, host = adopted
+                whole.pyboost_block, whole.pyboost_start = Block(self, buffer, host.nbytes(), host.data_ptr(), host), 0
         exact = self.blocks.get(address)
         for reference in [exact] if exact else list(self.blocks.values()):
             block = reference()
@@ -215,14 +220,6 @@ def alias(tensor: Tensor, host: Any) -> Tensor:
     if tensor.is_conj() or tensor.is_neg():
         torch_private.copy_lazy_bits(tensor, view)
     return view
-
-
-def bytes_needed(offset: int, size: Sequence[int], stride: Sequence[int], itemsize: int) -> int:
-    """Where the last element of such a tensor ends in its storage; 0 if it has no elements."""
-    if 0 in size:
-        return 0
-    last: int = offset + sum(map(operator.mul, size, stride)) - sum(stride)
-    return (last + 1) * itemsize
 
 
 def span(tensor: Tensor) -> tuple[int, int]:

@@ -10,9 +10,10 @@ from torch import Tensor
 from ...dispatcher import torch_private
 from ...dispatcher.call.op import CPU
 from ...dispatcher.errors import DeviceError
+from ...dispatcher.tensors import bytes_needed
 from . import interrupts
 from .host import Stage
-from .memory import Memory, bytes_needed, set_storage
+from .memory import Memory, set_storage
 
 # The CPU's kernels for these touch no data. ATen derives every other view from them.
 _VIEWS = (

@@ -9,6 +9,8 @@ import torch
 from .. import errors
 from ..errors import PyboostError, describe, named
 from ..schema.spec import TensorSpec
+from ..schema.values import unbox
+from ..tensors import check_storage, tensors_in
 from .op import Op
 
 # Only these exact classes are translated. A kernel's own exception class reaches the caller as it is.
@@ -62,6 +64,9 @@ def too_large(spec: TensorSpec, context: str = "") -> errors.OutOfMemoryError:
 
 def _infer_or_refuse(op: Op, args: Sequence[Any]) -> Any:
     try:
+        for name, value in zip(op.names, args, strict=True):
+            for tensor in tensors_in([unbox(value)]):
+                check_storage(tensor, name)
         return op.infer(*args)
     except errors.Unsupported:
         return None

@@ -15,6 +15,8 @@ CPU's route is one direct call, makes it at once. Anything else goes to `dispatc
             except __Exception as __error: __diagnose(__op, (input, decimals), __error); raise
         return __dispatch(__op, (input, decimals))
 
+If the compiled core is loaded and knows the op, the function first offers the call to the route's entry.
+
 Only names, which the loader has checked to be identifiers, go into the text. Defaults are attached as objects.
 """
 
@@ -24,6 +26,7 @@ from typing import Any
 
 import torch
 
+from ..compiled.entries import may_have_entry
 from ..errors import PyboostError, named
 from ..schema.model import REQUIRED, Argument, Cast, Kind
 from . import generated
@@ -87,7 +90,15 @@ def generate(op: Op) -> Callable[..., Any]:
 def _source(op: Op) -> list[str]:
     given = "".join(f"{name}, " for name in op.names)
     general = f"return __dispatch(__op, ({given}))"
+    on_error = f"    except __Exception as __error: __diagnose(__op, ({given}), __error); raise"
     lines, passed = ["__route = __op.cpu_route"], []
+    if may_have_entry(op):
+        lines += [
+            "if not __is_compiling() and (__entry := __route.compiled) is not None:",
+            f"    try: __result = __entry({given})",
+            on_error,
+            "    if __result is not None: return __result",
+        ]
     for slot, argument in enumerate(op.schema.args):
         spellings = _spellings(argument, slot)
         name = f"__{slot}" if spellings else argument.name
@@ -102,7 +113,7 @@ def _source(op: Op) -> list[str]:
     lines += [
         "if __route.traceable or (__route.direct and not __is_traced()):",
         f"    try: return __route.direct(__runner, {', '.join(passed)})",
-        f"    except __Exception as __error: __diagnose(__op, ({given}), __error); raise",
+        on_error,
         general,
     ]
     return [f"def {op.name}({given}):", *(f"    {line}" for line in lines)]

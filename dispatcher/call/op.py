@@ -40,6 +40,8 @@ class Route:
     built_in: bool = False  # `direct` is pyboost's own function
     traceable: bool = False  # and a tracer that follows it records all that it does
     takes_boxed: bool = False  # some overload wants its arguments boxed
+    compiled: Callable[..., Any] | None = None  # the compiled core's entry, which can stand in for `direct`
+    counted_as: str | None = None  # the fallback's name, if to run on the host and count it is all that the route does
 
 
 class Equivalent(NamedTuple):

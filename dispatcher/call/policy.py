@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, get_args
@@ -27,6 +28,7 @@ _OURS = (str(Path(__file__).parents[2]) + os.sep, str(Path(torch.__file__).paren
 rules: list[Rule] = []  # later ones win
 warned: set[str] = set()
 _counts: dict[str, int] = {}
+core_counts: dict[str, int] = {}  # The compiled core adds to these, and does not take the lock.
 _lock = threading.Lock()
 
 
@@ -37,7 +39,7 @@ class FallbackWarning(UserWarning):
 def fallback_counts() -> dict[str, int]:
     """How often each op has fallen back to the CPU in this process, the most frequent first."""
     with _lock:
-        return dict(sorted(_counts.items(), key=lambda item: -item[1]))
+        return dict((Counter(_counts) + Counter(core_counts.copy())).most_common())
 
 
 def make_rule(policy: str, ops: Iterable[str] | str | None) -> Rule:

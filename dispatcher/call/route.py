@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from .. import plugins, profiler
+from ..compiled.entries import entry_for, may_have_entry
 from ..errors import Unsupported
 from ..profiler import watched
 from . import autograd, policy, steps
@@ -69,7 +70,15 @@ def _on_torch_device(op: Op, place: torch.device) -> Route:
     if best is None or not best.takes_plain or len(found) > 1 or op.backward or profiler.active:
         return Route(tuple(found), refuse, takes_boxed=True)
     traceable = best.built_in and not best.reads_values
-    return Route(tuple(found), refuse, best.function, best.built_in, traceable, any(k.boxed for k in first))
+    takes_boxed = any(kernel.boxed for kernel in first)
+    compiled = _entry(op, best.function) if place == CPU and may_have_entry(op) and not takes_boxed else None
+    return Route(tuple(found), refuse, best.function, best.built_in, traceable, takes_boxed, compiled)
+
+
+def _entry(op: Op, function: Callable[..., Any]) -> Callable[..., Any] | None:
+    """The CPU's entry also takes the tensors of those devices whose route is the same function."""
+    others = [name for name in ("cuda", "meta") if _on_torch_device(op, torch.device(name)).direct is function]
+    return entry_for(op, function, ("cpu", *others))
 
 
 def _on_plugin(op: Op, place: torch.device) -> Route:
@@ -93,7 +102,8 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
         found.append(Step("portable", watched(op.name, place.type, partial(steps.run_portable, op, place, kernels))))
     if not has_host:
         return Route(tuple(found), partial(steps.refuse, op, place))
-    return Route(tuple(found), watched(name, place.type, steps.host_step(op, place, name, rule)))
+    host = watched(name, place.type, steps.host_step(op, place, name, rule))
+    return Route(tuple(found), host, counted_as=None if found or rule != "allow" or profiler.active else name)
 
 
 def _kernel(op: Op, place: torch.device) -> Callable[..., Any]:

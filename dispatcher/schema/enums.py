@@ -26,6 +26,12 @@ DEVICE_BY_ID = {0: "npusim", 1: "npusim", 2: "cpu", 3: "cpu", 4: "meta"}
 ID_BY_DEVICE = {"npusim": 1, "cpu": 3, "meta": 4}
 DEVICE_ALIASES = {"Ascend": "npusim", "npu": "npusim", "CPU": "cpu"}
 
+# The names and ids that the fast paths know.
+DTYPE_BY_SPELLING = DTYPE_BY_ID | DTYPE_BY_NAME
+CPU_BY_SPELLING = {
+    key: torch.device(name) for key, name in ({"cpu": "cpu"} | DEVICE_ALIASES | DEVICE_BY_ID).items() if name == "cpu"
+}
+
 # Each enum has a table of its own, so that a word of one is never taken for another's. A word's id is its position.
 WORDS_BY_ARGUMENT = {
     "indexing": ("ij", "xy"),

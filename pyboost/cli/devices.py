@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from ..dispatcher import plugins
+from ..dispatcher.compiled.load import status
 from ..testing.conformance.calls import ops_of
 from .inventory import load_plugins
 from .output import add_json_flag, print_json, print_table
@@ -20,6 +21,7 @@ def run(args: argparse.Namespace) -> int:
         print_json(devices)
     else:
         print_table(["device", "package", ">kernels", "ops"], map(_row, devices))
+        print(f"\ncore: {status()}")
     return 0
 
 

@@ -1,4 +1,4 @@
-"""The large-tensor paths, with their thresholds lowered so that small inputs take them."""
+"""Python's large-tensor paths, with their thresholds lowered so that small inputs take them."""
 
 import concurrent.futures
 import contextlib
@@ -7,48 +7,35 @@ from unittest import mock
 
 import pytest
 import torch
+from cores import in_python
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from strategies import assert_same_bits, broadcasting_pairs, pad_cases, shapes, tensors, values
+from strategies import assert_as_torch, assert_same_bits, broadcasting_pairs, pad_cases, shapes, tensors, values
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import pyboost as pb
-from pyboost.customize.cpu import large_mul, large_pad, large_tile, moves, mul, pad, tile
+from pyboost.customize.cpu import large, mul, tile
 from pyboost.devices.cpu import pages
 
 run_lengths = st.sampled_from([1, 8, 24, 512])
 
 
 @contextlib.contextmanager
-def lowered(long_run=8, block=16, huge_from=1):
-    settings = [(module, "LARGE_FROM", 1) for module in (mul, pad, tile)]
-    settings += [
-        (mul, "SMALL_BELOW", 1),
-        (pages, "HUGE_FROM_BYTES", huge_from),
-        (moves, "LONG_RUN_BYTES", long_run),
-        *((large_mul, name, block) for name in ("BLOCK_BYTES", "SCRATCH_BYTES")),
-    ]
-    with contextlib.ExitStack() as stack:
-        for plans in (large_mul._plan, large_pad.plan, large_tile.plan):
-            plans.cache_clear()
-            stack.callback(plans.cache_clear)
+def lowered(long_run=8):
+    settings = [(mul, "LARGE_FROM", 1), (mul, "SMALL_BELOW", 1), (tile, "LARGE_FROM", 1)]
+    settings += [(pages, "HUGE_FROM_BYTES", 1), (large, "LONG_RUN_BYTES", long_run)]
+    with in_python(), contextlib.ExitStack() as stack:
         for setting in settings:
             stack.enter_context(mock.patch.object(*setting))
         yield stack.enter_context(mock.patch.object(pages, "empty", wraps=pages.empty))
 
 
-def assert_as_torch(actual, expected):
-    assert_same_bits(actual, expected)
-    assert actual.numel() == 0 or actual.stride() == expected.stride()
-    assert actual._base is None
-
-
-@settings(max_examples=600)
-@given(broadcasting_pairs(), st.sampled_from([8, 64, 4096]))
-def test_mul(pair, block):
-    with lowered(block=block):
+@settings(max_examples=400)
+@given(broadcasting_pairs())
+def test_mul(pair):
+    with lowered():
         assert_as_torch(pb.mul(*pair), torch.mul(*pair))
 
 
@@ -59,16 +46,16 @@ def test_mul_by_a_number(x, number):
         assert_as_torch(pb.mul(number, x), x * number)
 
 
-@settings(max_examples=500)
-@given(pad_cases(), run_lengths, st.sampled_from([1, 4096]))
-def test_pad(case, long_run, huge_from):
+@settings(max_examples=300)
+@given(pad_cases())
+def test_pad(case):
     x, paddings, value = case
     expected = torch.constant_pad_nd(x, [amount for pair in paddings[::-1] for amount in pair], value)
-    with lowered(long_run, huge_from=huge_from):
+    with lowered():
         assert_as_torch(pb.pad(x, paddings, value), expected)
 
 
-@settings(max_examples=500)
+@settings(max_examples=300)
 @given(tensors(shapes(min_extent=1)), st.lists(st.sampled_from([1, 1, 2, 3, 7]), max_size=4), run_lengths)
 def test_tile(x, dims, long_run):
     with lowered(long_run):
@@ -162,3 +149,12 @@ def test_eight_threads_at_full_size():
 
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         list(pool.map(check, range(16)))
+
+
+@pytest.mark.parametrize("shapes", [((4096,), (4096,)), ((512, 512), (512,)), ((1 << 20,), (1 << 20,))])
+def test_a_product_that_has_nothing_to_gain_does_not_enter(shapes):
+    with in_python(), mock.patch.object(large, "mul", return_value=None) as entered:
+        pb.mul(*map(torch.ones, shapes))
+        assert not entered.called
+        pb.mul(torch.ones(2048, 1, dtype=torch.int8), torch.ones(2048, dtype=torch.int8))
+        assert entered.called

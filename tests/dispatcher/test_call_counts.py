@@ -1,30 +1,10 @@
 """How many of pyboost's Python functions a warm call runs. Unlike a time, this is the same on every machine."""
 
-import sys
-from pathlib import Path
-
 import pytest
 import torch
+from cores import calls
 
 import pyboost as pb
-
-OURS = (str(Path(pb.__file__).parent), "<pyboost")
-
-
-def calls(function):
-    def count(frame, event, argument):
-        file = frame.f_code.co_filename
-        if event == "call" and file.startswith(OURS) and "npusim" not in file:
-            seen.append(frame.f_code.co_name)
-
-    function()
-    seen = []
-    sys.setprofile(count)
-    try:
-        function()
-    finally:
-        sys.setprofile(None)
-    return seen
 
 
 @pytest.mark.parametrize("dtypes", [None, [torch.float32]])

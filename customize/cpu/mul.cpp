@@ -1,0 +1,119 @@
+// The entry of Mul.
+#include <ATen/native/TypeProperties.h>
+#include <ATen/ops/mul.h>
+
+#include "customize/cpu/kernels.h"
+#include "devices/cpu/output.h"
+
+namespace pyboost {
+namespace {
+
+// From so many bytes, a product that is not direct goes to large.py, which at least gives it huge pages.
+constexpr int64_t kLeftToPythonFrom = 20 << 20;
+
+template <class Other>
+at::ScalarType promoted(const Tensor& input, const Other& other) {
+  using at::native::update_result_type_state;
+  return at::native::result_type(update_result_type_state(other, update_result_type_state(input, {})));
+}
+
+// Contiguous to the letter: even the stride of an axis of extent 1 can steer torch's choice of the output's.
+bool is_row_major(const Tensor& tensor) {
+  int64_t stride = 1;
+  for (int64_t axis = tensor.dim(); axis--; stride *= tensor.sizes()[axis]) {
+    if (tensor.strides()[axis] != stride) return false;
+  }
+  return true;
+}
+
+// Dense in another order of axes, such as channels-last, and with strides that leave no doubt of that order.
+bool is_permuted(const Tensor& tensor) {
+  if (tensor.is_contiguous() || !tensor.is_non_overlapping_and_dense()) return false;
+  const at::IntArrayRef shape = tensor.sizes();
+  return (shape[0] > 1 || tensor.strides()[0] == tensor.numel()) && !std::count(shape.begin() + 1, shape.end(), 1);
+}
+
+std::optional<Ints> broadcast(at::IntArrayRef longer, at::IntArrayRef shorter) {
+  if (longer.size() < shorter.size()) std::swap(longer, shorter);
+  std::optional<Ints> shape(longer);
+  int64_t* extent = shape->end() - shorter.size();
+  for (const int64_t other : shorter) {
+    if (*extent == 1) *extent = other;
+    if (*extent++ != other && other != 1) return {};
+  }
+  return count_elements(*shape) ? shape : std::nullopt;
+}
+
+PyObject* write_product(at::TensorBase output, const Factor& x, const Factor& y, at::IntArrayRef shape) {
+  const at::ScalarType dtype = output.scalar_type();
+  return written(std::move(output),
+                 [&](char* out, int64_t from, int64_t to) { mul_kernel(x, y, dtype, shape, out, from, to); });
+}
+
+// The output lies in memory as `input` does, and so does `other` unless it is 0-d. All three are then one long row.
+PyObject* write_flat_product(at::TensorBase output, const Tensor& input, Factor other) {
+  const int64_t count = input.numel();
+  if (!other.shape.empty()) other.shape = count;
+  return write_product(std::move(output), {input.const_data_ptr(), input.scalar_type(), count}, other, count);
+}
+
+Factor factor_of(const Tensor& tensor) { return {tensor.const_data_ptr(), tensor.scalar_type(), tensor.sizes()}; }
+
+bool suits_kernel(const Tensor& tensor) { return is_bare(tensor) && can_be_factor(tensor.scalar_type()); }
+
+PyObject* mul_directly(const Tensor& input, const Tensor& other) {
+  if (!suits_kernel(input) || !suits_kernel(other) || !may_skip_dispatcher()) return kDeclined;
+  const at::ScalarType dtype = input.dtype() == other.dtype() ? input.scalar_type() : promoted(input, other);
+  if (!can_multiply_in(dtype)) return kDeclined;
+  const bool same_shape = input.sizes() == other.sizes();
+  if (same_shape && input.is_contiguous() && other.is_contiguous()) {
+    return write_flat_product(allocate(input.sizes(), dtype), input, factor_of(other));
+  }
+  if (is_row_major(input) && is_row_major(other)) {
+    const auto shape = broadcast(input.sizes(), other.sizes());
+    return shape ? write_product(allocate(*shape, dtype), factor_of(input), factor_of(other), *shape) : kDeclined;
+  }
+  const bool alike = other.dim() == 0 || (same_shape && input.strides() == other.strides());
+  if (!alike || !is_permuted(input)) return kDeclined;
+  return write_flat_product(allocate_like(input, dtype), input, factor_of(other));
+}
+
+PyObject* mul_directly(const Tensor& input, const at::Scalar& number) {
+  if (!suits_kernel(input) || !may_skip_dispatcher()) return kDeclined;
+  const at::ScalarType dtype = promoted(input, number);
+  if (!can_multiply_in(dtype)) return kDeclined;
+  const double real = number.toDouble();
+  const int64_t whole = number.isFloatingPoint() ? 0 : number.toLong();
+  const Factor other = number.isFloatingPoint() ? Factor{&real, at::kDouble, {}} : Factor{&whole, at::kLong, {}};
+  if (!is_row_major(input) && !is_permuted(input)) return kDeclined;
+  return write_flat_product(allocate_like(input, dtype), input, other);
+}
+
+PyObject* mul_through_aten(Tensor input, Tensor other) {
+  const auto is_large = [](const Tensor& tensor) { return int64_t(tensor.nbytes()) >= kLeftToPythonFrom; };
+  if ((is_large(input) || is_large(other)) && is_bare(input) && is_bare(other)) return kDeclined;
+  return THPVariable_Wrap(without_gil([&] { return at::mul(input, other); }));
+}
+
+PyObject* mul(const Call& call) {
+  const Tensor *input = call.tensor(call.args[0]), *other = call.tensor(call.args[1]);
+  if (input && other) {
+    if (input->device() != other->device()) return kDeclined;
+    check_storage(*input);
+    check_storage(*other);
+    PyObject* product = mul_directly(*input, *other);
+    return product ? product : mul_through_aten(*input, *other);
+  }
+  // A number goes on the right, where torch keeps its precision.
+  const Tensor* tensor = input ? input : other;
+  const auto number = read_number(call.args[input ? 1 : 0]);
+  if (!tensor || !number) return kDeclined;
+  check_storage(*tensor);
+  PyObject* product = mul_directly(*tensor, *number);
+  return product ? product : mul_through_aten(*tensor, wrapped(*number));
+}
+
+const OwnEntry mul_entry("Mul", mul);
+
+}  // namespace
+}  // namespace pyboost

@@ -1,0 +1,32 @@
+// The results of compiled fallbacks, as storages of the device. A Block of memory.py costs more to make than a small op
+// does, so such a storage holds its buffer itself until Python first asks for its block. The GIL guards all of this.
+#pragma once
+
+#include <c10/core/Storage.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <optional>
+
+namespace pyboost {
+
+inline const c10::Device kPlace(c10::DeviceType::PrivateUse1, 0);
+
+struct WithGil {
+  const PyGILState_STATE state = PyGILState_Ensure();
+  ~WithGil() { PyGILState_Release(state); }
+};
+
+// An attribute's name, in the form that is fastest to look up. It is never freed.
+inline py::handle interned(const char* name) { return PyUnicode_InternFromString(name); }
+
+// Null if the method raises. pybind11's own call would make a bound method and a tuple.
+template <class... Handles>
+py::object call_method(py::handle self, py::handle name, Handles... arguments) {
+  PyObject* const all[] = {self.ptr(), arguments.ptr()...};
+  return py::reinterpret_steal<py::object>(PyObject_VectorcallMethod(name.ptr(), all, std::size(all), nullptr));
+}
+
+// A device storage with the bytes of `host`, counted in `memory`. None if the device does not adopt, or has no room.
+std::optional<c10::Storage> adopt(py::handle memory, py::handle device, py::handle host);
+
+}  // namespace pyboost

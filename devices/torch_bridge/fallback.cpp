@@ -1,0 +1,200 @@
+// The common case of host.py: an ATen op with no kernel runs on the CPU, over the device's own memory.
+//
+// This kernel is registered over the Python one, and passes it every call that is not of that case.
+#include <torch/csrc/Storage.h>
+#include <torch/library.h>
+
+#include "devices/torch_bridge/adopted.h"
+#include "dispatcher/compiled/aten.h"
+#include "dispatcher/compiled/guards.h"
+#include "dispatcher/compiled/module.h"
+
+namespace pyboost {
+namespace {
+
+using c10::IValue;
+using torch::jit::Stack;
+
+constexpr DispatchKeySet kHostKey(DispatchKey::CPU), kDeviceKey(DispatchKey::PrivateUse1);
+
+// What the kernel needs of Python. fallback.py gives it, and it is never freed.
+struct Bridge {
+  py::object memory, device, place;
+  py::dict ops, counts;       // by name
+  py::list interrupts;        // those that are being held
+  py::function storage_from;  // (op, host storage): a device storage with its bytes, or a worded error
+  uintptr_t first_opaque_address;
+};
+
+// A tensor that lies on `storage` as `model` lies on its own.
+Tensor alias(const Tensor& model, c10::Storage storage, DispatchKeySet key) {
+  Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(std::move(storage), key, model.dtype());
+  c10::TensorImpl* impl = tensor.unsafeGetTensorImpl();
+  impl->set_sizes_and_strides(model.sizes(), model.strides(), model.storage_offset());
+  if (model.is_conj()) impl->_set_conj(true);
+  if (model.is_neg()) impl->_set_neg(true);
+  return tensor;
+}
+
+// Replaces each tensor in `value` by `function(tensor)`. False, and `value` is of no use, if that gives an undefined
+// one.
+template <class Function>
+bool map_tensors(IValue& value, const Function& function) {
+  if (value.isTensor()) {
+    if (!value.toTensor().defined()) return true;
+    value = function(value.toTensor());
+    return value.toTensor().defined();
+  }
+  if (value.isTensorList() || value.isOptionalTensorList()) {
+    const c10::impl::GenericList items(value.toList().elementType());  // The caller still holds the old list.
+    for (IValue item : value.toListRef()) {
+      if (!map_tensors(item, function)) return false;
+      items.push_back(std::move(item));
+    }
+    value = items;
+  }
+  return true;
+}
+
+// The host tensors of one call. They share storages where the device's do, so that ATen sees any overlap.
+struct Stage {
+  const Bridge& bridge;
+  c10::SmallVector<std::pair<c10::Storage, c10::Storage>, 4> storages{};  // the device's, and the host's
+  c10::SmallVector<std::pair<Tensor, Tensor>, 4> tensors{};               // the same
+
+  // Undefined if Python must deal with it: it is on another device, is a lazy view, or cannot be reached.
+  Tensor to_host(const Tensor& tensor, bool written) {
+    if (is_within(tensor.key_set(), strided_keys(BackendComponent::CPUBit)))
+      return tensor.dim() == 0 && !written ? tensor : Tensor();
+    if (!is_within(tensor.key_set(), strided_keys(BackendComponent::PrivateUse1Bit)) || !fits_its_storage(tensor))
+      return {};
+    const c10::Storage& storage = tensor.storage();
+    if (reinterpret_cast<uintptr_t>(storage.data()) >= bridge.first_opaque_address) return {};
+    for (const auto& [original, host] : tensors) {
+      if (original.is_same(tensor)) return host;
+    }
+    auto pair =
+        std::find_if(storages.begin(), storages.end(), [&](auto& pair) { return pair.first.is_alias_of(storage); });
+    if (pair == storages.end()) {
+      pair = &storages.emplace_back(storage, c10::Storage({}, storage.nbytes(), {storage.mutable_data(), at::kCPU}));
+    }
+    return tensors.emplace_back(tensor, alias(tensor, pair->second, kHostKey)).second;
+  }
+
+  // A result that is an argument, or a view of one, stays so. Undefined if the device cannot hold it. It needs the GIL.
+  Tensor to_device(const Tensor& result, py::handle op) {
+    for (const auto& [original, host] : tensors) {
+      if (host.is_same(result)) return original;
+    }
+    if (!is_within(result.key_set(), strided_keys(BackendComponent::CPUBit) | kLazyKeys)) return {};
+    for (const auto& [storage, host] : storages) {
+      if (host.is_alias_of(result.storage())) return alias(result, storage, kDeviceKey);
+    }
+    const auto host = py::reinterpret_steal<py::object>(THPStorage_Wrap(result.storage()));
+    if (!host) throw py::error_already_set();
+    auto storage = adopt(bridge.memory, bridge.device, host);
+    if (!storage) storage = THPStorage_Unpack(bridge.storage_from(op, host).ptr());
+    storages.emplace_back(*storage, result.storage());
+    return alias(result, *std::move(storage), kDeviceKey);
+  }
+};
+
+class Fallback : public c10::OperatorKernel {
+ public:
+  Fallback(const Bridge& bridge, py::str name, const c10::OperatorHandle& op)
+      : bridge_(bridge),
+        name_(std::move(name)),
+        in_python_(op.getComputedKernelForDispatchKey(DispatchKey::PrivateUse1)) {}
+
+  void operator()(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
+    if (!run(op, *stack)) in_python_.callBoxed(op, keys, stack);
+  }
+
+ private:
+  // False, with the stack as it was, if the call is for Python.
+  bool run(const c10::OperatorHandle& op, Stack& stack) {
+    const bool autocasts = !c10::impl::tls_is_dispatch_key_excluded(DispatchKey::AutocastCPU);
+    const py::handle counted_as = is_traced() || autocasts ? nullptr : admit();
+    if (!counted_as) return false;
+
+    const auto& formals = op.schema().arguments();
+    const auto first = stack.end() - formals.size();
+    Stack values(first, stack.end());
+    Stage stage{bridge_};
+    for (size_t slot = 0; slot < values.size(); ++slot) {
+      const bool written = formals[slot].alias_info() != nullptr;
+      if (!map_tensors(values[slot], [&](const Tensor& tensor) { return stage.to_host(tensor, written); }))
+        return false;
+      if (values[slot].isDevice()) {
+        if (!values[slot].toDevice().is_privateuseone()) return false;
+        values[slot] = at::Device(at::kCPU);
+      }
+    }
+    op.redispatchBoxed(kHostKey, &values);
+
+    const WithGil gil;
+    for (IValue& result : values) {
+      if (!map_tensors(result, [&](const Tensor& tensor) { return stage.to_device(tensor, name_); })) return false;
+    }
+    PyObject* count = PyDict_GetItem(bridge_.counts.ptr(), counted_as.ptr());
+    bridge_.counts[counted_as] = (count ? PyLong_AsLongLong(count) : 0) + 1;
+    stack.erase(first, stack.end());
+    std::move(values.begin(), values.end(), std::back_inserter(stack));
+    return true;
+  }
+
+  // If the op's route leads straight to the host, waits for the device and gives the name to count the call under.
+  py::handle admit() {
+    const WithGil gil;
+    static const py::handle routes = interned("routes"), counted_as = interned("counted_as"),
+                            synchronize = interned("synchronize");
+    const py::handle op = PyDict_GetItem(bridge_.ops.ptr(), name_.ptr());
+    if (!op || !bridge_.interrupts.empty()) return nullptr;
+    const py::handle route = PyDict_GetItem(op.attr(routes).ptr(), bridge_.place.ptr());
+    if (!route) return nullptr;
+    const py::object name = route.attr(counted_as);
+    if (name.is_none()) return nullptr;
+    if (!call_method(bridge_.device, synchronize)) throw py::error_already_set();
+    return name;  // An op's name lasts as long as the op, and that is for good.
+  }
+
+  const Bridge& bridge_;
+  const py::str name_;
+  const c10::SafeKernelFunction in_python_;
+};
+
+// An op that writes nothing, or that is pointwise and in place. Any other may have to give a tensor a new shape.
+bool keeps_layouts(const c10::OperatorHandle& op) {
+  const auto& formals = op.schema().arguments();
+  const bool may_write_first = op.hasTag(at::Tag::pointwise) && op.schema().name().ends_with('_');
+  return std::none_of(formals.begin() + may_write_first, formals.end(),
+                      [](const c10::Argument& formal) { return formal.alias_info(); });
+}
+
+// Takes over those of these ATen ops that it can serve, and returns their names.
+py::list serve_fallbacks(const py::list& names, py::object memory, py::dict ops, py::dict counts, py::list interrupts,
+                         py::function storage_from, uintptr_t first_opaque_address) {
+  struct Silence : c10::WarningHandler {
+    void process(const c10::Warning&) override {}
+  } silence;
+  const c10::WarningUtils::WarningHandlerGuard quiet(&silence);  // torch warns of a kernel that covers another.
+
+  const auto* bridge = new Bridge{memory,     memory.attr("device"), memory.attr("place"), ops, counts,
+                                  interrupts, storage_from,          first_opaque_address};
+  auto* library = new torch::Library(torch::Library::IMPL, "aten", DispatchKey::PrivateUse1, __FILE__, __LINE__);
+  py::list served;
+  for (const py::handle name : names) {
+    const std::string text = name.cast<std::string>();
+    const c10::OperatorHandle op = find_op(text);
+    if (!keeps_layouts(op)) continue;
+    library->impl(text.c_str(),
+                  torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Fallback>(*bridge, py::str(name), op)));
+    served.append(name);
+  }
+  return served;
+}
+
+const Binding fallback_binding([](py::module_& module) { module.def("serve_fallbacks", serve_fallbacks); });
+
+}  // namespace
+}  // namespace pyboost

@@ -1,0 +1,33 @@
+"""Has the compiled core serve the plain fallbacks, if it is loaded. See fallback.cpp."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+
+from ...dispatcher import torch_private
+from ...dispatcher.call import policy
+from ...dispatcher.call.aten import ATEN_OPS
+from ...dispatcher.compiled.load import core
+from ...dispatcher.errors import PyboostError, named
+from . import interrupts
+from .memory import FIRST_MADE_UP_ADDRESS, Memory
+
+
+def serve_in_core(memory: Memory, names: Iterable[str]) -> list[str]:
+    """Of these ATen ops, whose kernel on the device must be their entry, returns those that the core now sees first."""
+    # The core reaches a storage's bytes by its address, which an older torch leaves stale when the storage grows.
+    if core is None or not torch_private.CAN_REPOINT:
+        return []
+
+    def storage_from(op: str, host: torch.UntypedStorage) -> Any:
+        try:
+            return memory.storage_from(host)
+        except PyboostError as error:
+            named(error, op)
+            raise
+
+    served: list[str] = core.serve_fallbacks(
+        list(names), memory, ATEN_OPS, policy.core_counts, interrupts.held, storage_from, FIRST_MADE_UP_ADDRESS
+    )
+    return served

@@ -1,0 +1,107 @@
+// Reads the common forms of arguments, plain or boxed. For any other form a reader gives nothing, and the call is left
+// to schema/convert.py. No reader runs Python code or raises.
+#pragma once
+
+#include <ATen/DimVector.h>
+#include <c10/core/Scalar.h>
+#include <structmember.h>
+#include <torch/csrc/Device.h>
+#include <torch/csrc/Dtype.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <optional>
+
+namespace pyboost {
+
+using Ints = at::DimVector;
+using Objects = c10::ArrayRef<PyObject*>;
+
+// What Python knows of the other ways to write a value. These references are never dropped.
+inline struct {
+  PyTypeObject* box;        // the base class of the boxed values
+  Py_ssize_t value_offset;  // where in a box its value is
+  PyObject* dtypes;         // by name and by id
+  PyObject* devices;        // the same
+} spellings;
+
+inline void set_spellings(py::type box, py::dict dtypes, py::dict devices) {
+  const py::object slot = box.attr("value");
+  const Py_ssize_t offset = reinterpret_cast<PyMemberDescrObject*>(slot.ptr())->d_member->offset;
+  spellings = {reinterpret_cast<PyTypeObject*>(box.release().ptr()), offset, dtypes.release().ptr(),
+               devices.release().ptr()};
+}
+
+inline PyObject* unboxed(PyObject* object) {
+  if (Py_TYPE(object)->tp_base != spellings.box) return object;
+  PyObject* value = *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object) + spellings.value_offset);
+  return value ? value : object;
+}
+
+inline bool is_none(PyObject* object) { return object == Py_None; }
+
+inline std::optional<bool> read_bool(PyObject* object) {
+  object = unboxed(object);
+  return PyBool_Check(object) ? std::optional(object == Py_True) : std::nullopt;
+}
+
+inline std::optional<int64_t> read_int(PyObject* object) {
+  object = unboxed(object);
+  if (!PyLong_CheckExact(object)) return {};
+  int overflow = 0;
+  const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
+  return overflow ? std::nullopt : std::optional(value);
+}
+
+inline std::optional<double> read_float(PyObject* object) {
+  object = unboxed(object);
+  return PyFloat_CheckExact(object) ? std::optional(PyFloat_AS_DOUBLE(object)) : std::nullopt;
+}
+
+inline std::optional<at::Scalar> read_number(PyObject* object) {
+  if (const auto value = read_float(object)) return *value;
+  if (const auto value = read_int(object)) return *value;
+  if (const auto value = read_bool(object)) return *value;
+  return {};
+}
+
+// The items of a list, a tuple or a torch.Size. Another thread may change a list once the GIL is released.
+inline std::optional<Objects> read_items(PyObject* object) {
+  object = unboxed(object);
+  const bool is_tuple = PyTuple_Check(object) && Py_TYPE(object)->tp_iter == PyTuple_Type.tp_iter;
+  if (!is_tuple && !PyList_CheckExact(object)) return {};
+  return Objects(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object));
+}
+
+inline std::optional<Ints> read_ints(PyObject* object, bool one_will_do = true) {
+  const auto items = read_items(object);
+  std::optional<Ints> values;  // It is the one thing returned, so it is never copied.
+  if (items || one_will_do) values.emplace();
+  for (PyObject* item : items.value_or(Objects(object))) {
+    const auto value = read_int(item);
+    if (values && value) {
+      values->push_back(*value);
+    } else {
+      values.reset();
+    }
+  }
+  return values;
+}
+
+// What a name or an id stands for in `table`. Any other object stands for itself.
+inline PyObject* looked_up(PyObject* object, PyObject* table) {
+  object = unboxed(object);
+  PyObject* found = PyUnicode_CheckExact(object) || PyLong_CheckExact(object) ? PyDict_GetItem(table, object) : nullptr;
+  return found ? found : object;
+}
+
+inline std::optional<at::ScalarType> read_dtype(PyObject* object) {
+  object = looked_up(object, spellings.dtypes);
+  return THPDtype_Check(object) ? std::optional(reinterpret_cast<THPDtype*>(object)->scalar_type) : std::nullopt;
+}
+
+inline std::optional<at::Device> read_device(PyObject* object) {
+  object = looked_up(object, spellings.devices);
+  return THPDevice_Check(object) ? std::optional(reinterpret_cast<THPDevice*>(object)->device) : std::nullopt;
+}
+
+}  // namespace pyboost
