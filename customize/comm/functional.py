@@ -13,7 +13,7 @@ from torch import Tensor
 from ...devices.gloo.errors import Call
 from ...devices.gloo.group import WORLD, Group
 from ...devices.gloo.handle import Handle, to_seconds
-from ...devices.gloo.plain import Transfer
+from ...devices.gloo.unchecked import Transfer
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
 from ...dispatcher.call.op import OPS
 from ...dispatcher.errors import describe

@@ -18,14 +18,14 @@ from . import wire
 from .errors import Call, CommError, CommTimeoutError, MismatchError, PeerError, name_ranks
 from .group import Collective, Group
 from .handle import LONGEST_WAIT, Handle, failed
-from .lane import Lane
+from .job_thread import JobThread
 from .tensors import abridge
 from .transport import GRACE, Transport
 
 _POLL = timedelta(seconds=0.5)
 
 
-class Turn(Handle):
+class CollectiveHandle(Handle):
     """A collective. Its job keeps the group's timeout, so waiting for it needs none."""
 
     __slots__ = ("_group",)
@@ -46,8 +46,8 @@ class CheckedGroup(Group):
         self._global_rank = global_rank
         self._peers = [rank for rank in self.ranks if rank != global_rank]
         self._ordering = threading.Lock()
-        self._turns: deque[Turn] = deque()
-        self._lane: Lane | None = None
+        self._pending: deque[CollectiveHandle] = deque()
+        self._jobs: JobThread | None = None
         self._backend: c10d.ProcessGroup | None = None
         self._running = False
 
@@ -85,49 +85,51 @@ class CheckedGroup(Group):
         return self._backend
 
     def absent(self) -> list[int]:
-        return self._transport.board.absent(self._id, self._peers)
+        return self._transport.status.absent(self._id, self._peers)
 
     def _join(self, call: Call, description: str, collective: Collective | None, timeout: float = 0.0) -> Handle:
-        if cause := self._transport.board.abandoned.get(self._id):
+        if cause := self._transport.status.abandoned.get(self._id):
             return failed(call, call.error(PeerError, f"the group's collectives are over: {cause}"))
         description = abridge(description)
-        turn = Turn(call, LONGEST_WAIT)
-        turn._group = self
+        handle = CollectiveHandle(call, LONGEST_WAIT)
+        handle._group = self
         with self._ordering:
-            self._lane = self._lane or Lane(f"collectives of {self.name}")
-            self._turns.append(turn)
+            self._jobs = self._jobs or JobThread(f"collectives of {self.name}")
+            self._pending.append(handle)
             self._tell(wire.JOIN, description)
-            self._lane.submit(partial(self._take_turn, turn, description, collective, timeout or self.timeout))
-        return turn
+            self._jobs.submit(partial(self._run_job, handle, description, collective, timeout or self.timeout))
+        return handle
 
     def _tell(self, kind: int, text: str) -> None:
         for peer in self._peers:
             self._transport.links[peer].wire.send(kind, self._id, text=text.encode())
 
-    # The rest runs on the lane.
+    # The rest runs on the job thread.
 
-    def _take_turn(self, turn: Turn, description: str, collective: Collective | None, timeout: float) -> None:
+    def _run_job(
+        self, handle: CollectiveHandle, description: str, collective: Collective | None, timeout: float
+    ) -> None:
         error = None
         try:
-            self._agree(turn._call, description, timeout)
+            self._agree(handle._call, description, timeout)
             if collective is None:
                 self._await_arrivals()
             else:
-                self._run_natively(turn._call, collective)
+                self._run_natively(handle._call, collective)
         except Exception as caught:
-            error = turn._call.wrap(caught)
-        self._turns.popleft()
-        turn._finish(error)
+            error = handle._call.wrap(caught)
+        self._pending.popleft()
+        handle._finish(error)
 
     def _agree(self, call: Call, description: str, timeout: float) -> None:
-        board = self._transport.board
-        joins = board.take_joins(self._id, self._peers, timeout)
+        status = self._transport.status
+        joins = status.take_joins(self._id, self._peers, timeout)
         if joins is None:
             absent = self.absent()
-            if gone := [board.gone[peer] for peer in absent if peer in board.gone]:
+            if gone := [status.gone[peer] for peer in absent if peer in status.gone]:
                 raise call.error(PeerError, "; ".join(gone))
-            if self._id in board.abandoned:
-                raise call.error(CommTimeoutError, board.abandoned[self._id])
+            if self._id in status.abandoned:
+                raise call.error(CommTimeoutError, status.abandoned[self._id])
             cause = f"timed out after {timeout:g} s: {name_ranks(absent or self._peers)} did not arrive"
             # A latecomer would take the next collective for this one, so there can be no next one.
             self._give_up(f"{call} {cause}")
@@ -138,8 +140,8 @@ class CheckedGroup(Group):
                 camps.setdefault(theirs, []).append(rank)
             account = "; ".join(f"{name_ranks(ranks)} called {theirs}" for theirs, ranks in camps.items())
             raise call.error(MismatchError, f"the ranks disagree: {account}")
-        if self._id in board.abandoned:
-            raise call.error(PeerError, f"the group's collectives are over: {board.abandoned[self._id]}")
+        if self._id in status.abandoned:
+            raise call.error(PeerError, f"the group's collectives are over: {status.abandoned[self._id]}")
 
     def _await_arrivals(self) -> None:
         """After a barrier, whatever was both sent and posted before it is in its buffer."""
@@ -159,7 +161,7 @@ class CheckedGroup(Group):
         collective.finish()
 
     def _await_work(self, work: c10d.Work) -> None:
-        board, bad_news = self._transport.board, False
+        status, bad_news = self._transport.status, False
         while True:
             try:
                 work.wait(_POLL)  # Unlike a send's, a collective's wait may expire and do no harm.
@@ -173,20 +175,20 @@ class CheckedGroup(Group):
                 # would wait for that thread. So it must not be freed, not even at exit.
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._backend))
                 raise RuntimeError("the collective has stalled")
-            bad_news = board.await_bad_news(self._id, self._peers, 0)
+            bad_news = status.await_bad_news(self._id, self._peers, 0)
 
     def _diagnose(self, call: Call, error: RuntimeError) -> PyboostError:
         """Gloo names an address at best. The links know which rank has gone."""
-        board = self._transport.board
-        board.await_bad_news(self._id, self._peers, GRACE / 2)
-        lost = "; ".join(board.gone[peer] for peer in self._peers if peer in board.lost)
-        cause = lost or board.abandoned.get(self._id)
+        status = self._transport.status
+        status.await_bad_news(self._id, self._peers, GRACE / 2)
+        lost = "; ".join(status.gone[peer] for peer in self._peers if peer in status.lost)
+        cause = lost or status.abandoned.get(self._id)
         self._give_up(cause or f"{call} failed in gloo: {error}")
         self._sever()  # Wakes the ranks that are waiting for this one.
         return call.error(PeerError if cause else CommError, f"{cause or error}; outputs may be partly written")
 
     def _give_up(self, cause: str) -> None:
-        self._transport.board.on_give_up(self._id, cause)
+        self._transport.status.on_give_up(self._id, cause)
         self._tell(wire.GIVE_UP, abridge(cause))
 
     def _sever(self) -> None:
@@ -194,17 +196,17 @@ class CheckedGroup(Group):
             wire.sever(self._backend, [peer for peer in range(self.size()) if peer != self._rank])
 
     def is_busy(self) -> bool:
-        return bool(self._turns)
+        return bool(self._pending)
 
     def close(self) -> list[str]:
-        stranded = list(self._turns)
-        for turn in stranded:
-            turn._observed = True
+        stranded = list(self._pending)
+        for handle in stranded:
+            handle._observed = True
         if stranded:
             self._give_up(f"rank {self._global_rank} has exited, or destroyed the group")
         if self._running:
             self._sever()
-        if self._lane is not None:
-            self._lane.close(GRACE)
+        if self._jobs is not None:
+            self._jobs.close(GRACE)
         self._backend = None
-        return [str(turn._call) for turn in stranded]
+        return [str(handle._call) for handle in stranded]

@@ -1,4 +1,4 @@
-"""What the comm ops ask of a group of ranks, whether it is checked or plain."""
+"""What the comm ops ask of a group of ranks, whether it is checked or not."""
 
 from __future__ import annotations
 

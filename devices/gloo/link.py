@@ -7,19 +7,19 @@ import threading
 import torch.distributed as c10d
 
 from . import wire
-from .board import Board
 from .errors import connection_lost
 from .inbox import Inbox
 from .outbox import Outbox
+from .peer_status import PeerStatus
 
 
 class Link:
-    def __init__(self, backend: c10d.ProcessGroup, peer: int, board: Board) -> None:
+    def __init__(self, backend: c10d.ProcessGroup, peer: int, status: PeerStatus) -> None:
         self.peer = peer
         self.wire = wire.Wire(backend, peer)
         self.inbox = Inbox(self.wire)
         self.outbox = Outbox(self.wire)
-        self._board = board
+        self._status = status
         self._farewell: str | None = None
         self._ended = threading.Event()
         self._reader = threading.Thread(target=self._read, name=f"pyboost reader of rank {peer}", daemon=True)
@@ -48,7 +48,7 @@ class Link:
                 return
 
     def _end(self, cause: str) -> None:
-        self._board.on_gone(self.peer, self._farewell or cause, orderly=self._farewell is not None)
+        self._status.on_gone(self.peer, self._farewell or cause, orderly=self._farewell is not None)
         self.inbox.end(self._farewell or cause)
         self.outbox.end(self._farewell or cause)
         self._ended.set()
@@ -58,7 +58,7 @@ class Link:
             if kind == wire.DATA or kind == wire.OFFER:
                 self.inbox.on_message((group, tag), text, data, serial)
             elif kind == wire.JOIN:
-                self._board.on_join(self.peer, group, text.decode(errors="replace"))
+                self._status.on_join(self.peer, group, text.decode(errors="replace"))
             elif kind == wire.ACCEPT:
                 self.outbox.on_accept(serial)
             elif kind == wire.DECLINE:
@@ -66,10 +66,10 @@ class Link:
             elif kind == wire.SENT:
                 self.inbox.on_sent(serial, text)
             elif kind == wire.GIVE_UP:
-                self._board.on_give_up(group, text.decode(errors="replace"))
+                self._status.on_give_up(group, text.decode(errors="replace"))
             elif kind == wire.LEAVE:
                 self._farewell = f"rank {self.peer} has exited, or destroyed its process group"
-                self._board.on_gone(self.peer, self._farewell, orderly=True)
+                self._status.on_gone(self.peer, self._farewell, orderly=True)
                 self.inbox.refuse(self._farewell)
                 self.outbox.refuse(self._farewell)
                 self.wire.send(wire.ACK)

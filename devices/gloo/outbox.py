@@ -17,7 +17,7 @@ from . import wire
 from .errors import Call, CommError, PeerError, connection_lost
 from .group import LAST_TAG
 from .handle import SUCCEEDED, Handle, failed
-from .lane import Lane
+from .job_thread import JobThread
 from .tensors import SMALL, Source, signature
 
 
@@ -58,7 +58,7 @@ class Outbox:
         self._accepted: dict[int, Offer] = {}
         self._serial = 0
         self._refusal: str | None = None
-        self._lane: Lane | None = None
+        self._jobs: JobThread | None = None
 
     def send(self, call: Call, key: wire.Key, tensor: Tensor, timeout: float, frozen: bool) -> Handle:
         text, nbytes = signature(tensor), tensor.nbytes
@@ -72,7 +72,7 @@ class Outbox:
         with self._lock:
             if self._refusal is not None:
                 return failed(call, call.error(PeerError, self._refusal))
-            self._lane = self._lane or Lane(f"sender to rank {self._wire.peer}")
+            self._jobs = self._jobs or JobThread(f"sender to rank {self._wire.peer}")
             self._serial = self._serial % (LAST_TAG - 1) + 1
             offer = self._offered[self._serial] = Offer(call, timeout)
             offer._outbox, offer._serial, offer._source = self, self._serial, source
@@ -92,8 +92,8 @@ class Outbox:
         with self._lock:
             if (offer := self._offered.pop(serial, None)) is not None:
                 self._accepted[serial] = offer
-        assert self._lane is not None
-        self._lane.submit(partial(self._send_payload, serial, offer))
+        assert self._jobs is not None
+        self._jobs.submit(partial(self._send_payload, serial, offer))
 
     def _send_payload(self, serial: int, offer: Offer | None) -> None:
         source = offer._source if offer is not None else None
@@ -137,5 +137,5 @@ class Outbox:
             return [*self._offered.values(), *self._accepted.values()]
 
     def close(self, seconds: float) -> None:
-        if self._lane is not None:
-            self._lane.close(seconds)
+        if self._jobs is not None:
+            self._jobs.close(seconds)

@@ -10,9 +10,9 @@ from typing import cast
 import torch.distributed as c10d
 
 from . import stores, wire
-from .board import Board
 from .errors import Call, CommTimeoutError, name_ranks
 from .link import Link
+from .peer_status import PeerStatus
 
 GRACE = 2.0  # Seconds that a live peer or a woken thread is given to answer.
 
@@ -22,9 +22,9 @@ class Transport:
         # A store may outlive several worlds, and gloo would read the addresses of an earlier one.
         self.store = stores.PrefixStore(f"pyboost/{store.add(f'pyboost/worlds/{rank}', 1)}", store)
         self._await_peers(call, rank, size, timeout)
-        self.board = Board()
+        self.status = PeerStatus()
         self._backend = self.connect("frames", rank, size, timeout)
-        self.links = {peer: Link(self._backend, peer, self.board) for peer in range(size) if peer != rank}
+        self.links = {peer: Link(self._backend, peer, self.status) for peer in range(size) if peer != rank}
 
     def connect(self, name: str, rank: int, size: int, timeout: float) -> c10d.ProcessGroup:
         store = stores.PrefixStore(name, self.store)

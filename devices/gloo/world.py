@@ -20,8 +20,8 @@ from .checked import CheckedGroup
 from .errors import Call, CommError, CommTimeoutError
 from .group import WORLD, Group
 from .handle import complete
-from .plain import PlainGroup
 from .transport import GRACE, Transport, wait_while
+from .unchecked import UncheckedGroup
 
 
 class World:
@@ -41,7 +41,7 @@ class World:
 
     def _add(self, name: str, ranks: Sequence[int], timeout: float, native: c10d.ProcessGroup) -> Group:
         if self.transport is None:
-            self.groups[name] = PlainGroup(name, ranks, self.rank, timeout, native)
+            self.groups[name] = UncheckedGroup(name, ranks, self.rank, timeout, native)
         else:
             self.groups[name] = CheckedGroup(name, ranks, self.rank, timeout, self.transport)
         return self.groups[name]

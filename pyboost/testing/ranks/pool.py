@@ -243,6 +243,8 @@ def _trim_stacks(dump: str) -> str:
     threads = []
     for thread in reversed(dump.strip().split("\n\n")):
         lines = thread.splitlines() or ["(no answer)"]
-        if "gloo/lane.py" not in thread and not any(line.endswith(servants) and "pyboost" in line for line in lines):
+        if "gloo/job_thread.py" not in thread and not any(
+            line.endswith(servants) and "pyboost" in line for line in lines
+        ):
             threads.append("\n".join(line for line in lines if not any(part in line for part in machinery)))
     return "\n".join(threads)

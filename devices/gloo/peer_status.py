@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Sequence
 
 
-class Board:
+class PeerStatus:
     def __init__(self) -> None:
         self._changed = threading.Condition(threading.Lock())
         self._joins: defaultdict[tuple[int, int], deque[str]] = defaultdict(deque)

@@ -39,7 +39,7 @@ class Transfer(Handle):
     _has_gate = False
     _any_source: c10d.Work
 
-    def __init__(self, group: PlainGroup, call: Call, work: c10d.Work) -> None:
+    def __init__(self, group: UncheckedGroup, call: Call, work: c10d.Work) -> None:
         self._group, self._call = group, call
         group.unclaimed[id(self)] = weakref.ref(self), work
 
@@ -133,7 +133,7 @@ def _explain(call: Call, error: Exception) -> PyboostError:
     return call.wrap(error)
 
 
-class PlainGroup(Group):
+class UncheckedGroup(Group):
     checked = False
 
     def __init__(

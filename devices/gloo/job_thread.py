@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 
 
-class Lane:
+class JobThread:
     """Runs jobs one after another. A job reports to its handle, and must not raise."""
 
     def __init__(self, name: str) -> None:
@@ -24,4 +24,4 @@ class Lane:
     def _run(self) -> None:
         while (job := self._jobs.get()) is not None:
             job()
-            del job  # Or an idle lane would keep the last job's tensors alive.
+            del job  # Or an idle thread would keep the last job's tensors alive.
