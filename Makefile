@@ -28,7 +28,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict -p pyboost
-	$(BIN)/mypy --strict -m pytest_pyboost
+	$(BIN)/mypy --strict -m pytest_pyboost -m torch_pyboost
 
 generate: $(READY)
 	$(BIN)/python docs/generate_ops.py

@@ -2,6 +2,9 @@
 
 import ctypes
 import functools
+import importlib
+import operator
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -173,3 +176,75 @@ def finished_work(result: list[Tensor]) -> Any:
 
 HOST_ONLY_METHODS: Sequence[str] = ("_share_fd_cpu_", "_share_filename_cpu_", "_byteswap")
 """Methods of a storage that take its address for host memory."""
+
+
+# torch.distributed
+
+version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
+"""A tensor's version counter. An inference tensor has none, and raises RuntimeError."""
+
+
+def default_store() -> "torch.distributed.Store":
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def store_of_default_backend(store: "torch.distributed.Store", group_name: str) -> "torch.distributed.Store":
+    """The part of a rendezvous's store that `init_process_group` hands to the CPU's backend."""
+    for prefix in ("default_pg", f"{group_name}/", "cpu/"):
+        store = torch.distributed.PrefixStore(prefix, store)
+    return store
+
+
+def gloo_of(group: "torch.distributed.ProcessGroup") -> "torch.distributed.ProcessGroup":
+    """A group's backend for the CPU. It has a group's methods, and calling them skips torch's dispatcher."""
+    return group._get_backend(torch.device("cpu"))  # type: ignore[return-value]
+
+
+def timeout_of(group: "torch.distributed.ProcessGroup") -> float | None:
+    """In seconds, if the group's backend tells."""
+    untyped: Any = group
+    for device in untyped._device_types:
+        if options := getattr(untyped._get_backend(device), "options", None):
+            return float(options._timeout.total_seconds())
+    return None
+
+
+def attach_gloo(group: Any, gloo: object, device_types: Sequence[str]) -> None:
+    """Gives a group written in Python the backend that its name, `DeviceMesh` and the like rely on."""
+    group._set_default_backend(group.BackendType.GLOO)
+    for device_type in device_types:
+        group._register_backend(torch.device(device_type), group.BackendType.GLOO, gloo)
+
+
+def source_rank(work: "torch.distributed.Work") -> int:
+    return work._source_rank()
+
+
+def add_private_names(group_class: Any, work_class: Any) -> None:
+    """Makes subclasses of ProcessGroup and Work answer to the private names under which torch calls them too."""
+    group_class._allgather_base = group_class.all_gather_single
+    group_class._reduce_scatter_base = group_class.reduce_scatter_single
+    work_class._source_rank = work_class.source_rank
+
+
+def in_backward() -> bool:
+    return bool(_C._current_graph_task_id() != -1)
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Runs this at the end of the current backward pass, before the callbacks that are queued later."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def clear_dtensor_caches() -> None:
+    """DTensor's caches take equal meshes for one, and so keep the names of groups that may be gone."""
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith("torch.distributed.tensor.")]
+    if not modules:
+        return
+    importlib.import_module("torch.distributed.tensor.debug")._clear_sharding_prop_cache()
+    for module in modules:
+        for name, value in vars(module).copy().items():
+            if name == "_planner_cache":
+                value.clear()
+            elif isinstance(value, functools._lru_cache_wrapper):
+                value.cache_clear()

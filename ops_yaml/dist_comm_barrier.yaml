@@ -1,5 +1,7 @@
 dist_comm_barrier:
-  doc: Waits until every rank of the group has called it. The output is an empty placeholder.
+  doc: >
+    Waits until every rank of the group has called it, for `timeout` seconds or, if that is 0, for the group's
+    timeout. The output is an empty placeholder.
   differences: A rank that never arrives is named, on every other rank; torch only times out.
   args:
     group:
@@ -7,6 +9,9 @@ dist_comm_barrier:
     async_op:
       dtype: bool
       default: True
+    timeout:
+      dtype: float
+      default: 0.0
   returns:
     output:
       dtype: tensor

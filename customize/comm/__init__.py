@@ -1,5 +1,9 @@
-"""Communication ops, registered once for all devices, and torch.distributed's functions over them."""
+"""Communication ops, registered once for all devices, and the two ways to reach them.
 
-from . import barrier, broadcast, gather, point_to_point, reduce
+Each collective is checked and laid out by one `plan_` function. Its op calls that, and `functional` calls the op;
+`backend`, which serves torch.distributed, calls it directly.
+"""
 
-__all__ = ["barrier", "broadcast", "gather", "point_to_point", "reduce"]
+from . import all_to_all, barrier, broadcast, gather, point_to_point, reduce
+
+__all__ = ["all_to_all", "barrier", "broadcast", "gather", "point_to_point", "reduce"]

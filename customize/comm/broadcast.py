@@ -1,35 +1,24 @@
-"""DistCommBroadcast and DistCommScatter: from one rank to all. Data moves as bytes, so every dtype does."""
+"""From one rank to all: broadcast and scatter. Data moves as bytes, so every dtype does."""
+
+from collections.abc import Sequence
+from functools import partial
 
 import torch.distributed as c10d
 from torch import Tensor
 
 from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective, Group
+from ...devices.gloo.group import Collective, Group, Steps
 from ...devices.gloo.handle import Handle
-from ...devices.gloo.tensors import as_bytes, check_input, check_output, deliver, host_empty, landing, outgoing
+from ...devices.gloo.tensors import as_bytes, check_input, check_output, deliver, landing
 from ...dispatcher import OpRunner, register
-from .common import check_list, check_root, check_size, conclude, contents, enter
+from .common import check_list, check_root, contents, run_op
 
 
 @register("DistCommBroadcast", device="*")
 def broadcast(
     op: OpRunner, input: Tensor, src: int, rank_id: int, group: str, async_op: bool
 ) -> tuple[Tensor, Handle | None]:
-    def prepare(call: Call, members: Group) -> Collective:
-        check_root(call, members, "src", src, rank_id)
-        is_root = rank_id == src
-        (check_input if is_root else check_output)(call, input)
-        staged = outgoing(input, blocking=not async_op) if is_root else landing(input)
-        buffers = [as_bytes(staged)]
-        options = c10d.BroadcastOptions()
-        options.rootRank = src
-        return Collective(
-            f"broadcast of {contents(input)} from rank {members.ranks[src]}",
-            lambda gloo: gloo.broadcast(buffers, options),
-            lambda: None if is_root else deliver(input, staged),
-        )
-
-    return input, conclude(enter(op, "broadcast", group, prepare), async_op)
+    return input, run_op(op, "broadcast", group, async_op, partial(plan_broadcast, input, src), rank_id=rank_id)
 
 
 @register("DistCommScatter", device="*")
@@ -43,24 +32,40 @@ def scatter(
     group: str,
     async_op: bool,
 ) -> tuple[Tensor, Handle | None]:
-    def prepare(call: Call, members: Group) -> Collective:
-        check_size(call, members, rank_size)
-        check_root(call, members, "src", src, rank_id)
-        check_output(call, other)
-        is_root = rank_id == src
-        if is_root:
-            check_list(call, members, "scatter_list", scatter_list, other)
-        # The root's output may be one of its inputs, which gloo could overwrite before it has left.
-        landed = host_empty(other) if is_root else landing(other)
-        items = [outgoing(item, blocking=not async_op) for item in scatter_list] if is_root else []
-        inputs = [[as_bytes(item) for item in items]] if is_root else []
-        outputs = [as_bytes(landed)]
-        options = c10d.ScatterOptions()
-        options.rootRank = src
-        return Collective(
-            f"scatter of {contents(other)} from rank {members.ranks[src]}",
-            lambda gloo: gloo.scatter(outputs, inputs, options),
-            lambda: deliver(other, landed),
-        )
+    plan = partial(plan_scatter, other, scatter_list, src)
+    return other, run_op(op, "scatter", group, async_op, plan, rank_size, rank_id)
 
-    return other, conclude(enter(op, "scatter", group, prepare), async_op)
+
+def plan_broadcast(tensor: Tensor, root: int, call: Call, group: Group) -> Collective:
+    check_root(call, group, "src", root)
+    is_root = group.rank() == root
+    (check_input if is_root else check_output)(call, tensor)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        buffer = staged[0] if is_root else landing(tensor)
+        options = c10d.BroadcastOptions()
+        options.rootRank = root
+        yield gloo.broadcast([as_bytes(buffer)], options)
+        if not is_root:
+            deliver(tensor, buffer)
+
+    description = f"broadcast of {contents(tensor)} from rank {group.ranks[root]}"
+    return Collective(description, [tensor] * is_root, [tensor] * (not is_root), steps)
+
+
+def plan_scatter(output: Tensor, parts: Sequence[Tensor], root: int, call: Call, group: Group) -> Collective:
+    check_root(call, group, "src", root)
+    check_output(call, output)
+    is_root = group.rank() == root
+    if is_root:
+        check_list(call, group, "scatter_list", parts, output)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        landed = landing(output)
+        options = c10d.ScatterOptions()
+        options.rootRank = root
+        yield gloo.scatter([as_bytes(landed)], [[as_bytes(part) for part in staged]] * is_root, options)
+        deliver(output, landed)
+
+    description = f"scatter of {contents(output)} from rank {group.ranks[root]}"
+    return Collective(description, parts if is_root else [], [output], steps)

@@ -2,28 +2,28 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import torch.distributed as c10d
 from torch import Tensor
 
 from ...devices.gloo.errors import Call
 from ...devices.gloo.group import WORLD, Group
-from ...devices.gloo.handle import Handle, to_seconds
-from ...devices.gloo.unchecked import Transfer
+from ...devices.gloo.handle import Handle, complete, to_seconds
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
 from ...dispatcher.call.op import OPS
 from ...dispatcher.errors import describe
 from ...dispatcher.schema.values import as_int
-from .common import conclude
 from .process_groups import GroupLike, resolve
-from .reduce import OP_TYPES
+from .reduction import op_type_of
 
 # A handle if `async_op`, and None if not. `Handle | None` would make every `.wait()` a type error.
 MaybeHandle: TypeAlias = "Handle | Any"
+ReduceOpLike: TypeAlias = "c10d.ReduceOp | c10d.ReduceOp.RedOpType | str"
 
 _ISEND, _IRECV = OPS["DistCommIsend"], OPS["DistCommIrecv"]
 
@@ -35,7 +35,7 @@ def isend(
     name = WORLD
     if group is not None or group_dst is not None or dst is None:  # In the world, ranks need no translation.
         members = resolve(group)
-        name, dst = members.name, _peer(members, _ISEND.name, "isend", "dst", dst, group_dst, tag)
+        name, dst = members.name, group_rank_of(members, _ISEND.name, "isend", "dst", dst, group_dst, tag)
     handle: Handle = _ISEND.call(tensor, dst, name, tag, True)[1]
     return handle
 
@@ -49,7 +49,7 @@ def irecv(
         members = resolve(group)
         name = members.name
         if src is not None or group_src is not None:
-            src = _peer(members, _IRECV.name, "irecv", "src", src, group_src, tag)
+            src = group_rank_of(members, _IRECV.name, "irecv", "src", src, group_src, tag)
     handle: Handle = _IRECV.call(tensor, tag, src, name, True)[1]
     return handle
 
@@ -59,7 +59,7 @@ def send(
 ) -> None:
     """Send a tensor to the global rank `dst`, and return when it may be changed again."""
     members = resolve(group)
-    peer = _peer(members, _ISEND.name, "send", "dst", dst, group_dst, tag)
+    peer = group_rank_of(members, _ISEND.name, "send", "dst", dst, group_dst, tag)
     _ISEND.call(tensor, peer, members.name, tag, False)
 
 
@@ -69,10 +69,9 @@ def recv(
     """Receive into a tensor, and return the sender's global rank."""
     members = resolve(group)
     if src is None and group_src is None:
-        transfer = cast(Transfer, irecv(tensor, None, members, tag))
-        transfer.wait()
-        return transfer.source_rank()
-    peer = _peer(members, _IRECV.name, "recv", "src", src, group_src, tag)
+        complete(handle := irecv(tensor, None, members, tag))
+        return handle._sender()
+    peer = group_rank_of(members, _IRECV.name, "recv", "src", src, group_src, tag)
     _IRECV.call(tensor, tag, peer, members.name, False)
     return members.ranks[peer]
 
@@ -84,12 +83,18 @@ def barrier(
     timeout: timedelta | None = None,
 ) -> MaybeHandle:
     """Wait until every rank of the group has come this far. `device_ids` has no effect."""
-    if timeout is None:
-        return _collective("DistCommBarrier", "barrier", group, async_op, lambda members: ())
     members = resolve(group)
-    call = Call("DistCommBarrier", "barrier", members.place)
-    members.check_envelope(call)
-    return conclude(members.barrier(call, timeout=to_seconds(timeout, call)), async_op)
+    try:
+        seconds = 0.0 if timeout is None else to_seconds(timeout, Call("DistCommBarrier", "barrier", members.place))
+    except (ArgumentTypeError, ArgumentValueError) as error:
+        members.excuse("barrier", error)
+        raise
+    return OPS["DistCommBarrier"].call(members.name, bool(async_op), seconds)[1]
+
+
+def monitored_barrier(group: GroupLike = None, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
+    """The same as `barrier`, which in a checked group always names every rank that does not arrive."""
+    barrier(group, timeout=timeout)
 
 
 def broadcast(
@@ -102,7 +107,7 @@ def broadcast(
     """Copy the tensor of the global rank `src` into that of every other rank."""
 
     def arguments(members: Group) -> tuple[object, ...]:
-        return tensor, _peer(members, "DistCommBroadcast", "broadcast", "src", src, group_src), members.rank()
+        return tensor, group_rank_of(members, "DistCommBroadcast", "broadcast", "src", src, group_src), members.rank()
 
     return _collective("DistCommBroadcast", "broadcast", group, async_op, arguments)
 
@@ -142,27 +147,118 @@ def all_gather(
     )
 
 
+def all_gather_single(
+    output_tensor: Tensor, input_tensor: Tensor, group: GroupLike = None, async_op: bool = False
+) -> MaybeHandle:
+    """Fill `output_tensor` on every rank with every rank's tensor, concatenated or stacked."""
+
+    def arguments(members: Group) -> tuple[object, ...]:
+        return output_tensor, input_tensor, members.size()
+
+    return _collective("DistCommAllGatherIntoTensor", "all_gather_into_tensor", group, async_op, arguments)
+
+
 def all_reduce(
-    tensor: Tensor,
-    op: c10d.ReduceOp | c10d.ReduceOp.RedOpType | str = c10d.ReduceOp.SUM,
-    group: GroupLike = None,
-    async_op: bool = False,
+    tensor: Tensor, op: ReduceOpLike = c10d.ReduceOp.SUM, group: GroupLike = None, async_op: bool = False
 ) -> MaybeHandle:
     """Reduce a tensor across the group, in place."""
 
     def arguments(members: Group) -> tuple[object, ...]:
-        kind = cast(Any, op).op if type(op) is c10d.ReduceOp else op  # isinstance would hold for its members too.
-        if isinstance(kind, c10d.ReduceOp.RedOpType):
-            return tensor, _OP_TYPE_BY_MEMBER.get(kind.name, kind.name.lower())
-        if isinstance(kind, str):
-            return tensor, kind
-        call = Call("DistCommAllReduce", "all_reduce", members.place)
-        raise call.error(ArgumentTypeError, f"op must be a ReduceOp, not {describe(op)}")
+        return tensor, op_type_of(Call("DistCommAllReduce", "all_reduce", members.place), op)
 
     return _collective("DistCommAllReduce", "all_reduce", group, async_op, arguments)
 
 
-_OP_TYPE_BY_MEMBER = {member: op_type for op_type, member in OP_TYPES.items()}
+def reduce(
+    tensor: Tensor,
+    dst: int | None = None,
+    op: ReduceOpLike = c10d.ReduceOp.SUM,
+    group: GroupLike = None,
+    async_op: bool = False,
+    group_dst: int | None = None,
+) -> MaybeHandle:
+    """Reduce a tensor across the group, into that of the global rank `dst`. The others keep their values."""
+
+    def arguments(members: Group) -> tuple[object, ...]:
+        op_type = op_type_of(Call("DistCommReduce", "reduce", members.place), op)
+        return tensor, op_type, group_rank_of(members, "DistCommReduce", "reduce", "dst", dst, group_dst)
+
+    return _collective("DistCommReduce", "reduce", group, async_op, arguments)
+
+
+def reduce_scatter(
+    output: Tensor,
+    input_list: Sequence[Tensor],
+    op: ReduceOpLike = c10d.ReduceOp.SUM,
+    group: GroupLike = None,
+    async_op: bool = False,
+) -> MaybeHandle:
+    """Reduce each item of `input_list` across the group, into the `output` of the rank with its index."""
+    return _reduce_scatter("DistCommReduceScatter", "reduce_scatter", output, input_list, op, group, async_op)
+
+
+def reduce_scatter_single(
+    output: Tensor, input: Tensor, op: ReduceOpLike = c10d.ReduceOp.SUM, group: GroupLike = None, async_op: bool = False
+) -> MaybeHandle:
+    """Reduce `input` across the group, and give each rank an equal part of the result."""
+    return _reduce_scatter("DistCommReduceScatterTensor", "reduce_scatter_tensor", output, input, op, group, async_op)
+
+
+def all_to_all(
+    output_tensor_list: Sequence[Tensor],
+    input_tensor_list: Sequence[Tensor],
+    group: GroupLike = None,
+    async_op: bool = False,
+) -> MaybeHandle:
+    """Send each rank its item of the input list, and fill the output list with what each rank sends."""
+    lists = output_tensor_list, input_tensor_list
+    return _collective("DistCommAllToAll", "all_to_all", group, async_op, lambda members: lists)
+
+
+def all_to_all_single(
+    output: Tensor,
+    input: Tensor,
+    output_split_sizes: Sequence[int] | None = None,
+    input_split_sizes: Sequence[int] | None = None,
+    group: GroupLike = None,
+    async_op: bool = False,
+) -> MaybeHandle:
+    """As `all_to_all`, on the rows of two tensors. With no split sizes, each rank's share is equal."""
+    sizes = [() if rows is None else rows for rows in (output_split_sizes, input_split_sizes)]
+    arguments = output, input, *sizes
+    return _collective("DistCommAllToAllSingle", "all_to_all_single", group, async_op, lambda members: arguments)
+
+
+@dataclasses.dataclass(frozen=True)
+class P2POp:
+    """An `isend` or `irecv` and its arguments, for `batch_isend_irecv`."""
+
+    op: Callable[..., Handle]
+    tensor: Tensor
+    peer: int | None = None
+    group: GroupLike = None
+    tag: int = 0
+    group_peer: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.op not in (isend, irecv):
+            raise ArgumentValueError(f"P2POp: op must be pyboost.distributed's isend or irecv, not {describe(self.op)}")
+
+
+def batch_isend_irecv(p2p_op_list: Sequence[P2POp]) -> list[Handle]:
+    """Start several sends and receives, in order."""
+    if not isinstance(p2p_op_list, Sequence) or not all(isinstance(item, P2POp) for item in p2p_op_list):
+        raise ArgumentTypeError(f"batch_isend_irecv takes a list of P2POp, not {describe(p2p_op_list)}")
+    return [item.op(item.tensor, item.peer, item.group, item.tag, item.group_peer) for item in p2p_op_list]
+
+
+def _reduce_scatter(
+    name: str, verb: str, output: Tensor, input: object, op: ReduceOpLike, group: GroupLike, async_op: bool
+) -> MaybeHandle:
+    def arguments(members: Group) -> tuple[object, ...]:
+        return output, input, members.size(), op_type_of(Call(name, verb, members.place), op)
+
+    return _collective(name, verb, group, async_op, arguments)
 
 
 def _collective(
@@ -176,7 +272,9 @@ def _collective(
         raise
 
 
-def _peer(group: Group, op: str, verb: str, name: str, rank: object, group_rank: object, tag: int | None = None) -> int:
+def group_rank_of(
+    group: Group, op: str | None, verb: str, name: str, rank: object, group_rank: object, tag: int | None = None
+) -> int:
     """The group rank that `dst` or `group_dst` stands for; `name` says whether it is dst or src."""
     if type(rank) is int and group_rank is None and (peer := group.group_ranks.get(rank)) is not None:
         return peer
@@ -206,7 +304,7 @@ def _rooted_arguments(
     members: Group,
 ) -> tuple[object, ...]:
     """The arguments of gather's and scatter's ops. Their root is rank 0 unless one is given."""
-    root = _peer(members, op, verb, role, 0 if rank is None and group_rank is None else rank, group_rank)
+    root = group_rank_of(members, op, verb, role, 0 if rank is None and group_rank is None else rank, group_rank)
     return (
         tensor,
         _roots_list(Call(op, verb, members.place), members, root, items),

@@ -1,16 +1,17 @@
-"""DistCommGather and DistCommAllGather: from all ranks into a list. Data moves as bytes."""
+"""From all ranks to one, or to all: gather and all_gather. Data moves as bytes, so every dtype does."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch.distributed as c10d
 from torch import Tensor
 
 from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective, Group
+from ...devices.gloo.group import Collective, Group, Steps
 from ...devices.gloo.handle import Handle
-from ...devices.gloo.tensors import as_bytes, check_apart, check_input, check_output, deliver, landing, outgoing
+from ...devices.gloo.tensors import as_bytes, check_input, check_output, deliver, deliver_all, landing
 from ...dispatcher import OpRunner, register
-from .common import check_list, check_root, check_size, conclude, contents, enter
+from .common import check_list, check_root, check_whole, contents, run_op
 
 
 @register("DistCommGather", device="*")
@@ -24,49 +25,66 @@ def gather(
     group: str,
     async_op: bool,
 ) -> tuple[tuple[Tensor, ...], Handle | None]:
-    def prepare(call: Call, members: Group) -> Collective:
-        check_size(call, members, rank_size)
-        check_root(call, members, "dst", dst, rank_id)
-        check_input(call, input)
-        landings = _landings(call, members, gather_list, input) if rank_id == dst else []
-        inputs = [as_bytes(outgoing(input, blocking=not async_op))]
-        outputs = [[as_bytes(landed) for _, landed in landings]] if landings else []
-        options = c10d.GatherOptions()
-        options.rootRank = dst
-        return Collective(
-            f"gather of {contents(input)} to rank {members.ranks[dst]}",
-            lambda gloo: gloo.gather(outputs, inputs, options),
-            lambda: _deliver_all(landings),
-        )
-
-    return gather_list, conclude(enter(op, "gather", group, prepare), async_op)
+    plan = partial(plan_gather, gather_list, input, dst)
+    return gather_list, run_op(op, "gather", group, async_op, plan, rank_size, rank_id)
 
 
 @register("DistCommAllGather", device="*")
 def all_gather(
     op: OpRunner, gather_list: tuple[Tensor, ...], input: Tensor, rank_size: int, group: str, async_op: bool
 ) -> tuple[tuple[Tensor, ...], Handle | None]:
-    def prepare(call: Call, members: Group) -> Collective:
-        check_size(call, members, rank_size)
-        check_input(call, input)
-        landings = _landings(call, members, gather_list, input)
-        inputs = [as_bytes(outgoing(input, blocking=not async_op))]
-        outputs = [[as_bytes(landed) for _, landed in landings]]
-        return Collective(
-            f"all_gather of {contents(input)}",
-            lambda gloo: gloo.allgather(outputs, inputs),
-            lambda: _deliver_all(landings),
-        )
-
-    return gather_list, conclude(enter(op, "all_gather", group, prepare), async_op)
+    plan = partial(plan_all_gather, gather_list, input)
+    return gather_list, run_op(op, "all_gather", group, async_op, plan, rank_size)
 
 
-def _landings(call: Call, group: Group, tensors: Sequence[Tensor], like: Tensor) -> list[tuple[Tensor, Tensor]]:
-    check_list(call, group, "gather_list", tensors, like, check_output)
-    check_apart(call, tensors, "gather_list")
-    return [(tensor, landing(tensor)) for tensor in tensors]
+@register("DistCommAllGatherIntoTensor", device="*")
+def all_gather_into_tensor(
+    op: OpRunner, other: Tensor, input: Tensor, rank_size: int, group: str, async_op: bool
+) -> tuple[Tensor, Handle | None]:
+    plan = partial(plan_all_gather_single, other, input)
+    return other, run_op(op, "all_gather_into_tensor", group, async_op, plan, rank_size)
 
 
-def _deliver_all(landings: list[tuple[Tensor, Tensor]]) -> None:
-    for tensor, landed in landings:
-        deliver(tensor, landed)
+def plan_gather(parts: Sequence[Tensor], input: Tensor, root: int, call: Call, group: Group) -> Collective:
+    check_root(call, group, "dst", root)
+    check_input(call, input)
+    is_root = group.rank() == root
+    outputs = parts if is_root else []
+    if is_root:
+        check_list(call, group, "gather_list", parts, input, written=True)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        landed = [landing(output) for output in outputs]
+        options = c10d.GatherOptions()
+        options.rootRank = root
+        yield gloo.gather([[as_bytes(part) for part in landed]] * is_root, [as_bytes(staged[0])], options)
+        deliver_all(outputs, landed)
+
+    return Collective(f"gather of {contents(input)} to rank {group.ranks[root]}", [input], outputs, steps)
+
+
+def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: Group) -> Collective:
+    check_input(call, input)
+    check_list(call, group, "gather_list", parts, input, written=True)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        landed = [landing(part) for part in parts]
+        yield gloo.allgather([[as_bytes(part) for part in landed]], [as_bytes(staged[0])])
+        deliver_all(parts, landed)
+
+    return Collective(f"all_gather of {contents(input)}", [input], parts, steps)
+
+
+def plan_all_gather_single(output: Tensor, input: Tensor, call: Call, group: Group) -> Collective:
+    check_input(call, input, "the input")
+    check_output(call, output, "the output")
+    check_whole(call, group, "the output", output, input)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        landed = landing(output)
+        parts = as_bytes(landed).view(group.size(), input.nbytes).unbind()
+        yield gloo.allgather([list(parts)], [as_bytes(staged[0])])
+        deliver(output, landed)
+
+    # For gloo this is one collective with all_gather, so ranks may mix the two.
+    return Collective(f"all_gather of {contents(input)}", [input], [output], steps)

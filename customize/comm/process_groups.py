@@ -9,7 +9,7 @@ from typing import TypeAlias
 import torch
 import torch.distributed as c10d
 
-from ...devices.gloo import registry, stores, world
+from ...devices.gloo import lifecycle, registry, world
 from ...devices.gloo.errors import Call
 from ...devices.gloo.group import WORLD, Group
 from ...devices.gloo.handle import LONGEST_WAIT, to_seconds
@@ -26,15 +26,18 @@ def resolve(group: GroupLike) -> Group:
     if group is None:
         return registry.find(WORLD)
     if isinstance(group, Group):
-        if registry.current().groups.get(group.name) is not group:
+        if not registry.is_open(group):
+            world.current()
             raise ArgumentValueError(f"{group} was destroyed")
         return group
     if isinstance(group, str):
         return registry.find(group)
     if isinstance(group, c10d.ProcessGroup):
-        return registry.current().adopt(group)
+        if world.running() is None and group in lifecycle.behind:
+            return resolve(lifecycle.behind[group])
+        return world.current().adopt(group)
     if _is_foreign(group):
-        raise ArgumentValueError(f"rank {registry.current().rank} is not a member of the group")
+        raise ArgumentValueError(f"rank {world.current().rank} is not a member of the group")
     raise ArgumentTypeError(f"group must be a group, its name or None, not {describe(group)}")
 
 
@@ -44,7 +47,10 @@ def init_process_group(
     timeout: timedelta | None = DEFAULT_TIMEOUT,
     world_size: int = -1,
     rank: int = -1,
-    store: stores.Store | None = None,
+    store: c10d.Store | None = None,
+    group_name: str = "",
+    pg_options: object = None,
+    device_id: torch.device | int | None = None,
     *,
     checked: bool = True,
 ) -> None:
@@ -52,14 +58,14 @@ def init_process_group(
 
     If torch.distributed is already initialized, its ranks are used; if not, it is initialized too.
     `timeout` bounds every wait. With `checked=False` only the local checks remain, and a peer may use plain
-    torch.distributed.
+    torch.distributed. `group_name`, `pg_options` and `device_id` are accepted and have no effect.
     """
     call = Call(None, "init_process_group", "this rank")
     _check_backend(call, backend)
     seconds = _timeout(call, DEFAULT_TIMEOUT if timeout is None else timeout)
     if not isinstance(init_method, str | None):
         raise call.error(ArgumentTypeError, f"init_method must be a URL, not {describe(init_method)}")
-    if not isinstance(store, stores.Store | None):
+    if not isinstance(store, c10d.Store | None):
         raise call.error(ArgumentTypeError, f"store must be a torch.distributed.Store, not {describe(store)}")
     rank, size = as_int(rank, "rank"), as_int(world_size, "world_size")
     if rank < -1 or size < -1 or size == 0 or 0 < size <= rank:
@@ -68,8 +74,8 @@ def init_process_group(
 
 
 def is_initialized() -> bool:
-    """Whether `init_process_group` has been called, and `destroy_process_group` has not."""
-    return registry.world is not None
+    """Whether there is a world: from `init_process_group`, or from torch's with the backend "pyboost"."""
+    return world.running() is not None
 
 
 def get_rank(group: GroupLike = None) -> int:
@@ -80,6 +86,33 @@ def get_rank(group: GroupLike = None) -> int:
 def get_world_size(group: GroupLike = None) -> int:
     """The number of ranks in the group, or -1 if this process is not one of them."""
     return -1 if get_rank(group) < 0 else resolve(group).size()
+
+
+def get_backend(group: GroupLike = None) -> str:
+    """Always "gloo"."""
+    resolve(group)
+    return c10d.Backend.GLOO
+
+
+def get_process_group_ranks(group: GroupLike) -> list[int]:
+    """The global ranks of the group's members, in the order of their ranks within it."""
+    return list(resolve(group).ranks)
+
+
+def get_group_rank(group: GroupLike, global_rank: int) -> int:
+    """The rank within the group of a global rank."""
+    members = resolve(group)
+    if (rank := members.group_ranks.get(as_int(global_rank, "global_rank"))) is None:
+        raise ArgumentValueError(f"get_group_rank: rank {global_rank} is not in {members}")
+    return rank
+
+
+def get_global_rank(group: GroupLike, group_rank: int) -> int:
+    """The global rank of a rank within the group."""
+    members = resolve(group)
+    if not 0 <= as_int(group_rank, "group_rank") < members.size():
+        raise ArgumentValueError(f"get_global_rank: group_rank {group_rank} is out of range: {members.extent()}")
+    return members.ranks[group_rank]
 
 
 def new_group(
@@ -108,7 +141,42 @@ def new_group(
             everyone.excuse("new_group", error)
         raise
     members = sorted(members) if sort_ranks else members
-    return registry.current().new_group(call, members, seconds, use_local_synchronization)
+    return world.current().new_group(call, members, seconds, use_local_synchronization)
+
+
+def new_subgroups(
+    group_size: int | None = None,
+    group: GroupLike = None,
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    pg_options: object = None,
+    group_desc: str | None = None,
+) -> tuple[Group | None, list[Group]]:
+    """Split a group into runs of `group_size` ranks. Returns this rank's new group, and all of them."""
+    members = resolve(group)
+    if group_size is None or as_int(group_size, "group_size") < 1 or members.size() % group_size:
+        cause = f"group_size must divide the group's size, {members.size()}, but is {group_size}"
+        raise Call(None, "new_subgroups", members.place).error(ArgumentValueError, cause)
+    runs = [members.ranks[start : start + group_size] for start in range(0, members.size(), group_size)]
+    return new_subgroups_by_enumeration(runs, timeout, backend)
+
+
+def new_subgroups_by_enumeration(
+    ranks_per_subgroup_list: Iterable[Iterable[int]],
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    pg_options: object = None,
+    group_desc: str | None = None,
+) -> tuple[Group | None, list[Group]]:
+    """Make a group of each list of ranks. Returns this rank's new group, if it is in one, and all of them."""
+    everyone = resolve(None)
+    call = Call(None, "new_subgroups_by_enumeration", everyone.place)
+    if not isinstance(ranks_per_subgroup_list, Iterable):
+        raise call.error(ArgumentTypeError, f"it takes lists of ranks, not {describe(ranks_per_subgroup_list)}")
+    lists = [_check_ranks(call, ranks, everyone) for ranks in ranks_per_subgroup_list]
+    _check_ranks(call, [rank for ranks in lists for rank in ranks], everyone)
+    groups = [new_group(ranks, timeout, backend) for ranks in lists]
+    return next((group for group in groups if group.rank() >= 0), None), groups
 
 
 def destroy_process_group(group: GroupLike = None) -> None:
@@ -116,13 +184,13 @@ def destroy_process_group(group: GroupLike = None) -> None:
 
     It also happens by itself at exit. A torch.distributed group that pyboost did not start is left running.
     """
-    if (group is None and registry.world is None) or _is_foreign(group):
+    if (group is None and world.running() is None) or _is_foreign(group):
         return
     target = resolve(group)
-    if target.name == WORLD:
+    if target is world.current().everyone:
         world.stop()
     else:
-        registry.current().close([target], target.timeout)
+        world.current().destroy(target)
 
 
 def _is_foreign(group: object) -> bool:
@@ -131,8 +199,8 @@ def _is_foreign(group: object) -> bool:
 
 
 def _check_backend(call: Call, backend: object) -> None:
-    if backend is not None and str(backend).lower() not in ("gloo", "cpu:gloo"):
-        raise call.error(ArgumentValueError, f"backend must be 'gloo', not {describe(backend)}")
+    if backend is not None and str(backend).lower().removeprefix("cpu:") not in ("gloo", "pyboost"):
+        raise call.error(ArgumentValueError, f"backend must be 'gloo' or 'pyboost', not {describe(backend)}")
 
 
 def _timeout(call: Call, timeout: object) -> float:

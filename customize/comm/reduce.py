@@ -1,86 +1,205 @@
-"""DistCommAllReduce, in place, and InnerCommAllReduce, into a new tensor."""
+"""The collectives that reduce: all_reduce, reduce and reduce_scatter.
+
+Each hands gloo the buffers that torch's own would, so that floats are summed in the same order.
+"""
+
+from collections.abc import Sequence
+from functools import partial
 
 import torch
 import torch.distributed as c10d
 from torch import Tensor
 
+from ...devices.gloo import registry
 from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective, Group
+from ...devices.gloo.group import Collective, Group, Inline, Steps
 from ...devices.gloo.handle import Handle
-from ...devices.gloo.tensors import check_input, check_output, deliver, host_copy, is_dense, landing
+from ...devices.gloo.tensors import (
+    SMALL,
+    check_apart,
+    check_input,
+    check_output,
+    deliver,
+    deliver_all,
+    host_copy,
+    is_dense,
+    landing,
+    memory_of,
+)
 from ...dispatcher import ArgumentTypeError, ArgumentValueError, OpRunner, register
-from ...dispatcher.errors import UnknownNameError, suggest
-from .common import conclude, contents, enter
-
-# Each op_type, and the member of torch's ReduceOp that means the same.
-OP_TYPES = {"prod": "PRODUCT"} | {w: w.upper() for w in ("sum", "avg", "min", "max", "band", "bor", "bxor")}
-
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64)
-_WIDENED = (torch.int16, torch.uint16, torch.uint32)  # Gloo lacks these, but int64 wraps to the same results.
-_FOR_BOOL = {"sum": "max", "prod": "min"}  # A real sum would leave the byte 2 in a bool.
+from .common import check_list, check_root, check_whole, contents, enter, run_op
+from .reduction import Reduction, op_type_of, reduction_of
 
 
 @register("DistCommAllReduce", device="*")
 def all_reduce(op: OpRunner, input: Tensor, op_type: str, group: str, async_op: bool) -> tuple[Tensor, Handle | None]:
-    def prepare(call: Call, members: Group) -> Collective:
-        check_output(call, input)
-        return _reduction(call, members, input, op_type)
-
-    return input, conclude(enter(op, "all_reduce", group, prepare), async_op)
+    return input, run_op(op, "all_reduce", group, async_op, partial(plan_all_reduce, input, op_type))
 
 
 @register("InnerCommAllReduce", device="*")
 def inner_all_reduce(op: OpRunner, input: Tensor, op_type: str, group: str) -> tuple[Tensor, Handle]:
     outputs = []
 
-    def prepare(call: Call, members: Group) -> Collective:
+    def plan(call: Call, members: Group) -> Collective:
         check_input(call, input)
         if input.requires_grad and torch.is_grad_enabled():
             raise call.error(ArgumentValueError, "the tensor requires grad, but the op has none; detach it")
-        outputs.append(torch.empty(input.shape, dtype=input.dtype, device=input.device).copy_(input))
-        return _reduction(call, members, outputs[0], op_type)
+        reduction = reduction_of(call, members, input.dtype, op_type)
+        outputs.append(torch.empty(input.shape, dtype=input.dtype, device=input.device))
 
-    handle = enter(op, "all_reduce", group, prepare)
+        def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+            buffer = staged[0].to(reduction.dtype)  # The op is never blocking, so its input is staged as a copy.
+            yield from reduction.steps(gloo, [buffer])
+            deliver(outputs[0], buffer)
+
+        return Collective(_describe("all_reduce", reduction, input), [input], outputs, steps)
+
+    members = registry.find(group)
+    handle = enter(Call(op.name, "all_reduce", members.place), members, plan, blocking=False)
     return outputs[0], handle
 
 
-def _reduction(call: Call, group: Group, tensor: Tensor, op_type: str) -> Collective:
-    if op_type not in OP_TYPES:
-        raise call.error(UnknownNameError, f"op_type is {op_type!r}{suggest(op_type, OP_TYPES)}")
-    dtype = _working_dtype(call, tensor.dtype, op_type, group.checked)
-    staged = landing(tensor) if dtype == tensor.dtype and is_dense(tensor) else host_copy(tensor, dtype)
-    numbers = torch.view_as_real(staged.detach()) if dtype.is_complex else staged.detach()
-
-    native = _FOR_BOOL.get(op_type, op_type) if dtype == torch.bool else "sum" if op_type == "avg" else op_type
-    options = c10d.AllreduceOptions()
-    options.reduceOp = getattr(c10d.ReduceOp, OP_TYPES[native])
-
-    def finish() -> None:
-        with torch.inference_mode(numbers.is_inference()):
-            if op_type == "avg":
-                numbers.div_(group.size())
-            elif dtype == torch.bool and not group.checked:  # A plain peer may really have summed.
-                numbers.view(torch.uint8).clamp_(max=1)
-        deliver(tensor, staged)
-
-    description = f"all_reduce ({op_type}) of {contents(tensor)}"
-    return Collective(description, lambda gloo: gloo.allreduce([numbers], options), finish)
+@register("DistCommReduce", device="*")
+def reduce(
+    op: OpRunner, input: Tensor, op_type: str, dst: int, group: str, async_op: bool
+) -> tuple[Tensor, Handle | None]:
+    return input, run_op(op, "reduce", group, async_op, partial(plan_reduce, input, op_type, dst))
 
 
-def _working_dtype(call: Call, dtype: torch.dtype, op_type: str, checked: bool) -> torch.dtype:
-    """The dtype to reduce in. An unchecked group cannot widen, as its peers may be plain ones that do not."""
-    if dtype in _FLOATS:
-        allowed = ["sum", "prod", "min", "max", "avg"]
-    elif dtype in (torch.complex64, torch.complex128):
-        allowed = ["sum", "avg"]
-    elif dtype in _INTEGERS or (checked and dtype in _WIDENED):
-        allowed = ["sum", "prod", "min", "max", "band", "bor", "bxor"]
-    else:
-        raise call.error(ArgumentTypeError, f"gloo cannot reduce {dtype}; convert the tensor first")
-    if op_type not in allowed:
-        raise call.error(ArgumentTypeError, f"{op_type} is not defined for {dtype}, only {', '.join(allowed)}")
-    if dtype in _WIDENED:
-        return torch.int64
-    # Two float16 values near 60000 have an average, but no sum.
-    return torch.float32 if checked and op_type == "avg" and dtype.itemsize == 2 else dtype
+@register("DistCommReduceScatter", device="*")
+def reduce_scatter(
+    op: OpRunner,
+    other: Tensor,
+    input_list: tuple[Tensor, ...],
+    rank_size: int,
+    op_type: str,
+    group: str,
+    async_op: bool,
+) -> tuple[Tensor, Handle | None]:
+    plan = partial(plan_reduce_scatter, other, input_list, op_type)
+    return other, run_op(op, "reduce_scatter", group, async_op, plan, rank_size)
+
+
+@register("DistCommReduceScatterTensor", device="*")
+def reduce_scatter_tensor(
+    op: OpRunner, other: Tensor, input: Tensor, rank_size: int, op_type: str, group: str, async_op: bool
+) -> tuple[Tensor, Handle | None]:
+    plan = partial(plan_reduce_scatter_single, other, input, op_type)
+    return other, run_op(op, "reduce_scatter_tensor", group, async_op, plan, rank_size)
+
+
+def plan_all_reduce(tensor: Tensor, op: object, call: Call, group: Group) -> Collective:
+    check_output(call, tensor)
+    reduction = reduction_of(call, group, tensor.dtype, op)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        buffer = _in_place(tensor, reduction)
+        yield from reduction.steps(gloo, [buffer])
+        deliver(tensor, buffer)
+
+    def pack() -> bytes:
+        buffer = _in_place(tensor, reduction)
+        return bytes(memory_of(buffer, buffer.nbytes))
+
+    def combine(packed: list[bytes]) -> None:
+        result = reduction.fold([torch.frombuffer(bytearray(part), dtype=reduction.dtype) for part in packed])
+        deliver(tensor, result.view(tensor.shape))
+
+    is_small = tensor.numel() * reduction.dtype.itemsize * group.size() <= SMALL
+    inline = Inline(pack, combine) if is_small and not reduction.depends_on_order() else None
+    return Collective(_describe("all_reduce", reduction, tensor), [], [tensor], steps, None, inline)
+
+
+def plan_all_reduce_coalesced(tensors: Sequence[Tensor], op: object, call: Call, group: Group) -> Collective:
+    if len({tensor.dtype for tensor in tensors}) != 1:
+        raise call.error(ArgumentTypeError, f"it takes one or more tensors of one dtype, not [{contents(*tensors)}]")
+    for index, tensor in enumerate(tensors):
+        check_output(call, tensor, f"tensors[{index}]")
+    check_apart(call, tensors, "the list")
+    reduction = reduction_of(call, group, tensors[0].dtype, op)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        flat = torch.cat([host_copy(tensor, reduction.dtype).view(-1) for tensor in tensors])
+        yield from reduction.steps(gloo, [flat])
+        parts = flat.split([tensor.numel() for tensor in tensors])
+        deliver_all(tensors, [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)])
+
+    return Collective(_describe("all_reduce", reduction, *tensors), [], tensors, steps)
+
+
+def plan_sparse_all_reduce(tensor: Tensor, op: object, call: Call, group: Group) -> Collective:
+    """For the gradients of sparse embeddings. The ranks' numbers of entries may differ."""
+    if (op_type := op_type_of(call, op)) != "sum":
+        raise call.error(ArgumentTypeError, f"{op_type} is not defined for a sparse tensor, only sum")
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        buffer = tensor.detach().to("cpu", copy=True)
+        yield gloo.allreduce([buffer])
+        deliver(tensor, buffer)
+
+    description = f"all_reduce (sum) of {contents(tensor)} with {tensor.sparse_dim()} sparse dimension(s)"
+    return Collective(description, [], [], steps)
+
+
+def plan_reduce(tensor: Tensor, op: object, root: int, call: Call, group: Group) -> Collective:
+    check_root(call, group, "dst", root)
+    is_root = group.rank() == root
+    (check_output if is_root else check_input)(call, tensor)
+    reduction = reduction_of(call, group, tensor.dtype, op)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        # Gloo leaves partial results in the buffers of the other ranks.
+        buffer = _in_place(tensor, reduction) if is_root else host_copy(staged[0], reduction.dtype)
+        yield from reduction.steps(gloo, [buffer], root)
+        if is_root:
+            deliver(tensor, buffer)
+
+    description = f"{_describe('reduce', reduction, tensor)} to rank {group.ranks[root]}"
+    return Collective(description, [tensor] * (not is_root), [tensor] * is_root, steps)
+
+
+def plan_reduce_scatter(output: Tensor, parts: Sequence[Tensor], op: object, call: Call, group: Group) -> Collective:
+    """The parts may differ in shape from one another, but not from rank to rank."""
+    check_output(call, output, "the output")
+    check_list(call, group, "input_list", parts, None)
+    if {part.dtype for part in parts} != {output.dtype} or parts[group.rank()].shape != output.shape:
+        cause = f"the output is {contents(output)}, which is not this rank's part of [{contents(*parts)}]"
+        raise call.error(ArgumentValueError, cause)
+    reduction = reduction_of(call, group, output.dtype, op)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        buffers = [_scratch(part, given, reduction) for part, given in zip(staged, parts, strict=True)]
+        yield from reduction.steps(gloo, buffers)
+        deliver(output, buffers[group.rank()])
+
+    return Collective(_describe("reduce_scatter", reduction, *parts), parts, [output], steps)
+
+
+def plan_reduce_scatter_single(output: Tensor, input: Tensor, op: object, call: Call, group: Group) -> Collective:
+    check_input(call, input, "the input")
+    check_output(call, output, "the output")
+    check_whole(call, group, "the input", input, output)
+    reduction = reduction_of(call, group, output.dtype, op)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        buffer = _scratch(staged[0], input, reduction)
+        yield from reduction.steps(gloo, [buffer])
+        deliver(output, buffer.view(group.size(), *output.shape)[group.rank()])
+
+    return Collective(_describe("reduce_scatter_tensor", reduction, input), [input], [output], steps)
+
+
+def _describe(verb: str, reduction: Reduction, *tensors: Tensor) -> str:
+    return f"{verb} ({reduction.op_type}) of {contents(*tensors)}"
+
+
+def _in_place(tensor: Tensor, reduction: Reduction) -> Tensor:
+    """A buffer with the tensor's values, for a result that replaces them: the tensor itself, if it will do."""
+    return (
+        landing(tensor) if tensor.dtype == reduction.dtype and is_dense(tensor) else host_copy(tensor, reduction.dtype)
+    )
+
+
+def _scratch(staged: Tensor, given: Tensor, reduction: Reduction) -> Tensor:
+    """A buffer with an input's values, that gloo may overwrite."""
+    return host_copy(staged, reduction.dtype) if staged is given else staged.to(reduction.dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import hashlib
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 from datetime import timedelta
@@ -14,25 +15,52 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ...dispatcher.errors import ArgumentValueError, PyboostError
-from . import wire
-from .errors import Call, CommError, CommTimeoutError, MismatchError, PeerError, name_ranks
+from . import agreement, wire
+from .errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError, name_ranks
 from .group import Collective, Group
 from .handle import LONGEST_WAIT, Handle, failed
+from .inbox import new_receive, post_to_any
 from .job_thread import JobThread
-from .tensors import abridge
-from .transport import GRACE, Transport
+from .peer_status import Join
+from .polling import GRACE
+from .tensors import abridge, share_storage
+from .transport import Transport
+from .waits import BRIEF_TIMEOUT, Need, note_caller
 
 _POLL = timedelta(seconds=0.5)
+_DESTROYED = "the process group was destroyed"
 
 
 class CollectiveHandle(Handle):
-    """A collective. Its job keeps the group's timeout, so waiting for it needs none."""
+    """A collective. Its job keeps the timeout, so waiting for it needs none."""
 
-    __slots__ = ("_group",)
-    _group: CheckedGroup
+    __slots__ = ("_collective", "_deadlock", "_gives_up", "_group", "_inputs", "_join", "_number")
+
+    def __init__(self, call: Call, group: CheckedGroup, collective: Collective | None, timeout: float) -> None:
+        super().__init__(call, LONGEST_WAIT)
+        self._group, self._collective = group, collective
+        self._gives_up = bool(timeout) or group.timeout <= BRIEF_TIMEOUT
+        self._inputs: list[Tensor] | None = None  # Staged already.
+        self._deadlock: str | None = None
+        self._join: Join
+        self._number: int
+
+    def _absent(self) -> list[int]:
+        return self._group.absent(self._number)
+
+    def _need(self) -> Need | None:
+        if self._done or self._gives_up or self._group.abandoned() or not (absent := self._absent()):
+            return None
+        place = self._group.place.partition(str(self._group.global_rank))[2]
+        return Need(self._join.description + place, tuple(absent))
+
+    def _break_deadlock(self, cause: str) -> None:
+        if self._absent():
+            self._deadlock = cause
+            self._group.give_up(cause)
 
     def _obstacle(self) -> str:
-        absent = self._group.absent()
+        absent = self._absent()
         return f"{name_ranks(absent)} did not arrive" if absent else "the collective is under way"
 
 
@@ -41,127 +69,173 @@ class CheckedGroup(Group):
 
     def __init__(self, name: str, ranks: Sequence[int], global_rank: int, timeout: float, transport: Transport) -> None:
         super().__init__(name, ranks, global_rank, timeout)
-        self._id = int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), "little")
-        self._transport = transport
-        self._global_rank = global_rank
-        self._peers = [rank for rank in self.ranks if rank != global_rank]
+        self.transport = transport
+        self.takes_any_source = False
+        self.key = transport.new_key(name, ranks)
+        self._id = int.from_bytes(hashlib.blake2b(self.key.encode(), digest_size=8).digest(), "little")
+        self._status = transport.status
+        self._peers = [rank for rank in self.ranks if rank != global_rank] if self._rank >= 0 else []
+        self._links = [transport.links[peer] for peer in self._peers]
         self._ordering = threading.Lock()
+        self._joined = 0
         self._pending: deque[CollectiveHandle] = deque()
         self._jobs: JobThread | None = None
         self._backend: c10d.ProcessGroup | None = None
         self._running = False
+        note_caller()
 
     def send(self, call: Call, tensor: Tensor, peer: int, tag: int, frozen: bool) -> Handle:
-        outbox = self._transport.links[self.ranks[peer]].outbox
+        note_caller()
+        outbox = self.transport.links[self.ranks[peer]].outbox
         return outbox.send(call, (self._id, tag), tensor, self.timeout, frozen)
 
     def receive(self, call: Call, tensor: Tensor, dense: bool, peer: int | None, tag: int) -> Handle:
-        if peer is None:
+        note_caller()
+        if peer is None and not self.takes_any_source:
             raise call.error(
                 ArgumentValueError,
                 "src=None is refused in checked mode, as no dead or absent peer could be named; "
                 "give the source rank, or pass checked=False to init_process_group",
             )
-        inbox = self._transport.links[self.ranks[peer]].inbox
-        return inbox.receive(call, (self._id, tag), tensor, dense, self.timeout)
+        receive = new_receive(call, (self._id, tag), tensor, dense, self.timeout)
+        if peer is not None:
+            self.transport.links[self.ranks[peer]].inbox.post(receive)
+        elif self._links:
+            post_to_any([link.inbox for link in self._links], receive)
+        else:
+            raise call.error(ArgumentValueError, "the group has no other rank to receive from")
+        return receive
 
     def barrier(self, call: Call, description: str = "barrier", timeout: float = 0.0) -> Handle:
-        return self._join(call, description, None, timeout)
+        return self._enter(call, description, None, True, timeout)
 
-    def run(self, call: Call, collective: Collective) -> Handle:
-        return self._join(call, collective.description, collective)
+    def run(self, call: Call, collective: Collective, blocking: bool, timeout: float = 0.0) -> Handle:
+        return self._enter(call, collective.description, collective, blocking, timeout)
 
     def excuse(self, verb: str, error: PyboostError) -> None:
         if self._rank >= 0 and not hasattr(error, "_excused"):
             error._excused = True  # type: ignore[attr-defined]  # It passes several layers on its way out.
             # Two ranks never give the same excuse, and no excuse reads like a real collective.
-            excuse = f"{verb}, which rank {self._global_rank} refused ({error.args[0]})"
-            self._join(Call(None, verb, self.place), excuse, None)._observed = True
+            excuse = f"{verb}, which rank {self.global_rank} refused ({error.args[0]})"
+            self.barrier(Call(None, verb, self.place), excuse)._observed = True
 
     def connect(self) -> c10d.ProcessGroup:
         """The backend for collectives. Making it blocks in gloo, so every member must be known to be coming."""
         if self._backend is None:
-            self._backend = self._transport.connect(self.name, self._rank, self.size(), self.timeout)
+            self._backend = self.transport.connect(self.key, self._rank, self.size(), self.timeout)
         return self._backend
 
-    def absent(self) -> list[int]:
-        return self._transport.status.absent(self._id, self._peers)
+    def absent(self, number: int) -> list[int]:
+        return self._status.absent(self._id, self._peers, number)
 
-    def _join(self, call: Call, description: str, collective: Collective | None, timeout: float = 0.0) -> Handle:
-        if cause := self._transport.status.abandoned.get(self._id):
+    def abandoned(self) -> str | None:
+        """Why the group's collectives are over, if they are."""
+        return self._status.abandoned.get(self._id)
+
+    def give_up(self, cause: str) -> None:
+        self._status.on_give_up(self._id, cause)
+        self._tell(wire.GIVE_UP, abridge(cause))
+
+    def _enter(
+        self, call: Call, description: str, collective: Collective | None, blocking: bool, timeout: float
+    ) -> Handle:
+        note_caller()
+        if cause := self.abandoned():
             return failed(call, call.error(PeerError, f"the group's collectives are over: {cause}"))
-        description = abridge(description)
-        handle = CollectiveHandle(call, LONGEST_WAIT)
-        handle._group = self
+        handle = CollectiveHandle(call, self, collective, timeout)
         with self._ordering:
+            data = b"" if collective is None else self._prepare(handle, collective, blocking)
+            self._joined += 1
+            handle._number, handle._join = self._joined, Join(abridge(description), data)
             self._jobs = self._jobs or JobThread(f"collectives of {self.name}")
             self._pending.append(handle)
-            self._tell(wire.JOIN, description)
-            self._jobs.submit(partial(self._run_job, handle, description, collective, timeout or self.timeout))
+            self._tell(wire.JOIN, *handle._join)
+            self._jobs.submit(partial(self._run_job, handle, timeout or self.timeout))
         return handle
 
-    def _tell(self, kind: int, text: str) -> None:
-        for peer in self._peers:
-            self._transport.links[peer].wire.send(kind, self._id, text=text.encode())
+    def _prepare(self, handle: CollectiveHandle, collective: Collective, blocking: bool) -> bytes:
+        """Read now what is safe to read now, and return the data that goes with the description."""
+        if not (self._pending and self._will_write([*collective.inputs, *collective.outputs])):
+            if not blocking:
+                handle._inputs = collective.staged_inputs(copy=True)
+            if collective.inline:
+                return collective.inline.pack()
+        return agreement.encode_splits(collective.splits) if collective.splits else b""
 
-    # The rest runs on the job thread.
+    def _will_write(self, tensors: Sequence[Tensor]) -> bool:
+        earlier = [handle._collective for handle in self._pending.copy()]
+        return share_storage(tensors, [output for collective in earlier if collective for output in collective.outputs])
 
-    def _run_job(
-        self, handle: CollectiveHandle, description: str, collective: Collective | None, timeout: float
-    ) -> None:
-        error = None
+    def _tell(self, kind: int, text: str = "", data: bytes = b"") -> None:
+        for link in self._links:
+            link.wire.send(kind, self._id, 0, 0, text.encode(), data)
+
+    # These run on the job thread.
+
+    def _run_job(self, handle: CollectiveHandle, timeout: float) -> None:
+        collective, error = handle._collective, None
         try:
-            self._agree(handle._call, description, timeout)
+            joins = self._agree(handle, timeout)
             if collective is None:
                 self._await_arrivals()
+            elif collective.inline and all(join.data for join in joins.values()):
+                collective.inline.combine([joins[rank].data for rank in self.ranks])
             else:
-                self._run_natively(handle._call, collective)
+                self._run_natively(handle, collective)
         except Exception as caught:
             error = handle._call.wrap(caught)
+        handle._collective = handle._inputs = None  # The caller may keep the handle for long.
         self._pending.popleft()
         handle._finish(error)
 
-    def _agree(self, call: Call, description: str, timeout: float) -> None:
-        status = self._transport.status
-        joins = status.take_joins(self._id, self._peers, timeout)
+    def _agree(self, handle: CollectiveHandle, timeout: float) -> dict[int, Join]:
+        call, collective = handle._call, handle._collective
+        joins = self._status.take_joins(self._id, self._peers, handle._number, timeout)
+        if handle._deadlock:
+            raise call.error(DeadlockError, handle._deadlock)
         if joins is None:
-            absent = self.absent()
-            if gone := [status.gone[peer] for peer in absent if peer in status.gone]:
-                raise call.error(PeerError, "; ".join(gone))
-            if self._id in status.abandoned:
-                raise call.error(CommTimeoutError, status.abandoned[self._id])
-            cause = f"timed out after {timeout:g} s: {name_ranks(absent or self._peers)} did not arrive"
-            # A latecomer would take the next collective for this one, so there can be no next one.
-            self._give_up(f"{call} {cause}")
-            raise call.error(CommTimeoutError, cause)
-        if any(theirs != description for theirs in joins.values()):
-            camps: dict[str, list[int]] = {}
-            for rank, theirs in sorted({**joins, self._global_rank: description}.items()):
-                camps.setdefault(theirs, []).append(rank)
-            account = "; ".join(f"{name_ranks(ranks)} called {theirs}" for theirs, ranks in camps.items())
+            raise self._absence(call, handle._absent(), timeout)
+        joins[self.global_rank] = handle._join
+        account = agreement.compare_descriptions(joins)
+        if not account and collective and collective.splits:
+            account = agreement.compare_splits(self.ranks, joins)
+        if account:
             raise call.error(MismatchError, f"the ranks disagree: {account}")
-        if self._id in status.abandoned:
-            raise call.error(PeerError, f"the group's collectives are over: {status.abandoned[self._id]}")
+        if cause := self.abandoned():
+            raise call.error(PeerError, f"the group's collectives are over: {cause}")
+        return joins
+
+    def _absence(self, call: Call, absent: list[int], timeout: float) -> PyboostError:
+        abandoned = self.abandoned()
+        if abandoned and abandoned.startswith("deadlock"):  # It explains whatever the peers have done since.
+            return call.error(DeadlockError, abandoned)
+        if departures := self._status.departures(self._id, absent):
+            return call.error(PeerError, "; ".join(departures))
+        if abandoned:
+            return call.error(CommTimeoutError, abandoned)
+        cause = f"timed out after {timeout:g} s: {name_ranks(absent or self._peers)} did not arrive"
+        # A latecomer would take the next collective for this one, so there can be no next one.
+        self.give_up(f"{call} {cause}")
+        return call.error(CommTimeoutError, cause)
 
     def _await_arrivals(self) -> None:
         """After a barrier, whatever was both sent and posted before it is in its buffer."""
-        for peer in self._peers:
-            for receive in self._transport.links[peer].inbox.arriving():
-                if receive._gate.acquire(timeout=self.timeout):
-                    receive._gate.release()
+        for link in self._links:
+            for receive in link.inbox.arriving():
+                receive._ends_within(self.timeout)
 
-    def _run_natively(self, call: Call, collective: Collective) -> None:
+    def _run_natively(self, handle: CollectiveHandle, collective: Collective) -> None:
         self._running = True
         try:
-            self._await_work(collective.start(self.connect()))
-        except RuntimeError as error:
-            raise self._diagnose(call, error) from error
+            for work in collective.steps(self.connect(), handle._inputs or collective.staged_inputs(copy=False)):
+                self._await_work(work)
+        except Exception as error:
+            raise self._diagnose(handle._call, error) from error
         finally:
             self._running = False
-        collective.finish()
 
     def _await_work(self, work: c10d.Work) -> None:
-        status, bad_news = self._transport.status, False
+        bad_news = False
         while True:
             try:
                 work.wait(_POLL)  # Unlike a send's, a collective's wait may expire and do no harm.
@@ -175,38 +249,60 @@ class CheckedGroup(Group):
                 # would wait for that thread. So it must not be freed, not even at exit.
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._backend))
                 raise RuntimeError("the collective has stalled")
-            bad_news = status.await_bad_news(self._id, self._peers, 0)
+            bad_news = self._status.await_bad_news(self._id, self._peers, 0)
 
-    def _diagnose(self, call: Call, error: RuntimeError) -> PyboostError:
-        """Gloo names an address at best. The links know which rank has gone."""
-        status = self._transport.status
-        status.await_bad_news(self._id, self._peers, GRACE / 2)
-        lost = "; ".join(status.gone[peer] for peer in self._peers if peer in status.lost)
-        cause = lost or status.abandoned.get(self._id)
-        self._give_up(cause or f"{call} failed in gloo: {error}")
+    def _diagnose(self, call: Call, error: Exception) -> PyboostError:
+        """Gloo names an address at best. The links know which rank has gone, or has stopped."""
+        kind: type[CommError] = PeerError
+        silent = [] if self._status.losses(self._id, self._peers) else self.transport.silent(self._peers)
+        if silent:
+            kind, cause = CommTimeoutError, f"timed out: {name_ranks(silent)} joined it, but has stopped answering"
+        else:
+            self._status.await_bad_news(self._id, self._peers, GRACE / 2)
+            cause = "; ".join(self._status.losses(self._id, self._peers)) or self.abandoned() or ""
+        self.give_up(cause or f"{call} failed: {error}")
         self._sever()  # Wakes the ranks that are waiting for this one.
-        return call.error(PeerError if cause else CommError, f"{cause or error}; outputs may be partly written")
-
-    def _give_up(self, cause: str) -> None:
-        self._transport.status.on_give_up(self._id, cause)
-        self._tell(wire.GIVE_UP, abridge(cause))
+        return call.error(kind if cause else CommError, f"{cause or error}; outputs may be partly written")
 
     def _sever(self) -> None:
         if self._backend is not None:
             wire.sever(self._backend, [peer for peer in range(self.size()) if peer != self._rank])
 
-    def is_busy(self) -> bool:
-        return bool(self._pending)
+    # The end of the group.
+
+    def leave(self) -> list[str]:
+        stranded = [receive for link in self._links for receive in link.inbox.unmatched(self._id)]
+        calls = _disown(stranded)
+        for link in self._links:
+            link.inbox.refuse(self._id, _DESTROYED)
+        self._tell(wire.LEAVE)
+        return calls
+
+    def _offers(self) -> list[Handle]:
+        return [offer for link in self._links for offer in link.outbox.pending(self._id)]
+
+    def flush(self, deadline: float) -> None:
+        arriving = [receive for link in self._links for receive in link.inbox.arriving() if receive._key[0] == self._id]
+        for handle in (*self._pending.copy(), *self._offers(), *arriving):
+            handle._await_end(max(deadline - time.monotonic(), 0.0))
 
     def close(self) -> list[str]:
-        stranded = list(self._pending)
-        for handle in stranded:
-            handle._observed = True
-        if stranded:
-            self._give_up(f"rank {self._global_rank} has exited, or destroyed the group")
+        collectives = list(self._pending.copy())
+        calls = _disown([*collectives, *self._offers()])
+        for link in self._links:
+            link.outbox.refuse(self._id, _DESTROYED)
+        if collectives:
+            self.give_up(f"rank {self.global_rank} has exited, or destroyed the group")
         if self._running:
             self._sever()
         if self._jobs is not None:
             self._jobs.close(GRACE)
         self._backend = None
-        return [str(handle._call) for handle in stranded]
+        return calls
+
+
+def _disown(handles: Sequence[Handle]) -> list[str]:
+    """The calls of handles that are reported as stranded, and so need no warning of their own."""
+    for handle in handles:
+        handle._observed = True
+    return [str(handle._call) for handle in handles]

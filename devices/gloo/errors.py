@@ -1,5 +1,6 @@
 """The ways communication fails, and the account of a call that every message starts with."""
 
+from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
 from ...dispatcher.errors import PyboostError
@@ -19,6 +20,10 @@ class PeerError(CommError, ConnectionError):
 
 class CommTimeoutError(CommError, TimeoutError):
     """A wait ran out of time."""
+
+
+class DeadlockError(CommTimeoutError):
+    """Ranks wait for one another, so the wait was ended long before its timeout."""
 
 
 _Error = TypeVar("_Error", bound=PyboostError)
@@ -56,7 +61,11 @@ def connection_lost(peer: int) -> str:
     return f"the connection to rank {peer} was lost; it has died, or exited without cleaning up"
 
 
-def name_ranks(ranks: list[int]) -> str:
+def has_left(peer: int) -> str:
+    return f"rank {peer} has exited, or destroyed its process group"
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
     """`rank 1`, or `rank 1 and rank 3`: each in full, so that a search of the logs finds it."""
     *others, last = [f"rank {rank}" for rank in ranks]
     return f"{', '.join(others)} and {last}" if others else last

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch.distributed as c10d
@@ -12,17 +12,46 @@ from torch import Tensor
 from ...dispatcher.errors import ArgumentValueError, PyboostError
 from .errors import Call
 from .handle import Handle
+from .tensors import host_copy, is_dense, share_storage
 
 WORLD = "mccl_world_group"
+TORCH_WORLD = "torch_world"  # The checked group behind torch.distributed's default group.
 LAST_TAG = 2**31 - 1
 
 
+Shapes = list[list[int]]
+Steps = Iterator[c10d.Work]
+
+
+class Splits(NamedTuple):
+    """The shapes that a rank sends to each rank, and expects from each, where these may differ between ranks."""
+
+    sent: Shapes
+    expected: Shapes
+
+
+class Inline(NamedTuple):
+    """A way round gloo for a small collective: each rank's bytes travel with its description."""
+
+    pack: Callable[[], bytes]
+    combine: Callable[[list[bytes]], None]  # Takes every rank's bytes, in order, and writes the outputs.
+
+
 class Collective(NamedTuple):
-    """One rank's part in a collective, with its arguments checked and staged."""
+    """One rank's part in a collective, with its arguments checked. Nothing has been read or written yet."""
 
     description: str  # Equal on all ranks, if they agree: "broadcast of torch.float32 (4,) from rank 0".
-    start: Callable[[c10d.ProcessGroup], c10d.Work]
-    finish: Callable[[], None]  # Brings the results to the caller's tensors.
+    inputs: Sequence[Tensor]  # Only read.
+    outputs: Sequence[Tensor]
+    # Takes gloo and the staged inputs. It starts all its Works, yields each to be waited for, and writes the outputs.
+    steps: Callable[[c10d.ProcessGroup, list[Tensor]], Steps]
+    splits: Splits | None = None
+    inline: Inline | None = None
+
+    def staged_inputs(self, *, copy: bool) -> list[Tensor]:
+        """The inputs as dense host memory that no output overwrites."""
+        copy = copy or share_storage(self.inputs, self.outputs)
+        return [tensor if not copy and is_dense(tensor) else host_copy(tensor) for tensor in self.inputs]
 
 
 class Group(ABC):
@@ -31,12 +60,13 @@ class Group(ABC):
     checked: bool
 
     def __init__(self, name: str, ranks: Sequence[int], global_rank: int, timeout: float) -> None:
+        self.global_rank = global_rank
         self.name = name
         self.ranks = tuple(ranks)
         self.timeout = timeout
         self.group_ranks = {rank: index for index, rank in enumerate(self.ranks)}
         self._rank = self.group_ranks.get(global_rank, -1)
-        self.place = f"rank {global_rank}" + ("" if name == WORLD else f" in group {name!r}")
+        self.place = f"rank {global_rank}" + ("" if name in (WORLD, TORCH_WORLD) else f" in group {name!r}")
 
     def rank(self) -> int:
         """This process's rank within the group, or -1 if it is not a member."""
@@ -48,7 +78,7 @@ class Group(ABC):
     def __repr__(self) -> str:
         return f"<Group {self.name!r} of ranks {list(self.ranks)}>"
 
-    def address(self, op: str, verb: str, peer: int | None, tag: int) -> Call:
+    def address(self, op: str | None, verb: str, peer: int | None, tag: int) -> Call:
         """Check the envelope of a message to or from a rank of the group, or from any."""
         if peer is None:
             call = Call(op, verb, self.place, "any", tag)
@@ -83,18 +113,20 @@ class Group(ABC):
     def barrier(self, call: Call, description: str = "barrier", timeout: float = 0.0) -> Handle: ...
 
     @abstractmethod
-    def run(self, call: Call, collective: Collective) -> Handle: ...
+    def run(self, call: Call, collective: Collective, blocking: bool, timeout: float = 0.0) -> Handle:
+        """If `blocking`, nothing can change the inputs before the handle is done."""
 
     @abstractmethod
     def excuse(self, verb: str, error: PyboostError) -> None:
         """Tell the other ranks, if there is a way, that this one has refused its part in a collective."""
 
-    def flush(self, seconds: float) -> None:  # noqa: B027
-        """Push on whatever would not end by itself."""
+    def leave(self) -> list[str]:
+        """Tell the other ranks, if there is a way, to expect nothing new. Returns the calls that this strands."""
+        return []
 
     @abstractmethod
-    def is_busy(self) -> bool:
-        """Whether closing now would cut short something that can still end well."""
+    def flush(self, deadline: float) -> None:
+        """Wait for whatever can still end well, until `time.monotonic()` reaches the deadline."""
 
     @abstractmethod
     def close(self) -> list[str]:

@@ -3,10 +3,12 @@
 import math
 import threading
 import warnings
+from collections.abc import Callable
 from datetime import timedelta
 
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, PyboostError, describe
-from .errors import Call, CommTimeoutError
+from . import waits
+from .errors import Call, CommTimeoutError, DeadlockError
 
 LONGEST_WAIT = 10 * 365 * 86400.0  # As good as for ever, yet clear of overflow in gloo's clocks.
 
@@ -24,7 +26,7 @@ def to_seconds(timeout: object, call: Call) -> float:
 class Handle:
     """An operation in flight. It goes on when the handle is dropped, and any thread may wait for it."""
 
-    __slots__ = ("__weakref__", "_call", "_done", "_error", "_gate", "_observed", "_timeout")
+    __slots__ = ("__weakref__", "_call", "_callbacks", "_done", "_error", "_gate", "_observed", "_timeout")
 
     def __init__(self, call: Call, timeout: float) -> None:
         self._call = call
@@ -32,6 +34,7 @@ class Handle:
         self._error: PyboostError | None = None
         self._done = False
         self._observed = False
+        self._callbacks: list[Callable[[], None]] = []
         # Held until the operation ends. Unlike a wait in gloo, a wait for a lock hears Ctrl-C, and can
         # expire without closing any connection.
         self._gate = threading.Lock()
@@ -64,8 +67,7 @@ class Handle:
             warnings.warn(f"nobody waited for a call that failed: {self._error}", RuntimeWarning, stacklevel=1)
 
     def _block(self, seconds: float) -> None:
-        if self._gate.acquire(True, seconds or self._timeout):
-            self._gate.release()
+        if self._ends_within(seconds) if seconds else self._await_end(self._timeout):
             return
         cause = f"timed out after {seconds or self._timeout:g} s: {self._obstacle()}"
         if not seconds and self._withdraw():
@@ -73,11 +75,53 @@ class Handle:
         elif not self._done:
             raise self._call.error(CommTimeoutError, f"{cause}; the operation is still pending")
 
+    def _ends_within(self, seconds: float) -> bool:
+        if ended := self._gate.acquire(True, seconds):
+            self._gate.release()
+        return ended
+
+    def _await_end(self, seconds: float) -> bool:
+        """As `_ends_within`, but a wait that lasts is shown to the deadlock detector."""
+        if seconds <= waits.BRIEF_TIMEOUT:
+            return self._ends_within(seconds)
+        if self._ends_within(waits.UNNOTICED):
+            return True
+        with waits.blocked(self):
+            return self._ends_within(seconds - waits.UNNOTICED)
+
     def _finish(self, error: PyboostError | None = None) -> None:
         """End the operation. Whoever took it from its queue calls this, and so only once."""
         self._error = error
         self._done = True
         self._gate.release()
+        if self._callbacks:
+            self._run_callbacks()
+
+    def _when_done(self, callback: Callable[[], None]) -> None:
+        """Call this once the operation has ended. It runs on whichever thread ends it, so it must not block."""
+        self._callbacks.append(callback)
+        if self._done:
+            self._run_callbacks()
+
+    def _run_callbacks(self) -> None:
+        while True:
+            try:
+                callback = self._callbacks.pop()  # Two threads may be here, and each callback goes to one.
+            except IndexError:
+                return
+            callback()
+
+    def _need(self) -> waits.Need | None:
+        """The call that some peer has yet to make, if the operation cannot end without one."""
+        return None
+
+    def _break_deadlock(self, cause: str) -> None:
+        if self._withdraw():
+            self._finish(self._call.error(DeadlockError, cause))
+
+    def _sender(self) -> int:
+        """The global rank that a receive took its message from, once it has ended well."""
+        raise self._call.error(ArgumentValueError, "only a receive has a sender")
 
     def _obstacle(self) -> str:
         """What the operation is waiting for."""

@@ -5,8 +5,10 @@ A message is matched with a receive before a byte of it is written, so gloo neve
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 import torch.distributed as c10d
@@ -16,9 +18,11 @@ from torch.autograd.graph import increment_version
 from . import wire
 from .errors import Call, CommError, MismatchError, PeerError, connection_lost
 from .handle import Handle
-from .tensors import State, check_input, deliver, host_empty, signature, state_of
+from .tensors import State, check_input, deliver, host_empty, memory_of, signature, state_of
+from .waits import Need
 
 _Item = TypeVar("_Item")
+_arrivals = itertools.count()
 
 
 class Message(NamedTuple):
@@ -27,57 +31,95 @@ class Message(NamedTuple):
     signature: bytes
     data: bytes
     serial: int
+    arrival: int  # Orders the messages of all peers.
 
 
 class Receive(Handle):
-    __slots__ = ("_inbox", "_key", "_signature", "_state", "_tensor")
-    _inbox: Inbox
+    __slots__ = ("_inboxes", "_key", "_signature", "_state", "_tensor")
+    _inboxes: Sequence[Inbox]  # Several while it would take a message from any of them.
     _key: wire.Key
     _tensor: Tensor
     _signature: bytes
     _state: State  # Of a dense tensor, when the receive was posted.
 
+    def _sender(self) -> int:
+        return self._inboxes[0].peer
+
+    def _need(self) -> Need | None:
+        if not (inboxes := [inbox for inbox in self._inboxes if inbox.holds(self)]):
+            return None
+        hints = "".join(inbox.other_tags(self._key) for inbox in inboxes)
+        peers = tuple(inbox.peer for inbox in inboxes)
+        return Need(f"{self._call.verb} (tag {self._key[1]}{hints})", peers, any_one=True)
+
     def _obstacle(self) -> str:
-        return self._inbox.obstacle(self)
+        return "; ".join(inbox.obstacle(self) for inbox in self._inboxes)
 
     def _withdraw(self) -> bool:
-        return self._inbox.withdraw(self)
+        with self._inboxes[0].lock:
+            return any([inbox.remove(self) for inbox in self._inboxes])  # noqa: C419  # All must run.
+
+
+def new_receive(call: Call, key: wire.Key, tensor: Tensor, dense: bool, timeout: float) -> Receive:
+    receive = Receive(call, timeout)
+    receive._key, receive._tensor = key, tensor
+    receive._signature, receive._state = signature(tensor), state_of(tensor) if dense else None
+    return receive
+
+
+def post_to_any(inboxes: Sequence[Inbox], receive: Receive) -> None:
+    """Take the oldest message of any peer, or else the first to come. The inboxes have one lock."""
+    key = receive._key
+    with inboxes[0].lock:
+        if ready := [inbox for inbox in inboxes if key in inbox._arrived]:
+            min(ready, key=lambda inbox: inbox._arrived[key][0].arrival).post(receive)
+            return
+        receive._inboxes = [inbox for inbox in inboxes if not inbox._refusal(key[0])]
+        if not receive._inboxes:
+            inboxes[0].post(receive)  # It says why nothing will come.
+            return
+        for inbox in receive._inboxes:
+            inbox._posted.setdefault(key, deque()).append(receive)
 
 
 class Inbox:
-    def __init__(self, frames: wire.Wire) -> None:
+    def __init__(self, frames: wire.Wire, lock: threading.RLock) -> None:
+        self.peer = frames.peer
+        self.lock = lock
         self._wire = frames
-        self._lock = threading.Lock()
         self._posted: dict[wire.Key, deque[Receive]] = {}
         self._arrived: dict[wire.Key, deque[Message]] = {}
         self._landing: dict[int, tuple[Receive, Tensor, c10d.Work]] = {}
-        self._refusal: str | None = None
-        self._ended = False
+        self._left: dict[int, str] = {}  # group: why no more messages will come in it
+        self._ended: str | None = None  # Why no more frames will come.
 
-    def receive(self, call: Call, key: wire.Key, tensor: Tensor, dense: bool, timeout: float) -> Handle:
-        receive = Receive(call, timeout)
-        receive._inbox, receive._key, receive._tensor = self, key, tensor
-        receive._signature, receive._state = signature(tensor), state_of(tensor) if dense else None
-        with self._lock:
+    def _refusal(self, group: int) -> str | None:
+        return self._left.get(group) or self._ended
+
+    def post(self, receive: Receive) -> None:
+        key, receive._inboxes = receive._key, (self,)
+        with self.lock:
             message = _pop(self._arrived, key)
             if message is None:
-                if self._refusal is None:
-                    self._posted.setdefault(key, deque()).append(receive)
+                if cause := self._refusal(key[0]):
+                    receive._finish(receive._call.error(PeerError, cause + self.other_tags(key)))
                 else:
-                    receive._finish(call.error(PeerError, self._refusal))
-                return receive
+                    self._posted.setdefault(key, deque()).append(receive)
+                return
             owes_ack = not message.serial and self._wire.consume(len(message.data))
-        self._match(receive, *message)
+        self._match(receive, message.signature, message.data, message.serial)
         if owes_ack:
             self._wire.send(wire.ACK)
-        return receive
 
     def on_message(self, key: wire.Key, text: bytes, data: memoryview, serial: int) -> None:
-        with self._lock:
+        with self.lock:
             receive = _pop(self._posted, key)
             if receive is None:
-                self._arrived.setdefault(key, deque()).append(Message(text, bytes(data), serial))
+                self._arrived.setdefault(key, deque()).append(Message(text, bytes(data), serial, next(_arrivals)))
                 return
+            if receive._call.peer != self.peer:
+                receive._withdraw()
+                receive._inboxes = (self,)
             if not serial:
                 self._wire.consume(len(data))
         self._match(receive, text, data, serial)
@@ -90,13 +132,14 @@ class Inbox:
             if text != receive._signature or not receive._state or receive._state != state_of(tensor):
                 if text != (expected := signature(tensor)):
                     sent = text.decode(errors="replace")
-                    raise call.error(MismatchError, f"peer sent {sent} but the buffer is {expected.decode()}")
+                    sender = "peer" if call.peer == self.peer else f"rank {self.peer}"
+                    raise call.error(MismatchError, f"{sender} sent {sent} but the buffer is {expected.decode()}")
                 if not check_input(call, tensor):
                     landed = host_empty(tensor)
             if serial:
                 self._accept(receive, landed, serial)
                 return
-            wire.memory_of(landed, landed.nbytes)[:] = data
+            memory_of(landed, landed.nbytes)[:] = data
             deliver(tensor, landed)
         except Exception as error:
             if serial:
@@ -107,13 +150,13 @@ class Inbox:
 
     def _accept(self, receive: Receive, landed: Tensor, serial: int) -> None:
         increment_version(receive._tensor)  # A backward pass must notice a write that is under way, too.
-        with self._lock:
+        with self.lock:
             try:
-                work = None if self._ended else self._wire.backend.recv([landed], self._wire.peer, serial)
+                work = None if self._ended else self._wire.receive_payload(landed, serial)
             except RuntimeError:
                 work = None
             if work is None:
-                raise receive._call.error(PeerError, self._refusal or connection_lost(self._wire.peer))
+                raise receive._call.error(PeerError, self._ended or connection_lost(self.peer))
             self._landing[serial] = (receive, landed, work)
         self._wire.send(wire.ACCEPT, serial=serial)
 
@@ -129,56 +172,65 @@ class Inbox:
         except Exception as caught:
             error = receive._call.wrap(caught)
         receive._finish(error)
-        with self._lock:
+        with self.lock:
             del self._landing[serial]
 
-    def withdraw(self, receive: Receive) -> bool:
-        with self._lock:
-            waiting = self._posted.get(receive._key)
-            if waiting is None or receive not in waiting:
-                return False
-            waiting.remove(receive)
-            if not waiting:
-                del self._posted[receive._key]
-            return True
+    def holds(self, receive: Receive) -> bool:
+        with self.lock:
+            return receive in self._posted.get(receive._key, ())
+
+    def remove(self, receive: Receive) -> bool:
+        with self.lock:
+            if held := self.holds(receive):
+                self._posted[receive._key].remove(receive)
+                if not self._posted[receive._key]:
+                    del self._posted[receive._key]
+            return held
 
     def obstacle(self, receive: Receive) -> str:
-        with self._lock:
-            if receive not in self._posted.get(receive._key, ()):
-                return f"the message from rank {self._wire.peer} is still arriving"
-            tags = sorted(tag for group, tag in self._arrived if group == receive._key[0])
-        others = ", ".join(f"tag {tag}" for tag in tags[:8])
-        hint = f", but messages from it are waiting under {others}" if tags else ""
-        return f"rank {self._wire.peer} has sent nothing with this tag{hint}"
+        if self.holds(receive):
+            return f"rank {self.peer} has sent nothing with this tag{self.other_tags(receive._key)}"
+        return f"the message from rank {self.peer} is still arriving"
 
-    def refuse(self, cause: str) -> None:
-        """Fail every receive that has no message, now and from now on."""
-        with self._lock:
-            self._refusal = self._refusal or cause
-            posted, self._posted = self._posted, {}
-        for waiting in posted.values():
-            for receive in waiting:
-                receive._finish(receive._call.error(PeerError, cause))
+    def other_tags(self, key: wire.Key) -> str:
+        """The end of a sentence about a receive that has no message."""
+        with self.lock:
+            tags = sorted(tag for group, tag in self._arrived if group == key[0])
+        listed = ", ".join(f"tag {tag}" for tag in tags[:8])
+        return f", but messages from rank {self.peer} are waiting under {listed}" if tags else ""
+
+    def refuse(self, group: int, cause: str) -> None:
+        """Fail a group's receives that have no message, now and from now on, unless another peer can serve them."""
+        with self.lock:
+            self._left.setdefault(group, cause)
+            for receive in self.unmatched(group):
+                self.remove(receive)
+                if not any(inbox.holds(receive) for inbox in receive._inboxes):
+                    receive._finish(receive._call.error(PeerError, cause + self.other_tags(receive._key)))
 
     def end(self, cause: str) -> None:
-        """Fail the transfers under way too, as no more frames will come."""
-        self.refuse(cause)
-        with self._lock:
-            self._ended = True
+        """Fail every receive, even one whose transfer is under way, as no more frames will come."""
+        with self.lock:
+            self._ended = self._ended or cause
+            unmatched = [receive for waiting in self._posted.values() for receive in waiting]
+            for receive in unmatched:
+                receive._withdraw()
             landings, self._landing = self._landing, {}
+        for receive in unmatched:
+            receive._finish(receive._call.error(PeerError, cause))
         for receive, _, _ in landings.values():
             receive._finish(receive._call.error(PeerError, f"{cause}; the buffer may be partly written"))
 
     def arriving(self) -> list[Receive]:
-        with self._lock:
+        with self.lock:
             return [receive for receive, _, _ in self._landing.values()]
 
-    def unmatched(self) -> list[Receive]:
-        with self._lock:
-            return [receive for waiting in self._posted.values() for receive in waiting]
+    def unmatched(self, group: int) -> list[Receive]:
+        with self.lock:
+            return [receive for key, waiting in self._posted.items() if key[0] == group for receive in waiting]
 
     def unclaimed_tags(self) -> list[int]:
-        with self._lock:
+        with self.lock:
             return [tag for (_, tag), messages in self._arrived.items() for _ in messages]
 
 

@@ -4,36 +4,36 @@ from __future__ import annotations
 
 import threading
 
-import torch.distributed as c10d
-
 from . import wire
-from .errors import connection_lost
+from .deadlock import Detector
+from .errors import connection_lost, has_left
 from .inbox import Inbox
 from .outbox import Outbox
-from .peer_status import PeerStatus
+from .peer_status import Join, PeerStatus
 
 
 class Link:
-    def __init__(self, backend: c10d.ProcessGroup, peer: int, status: PeerStatus) -> None:
-        self.peer = peer
-        self.wire = wire.Wire(backend, peer)
-        self.inbox = Inbox(self.wire)
-        self.outbox = Outbox(self.wire)
+    def __init__(self, frames: wire.Wire, status: PeerStatus, detector: Detector, inbox_lock: threading.RLock) -> None:
+        self.peer = peer = frames.peer
+        self.wire = frames
+        self.inbox = Inbox(frames, inbox_lock)
+        self.outbox = Outbox(frames)
         self._status = status
-        self._farewell: str | None = None
+        self._detector = detector
         self._ended = threading.Event()
         self._reader = threading.Thread(target=self._read, name=f"pyboost reader of rank {peer}", daemon=True)
         self._sentry = threading.Thread(target=self._guard, name=f"pyboost sentry of rank {peer}", daemon=True)
+        detector.wires.append(frames)
         self._reader.start()
         self._sentry.start()
 
     def _read(self) -> None:
         try:
-            self._serve()
+            orderly = self._serve()
         except Exception as error:  # Whatever went wrong, nobody may be left waiting.
             self._end(f"a frame from rank {self.peer} could not be handled: {error!r}")
         else:
-            self._end(connection_lost(self.peer))
+            self._end(has_left(self.peer) if orderly else connection_lost(self.peer), orderly=orderly)
 
     def _guard(self) -> None:
         """When a connection breaks, gloo fails every receive but one that is half done. That one never ends."""
@@ -47,18 +47,20 @@ class Link:
                 self._end(connection_lost(self.peer))
                 return
 
-    def _end(self, cause: str) -> None:
-        self._status.on_gone(self.peer, self._farewell or cause, orderly=self._farewell is not None)
-        self.inbox.end(self._farewell or cause)
-        self.outbox.end(self._farewell or cause)
+    def _end(self, cause: str, *, orderly: bool = False) -> None:
+        self._detector.on_report(self.peer, b"")
+        self._status.on_gone(self.peer, cause, orderly=orderly)
+        self.inbox.end(cause)
+        self.outbox.end(cause)
         self._ended.set()
 
-    def _serve(self) -> None:
+    def _serve(self) -> bool:
+        """Handle frames until there are no more. True if the peer said so itself."""
         for kind, group, tag, serial, text, data in self.wire.frames():
             if kind == wire.DATA or kind == wire.OFFER:
                 self.inbox.on_message((group, tag), text, data, serial)
             elif kind == wire.JOIN:
-                self._status.on_join(self.peer, group, text.decode(errors="replace"))
+                self._status.on_join(self.peer, group, Join(text.decode(errors="replace"), bytes(data)))
             elif kind == wire.ACCEPT:
                 self.outbox.on_accept(serial)
             elif kind == wire.DECLINE:
@@ -68,26 +70,29 @@ class Link:
             elif kind == wire.GIVE_UP:
                 self._status.on_give_up(group, text.decode(errors="replace"))
             elif kind == wire.LEAVE:
-                self._farewell = f"rank {self.peer} has exited, or destroyed its process group"
-                self._status.on_gone(self.peer, self._farewell, orderly=True)
-                self.inbox.refuse(self._farewell)
-                self.outbox.refuse(self._farewell)
+                self._status.on_leave(self.peer, group)
+                self.inbox.refuse(group, has_left(self.peer))
+                self.outbox.refuse(group, has_left(self.peer))
+            elif kind == wire.PING:
                 self.wire.send(wire.ACK)
+            elif kind == wire.WAITING:
+                self._detector.on_report(self.peer, bytes(data))
+            elif kind == wire.DEADLOCK:
+                self._detector.on_verdict(bytes(data))
             elif kind == wire.CLOSE:
                 self.wire.send(wire.CLOSE)
                 self.wire.drain()
-                return
+                return True
+        return False
 
-    def is_busy(self) -> bool:
-        """Whether closing now would lose a message."""
-        return not self._ended.is_set() and bool(
-            self.outbox.pending() or self.inbox.arriving() or not self.wire.is_flushed()
-        )
+    def is_open(self) -> bool:
+        return not self._ended.is_set()
 
     def await_end(self, seconds: float) -> None:
         self._ended.wait(seconds)
 
     def join(self, seconds: float) -> None:
         """Wait for the threads, once the connection has been severed."""
+        self._detector.wires.remove(self.wire)
         self._sentry.join(seconds)
         self.outbox.close(seconds)

@@ -18,11 +18,13 @@ from .errors import Call, CommError, PeerError, connection_lost
 from .group import LAST_TAG
 from .handle import SUCCEEDED, Handle, failed
 from .job_thread import JobThread
-from .tensors import SMALL, Source, signature
+from .tensors import SMALL, Source, memory_of, signature
+from .waits import Need
 
 
 class Offer(Handle):
-    __slots__ = ("_outbox", "_serial", "_source")
+    __slots__ = ("_key", "_outbox", "_serial", "_source")
+    _key: wire.Key
     _outbox: Outbox
     _serial: int
     _source: Source | None
@@ -43,6 +45,11 @@ class Offer(Handle):
         if source is not None and self._error is None and source.changed():
             self._error = self._call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
 
+    def _need(self) -> Need | None:
+        if not self._outbox.holds(self._serial):
+            return None
+        return Need(f"{self._call.verb} (tag {self._key[1]})", (self._outbox.peer,))
+
     def _obstacle(self) -> str:
         return f"rank {self._call.peer} has not received the message"
 
@@ -52,32 +59,40 @@ class Offer(Handle):
 
 class Outbox:
     def __init__(self, frames: wire.Wire) -> None:
+        self.peer = frames.peer
         self._wire = frames
         self._lock = threading.Lock()
         self._offered: dict[int, Offer] = {}
         self._accepted: dict[int, Offer] = {}
         self._serial = 0
-        self._refusal: str | None = None
+        self._left: dict[int, str] = {}  # group: why nothing more can be sent in it
+        self._ended: str | None = None  # Why nothing more can be sent at all.
         self._jobs: JobThread | None = None
+
+    def _refusal(self, group: int) -> str | None:
+        return self._left.get(group) or self._ended
 
     def send(self, call: Call, key: wire.Key, tensor: Tensor, timeout: float, frozen: bool) -> Handle:
         text, nbytes = signature(tensor), tensor.nbytes
         # A sender that is far ahead of its receiver offers small messages too, and so is held back.
-        if nbytes <= SMALL and self._refusal is None and self._wire.has_room():
-            if self._wire.send(wire.DATA, *key, 0, text, wire.memory_of(tensor, nbytes)):
+        if nbytes <= SMALL and not self._refusal(key[0]) and self._wire.has_room():
+            if self._wire.send(wire.DATA, *key, 0, text, memory_of(tensor, nbytes)):
                 return SUCCEEDED
-            return failed(call, call.error(PeerError, self._refusal or connection_lost(self._wire.peer)))
+            return failed(call, call.error(PeerError, self._ended or connection_lost(self.peer)))
 
         source = Source(tensor, frozen=frozen)
         with self._lock:
-            if self._refusal is not None:
-                return failed(call, call.error(PeerError, self._refusal))
-            self._jobs = self._jobs or JobThread(f"sender to rank {self._wire.peer}")
+            if cause := self._refusal(key[0]):
+                return failed(call, call.error(PeerError, cause))
+            self._jobs = self._jobs or JobThread(f"sender to rank {self.peer}")
             self._serial = self._serial % (LAST_TAG - 1) + 1
             offer = self._offered[self._serial] = Offer(call, timeout)
-            offer._outbox, offer._serial, offer._source = self, self._serial, source
-        self._wire.send(wire.OFFER, *key, offer._serial, text)  # If this fails, `refuse` is on its way.
+            offer._outbox, offer._key, offer._serial, offer._source = self, key, self._serial, source
+        self._wire.send(wire.OFFER, *key, offer._serial, text)  # If this fails, `end` is on its way.
         return offer
+
+    def holds(self, serial: int) -> bool:
+        return serial in self._offered
 
     def take(self, serial: int) -> Offer | None:
         with self._lock:
@@ -97,14 +112,14 @@ class Outbox:
 
     def _send_payload(self, serial: int, offer: Offer | None) -> None:
         source = offer._source if offer is not None else None
-        fault = "its wait had timed out or been interrupted" if source is None else ""
+        fault = "its wait had timed out, deadlocked or been interrupted" if source is None else ""
         kind = CommError
         # Come what may, the peer's receive is posted and must be ended. An empty message writes nothing.
         payload = torch.empty(0, device="cpu") if source is None or source.changed() else source.data
         try:
-            self._wire.backend.send([payload], self._wire.peer, serial).wait(wire.FOREVER)
+            self._wire.send_payload(payload, serial).wait(wire.FOREVER)
         except RuntimeError:
-            fault, kind = connection_lost(self._wire.peer), PeerError
+            fault, kind = connection_lost(self.peer), PeerError
         else:
             if source is not None and source.changed():
                 fault = Source.CHANGED
@@ -114,27 +129,29 @@ class Outbox:
         if offer is not None:
             offer._finish(offer._call.error(kind, fault) if fault else None)
 
-    def refuse(self, cause: str) -> None:
-        """Fail every send that no receive has accepted, now and from now on."""
+    def refuse(self, group: int, cause: str) -> None:
+        """Fail a group's sends that no receive has accepted, now and from now on."""
         with self._lock:
-            self._refusal = self._refusal or cause
-            offers, self._offered = self._offered, {}
-        for offer in offers.values():
-            offer._finish(offer._call.error(PeerError, cause))
+            self._left.setdefault(group, cause)
+        for offer in self.pending(group):
+            if offer._withdraw():
+                offer._finish(offer._call.error(PeerError, cause))
 
     def end(self, cause: str) -> None:
-        """Fail the transfers under way too. Gloo may never end a send that was half done when its peer died."""
-        self.refuse(cause)
+        """Fail every send. Gloo may never end one that was half done when its peer died."""
+        with self._lock:
+            self._ended = self._ended or cause
         if self._accepted:
             self.close(0.5)  # One that has just succeeded gets the time to say so.
         with self._lock:
-            offers, self._accepted = self._accepted, {}
-        for offer in offers.values():
+            offers = [*self._offered.values(), *self._accepted.values()]
+            self._offered, self._accepted = {}, {}
+        for offer in offers:
             offer._finish(offer._call.error(PeerError, cause))
 
-    def pending(self) -> list[Offer]:
+    def pending(self, group: int) -> list[Offer]:
         with self._lock:
-            return [*self._offered.values(), *self._accepted.values()]
+            return [offer for offer in (*self._offered.values(), *self._accepted.values()) if offer._key[0] == group]
 
     def close(self, seconds: float) -> None:
         if self._jobs is not None:

@@ -1,21 +1,35 @@
 """What the peers have said about their collectives, and who is no longer there to say anything."""
 
 import threading
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from .errors import has_left
+
+
+class Join(NamedTuple):
+    """A rank's word that it has entered a collective."""
+
+    description: str
+    data: bytes  # Its splits, or its part of an inline collective.
 
 
 class PeerStatus:
     def __init__(self) -> None:
         self._changed = threading.Condition(threading.Lock())
-        self._joins: defaultdict[tuple[int, int], deque[str]] = defaultdict(deque)
+        # These three are by group and peer.
+        self._joins: defaultdict[tuple[int, int], deque[Join]] = defaultdict(deque)
+        self._joined: Counter[tuple[int, int]] = Counter()
+        self._left: set[tuple[int, int]] = set()
+        self._gone: dict[int, str] = {}  # peer: why its link has ended
+        self._lost: set[int] = set()  # The peers that went without a goodbye.
         self.abandoned: dict[int, str] = {}  # group: why its collectives are over
-        self.gone: dict[int, str] = {}  # peer: why it will join no more
-        self.lost: set[int] = set()  # The peers that went without a goodbye.
 
-    def on_join(self, peer: int, group: int, description: str) -> None:
+    def on_join(self, peer: int, group: int, join: Join) -> None:
         with self._changed:
-            self._joins[group, peer].append(description)
+            self._joins[group, peer].append(join)
+            self._joined[group, peer] += 1
             self._changed.notify_all()
 
     def on_give_up(self, group: int, cause: str) -> None:
@@ -23,30 +37,44 @@ class PeerStatus:
             self.abandoned.setdefault(group, cause)
             self._changed.notify_all()
 
-    def on_gone(self, peer: int, cause: str, *, orderly: bool) -> None:
+    def on_leave(self, peer: int, group: int) -> None:
         with self._changed:
-            self.gone.setdefault(peer, cause)
-            if not orderly:
-                self.lost.add(peer)
+            self._left.add((group, peer))
             self._changed.notify_all()
 
-    def absent(self, group: int, peers: Sequence[int]) -> list[int]:
-        """The peers that have not joined the group's oldest open collective."""
-        return [peer for peer in peers if not self._joins.get((group, peer))]
+    def on_gone(self, peer: int, cause: str, *, orderly: bool) -> None:
+        with self._changed:
+            self._gone.setdefault(peer, cause)
+            if not orderly:
+                self._lost.add(peer)
+            self._changed.notify_all()
 
-    def take_joins(self, group: int, peers: Sequence[int], seconds: float) -> dict[int, str] | None:
-        """Each peer's description of that collective, or None if they have not all come in time, or cannot."""
+    def absent(self, group: int, peers: Sequence[int], number: int) -> list[int]:
+        """The peers that have not joined the group's collective of this number. The first is number 1."""
+        return [peer for peer in peers if self._joined.get((group, peer), 0) < number]
+
+    def departures(self, group: int, peers: Sequence[int]) -> list[str]:
+        """Why those of the peers that will join no more of the group's collectives will not."""
+        causes = (has_left(peer) if (group, peer) in self._left else self._gone.get(peer) for peer in peers)
+        return [cause for cause in causes if cause]
+
+    def losses(self, group: int, peers: Sequence[int]) -> list[str]:
+        """As `departures`, but only those that may have cut a collective short."""
+        return [self._gone[peer] for peer in peers if peer in self._lost and (group, peer) not in self._left]
+
+    def take_joins(self, group: int, peers: Sequence[int], number: int, seconds: float) -> dict[int, Join] | None:
+        """Each peer's join of the oldest open collective, or None if they have not all come in time, or cannot."""
 
         def settled() -> bool:
-            absent = self.absent(group, peers)
-            return not absent or group in self.abandoned or any(peer in self.gone for peer in absent)
+            absent = self.absent(group, peers, number)
+            return not absent or group in self.abandoned or bool(self.departures(group, absent))
 
         with self._changed:
             self._changed.wait_for(settled, seconds)
-            if self.absent(group, peers):
+            if self.absent(group, peers, number):
                 return None
             return {peer: self._joins[group, peer].popleft() for peer in peers}
 
     def await_bad_news(self, group: int, peers: Sequence[int], seconds: float) -> bool:
         with self._changed:
-            return self._changed.wait_for(lambda: group in self.abandoned or not self.lost.isdisjoint(peers), seconds)
+            return self._changed.wait_for(lambda: group in self.abandoned or bool(self.losses(group, peers)), seconds)

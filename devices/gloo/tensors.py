@@ -1,7 +1,9 @@
 """From the caller's tensors to the dense host memory that gloo needs, and back."""
 
+import ctypes
 import functools
 import hashlib
+import sys
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -10,6 +12,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError
+from ...dispatcher.torch_private import version_of
 from .errors import Call
 
 SMALL = 64 * 1024  # Up to this many bytes, a copy is cheaper than any care not to make one.
@@ -18,6 +21,8 @@ MAX_TEXT = 4096  # Bytes of description that may go with a message.
 _USUAL_DTYPES = frozenset(
     [torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.int64, torch.int32, torch.uint8]
 )
+# The whole address space, from address 1. A slice of it costs far less than any other view of a tensor's bytes.
+_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(1)).cast("B")
 
 
 def abridge(text: str) -> str:
@@ -136,9 +141,9 @@ def host_copy(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
     return host_empty(tensor, dtype).copy_(tensor.detach())
 
 
-def outgoing(tensor: Tensor, *, blocking: bool) -> Tensor:
-    """A collective's input as dense host memory: a copy, if the caller could change it meanwhile."""
-    return tensor if blocking and is_dense(tensor) else host_copy(tensor)
+def share_storage(some: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
+    addresses = {tensor.untyped_storage().data_ptr() for tensor in some}
+    return bool(addresses) and any(tensor.untyped_storage().data_ptr() in addresses for tensor in others)
 
 
 def landing(tensor: Tensor) -> Tensor:
@@ -158,6 +163,17 @@ def deliver(tensor: Tensor, landed: Tensor) -> None:
         tensor.copy_(landed)
 
 
+def deliver_all(tensors: Sequence[Tensor], landed: Sequence[Tensor]) -> None:
+    for pair in zip(tensors, landed, strict=True):
+        deliver(*pair)
+
+
+def memory_of(dense: Tensor, nbytes: int) -> memoryview:
+    """The bytes of a tensor that has passed `check_input`. The view does not keep the tensor alive."""
+    start = dense.data_ptr() - 1
+    return _MEMORY[start : start + nbytes]
+
+
 def as_bytes(dense: Tensor) -> Tensor:
     """The same memory as uint8, the one dtype that every collective of gloo takes."""
     with torch.inference_mode(False):  # Gloo's threads could not write to an inference tensor.
@@ -172,7 +188,7 @@ State = tuple[int, int] | None
 def state_of(tensor: Tensor) -> State:
     """Differs after torch has written to the tensor, reshaped it or moved its memory. None if unknowable."""
     try:
-        return tensor._version, tensor.data_ptr()
+        return version_of(tensor), tensor.data_ptr()
     except RuntimeError:  # An inference tensor has no version.
         return None
 

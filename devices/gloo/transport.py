@@ -1,90 +1,78 @@
-"""The connections of a checked world. They are its own, so no frame can meet torch.distributed's traffic."""
+"""The connections that checked groups share. They are pyboost's own, so no frame can meet plain gloo's traffic."""
 
 from __future__ import annotations
 
+import threading
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import cast
 
 import torch.distributed as c10d
 
-from . import stores, wire
-from .errors import Call, CommTimeoutError, name_ranks
+from . import wire
+from .deadlock import Detector
 from .link import Link
 from .peer_status import PeerStatus
-
-GRACE = 2.0  # Seconds that a live peer or a woken thread is given to answer.
+from .polling import GRACE, wait_while
 
 
 class Transport:
-    def __init__(self, call: Call, store: stores.Store, rank: int, size: int, timeout: float) -> None:
-        # A store may outlive several worlds, and gloo would read the addresses of an earlier one.
-        self.store = stores.PrefixStore(f"pyboost/{store.add(f'pyboost/worlds/{rank}', 1)}", store)
-        self._await_peers(call, rank, size, timeout)
+    def __init__(self, store: c10d.Store, ranks: Sequence[int], rank: int, timeout: float, detector: Detector) -> None:
+        """All the ranks are known to be here, and nothing has been written to the store."""
         self.status = PeerStatus()
-        self._backend = self.connect("frames", rank, size, timeout)
-        self.links = {peer: Link(self._backend, peer, self.status) for peer in range(size) if peer != rank}
+        self._store = store
+        self._keys: Counter[str] = Counter()
+        self._backend = self.connect("frames", ranks.index(rank), len(ranks), timeout)
+        self._indices = {peer: index for index, peer in enumerate(ranks) if peer != rank}
+        inbox_lock = threading.RLock()  # One for all, as a receive may be posted in each.
+        self.links = {
+            peer: Link(wire.Wire(self._backend, index, peer), self.status, detector, inbox_lock)
+            for peer, index in self._indices.items()
+        }
 
-    def connect(self, name: str, rank: int, size: int, timeout: float) -> c10d.ProcessGroup:
-        store = stores.PrefixStore(name, self.store)
+    def new_key(self, name: str, ranks: Sequence[int]) -> str:
+        """What a new group is known by to its members. Unlike its name, it is never used again."""
+        self._keys[key := f"{name} {list(ranks)}"] += 1
+        return f"{key} {self._keys[key]}"
+
+    def connect(self, key: str, rank: int, size: int, timeout: float) -> c10d.ProcessGroup:
+        store = c10d.PrefixStore(key, self._store)
         backend = c10d.ProcessGroupGloo(store, rank, size, timedelta(seconds=max(timeout, GRACE)))
         return cast("c10d.ProcessGroup", backend)  # It has the same methods, but no types for them.
 
-    def _await_peers(self, call: Call, rank: int, size: int, timeout: float) -> None:
-        """Wait here, where Ctrl-C is heard and the absent are known, rather than in gloo."""
-        self.store.set(f"present/{rank}", "")
-        absent = list(range(size))
+    def silent(self, peers: Sequence[int]) -> list[int]:
+        """The peers that are connected but do not answer: stopped, or on a machine that has vanished."""
+        answered = {peer: self.links[peer].wire.ping() for peer in peers}
 
-        def is_anyone_absent() -> bool:
-            absent[:] = [peer for peer in absent if not self.store.check([f"present/{peer}"])]
-            return bool(absent)
+        def unheard() -> list[int]:
+            return [peer for peer in peers if self.links[peer].is_open() and not answered[peer]()]
 
-        wait_while(is_anyone_absent, timeout)
-        if absent:
-            raise call.error(
-                CommTimeoutError,
-                f"timed out after {timeout:g} s: {name_ranks(absent)} did not start a checked group; "
-                "to talk to plain torch.distributed, pass checked=False",
-            )
+        wait_while(unheard, GRACE)
+        return unheard()
 
-    def leave(self) -> list[str]:
-        """Tell the peers to expect nothing new. Returns the receives that this strands."""
-        stranded = []
-        for link in self.links.values():
-            for receive in link.inbox.unmatched():
-                receive._observed = True
-                stranded.append(str(receive._call))
-            link.inbox.refuse("the process group was destroyed")
-            link.wire.send(wire.LEAVE)
-        return stranded
+    def flush(self, deadline: float) -> None:
+        """Wait until closing would lose no message."""
 
-    def is_busy(self) -> bool:
-        return any(link.is_busy() for link in self.links.values())
+        def unflushed() -> list[Link]:
+            return [link for link in self.links.values() if link.is_open() and not link.wire.is_flushed()]
+
+        for link in unflushed():
+            link.wire.ping()
+        wait_while(unflushed, deadline - time.monotonic())
 
     def close(self) -> list[str]:
         """End every link and its threads. Returns the messages that this strands."""
-        stranded = []
         for link in self.links.values():
-            for offer in link.outbox.pending():
-                offer._observed = True
-                stranded.append(str(offer._call))
-            link.outbox.refuse("the process group was destroyed")
             link.wire.send(wire.CLOSE)
         deadline = time.monotonic() + GRACE
         for link in self.links.values():
             link.await_end(max(0.0, deadline - time.monotonic()))
-        wire.sever(self._backend, self.links)
+        wire.sever(self._backend, self._indices.values())
+        stranded = []
         for link in self.links.values():
             link.join(GRACE)
             if tags := link.inbox.unclaimed_tags():
                 stranded.append(f"{len(tags)} message(s) from rank {link.peer}, never received (tag {tags[0]})")
         return stranded
-
-
-def wait_while(condition: Callable[[], bool], seconds: float) -> None:
-    """Poll, for the start and the end of a world, where a millisecond does not matter."""
-    deadline, pause = time.monotonic() + seconds, 0.0002
-    while condition() and time.monotonic() < deadline:
-        time.sleep(pause)
-        pause = min(pause * 1.5, 0.05)

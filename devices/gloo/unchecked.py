@@ -9,18 +9,19 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 from functools import partial
-from typing import Any
 
 import torch
 import torch.distributed as c10d
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from ...dispatcher.errors import PyboostError
+from ...dispatcher.torch_private import gloo_of, source_rank, version_of
 from .errors import Call, CommError, CommTimeoutError, PeerError
 from .group import Collective, Group
 from .handle import Handle, failed
+from .polling import GRACE, wait_while
 from .tensors import Source, deliver, host_empty, is_watchable
-from .transport import GRACE
 from .wire import sever
 
 
@@ -53,7 +54,7 @@ class Transfer(Handle):
                 self._fail(error)
             else:
                 sent = self._sent
-                if self._after is None and (sent is None or sent[0]._version == sent[1]):
+                if self._after is None and (sent is None or version_of(sent[0]) == sent[1]):
                     self._done = True
                     if self._has_gate:
                         self._gate.release()
@@ -65,9 +66,8 @@ class Transfer(Handle):
         self._to_background()
         return self._done
 
-    def source_rank(self) -> int:
-        """The global rank that a receive with `src=None` came from, once it has ended."""
-        return self._group.ranks[self._any_source._source_rank()]
+    def _sender(self) -> int:
+        return self._group.ranks[source_rank(self._any_source)]
 
     def __del__(self) -> None:
         if not self._done:
@@ -89,7 +89,7 @@ class Transfer(Handle):
 
     def _conclude(self) -> None:
         try:
-            if (sent := self._sent) and sent[0]._version != sent[1] and is_watchable(sent[0]):
+            if (sent := self._sent) and version_of(sent[0]) != sent[1] and is_watchable(sent[0]):
                 raise self._call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
             if self._after is not None:
                 self._after()
@@ -121,6 +121,11 @@ class Transfer(Handle):
             super()._block(seconds)
 
 
+def _wait_for_each(works: Iterator[c10d.Work]) -> None:
+    for work in works:
+        work.wait()
+
+
 def _explain(call: Call, error: Exception) -> PyboostError:
     if isinstance(error, PyboostError):
         return call.wrap(error)
@@ -141,8 +146,7 @@ class UncheckedGroup(Group):
     ) -> None:
         super().__init__(name, ranks, global_rank, timeout)
         # Going past torch's dispatcher, straight to the backend, pays for most of the local checks.
-        backend: Any = native._get_backend(torch.device("cpu")) if self._rank >= 0 else None
-        self._gloo: c10d.ProcessGroup = backend
+        self._gloo = gloo_of(native) if self._rank >= 0 else native
         # The Works that nobody waits for yet, by the id of their handle. Whoever pops one does the waiting.
         self.unclaimed: dict[int, tuple[weakref.ref[Transfer], c10d.Work]] = {}
         self.lock = threading.RLock()  # The garbage collector can drop a handle while this is held.
@@ -156,7 +160,7 @@ class UncheckedGroup(Group):
             return failed(call, _explain(call, error))
         transfer = Transfer(self, call, work)
         try:  # noqa: SIM105
-            transfer._sent = tensor, tensor._version, tensor.untyped_storage()
+            transfer._sent = tensor, version_of(tensor), tensor.untyped_storage()
         except RuntimeError:
             pass  # An inference tensor has no version.
         return transfer
@@ -168,7 +172,7 @@ class UncheckedGroup(Group):
         except RuntimeError as error:
             return failed(call, _explain(call, error))
         transfer = Transfer(self, call, work)
-        torch._C._increment_version((tensor,))  # It may be written at any moment from now on.
+        increment_version(tensor)  # It may be written at any moment from now on.
         if not dense:
             transfer._after = partial(deliver, tensor, landed)
         if peer is None:
@@ -180,13 +184,14 @@ class UncheckedGroup(Group):
         options.timeout = timedelta(seconds=timeout or self.timeout)
         return Transfer(self, call, self._gloo.barrier(options))
 
-    def run(self, call: Call, collective: Collective) -> Handle:
+    def run(self, call: Call, collective: Collective, blocking: bool, timeout: float = 0.0) -> Handle:
+        steps = collective.steps(self._gloo, collective.staged_inputs(copy=not blocking))
         try:
-            work = collective.start(self._gloo)
+            work = next(steps)
         except RuntimeError as error:
             return failed(call, _explain(call, error))
         transfer = Transfer(self, call, work)
-        transfer._after = collective.finish
+        transfer._after = partial(_wait_for_each, steps)
         return transfer
 
     def excuse(self, verb: str, error: PyboostError) -> None:
@@ -221,13 +226,13 @@ class UncheckedGroup(Group):
             if transfer is not None and verbs(transfer._call.verb) and self.unclaimed.pop(key, None) is not None:
                 yield transfer, work
 
-    def flush(self, seconds: float) -> None:
+    def flush(self, deadline: float) -> None:
         # At exit no thread can be started, so this one waits for what has a handle and is not a receive.
-        deadline = time.monotonic() + seconds
         for transfer, work in self._claim_held(lambda verb: verb != "irecv"):
             transfer._see_through(work, timedelta(seconds=max(deadline - time.monotonic(), 0.001)))
+        wait_while(self._is_busy, deadline - time.monotonic())
 
-    def is_busy(self) -> bool:
+    def _is_busy(self) -> bool:
         with self.lock:
             return any(call.verb != "irecv" for call in list(self._watched))
 

@@ -7,12 +7,10 @@ few full-size slots posted on one tag, and everything but a large payload travel
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import struct
-import sys
 import threading
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 
 import numpy as np
@@ -29,11 +27,15 @@ OFFER = 2  # A large message is ready: its signature, and a serial number that t
 ACCEPT = 3  # Its receive is posted, on the serial number as gloo tag.
 DECLINE = 4  # It met a buffer that does not fit, so it need not be sent.
 SENT = 5  # Its bytes went before this frame. A text says why they must not be trusted.
-JOIN = 6  # This rank has entered a group's next collective, which the text describes.
+JOIN = 6  # This rank has entered a group's next collective, which the text describes. Data may go with it.
 GIVE_UP = 7  # This rank has abandoned a group's collectives, for the reason in the text.
-ACK = 8  # Nothing but the counters that every frame carries.
-LEAVE = 9  # This rank will start nothing new.
-CLOSE = 10  # The last frame. The peer answers in kind.
+LEAVE = 8  # This rank will start nothing new in a group.
+ACK = 9  # Nothing but the counters that every frame carries.
+PING = 10  # Asks for an ACK.
+WAITING = 11  # What this rank is blocked on, or with no data that it no longer is.
+DEADLOCK = 12  # These waits will never end.
+CLOSE = 13  # The last frame. The peer answers in kind.
+# The kinds below ACK are news: each may end a wait. Those below LEAVE must have been read before the wire closes.
 
 # kind, text length, data length, group, tag, serial, frames read so far, backlog consumed so far
 HEADER = struct.Struct("<IIIQIIQQ")
@@ -51,15 +53,6 @@ Slot = tuple[list[torch.Tensor], memoryview]
 Key = tuple[int, int]  # group, tag
 Frame = tuple[int, int, int, int, bytes, memoryview]  # kind, group, tag, serial, text, data
 
-# The whole address space, from address 1. A slice of it costs far less than any other view of a tensor's bytes.
-_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(1)).cast("B")
-
-
-def memory_of(dense: torch.Tensor, nbytes: int) -> memoryview:
-    """The bytes of a tensor that has passed `check_input`. The view does not keep the tensor alive."""
-    start = dense.data_ptr() - 1
-    return _MEMORY[start : start + nbytes]
-
 
 def _new_slot(nbytes: int) -> Slot:
     # Fresh pages of zeros: they take no memory until written, and padding shows the peer nothing of ours.
@@ -70,9 +63,11 @@ def _new_slot(nbytes: int) -> Slot:
 class Wire:
     """Both directions between this rank and one peer. Any thread may send, and one reads."""
 
-    def __init__(self, backend: c10d.ProcessGroup, peer: int) -> None:
-        self.backend = backend
+    def __init__(self, backend: c10d.ProcessGroup, index: int, peer: int) -> None:
+        self._backend = backend
+        self._index = index  # The peer's rank within the backend.
         self.peer = peer
+        self.news_sent = self.news_handled = 0
         self._sending = threading.Lock()
         self._closed = False
         self.awaited: c10d.Work | None = None  # What the reader is blocked on.
@@ -115,16 +110,24 @@ class Wire:
             else:
                 spare, frame = None, [torch.frombuffer(content, dtype=torch.uint8)]
             try:
-                self._unread.append((self.backend.send(frame, self.peer, FRAME_TAG), spare))
+                self._unread.append((self._backend.send(frame, self._index, FRAME_TAG), spare))
             except RuntimeError:
                 return False
             self._sent += 1
             if kind < ACK:
+                self.news_sent += 1
+            if kind < LEAVE:
                 self._last_message = self._sent
             if kind == DATA:
                 self._backlog_sent += len(data) + MESSAGE_COST
                 self._repost()
         return True
+
+    def send_payload(self, dense: torch.Tensor, serial: int) -> c10d.Work:
+        return self._backend.send([dense], self._index, serial)
+
+    def receive_payload(self, dense: torch.Tensor, serial: int) -> c10d.Work:
+        return self._backend.recv([dense], self._index, serial)
 
     def frames(self) -> Iterator[Frame]:
         """The peer's frames, until the connection fails. A frame's data lasts until the next is asked for."""
@@ -144,6 +147,8 @@ class Wire:
             text = bytes(memory[HEADER.size : text_end])
             yield kind, group, tag, serial, text, memory[text_end : text_end + data_size]
 
+            if kind < ACK:
+                self.news_handled += 1
             self._spent.append(slot)
             while self._released < read and self._unread:
                 if spare := self._unread.popleft()[1]:
@@ -164,7 +169,7 @@ class Wire:
         try:
             while self._spent:
                 slot = self._spent.popleft()
-                self._posted.append((self.backend.recv(slot[0], self.peer, FRAME_TAG), slot))
+                self._posted.append((self._backend.recv(slot[0], self._index, FRAME_TAG), slot))
         except RuntimeError:
             pass  # The peer has gone, but the other slots may hold its last words.
 
@@ -184,9 +189,15 @@ class Wire:
         """Whether the peer is known to have read every frame that matters."""
         return self._released >= self._last_message
 
+    def ping(self) -> Callable[[], bool]:
+        """Ask the peer for a frame. The result says whether it has answered yet."""
+        self.send(PING)
+        sent = self._sent
+        return lambda: self._released >= sent
+
     def await_disconnection(self) -> None:
         with contextlib.suppress(RuntimeError):
-            _receive_nothing(self.backend, self.peer).wait(FOREVER)
+            _receive_nothing(self._backend, self._index).wait(FOREVER)
 
     def drain(self) -> None:
         """Block until gloo has written every frame. Only for the reader, once it has read CLOSE."""

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import pyboost.distributed as dist
-from pyboost.devices.gloo import outbox, registry, wire
+from pyboost.devices.gloo import outbox, wire, world
 
 LARGE = 1 << 18
 BRIEF = timedelta(seconds=0.2)
@@ -90,7 +90,7 @@ def test_a_peer_killed_in_the_middle_of_a_frame_is_named(rank, monkeypatch):
     if rank == 1:
         frame = torch.zeros(wire.SLOT, dtype=torch.uint8)
         threading.Timer(0.005, os.kill, [os.getpid(), signal.SIGKILL]).start()
-        registry.current().transport.links[0].wire.backend.send([frame], 0, wire.FRAME_TAG).wait()
+        world.current().everyone.transport.links[0].wire.send_payload(frame, wire.FRAME_TAG).wait()
         time.sleep(20)
     with pytest.raises(dist.PeerError, match="rank 1 was lost"):
         dist.recv(torch.empty(1), 1)

@@ -19,7 +19,6 @@ import pytest
 import torch.distributed as c10d
 
 from ... import distributed
-from ...devices.gloo import stores
 from . import protocol
 from .protocol import Message
 
@@ -180,12 +179,10 @@ def shared_tmp_path(pytestconfig: pytest.Config) -> Path:
     return cast(RankSession, pytestconfig.pluginmanager.get_plugin("pyboost-rank")).shared
 
 
-def _serve_store() -> stores.TCPStore:
+def _serve_store() -> c10d.TCPStore:
     listener = socket.create_server(("127.0.0.1", 0))  # Left to itself, it would listen on every interface.
     port = listener.getsockname()[1]
-    return stores.TCPStore(
-        "127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach()
-    )
+    return c10d.TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
 
 
 _init_process_group = distributed.init_process_group
@@ -197,8 +194,8 @@ def _world(init: bool) -> Iterator[None]:
     """Lend a test a checked world. If it initializes its own, pyboost's or torch's, this one gives way."""
     global _lent
     if init and not c10d.is_initialized():
-        store, rank, size = next(stores.rendezvous("env://"))
-        _init_process_group(store=stores.PrefixStore("lent", store), rank=rank, world_size=size)
+        store, rank, size = next(c10d.rendezvous("env://"))
+        _init_process_group(store=c10d.PrefixStore("lent", store), rank=rank, world_size=size)
         _lent = True
     try:
         yield

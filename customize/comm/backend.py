@@ -1,0 +1,330 @@
+"""The torch.distributed backend. It only translates: torch's method and options in, a Work out."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as c10d
+from torch import Tensor
+
+from ...devices.gloo import lifecycle, registry, rendezvous, world
+from ...devices.gloo.checked import CheckedGroup
+from ...devices.gloo.errors import Call
+from ...devices.gloo.group import TORCH_WORLD, Collective, Group
+from ...devices.gloo.handle import LONGEST_WAIT, to_seconds
+from ...devices.gloo.tensors import is_watchable
+from ...dispatcher import ArgumentValueError, torch_private
+from .all_to_all import plan_all_to_all, plan_all_to_all_single
+from .broadcast import plan_broadcast, plan_scatter
+from .common import Plan, enter, plan_coalesced
+from .gather import plan_all_gather, plan_all_gather_single, plan_gather
+from .point_to_point import start_receive, start_send
+from .reduce import (
+    plan_all_reduce,
+    plan_all_reduce_coalesced,
+    plan_reduce,
+    plan_reduce_scatter,
+    plan_reduce_scatter_single,
+    plan_sparse_all_reduce,
+)
+from .work import Work, join_callbacks
+
+# torch gives most arguments in a list of one, and the short forms of its methods give them bare.
+OneTensor = Tensor | Sequence[Tensor]
+OneList = Sequence[Tensor] | Sequence[Sequence[Tensor]]
+
+
+class Options(NamedTuple):
+    op: object = "sum"
+    root: int = 0
+    timeout: float = 0.0
+    blocking: bool = False
+
+
+def _options(*args: Any, **kwargs: Any) -> Options:
+    """What follows a method's tensors: one of torch's option objects, or some of a root, an op and a timeout."""
+    op, root, timeout, blocking = Options()
+    for value in (*args, *kwargs.values()):
+        if hasattr(value, "timeout"):
+            op, root = getattr(value, "reduceOp", op), getattr(value, "rootRank", root)
+            timeout, blocking = value.timeout.total_seconds(), not getattr(value, "asyncOp", True)
+        elif isinstance(value, timedelta):
+            timeout = value.total_seconds()
+        elif isinstance(value, int):
+            root = value
+        elif value is not None:
+            op = value
+    return Options(op, root, min(max(timeout, 0.0), LONGEST_WAIT), blocking)
+
+
+def _read(tensor: Tensor) -> Tensor:
+    if type(tensor) is not Tensor and hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
+        tensor = tensor.trigger_wait()
+    if tensor.is_cuda:  # It is copied on another thread, and so on another stream.
+        torch.cuda.current_stream(tensor.device).synchronize()
+    return tensor
+
+
+def _written(tensor: Tensor) -> Tensor:
+    """Scripts write to parameters, and to one slice of a buffer while autograd has saved another. Both must work."""
+    tensor = _read(tensor)
+    try:
+        is_whole = is_watchable(tensor)
+    except RuntimeError:  # It has no storage, which the checks will explain.
+        return tensor.detach()
+    if not is_whole:
+        return tensor.data  # This has a version counter of its own.
+    return tensor.detach() if tensor.requires_grad else tensor
+
+
+def _each(convert: Callable[[Tensor], Tensor], tensors: Sequence[Tensor]) -> list[Tensor]:
+    return [convert(tensor) for tensor in tensors]
+
+
+class CheckedProcessGroup(c10d.ProcessGroup):
+    def __init__(self, group: CheckedGroup, backend_name: str) -> None:
+        super().__init__(group.rank(), group.size())  # type: ignore[call-overload]
+        self._group, self._backend_name = group, backend_name
+
+    def getBackendName(self) -> str:
+        return self._backend_name
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._group.timeout = to_seconds(timeout, self._call("set_timeout")) or LONGEST_WAIT
+
+    def shutdown(self) -> None:
+        lifecycle.close([self._group], self._group.timeout)
+        join_callbacks()
+
+    def abort(self) -> None:
+        lifecycle.close([self._group], 0)
+
+    def send(self, tensors: Sequence[Tensor], dstRank: int, tag: int) -> Work:
+        call, group = self._address("send", dstRank, tag), self._group
+        return Work(start_send(call, group, _read(self._one("send", tensors)), dstRank, tag, False), group, tensors)
+
+    def recv(self, tensors: Sequence[Tensor], srcRank: int | None, tag: int) -> Work:
+        call, group = self._address("recv", srcRank, tag), self._group
+        return Work(start_receive(call, group, _written(self._one("recv", tensors)), srcRank, tag), group, tensors)
+
+    def recv_anysource(self, tensors: Sequence[Tensor], tag: int) -> Work:
+        return self.recv(tensors, None, tag)
+
+    def barrier(self, *args: Any, **kwargs: Any) -> Work:
+        handle = self._group.barrier(self._call("barrier"), timeout=_options(*args, **kwargs).timeout)
+        return Work(handle, self._group, [])
+
+    def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
+        """Every barrier names all the ranks that do not arrive."""
+        call = self._call("monitored_barrier")
+        is_given = timeout is not None and timeout != c10d.default_pg_timeout  # torch fills in the default.
+        self._group.barrier(call, call.verb, max(to_seconds(timeout, call), 1e-6) if is_given else 0).wait()
+
+    def broadcast(self, tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
+        tensor, options = self._one("broadcast", tensors), _options(*args, **kwargs)
+        return self._run("broadcast", partial(plan_broadcast, _written(tensor), options.root), options, [tensor])
+
+    def scatter(self, output_tensors: OneTensor, input_tensors: OneList, *args: Any, **kwargs: Any) -> Work:
+        output, options = self._one("scatter", output_tensors), _options(*args, **kwargs)
+        parts = _each(_read, self._one_list("scatter", input_tensors))
+        return self._run("scatter", partial(plan_scatter, _written(output), parts, options.root), options, [output])
+
+    def gather(self, output_tensors: OneList, input_tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
+        outputs, options = self._one_list("gather", output_tensors), _options(*args, **kwargs)
+        plan = partial(plan_gather, _each(_written, outputs), _read(self._one("gather", input_tensors)), options.root)
+        return self._run("gather", plan, options, outputs)
+
+    def allgather(self, output_tensors: OneList, input_tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
+        outputs = self._one_list("all_gather", output_tensors)
+        plan = partial(plan_all_gather, _each(_written, outputs), _read(self._one("all_gather", input_tensors)))
+        return self._run("all_gather", plan, _options(*args, **kwargs), outputs)
+
+    def allgather_coalesced(
+        self, output_lists: Sequence[Sequence[Tensor]], input_list: Sequence[Tensor], opts: object = None
+    ) -> Work:
+        """Each rank has a list of outputs, with one item for each input."""
+
+        def plan(call: Call, group: Group) -> Collective:
+            for outputs in output_lists:
+                _check_pairs(call, outputs, input_list)
+            plans = [
+                partial(plan_all_gather, [_written(outputs[index]) for outputs in output_lists], _read(input))
+                for index, input in enumerate(input_list)
+            ]
+            return plan_coalesced(plans, call, group)
+
+        return self._run("all_gather", plan, _options(opts), [output for row in output_lists for output in row])
+
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: object = None) -> Work:
+        return self.all_gather_single_coalesced([output], [input], opts)
+
+    def all_gather_single_coalesced(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: object = None
+    ) -> Work:
+        plan = partial(_plan_pairs, plan_all_gather_single, outputs, inputs, ())
+        return self._run("all_gather_into_tensor", plan, _options(opts), outputs)
+
+    def allreduce(self, tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
+        tensor, options = self._one("all_reduce", tensors), _options(*args, **kwargs)
+        if tensor.is_sparse:
+            plan = partial(plan_sparse_all_reduce, tensor, options.op)
+        else:
+            plan = partial(plan_all_reduce, _written(tensor), options.op)
+        return self._run("all_reduce", plan, options, [tensor])
+
+    def allreduce_coalesced(self, tensors: Sequence[Tensor], opts: object = None) -> Work:
+        options = _options(opts)
+        plan = partial(plan_all_reduce_coalesced, _each(_written, tensors), options.op)
+        return self._run("all_reduce", plan, options, tensors)
+
+    def reduce(self, tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
+        tensor, options = self._one("reduce", tensors), _options(*args, **kwargs)
+        return self._run("reduce", partial(plan_reduce, _written(tensor), options.op, options.root), options, [tensor])
+
+    def reduce_scatter(self, output_tensors: OneTensor, input_tensors: OneList, *args: Any, **kwargs: Any) -> Work:
+        output, options = self._one("reduce_scatter", output_tensors), _options(*args, **kwargs)
+        parts = _each(_read, self._one_list("reduce_scatter", input_tensors))
+        plan = partial(plan_reduce_scatter, _written(output), parts, options.op)
+        return self._run("reduce_scatter", plan, options, [output])
+
+    def reduce_scatter_single(self, outputTensor: Tensor, inputTensor: Tensor, opts: object = None) -> Work:
+        return self.reduce_scatter_single_coalesced([outputTensor], [inputTensor], opts)
+
+    def reduce_scatter_single_coalesced(
+        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: object = None
+    ) -> Work:
+        options = _options(opts)
+        plan = partial(_plan_pairs, plan_reduce_scatter_single, outputs, inputs, (options.op,))
+        return self._run("reduce_scatter_tensor", plan, options, outputs)
+
+    def alltoall(self, output_tensors: Sequence[Tensor], input_tensors: Sequence[Tensor], opts: object = None) -> Work:
+        plan = partial(plan_all_to_all, _each(_written, output_tensors), _each(_read, input_tensors))
+        return self._run("all_to_all", plan, _options(opts), output_tensors)
+
+    def all_to_all_single(
+        self,
+        output: Tensor,
+        input: Tensor,
+        output_split_sizes: Sequence[int],
+        input_split_sizes: Sequence[int],
+        *args: Any,
+        **kwargs: Any,
+    ) -> Work:
+        rows = [[int(count) for count in sizes] for sizes in (output_split_sizes, input_split_sizes)]
+        plan = partial(plan_all_to_all_single, _written(output), _read(input), *rows)
+        return self._run("all_to_all_single", plan, _options(*args, **kwargs), [output])
+
+    # The names of these in torch 2.12 and before.
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
+    def _call(self, verb: str) -> Call:
+        call = Call(None, verb, self._group.place)
+        if not registry.is_open(self._group):
+            raise call.error(ArgumentValueError, "the group was destroyed")
+        return call
+
+    def _address(self, verb: str, peer: int | None, tag: int) -> Call:
+        if not registry.is_open(self._group):
+            self._call(verb)
+        return registry.address(self._group.name, None, verb, peer, tag)[1]
+
+    def _run(self, verb: str, plan: Plan, options: Options, outputs: Sequence[Tensor]) -> Work:
+        return Work(enter(self._call(verb), self._group, plan, options.blocking, options.timeout), self._group, outputs)
+
+    def _one(self, verb: str, items: Any) -> Any:
+        if isinstance(items, Tensor):
+            return items
+        if len(items) != 1:
+            raise self._call(verb).error(ArgumentValueError, f"it takes one item from each rank, not {len(items)}")
+        return items[0]
+
+    def _one_list(self, verb: str, items: Any) -> Any:
+        return items if not items or isinstance(items[0], Tensor) else self._one(verb, items)
+
+
+def _plan_pairs(
+    plan: Callable[..., Collective],
+    outputs: Sequence[Tensor],
+    inputs: Sequence[Tensor],
+    rest: tuple[object, ...],
+    call: Call,
+    group: Group,
+) -> Collective:
+    _check_pairs(call, outputs, inputs)
+    plans = [
+        partial(plan, _written(output), _read(input), *rest) for output, input in zip(outputs, inputs, strict=True)
+    ]
+    return plan_coalesced(plans, call, group)
+
+
+def _check_pairs(call: Call, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+    if not inputs or len(outputs) != len(inputs):
+        raise call.error(ArgumentValueError, f"there are {len(inputs)} input(s) and {len(outputs)} output(s)")
+
+
+def create(options: Any, *, in_place_of_gloo: bool) -> CheckedProcessGroup:
+    """Make this rank's end of a group. torch calls it on the members only."""
+    is_default = not options.global_ranks_in_group
+    group = _open_default(options) if is_default else _open_subgroup(options)
+    group.takes_any_source = True
+    process_group = CheckedProcessGroup(group, "gloo" if in_place_of_gloo else "pyboost")
+    # What C++ does not route through Python goes here, unchecked. So it needs connections of its own.
+    plain = group.transport.connect(f"{group.key} plain", group.rank(), group.size(), group.timeout)
+    accelerator = torch.accelerator.current_accelerator()
+    torch_private.attach_gloo(process_group, plain, ["cpu", accelerator.type] if accelerator else ["cpu"])
+    lifecycle.behind[process_group] = group
+    if not in_place_of_gloo:
+        _allow_monitored_barrier()
+        if is_default:
+            world.share(process_group)
+    return process_group
+
+
+def _timeout(options: Any) -> float:
+    return float(min(options.timeout.total_seconds(), LONGEST_WAIT) or LONGEST_WAIT)
+
+
+def _open_default(options: Any) -> CheckedGroup:
+    rank, size = options.group_rank, options.group_size
+    call = Call(None, "init_process_group", f"rank {rank}")
+    open_with = partial(lifecycle.open_checked, call, TORCH_WORLD, range(size), rank, _timeout(options))
+
+    def open_again() -> CheckedGroup:
+        store = rendezvous.reconnect(options.store, size)
+        return open_with(torch_private.store_of_default_backend(store, options.group_id) if store else options.store)
+
+    return rendezvous.with_second_try(partial(open_with, options.store), open_again)
+
+
+def _open_subgroup(options: Any) -> CheckedGroup:
+    ranks, name = options.global_ranks_in_group, f"torch_{options.group_id}"
+    call = Call(None, "new_group", f"rank {(rank := ranks[options.group_rank])}")
+    group = lifecycle.open_checked(call, name, ranks, rank, _timeout(options), options.store)
+    group.connect()  # Now, as the store may be hosted by a rank that is no member and will exit before the first use.
+    return group
+
+
+@functools.cache
+def _allow_monitored_barrier() -> None:
+    """torch's function refuses every backend that is not called "gloo"."""
+    original = c10d.monitored_barrier
+
+    @functools.wraps(original)
+    def monitored_barrier(group: Any = None, timeout: Any = None, wait_all_ranks: bool = False) -> Any:
+        target = c10d.group.WORLD if group is None else group
+        if isinstance(target, CheckedProcessGroup):
+            return target.monitored_barrier(timeout, wait_all_ranks)
+        return original(group, timeout, wait_all_ranks)
+
+    c10d.monitored_barrier = c10d.distributed_c10d.monitored_barrier = monitored_barrier
+
+
+torch_private.add_private_names(CheckedProcessGroup, Work)
+lifecycle.at_exit.append(join_callbacks)

@@ -1,0 +1,119 @@
+"""How tensors of one dtype are reduced across a group, with the cases that gloo lacks or gets wrong."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+import torch.distributed as c10d
+from torch import Tensor
+
+from ...devices.gloo.errors import Call
+from ...devices.gloo.group import Group, Steps
+from ...dispatcher import ArgumentTypeError
+from ...dispatcher.errors import UnknownNameError, describe, suggest
+
+# Each op_type, with the member of torch's ReduceOp and the function that do its work. An average is divided later.
+_OPS: dict[str, tuple[str, Callable[[Tensor, Tensor], Tensor]]] = {
+    "sum": ("SUM", torch.add),
+    "avg": ("SUM", torch.add),
+    "prod": ("PRODUCT", torch.mul),
+    "min": ("MIN", torch.minimum),
+    "max": ("MAX", torch.maximum),
+    "band": ("BAND", torch.bitwise_and),
+    "bor": ("BOR", torch.bitwise_or),
+    "bxor": ("BXOR", torch.bitwise_xor),
+}
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_INTEGERS = (torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64)
+_WIDENED = (torch.int16, torch.uint16, torch.uint32)  # Gloo lacks these, but int64 wraps to the same results.
+_FOR_BOOL = {"sum": "max", "prod": "min"}  # A real sum would leave the byte 2 in a bool.
+
+
+def op_type_of(call: Call, op: Any) -> str:
+    """The op_type that a ReduceOp, or one of its members, stands for."""
+    kind = op.op if type(op) is c10d.ReduceOp else op  # isinstance would hold for its members too.
+    if isinstance(kind, c10d.ReduceOp.RedOpType):
+        return _op_type_of_member(kind)
+    if isinstance(kind, str):
+        return kind
+    raise call.error(ArgumentTypeError, f"op must be a ReduceOp, not {describe(op)}")
+
+
+@functools.cache
+def _op_type_of_member(member: c10d.ReduceOp.RedOpType) -> str:
+    return "prod" if member.name == "PRODUCT" else member.name.lower()
+
+
+class Reduction(NamedTuple):
+    op_type: str
+    dtype: torch.dtype  # The dtype to reduce in.
+    size: int
+    checked: bool
+
+    def depends_on_order(self) -> bool:
+        """Whether rounding could make `fold` differ from gloo, which takes the ranks in an order of its own."""
+        inexact = self.dtype.is_floating_point or self.dtype.is_complex
+        return inexact and self.size > 2 and self.op_type not in ("min", "max")
+
+    def fold(self, parts: Sequence[Tensor]) -> Tensor:
+        """Reduce every rank's tensor here. The result may be one of them."""
+        result = functools.reduce(_OPS[self.op_type][1], parts)
+        if self.op_type == "avg":
+            _numbers(result).div_(self.size)
+        return result
+
+    def steps(self, gloo: c10d.ProcessGroup, buffers: Sequence[Tensor], root: int | None = None) -> Steps:
+        """Reduce each buffer in place, for every rank or only for `root`. They are dense, and of the working dtype."""
+        op_type = _FOR_BOOL.get(self.op_type, self.op_type) if self.dtype == torch.bool else self.op_type
+        numbers = [_numbers(buffer) for buffer in buffers]
+        # Gloo's minimum and maximum keep a NaN or drop it, by which rank has it.
+        tracks_nans = self.checked and self.dtype.is_floating_point and op_type in ("min", "max")
+        nans = [buffer.isnan() for buffer in numbers] if tracks_nans else []
+        works = [_start(gloo, buffer, op_type, root) for buffer in numbers]
+        yield from works + [_start(gloo, mask, "max", root) for mask in nans]
+        for index, buffer in enumerate(numbers):
+            with torch.inference_mode(buffer.is_inference()):
+                if tracks_nans:
+                    buffer.masked_fill_(nans[index], torch.nan)
+                elif op_type == "avg":
+                    buffer.div_(self.size)
+                elif self.dtype == torch.bool and not self.checked:  # A plain peer may really have summed.
+                    buffer.view(torch.uint8).clamp_(max=1)
+
+
+def _numbers(buffer: Tensor) -> Tensor:
+    return torch.view_as_real(buffer.detach()) if buffer.is_complex() else buffer.detach()
+
+
+def _start(gloo: c10d.ProcessGroup, buffer: Tensor, op_type: str, root: int | None) -> c10d.Work:
+    op = getattr(c10d.ReduceOp, _OPS[op_type][0])
+    if root is None:
+        for_all = c10d.AllreduceOptions()
+        for_all.reduceOp = op
+        return gloo.allreduce([buffer], for_all)
+    for_root = c10d.ReduceOptions()
+    for_root.reduceOp, for_root.rootRank = op, root
+    return gloo.reduce([buffer], for_root)
+
+
+def reduction_of(call: Call, group: Group, dtype: torch.dtype, op: object) -> Reduction:
+    """An unchecked group cannot widen a dtype, as its peers may be plain ones that do not."""
+    op_type = op_type_of(call, op)
+    if op_type not in _OPS:
+        raise call.error(UnknownNameError, f"op_type is {op_type!r}{suggest(op_type, _OPS)}")
+    if dtype in _FLOATS:
+        allowed = ["sum", "prod", "min", "max", "avg"]
+    elif dtype in (torch.complex64, torch.complex128):
+        allowed = ["sum", "avg"]
+    elif dtype in _INTEGERS or (group.checked and dtype in _WIDENED):
+        allowed = ["sum", "prod", "min", "max", "band", "bor", "bxor"]
+    else:
+        raise call.error(ArgumentTypeError, f"gloo cannot reduce {dtype}; convert the tensor first")
+    if op_type not in allowed:
+        raise call.error(ArgumentTypeError, f"{op_type} is not defined for {dtype}, only {', '.join(allowed)}")
+    if dtype in _WIDENED:
+        dtype = torch.int64
+    elif group.checked and op_type == "avg" and dtype.itemsize == 2:
+        dtype = torch.float32  # Two float16 values near 60000 have an average, but no sum.
+    return Reduction(op_type, dtype, group.size(), group.checked)

@@ -1,0 +1,103 @@
+"""A Handle as torch.distributed's Work, and as a future."""
+
+from __future__ import annotations
+
+import sys
+import threading
+import weakref
+from collections.abc import Sequence
+from datetime import timedelta
+from functools import partial
+
+import torch.distributed as c10d
+from torch import Tensor
+from torch.futures import Future
+
+from ...devices.gloo import waits
+from ...devices.gloo.group import Group
+from ...devices.gloo.handle import Handle
+from ...devices.gloo.polling import GRACE
+from ...dispatcher import PyboostError, torch_private
+
+_callback_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+
+
+class Work(c10d.Work):
+    def __init__(self, handle: Handle, group: Group, outputs: Sequence[Tensor]) -> None:
+        super().__init__()
+        self._handle, self._group, self._outputs = handle, group, outputs
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        return self._handle.wait(timeout)
+
+    def is_completed(self) -> bool:
+        return self._handle.is_completed()
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def exception(self) -> PyboostError | None:
+        return self._handle._error
+
+    def result(self) -> list[Tensor]:
+        self._handle.wait()
+        return list(self._outputs)
+
+    def source_rank(self) -> int:
+        return self._group.group_ranks[self._handle._sender()]
+
+    def get_future(self) -> Future[list[Tensor]]:
+        future = _HandleFuture(self._handle, list(self._outputs))
+        if not torch_private.in_backward():
+            return future
+        torch_private.after_backward(partial(_expect_wait, self._handle))
+        # DDP reads it in C++, which sees only an error that a callback has raised, and crashes on any other.
+        return future.then(Future.value)
+
+
+class _HandleFuture(Future[list[Tensor]]):
+    def __init__(self, handle: Handle, outputs: list[Tensor]) -> None:
+        super().__init__()
+        self._handle, self._outputs = handle, outputs
+        if handle.is_completed():
+            self._complete()
+        else:
+            waits.promised.add(handle)
+            handle._when_done(self._complete_apart)
+
+    def wait(self) -> list[Tensor]:
+        self._handle.wait()  # There it hears Ctrl-C, and a deadlock is seen.
+        return super().wait()
+
+    def _complete_apart(self) -> None:
+        """The future's callbacks may wait for more communication, so each future gets a thread of its own."""
+        thread = threading.Thread(target=self._complete, name="pyboost future", daemon=True)
+        waits.callers.add(thread)
+        _callback_threads.add(thread)
+        try:
+            thread.start()
+        except RuntimeError:  # Python is shutting down.
+            self._complete()
+        waits.promised.discard(self._handle)
+
+    def _complete(self) -> None:
+        try:
+            self._handle.wait()
+        except PyboostError as error:
+            self.set_exception(error)  # type: ignore[arg-type]
+        else:
+            self.set_result(self._outputs)
+
+
+def _expect_wait(handle: Handle) -> None:
+    """The backward pass is over, and what is left of it runs in C++: that is where DDP waits for its futures."""
+    if not handle.is_completed() and (engine := sys._getframe().f_back) is not None:
+        waits.current.append(wait := waits.Wait(handle, engine))
+        handle._when_done(partial(waits.current.remove, wait))
+
+
+def join_callbacks() -> None:
+    """A thread that is still inside torch when Python shuts down would abort the process."""
+    for thread in threading.enumerate():
+        if thread in _callback_threads and thread.is_alive() and thread is not threading.current_thread():
+            thread.join(GRACE)

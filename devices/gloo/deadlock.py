@@ -1,0 +1,105 @@
+"""The deadlock detector: one thread in each process, which costs a call nothing.
+
+When all of a rank's threads that communicate have been blocked for a while, it reports that to its peers, and again
+whenever the report changes. The first rank to find itself in a deadlock sends the others its verdict.
+"""
+
+from __future__ import annotations
+
+import json
+import threading
+import time
+
+from . import wait_graph, waits, wire
+from .tensors import SMALL
+from .wait_graph import Report
+
+TICK = 0.25  # seconds
+PATIENCE = 1.0
+PATIENCE_WITH_BYSTANDERS = 5.0  # A thread that has not communicated yet gets this long to start.
+
+
+class Detector:
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+        self.wires: list[wire.Wire] = []
+        self.reports: dict[int, Report] = {}
+        self._lock = threading.Lock()
+        self._reported: list[waits.Wait] = []  # The waits in this rank's own report.
+        self._suspects: dict[int, Report] = {}
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="pyboost deadlock detector", daemon=True)
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join()
+
+    def _run(self) -> None:
+        while not self._stopped.wait(TICK):
+            with self._lock:
+                self._report()
+                verdict = self._judge()
+            if verdict:
+                self.on_verdict(verdict)
+
+    def _report(self) -> None:
+        report, self._reported = self._observe() or (None, [])
+        if report != self.reports.get(self.rank):
+            self.on_report(self.rank, data := report.encode() if report else b"")
+            self._tell_all(wire.WAITING, data if len(data) <= SMALL else b"")
+
+    def _observe(self) -> tuple[Report, list[waits.Wait]] | None:
+        if not waits.current:
+            return None
+        # News is counted on both sides of the look at the waits, so that none can come or go unseen meanwhile.
+        news, threads = self._count_news(), waits.all_blocked()
+        if threads is None:
+            return None
+        patience = PATIENCE_WITH_BYSTANDERS if threads.has_bystanders else PATIENCE
+        if any(time.monotonic() - wait.since < patience for wait in threads.waits):
+            return None
+        needs = [wait.awaited._need() for wait in threads.waits]
+        promised = [awaited._need() for awaited in waits.promised.copy()]
+        needs += dict.fromkeys(need and need._replace(call="") for need in promised)
+        known = [need for need in needs if need is not None]
+        if len(known) < len(needs) or news != self._count_news():
+            return None
+        return Report(known, [waits.user_line(frame) for frame in threads.waits.values()], news), list(threads.waits)
+
+    def _count_news(self) -> dict[int, tuple[int, int]]:
+        news: dict[int, tuple[int, int]] = {}
+        for frames in self.wires.copy():
+            sent, handled = news.get(frames.peer, (0, 0))
+            news[frames.peer] = sent + frames.news_sent, handled + frames.news_handled
+        return news
+
+    def _judge(self) -> bytes | None:
+        """A verdict, if this rank is in the same deadlock as at the last tick. By then a retraction would be here."""
+        reports = self.reports.copy()
+        stuck = wait_graph.deadlocked(reports) if self.rank in reports else set()
+        earlier, self._suspects = self._suspects, {rank: reports[rank] for rank in stuck}
+        if self.rank not in stuck or self._suspects != earlier or not reports[self.rank].needs[0].peers:
+            return None
+        return json.dumps([sorted(stuck), wait_graph.explain(self._suspects)[: SMALL // 16]]).encode()
+
+    def on_report(self, rank: int, data: bytes) -> None:
+        if data:
+            self.reports[rank] = Report.decode(data)
+        else:
+            self.reports.pop(rank, None)
+
+    def on_verdict(self, data: bytes) -> None:
+        ranks, account = json.loads(data)
+        with self._lock:
+            if self.rank not in ranks or not self._reported:
+                return
+            # Every rank passes it on before it raises. So no peer sees a rank leave without having heard why.
+            self._tell_all(wire.DEADLOCK, data)
+            for wait in self._reported:
+                wait.awaited._break_deadlock(f"deadlock: {account}")
+            self._reported = []
+
+    def _tell_all(self, kind: int, data: bytes) -> None:
+        for frames in self.wires.copy():
+            frames.send(kind, data=data)

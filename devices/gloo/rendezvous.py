@@ -1,0 +1,85 @@
+"""How ranks find one another through a store that may hold the keys of an earlier world, or be about to close."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import secrets
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from typing import TypeVar
+
+import torch.distributed as c10d
+
+from .errors import Call, CommTimeoutError, name_ranks
+from .polling import wait_while
+
+_Result = TypeVar("_Result")
+
+_has_met = False  # Whether this process has been part of a world before.
+
+
+def meet(call: Call, store: c10d.Store, ranks: Sequence[int], rank: int, timeout: float) -> c10d.Store:
+    """Wait for all the ranks, and return a part of the store that nobody has used.
+
+    Each rank logs a random word. Its prefix is a hash of every rank's latest word, and it signs in under that. Only
+    the ranks that are here now can have signed in under a prefix that has this rank's word in it.
+    """
+    store.append("arrivals", f"{rank} {secrets.token_hex(8)}\n")
+    prefix, absent = "", list(ranks)
+
+    def is_anyone_absent() -> bool:
+        nonlocal prefix, absent
+        words = dict(map(str.split, store.get("arrivals").decode().splitlines()))
+        latest = hashlib.blake2b(repr([words.get(str(peer)) for peer in ranks]).encode(), digest_size=8).hexdigest()
+        if latest != prefix:
+            prefix = latest
+            store.append(prefix, f"{rank} ")
+        present = set(map(int, store.get(prefix).split()))
+        absent = [peer for peer in ranks if peer not in present]
+        return bool(absent)
+
+    wait_while(is_anyone_absent, timeout)  # Here, Ctrl-C is heard and the absent are known. Not so in gloo.
+    if absent:
+        raise absence(call, absent, timeout)
+    return c10d.PrefixStore(prefix, store)
+
+
+def absence(call: Call, absent: Sequence[int], timeout: float) -> CommTimeoutError:
+    return call.error(
+        CommTimeoutError,
+        f"timed out after {timeout:g} s: {name_ranks(absent)} did not start a checked group; "
+        "to talk to plain torch.distributed, pass checked=False",
+    )
+
+
+def with_second_try(first: Callable[[], _Result], second: Callable[[], _Result]) -> _Result:
+    """A rank that starts its next world early reaches the last one's store, which its host then closes."""
+    global _has_met
+    may_be_early, _has_met = _has_met, True
+    try:
+        return first()
+    except c10d.DistNetworkError:
+        if not may_be_early:
+            raise
+    return second()
+
+
+def reconnect(store: c10d.Store, size: int) -> c10d.TCPStore | None:
+    """A new client of the server behind a store, if there is one."""
+    inner = store.underlying_store if isinstance(store, c10d.PrefixStore) else store
+    while isinstance(inner, c10d.PrefixStore):
+        inner = inner.underlying_store
+    return c10d.TCPStore(inner.host, inner.port, size, False, store.timeout) if type(inner) is c10d.TCPStore else None
+
+
+def default_store(call: Call, url: str, rank: int, size: int, timeout: float) -> tuple[c10d.Store, int, int]:
+    """What torch.distributed's own rendezvous would give its default group, but with no stale keys."""
+    limit = timedelta(seconds=timeout)
+    store, rank, size = next(c10d.rendezvous(url, rank, size, timeout=limit))
+    store.set_timeout(limit)
+    if isinstance(store, c10d.TCPStore) and 0 <= rank < size:
+        is_used = store.add(f"pyboost/starts/{rank}", 1) > 1
+        if is_used or os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0":
+            return meet(call, c10d.PrefixStore("pyboost/default", store), range(size), rank, timeout), rank, size
+    return c10d.PrefixStore("default_pg", store), rank, size  # A plain peer looks here.

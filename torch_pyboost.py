@@ -1,0 +1,74 @@
+"""The torch entry point: it names the backend "pyboost", and with PYBOOST_CHECK_GLOO=1 puts it in gloo's place.
+
+`register` runs inside every `import torch`. So this is a top-level module, which imports pyboost only when a group is
+made, and torch only inside its functions.
+"""
+
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+NAME = "pyboost"
+SWITCH = "PYBOOST_CHECK_GLOO"
+
+
+def register() -> None:
+    try:
+        import torch.distributed as c10d
+
+        if not c10d.is_available():
+            return
+        if NAME not in c10d.Backend.backend_list:
+            _register_backend(c10d.Backend)
+        if _is_switched_on():
+            helpers: Any = c10d.distributed_c10d
+            if getattr(helpers._new_process_group_helper, "func", None) is not _new_group:
+                helpers._new_process_group_helper = functools.partial(_new_group, helpers._new_process_group_helper)
+    except Exception as error:  # Whatever a release of torch has changed, it must still import.
+        if _is_switched_on():
+            print(f"pyboost: {SWITCH} has no effect with this torch: {error!r}", file=sys.stderr)
+
+
+def _is_switched_on() -> bool:
+    return os.environ.get(SWITCH) == "1"
+
+
+class _Plugins(dict[str, Any]):
+    """If torch sees any plugin among the keys, a group such as "cpu:gloo" is left with no default backend."""
+
+    def keys(self) -> Any:
+        return {name: plugin for name, plugin in self.items() if name != NAME.upper()}.keys()
+
+
+def _register_backend(backends: Any) -> None:
+    backends._plugins = _Plugins(backends._plugins)
+    backends.register_backend(NAME, _create, extended_api=True, devices=["cpu"])
+
+
+def _create(options: Any, pg_options: object) -> Any:
+    import pyboost.distributed  # noqa: F401  # It loads the ops, which must come before any part of them.
+    from pyboost.customize.comm.backend import create
+
+    return create(options, in_place_of_gloo=pg_options is SWITCH)
+
+
+def _new_group(
+    make: Callable[..., Any], size: int, rank: int, ranks: Any, backend: Any, *rest: Any, **options: Any
+) -> Any:
+    """Stands in for the function through which torch makes every group."""
+    import torch.distributed as c10d
+
+    config = c10d.distributed_c10d.BackendConfig(backend) if _is_switched_on() else None
+    kinds = set(config.get_device_backend_map().values()) if config else set()
+    if kinds != {"gloo"}:
+        if "gloo" in kinds:
+            warnings.warn(f"{SWITCH}=1 leaves the group unchecked, as it mixes backends: {config}", stacklevel=2)
+        return make(size, rank, ranks, backend, *rest, **options)
+    group, store = make(size, rank, ranks, NAME, *rest, **{**options, "backend_options": SWITCH})
+    if isinstance(group, c10d.ProcessGroup):  # Scripts branch on get_backend(), so it must not change.
+        world = c10d.distributed_c10d._world
+        world.pg_map[group], world.pg_backend_config[group] = (backend, store), str(config)
+    return group, store
