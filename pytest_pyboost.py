@@ -1,13 +1,24 @@
 """The pytest entry point: `@pytest.mark.ranks(2)` runs a test on real ranks, started by torchrun.
 
-It is a top-level module so that a run without the mark imports neither pyboost nor torch.
+It is a top-level module so that a run without the mark imports neither pyboost nor torch. It must load in any pytest.
 """
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
 
 import pytest
 
+_declare_timeout: Callable[..., None]
+
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addini("ranks_timeout", "seconds after which a test marked `ranks` counts as hung", default="60")
+    global _declare_timeout
+    _declare_timeout = partial(
+        parser.addini, "ranks_timeout", "seconds after which a test marked `ranks` counts as hung"
+    )
+    _declare_timeout(default="60")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -20,6 +31,16 @@ def pytest_configure(config: pytest.Config) -> None:
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("ranks") and not item.config.pluginmanager.has_plugin("pyboost-rank"):
+        if getattr(pytest, "version_tuple", (0,)) < (8,):
+            pytest.fail(f"@pytest.mark.ranks needs pytest 8 or later, not {pytest.__version__}", pytrace=False)
         from pyboost.testing.ranks import delegate
 
-        delegate(item)
+        delegate(item, _default_timeout(item.config))
+
+
+def _default_timeout(config: pytest.Config) -> object:
+    try:
+        return config.getini("ranks_timeout")
+    except TypeError:  # Under [tool.pytest] a value keeps its TOML type, and no declaration admits two.
+        _declare_timeout(type="float")
+        return config.getini("ranks_timeout")

@@ -1,4 +1,4 @@
-"""pyboost.distributed beside raw torch.distributed, on two ranks over loopback.
+"""pyboost beside raw gloo, on two ranks over loopback. Arguments choose cases, by a part of their name.
 
 The variants take turns in short, shuffled bursts within one run. Each figure is the median of all its samples.
 """
@@ -9,51 +9,73 @@ import statistics
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 
 import torch
-import torch.distributed as raw
+import torch.distributed as c10d
+from timing import print_table
 
 import pyboost.distributed as dist
 
 KIB, MIB = 1024, 1024 * 1024
-PHASES = 5  # A process has one pyboost world at a time, so checked and unchecked worlds take turns too.
-BURSTS = 6
+PHASES = 4  # A process has one world of pyboost.distributed at a time, so checked and unchecked ones take turns too.
+BURSTS = 4
+
+Step = Callable[[], None]
 
 
-def ping_pong(api: ModuleType, tensor: torch.Tensor, rank: int) -> None:
-    if rank == 0:
-        api.isend(tensor, 1).wait()
-        api.irecv(tensor, 1).wait()
-    else:
-        api.irecv(tensor, 0).wait()
-        api.isend(tensor, 0).wait()
+def ping_pong(nbytes: int, api: ModuleType, group: c10d.ProcessGroup | None) -> Step:
+    tensor, rank = torch.zeros(nbytes // 4), c10d.get_rank()
+    calls = (api.irecv, api.isend) if rank else (api.isend, api.irecv)
+
+    def step() -> None:
+        for call in calls:
+            call(tensor, 1 - rank, group).wait()
+
+    return step
 
 
-def barrier(api: ModuleType, tensor: torch.Tensor, rank: int) -> None:
-    api.barrier()
+def barrier(api: ModuleType, group: c10d.ProcessGroup | None) -> Step:
+    return partial(api.barrier, group)
 
 
-def all_reduce(api: ModuleType, tensor: torch.Tensor, rank: int) -> None:
-    api.all_reduce(tensor)
+def all_reduce(nbytes: int, api: ModuleType, group: c10d.ProcessGroup | None) -> Step:
+    return partial(api.all_reduce, torch.zeros(nbytes // 4), group=group)
 
 
-# name, step, bytes, steps per burst, and the targets for checked and unchecked
-CASES = [
-    ("ping-pong, 8 B", ping_pong, 8, 40, 1.7, 1.25),
-    ("ping-pong, 64 KiB", ping_pong, 64 * KIB, 40, 1.8, 1.25),
-    ("ping-pong, 128 KiB", ping_pong, 128 * KIB, 20, None, 1.25),
-    ("ping-pong, 1 MiB", ping_pong, MIB, 10, None, 1.25),
-    ("ping-pong, 16 MiB", ping_pong, 16 * MIB, 4, 1.15, 1.25),
-    ("barrier", barrier, 0, 20, None, None),
-    ("all_reduce, 8 B", all_reduce, 8, 20, None, None),
-    ("all_reduce, 16 MiB", all_reduce, 16 * MIB, 4, 1.25, None),
-]
+def ddp_step(width: int, api: ModuleType, group: c10d.ProcessGroup | None) -> Step | None:
+    if api is dist:
+        return None
+    layers = torch.nn.Sequential(*(torch.nn.Linear(width, width) for _ in range(10)))
+    model = torch.nn.parallel.DistributedDataParallel(layers, process_group=group)
+    optimizer, batch = torch.optim.SGD(model.parameters(), lr=1e-3), torch.randn(16, width)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    return step
 
 
-def burst(step: Callable[[], None], steps: int) -> list[float]:
+CASES = {  # name: what makes a step, and the steps in a burst
+    "ping-pong, 8 B": (partial(ping_pong, 8), 40),
+    "ping-pong, 64 KiB": (partial(ping_pong, 64 * KIB), 40),
+    "ping-pong, 128 KiB": (partial(ping_pong, 128 * KIB), 20),
+    "ping-pong, 1 MiB": (partial(ping_pong, MIB), 10),
+    "ping-pong, 16 MiB": (partial(ping_pong, 16 * MIB), 3),
+    "barrier": (barrier, 20),
+    "all_reduce, 8 B": (partial(all_reduce, 8), 20),
+    "all_reduce, 128 KiB": (partial(all_reduce, 128 * KIB), 10),
+    "all_reduce, 16 MiB": (partial(all_reduce, 16 * MIB), 3),
+    "DDP step, 10 million parameters": (partial(ddp_step, 1000), 2),
+}
+
+
+def burst(step: Step, steps: int) -> list[float]:
     step()  # Untimed: it brings the ranks into step.
     times = []
     for _ in range(steps):
@@ -63,43 +85,39 @@ def burst(step: Callable[[], None], steps: int) -> list[float]:
     return times
 
 
-def measure() -> dict[tuple[str, bool, ModuleType], list[float]]:
-    rank, order = raw.get_rank(), random.Random(0)
-    samples: dict[tuple[str, bool, ModuleType], list[float]] = {}
-    for checked in [True, False] * PHASES:
-        dist.init_process_group(checked=checked)
-        for name, step, nbytes, steps, *_ in CASES:
-            tensor = torch.zeros(nbytes // 4)
-            for _ in range(BURSTS):
-                for api in order.sample([raw, dist], 2):
-                    times = burst(partial(step, api, tensor, rank), steps)
-                    samples.setdefault((name, checked, api), []).extend(times)
+def measure(name: str, backend: c10d.ProcessGroup) -> dict[str, float]:
+    (make, count), order = CASES[name], random.Random(0)
+    samples: dict[str, list[float]] = defaultdict(list)
+    steps = {"raw": make(c10d, None), "backend": make(c10d, backend)}
+    for mode in ["checked", "unchecked"] * PHASES:
+        dist.init_process_group(checked=mode == "checked")
+        variants = [(variant, step) for variant, step in (*steps.items(), (mode, make(dist, None))) if step]
+        for _ in range(BURSTS):
+            for variant, step in order.sample(variants, len(variants)):
+                samples[variant] += burst(step, count)
         dist.destroy_process_group()
-    return samples
+    return {variant: statistics.median(times) for variant, times in samples.items()}
 
 
-def report(samples: dict[tuple[str, bool, ModuleType], list[float]]) -> None:
-    print("| Case | Raw, µs | Checked / raw | Target | Unchecked / raw | Target |")
-    print("|---|---:|---:|---:|---:|---:|")
-    for name, *_, checked_target, unchecked_target in CASES:
-        cells = [name, f"{statistics.median(samples[name, True, raw] + samples[name, False, raw]) * 1e6:,.0f}"]
-        for checked, target in [(True, checked_target), (False, unchecked_target)]:
-            ours, theirs = (statistics.median(samples[name, checked, api]) for api in (dist, raw))
-            verdict = "" if target is None else f"{target}" + " (missed)" * (ours / theirs > target)
-            cells += [f"{ours / theirs:.2f}", verdict]
-        print(f"| {' | '.join(cells)} |")
+def row(name: str, medians: dict[str, float]) -> list[str]:
+    ratios = [
+        f"{medians[key] / medians['raw']:.2f}" if key in medians else "" for key in ("backend", "checked", "unchecked")
+    ]
+    return [name, f"{medians['raw'] * 1e6:,.0f}", *ratios]
 
 
 def main() -> None:
     if "RANK" not in os.environ:
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-        sys.exit(subprocess.call([*torchrun, "--nproc-per-node=2", __file__], env=environment))
-    raw.init_process_group("gloo")
-    samples = measure()
-    if raw.get_rank() == 0:
-        report(samples)
-    raw.destroy_process_group()
+        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYBOOST_CHECK_GLOO": "0"}
+        sys.exit(subprocess.call([*torchrun, "--nproc-per-node=2", *sys.argv], env=environment))
+    c10d.init_process_group("gloo")
+    backend = c10d.new_group(backend="pyboost")
+    names = [name for name in CASES if any(word in name for word in sys.argv[1:] or [""])]
+    rows = [row(name, measure(name, backend)) for name in names]
+    if c10d.get_rank() == 0:
+        print_table(("Case", "Raw gloo, µs", "Backend / raw", "Checked / raw", "Unchecked / raw"), rows)
+    c10d.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,8 @@
 """The torch.distributed backend. It only translates: torch's method and options in, a Work out."""
 
+# torch's stubs give each method several overloads, and here one signature serves them all.
+# mypy: disable-error-code="override, assignment"
+
 from __future__ import annotations
 
 import functools
@@ -37,6 +40,11 @@ from .work import Work, join_callbacks
 # torch gives most arguments in a list of one, and the short forms of its methods give them bare.
 OneTensor = Tensor | Sequence[Tensor]
 OneList = Sequence[Tensor] | Sequence[Sequence[Tensor]]
+_LONG_KEYWORDS = {
+    "tensor": "tensors",
+    **dict.fromkeys(["output", "output_tensor"], "output_tensors"),
+    **dict.fromkeys(["input", "input_tensor"], "input_tensors"),
+}
 
 
 class Options(NamedTuple):
@@ -60,6 +68,16 @@ def _options(*args: Any, **kwargs: Any) -> Options:
         elif value is not None:
             op = value
     return Options(op, root, min(max(timeout, 0.0), LONGEST_WAIT), blocking)
+
+
+def _with_short_forms(method: Callable[..., Work]) -> Callable[..., Work]:
+    """A short form has other keywords for its tensors."""
+
+    @functools.wraps(method)
+    def renamed(*args: Any, **kwargs: Any) -> Work:
+        return method(*args, **{_LONG_KEYWORDS.get(name, name): value for name, value in kwargs.items()})
+
+    return renamed
 
 
 def _read(tensor: Tensor) -> Tensor:
@@ -125,20 +143,24 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         is_given = timeout is not None and timeout != c10d.default_pg_timeout  # torch fills in the default.
         self._group.barrier(call, call.verb, max(to_seconds(timeout, call), 1e-6) if is_given else 0).wait()
 
+    @_with_short_forms
     def broadcast(self, tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
         tensor, options = self._one("broadcast", tensors), _options(*args, **kwargs)
         return self._run("broadcast", partial(plan_broadcast, _written(tensor), options.root), options, [tensor])
 
+    @_with_short_forms
     def scatter(self, output_tensors: OneTensor, input_tensors: OneList, *args: Any, **kwargs: Any) -> Work:
         output, options = self._one("scatter", output_tensors), _options(*args, **kwargs)
         parts = _each(_read, self._one_list("scatter", input_tensors))
         return self._run("scatter", partial(plan_scatter, _written(output), parts, options.root), options, [output])
 
+    @_with_short_forms
     def gather(self, output_tensors: OneList, input_tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
         outputs, options = self._one_list("gather", output_tensors), _options(*args, **kwargs)
         plan = partial(plan_gather, _each(_written, outputs), _read(self._one("gather", input_tensors)), options.root)
         return self._run("gather", plan, options, outputs)
 
+    @_with_short_forms
     def allgather(self, output_tensors: OneList, input_tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
         outputs = self._one_list("all_gather", output_tensors)
         plan = partial(plan_all_gather, _each(_written, outputs), _read(self._one("all_gather", input_tensors)))
@@ -169,6 +191,7 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         plan = partial(_plan_pairs, plan_all_gather_single, outputs, inputs, ())
         return self._run("all_gather_into_tensor", plan, _options(opts), outputs)
 
+    @_with_short_forms
     def allreduce(self, tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
         tensor, options = self._one("all_reduce", tensors), _options(*args, **kwargs)
         if tensor.is_sparse:
@@ -182,10 +205,12 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         plan = partial(plan_all_reduce_coalesced, _each(_written, tensors), options.op)
         return self._run("all_reduce", plan, options, tensors)
 
+    @_with_short_forms
     def reduce(self, tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
         tensor, options = self._one("reduce", tensors), _options(*args, **kwargs)
         return self._run("reduce", partial(plan_reduce, _written(tensor), options.op, options.root), options, [tensor])
 
+    @_with_short_forms
     def reduce_scatter(self, output_tensors: OneTensor, input_tensors: OneList, *args: Any, **kwargs: Any) -> Work:
         output, options = self._one("reduce_scatter", output_tensors), _options(*args, **kwargs)
         parts = _each(_read, self._one_list("reduce_scatter", input_tensors))
@@ -215,7 +240,7 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         *args: Any,
         **kwargs: Any,
     ) -> Work:
-        rows = [[int(count) for count in sizes] for sizes in (output_split_sizes, input_split_sizes)]
+        rows = list(map(int, output_split_sizes)), list(map(int, input_split_sizes))
         plan = partial(plan_all_to_all_single, _written(output), _read(input), *rows)
         return self._run("all_to_all_single", plan, _options(*args, **kwargs), [output])
 

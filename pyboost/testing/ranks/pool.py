@@ -1,5 +1,6 @@
 """Ranks under one torchrun, which run tests one after another until one leaves them in doubt."""
 
+import codecs
 import contextlib
 import dataclasses
 import json
@@ -7,9 +8,7 @@ import os
 import selectors
 import shlex
 import shutil
-import signal
 import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,11 +17,16 @@ from pathlib import Path
 
 import pytest
 
+from ...devices.gloo.polling import wait_while
 from . import protocol
+from .console import Console
 from .protocol import Message
+from .torchrun import Torchrun
 
 STARTUP = 180.0  # Seconds to import torch and collect, on a machine that may be busy.
 GRACE = 5.0  # Seconds that the other ranks get once one has failed, and that all get to clean up.
+TURN = 2.0  # Seconds that the others' debuggers wait for the next prompt of the rank that was answered last.
+LONGEST_SOCKET_FOLDER = 64  # A socket's whole path must fit about 100 bytes.
 # Plugins that start before a rank could stop them. Its output must go straight to a file, to survive a crash,
 # and its pytest-cov would erase the user's data.
 _SWITCHES = {"capture": "-s", "pytest_cov": "--no-cov"}
@@ -37,6 +41,11 @@ class Rank:
     ready: Message | None = None
     unparsed: bytes = b""
     output_shown: int = 0
+    decoder: codecs.IncrementalDecoder = dataclasses.field(
+        default_factory=lambda: codecs.getincrementaldecoder("utf-8")("replace")
+    )
+    wants_input: bool = False
+    turn_ends: float = 0.0
 
 
 @dataclasses.dataclass
@@ -53,14 +62,18 @@ class Pool:
         self._folder = Path(tempfile.mkdtemp(prefix="ranks-"))
         self._ranks: list[Rank] = []
         self._reports: dict[int, Message] = {}
+        self._console: Console | None = None
+        is_short = len(os.fsencode(self._folder)) <= LONGEST_SOCKET_FOLDER
+        self._socket_folder = self._folder if is_short else Path(tempfile.mkdtemp(prefix="ranks-", dir="/tmp"))
         self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(protocol.socket_path(self._folder))
+        self._listener.bind(address := str(self._socket_folder / "socket"))
         self._listener.listen(size)
         self._selector = selectors.DefaultSelector()
         self._selector.register(self._listener, selectors.EVENT_READ)
 
         options = os.environ.get("PYTEST_ADDOPTS", "")
-        settings = {"files": files, "sys.path": sys.path, "PYTEST_ADDOPTS": options}
+        settings = {"files": files, "sys.path": sys.path, "PYTEST_ADDOPTS": options, "socket": address}
+        settings["shares_input"] = config.getoption("capture", None) == "no"
         protocol.settings_path(self._folder).write_text(json.dumps(settings, default=str))
         # The user's command line goes by the environment, where torchrun cannot take it for its own.
         arguments = [*map(str, config.invocation_params.args)]
@@ -68,34 +81,30 @@ class Pool:
             if config.pluginmanager.has_plugin(plugin):
                 arguments.insert(arguments.index("--") if "--" in arguments else len(arguments), switch)
         environment = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
-        environment |= os.environ
+        environment |= {"PYBOOST_CHECK_GLOO": "1", **os.environ}
         environment[protocol.FOLDER_VARIABLE] = str(self._folder)
         environment["PYTEST_ADDOPTS"] = f"-p {__package__}.worker {options} {shlex.join(arguments)}"
-        torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={size}"]
-        torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        # Left to itself, torchrun would end all ranks when one dies, before they could report.
-        torchrun += ["--monitor-interval=86400", f"--log-dir={self._folder / 'torchrun'}"]
-        with (self._folder / "output-torchrun").open("wb") as output:
-            self._torchrun = subprocess.Popen(
-                [*torchrun, "-m", "pytest"],
-                cwd=config.invocation_params.dir,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
+        self._torchrun = Torchrun(self._folder, size, config.invocation_params.dir, environment)
 
     def is_idle(self) -> bool:
         self._listen(0)
         return len(self._ranks) == self._size and all(rank.alive and rank.ready for rank in self._ranks)
 
-    def run(self, order: Message, timeout: float, may_die: Collection[int]) -> Verdict:
+    def run(self, order: Message, timeout: float, may_die: Collection[int], console: Console) -> Verdict:
         if not self._until(lambda: self.is_idle() or self._has_crashed(), STARTUP) or not self.is_idle():
-            log = (self._folder / "output-torchrun").read_text(errors="replace")
-            return Verdict(deaths=[f"the ranks did not start\n\n{log}\n{self.stacks()}"])
+            hung_up = {rank.number for rank in self._ranks if not rank.alive}
+            ended = [number for number in range(self._size) if number in hung_up or self._torchrun.fate(number)]
+            summary = "; ".join(["the ranks did not start", *map(self._obituary, ended)])
+            return Verdict(deaths=[f"{summary}\n\n{self._torchrun.output()}\n{self.stacks()}"])
         self._ranks.sort(key=lambda rank: rank.number)
         self.output()  # What they printed while collecting is of no interest any more.
+        self._console = console
+        try:
+            return self._run(order, timeout, may_die)
+        finally:
+            self._console = None
+
+    def _run(self, order: Message, timeout: float, may_die: Collection[int]) -> Verdict:
         self._reports = {}
         ready = self._ranks[0].ready or {}
         order = {**order, "port": ready["port"], "shared": tempfile.mkdtemp(dir=self._folder)}
@@ -111,7 +120,7 @@ class Pool:
             return [rank for rank in self._ranks if not rank.alive and rank.number not in excused]
 
         def has_failed() -> bool:
-            return bool(dead()) or any(report["outcome"] == "failed" for report in self._reports.values())
+            return bool(dead()) or any(report["outcome"] in ("failed", "exited") for report in self._reports.values())
 
         if self._until(lambda: not running() or has_failed(), timeout):
             self._tell_all({"release": True})
@@ -119,7 +128,7 @@ class Pool:
             complaint = f"still running {GRACE:g} s after that"
         else:
             complaint = f"timed out: the test still hung after {timeout:g} s"
-        verdict = Verdict(dict(self._reports), [self._obituary(rank) for rank in dead()])
+        verdict = Verdict(dict(self._reports), [self._obituary(rank.number) for rank in dead()])
         if stuck := running():
             names = ", ".join(f"rank {rank.number}" for rank in stuck)
             verdict.hangs.append(f"{names} {complaint}\n\n{self.stacks()}")
@@ -135,7 +144,7 @@ class Pool:
         for rank in living:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(rank.pid, protocol.DUMP_STACKS)
-        self._until(lambda: all(path.stat().st_size for path in paths), GRACE)
+        wait_while(lambda: not all(path.stat().st_size for path in paths), GRACE)
         time.sleep(0.1)  # A dump is written line by line.
         return "\n\n".join(
             f"stack of rank {rank.number}{' (it has finished the test)' * (rank.number in self._reports)}:\n"
@@ -145,14 +154,14 @@ class Pool:
 
     def output(self) -> dict[int, str]:
         """What each rank has printed since the last call."""
-        texts = {}
-        for rank in self._ranks:
-            if rank.pid:
-                with protocol.output_path(self._folder, rank.number).open("rb") as file:
-                    file.seek(rank.output_shown)
-                    texts[rank.number] = file.read().decode(errors="replace")
-                    rank.output_shown = file.tell()
-        return {number: text for number, text in texts.items() if text.strip()}
+        return {rank.number: text for rank in self._ranks if rank.pid and (text := self._output_of(rank))}
+
+    def _output_of(self, rank: Rank) -> str:
+        with protocol.output_path(self._folder, rank.number).open("rb") as file:
+            file.seek(rank.output_shown)
+            text = rank.decoder.decode(file.read())
+            rank.output_shown = file.tell()
+        return text
 
     def stop(self) -> None:
         """Let the ranks end their sessions, so that tools such as coverage can save their data."""
@@ -163,20 +172,12 @@ class Pool:
             self.kill()
 
     def kill(self) -> None:
-        pids = {rank.pid for rank in self._ranks if rank.pid}
-        for pid in pids:  # Each rank leads a process group, which holds whatever it has started.
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(pid, signal.SIGKILL)
-        self._torchrun.terminate()  # It reaps the ranks, and ends those that have not said hello.
-        try:
-            self._torchrun.wait(2 * GRACE)
-        except subprocess.TimeoutExpired:
-            self._torchrun.kill()
-            self._torchrun.wait()
+        self._torchrun.kill()
         self._selector.close()
         for connection in [self._listener, *(rank.connection for rank in self._ranks)]:
             connection.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        for folder in {self._folder, self._socket_folder}:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _tell_all(self, message: Message) -> None:
         for rank in self._ranks:
@@ -184,15 +185,35 @@ class Pool:
                 protocol.tell(rank.connection, message)
 
     def _has_crashed(self) -> bool:
-        return self._torchrun.poll() is not None or not all(rank.alive for rank in self._ranks)
+        unheard = set(range(self._size)) - {rank.number for rank in self._ranks}
+        has_hung_up = not all(rank.alive for rank in self._ranks)
+        return has_hung_up or self._torchrun.has_ended() or any(map(self._torchrun.fate, unheard))
 
     def _until(self, condition: Callable[[], object], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
         while not condition():
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline and not (self._console and self._console.was_read):
                 return False
             self._listen(0.05)
+            if self._console is not None:
+                self._serve(self._console)
         return True
+
+    def _serve(self, console: Console) -> None:
+        """Show what the ranks print, and give one of them a line of input. A debugger keeps its turn for a while."""
+        has_turn = [rank for rank in self._ranks if rank.turn_ends > time.monotonic()]
+        asking = next((rank for rank in has_turn or self._ranks if rank.wants_input), None)
+        if asking is not None:
+            console.attend()
+        if console.is_live:
+            # The prompt comes last. A rank that waits for its turn shows its own when that comes.
+            for rank in [*(rank for rank in self._ranks if not rank.wants_input), *filter(None, [asking])]:
+                console.show(rank.number, self._output_of(rank))
+        if asking is not None:
+            line = console.read_line()
+            asking.wants_input, asking.turn_ends = False, time.monotonic() + TURN
+            with contextlib.suppress(OSError):
+                protocol.tell(asking.connection, {"line": line})
 
     def _listen(self, seconds: float) -> None:
         for key, _ in self._selector.select(seconds):
@@ -216,24 +237,16 @@ class Pool:
                 rank.number, rank.pid = message["rank"], message["pid"]
             elif message["kind"] == "ready":
                 rank.ready = message
+            elif message["kind"] == "input":
+                rank.wants_input = True
+            elif message["kind"] == "continue":
+                rank.turn_ends = 0.0
             else:
-                self._reports[rank.number] = message
+                self._reports[rank.number], rank.turn_ends = message, 0.0
 
-    def _obituary(self, rank: Rank) -> str:
-        self._until(lambda: _exit_code(rank.pid) is not None, 1.0)
-        code, how = _exit_code(rank.pid), ""
-        if code is not None:
-            how = f": {signal.strsignal(-code)} (signal {-code})" if code < 0 else f" with exit code {code}"
-        return f"rank {rank.number} died{how}"
-
-
-def _exit_code(pid: int) -> int | None:
-    """How a rank ended. It is torchrun's child, not ours, but Linux shows the status until it is reaped."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except OSError:
-        return None
-    return os.waitstatus_to_exitcode(int(fields[-1])) if fields[0] == "Z" else None
+    def _obituary(self, number: int) -> str:
+        wait_while(lambda: not self._torchrun.fate(number), 1.0)
+        return self._torchrun.fate(number) or f"rank {number} died"
 
 
 def _trim_stacks(dump: str) -> str:
@@ -243,7 +256,7 @@ def _trim_stacks(dump: str) -> str:
     threads = []
     for thread in reversed(dump.strip().split("\n\n")):
         lines = thread.splitlines() or ["(no answer)"]
-        if "gloo/job_thread.py" not in thread and not any(
+        if not any(file in thread for file in ("gloo/job_thread.py", "gloo/deadlock.py")) and not any(
             line.endswith(servants) and "pyboost" in line for line in lines
         ):
             threads.append("\n".join(line for line in lines if not any(part in line for part in machinery)))

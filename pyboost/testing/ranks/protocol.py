@@ -1,7 +1,8 @@
-"""What the pytest process and its ranks share: a private folder, and lines of JSON over a socket in it.
+"""What the pytest process and its ranks share: a private folder, and lines of JSON over a socket.
 
 A rank says `hello`, and then `ready` whenever it can take a test. It answers each test with a `report`, and
-is released from it once all have reported or one has failed. An empty order ends its session.
+is released from it once all have reported or one has failed. An empty order ends its session. To read from pytest's
+standard input a rank asks for `input`, which a `line` answers, and it says `continue` when its debugger is done.
 """
 
 import json
@@ -16,10 +17,6 @@ FOLDER_VARIABLE = "PYBOOST_RANKS_FOLDER"
 DUMP_STACKS = signal.SIGUSR2
 
 Message = dict[str, Any]
-
-
-def socket_path(folder: Path) -> str:
-    return str(folder / "socket")
 
 
 def settings_path(folder: Path) -> Path:

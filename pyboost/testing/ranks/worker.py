@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import functools
+import io
 import json
 import os
 import queue
@@ -18,14 +19,18 @@ from typing import Any, cast
 import pytest
 import torch.distributed as c10d
 
+import torch_pyboost
+
 from ... import distributed
-from . import protocol
+from ...devices.gloo import waits
+from ...dispatcher import torch_private
+from . import measurement, protocol
 from .protocol import Message
 
 # Options that belong to the user's session alone: its files, its terminal, and its choice of tests.
 _OVERRIDES: dict[str, object] = {
     **dict.fromkeys(["xmlpath", "report_log", "htmlpath", "log_file", "pastebin", "numprocesses", "debug"]),
-    **dict.fromkeys(["usepdb", "trace", "lf", "failedfirst", "newfirst", "cacheclear", "pyargs"], False),
+    **dict.fromkeys(["lf", "failedfirst", "newfirst", "cacheclear", "pyargs"], False),
     **dict.fromkeys(["stepwise", "stepwise_skip", "stepwise_reset", "looponfail", "distload"], False),
     "maxfail": 0,
     "reruns": 0,
@@ -41,7 +46,7 @@ class RankSession:
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
         self.settings = json.loads(protocol.settings_path(folder).read_text())
         self.shared = folder
-        self._torchrun = os.getppid()
+        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._items: dict[str, pytest.Item] = {}
         self._collection_errors: list[str] = []
@@ -58,7 +63,7 @@ class RankSession:
 
         self._connection = socket.socket(socket.AF_UNIX)
         try:
-            self._connection.connect(protocol.socket_path(folder))
+            self._connection.connect(self.settings["socket"])
         except OSError:
             self._end_everything()
         protocol.tell(self._connection, {"kind": "hello", "rank": self.rank, "pid": os.getpid()})
@@ -68,7 +73,10 @@ class RankSession:
     def _listen(self) -> None:
         with contextlib.suppress(OSError):
             for line in self._connection.makefile("rb"):
-                self._orders.put(json.loads(line))
+                if "line" in (message := json.loads(line)):
+                    self._lines.put(message["line"])
+                else:
+                    self._orders.put(message)
         self._end_everything()
 
     def _hang_up(self) -> None:
@@ -77,9 +85,19 @@ class RankSession:
 
     def _end_everything(self) -> None:
         """The user's pytest has died, so nobody else will."""
-        if os.getppid() == self._torchrun:
-            os.kill(self._torchrun, signal.SIGTERM)
         os.killpg(os.getpid(), signal.SIGKILL)
+
+    def _read_line(self) -> str:
+        sys.stdout.flush()
+        protocol.tell(self._connection, {"kind": "input"})
+        return self._lines.get()
+
+    def pytest_enter_pdb(self) -> None:
+        if self._report:  # Until the first test, nobody would answer.
+            sys.stdin = _Input(self._read_line)
+
+    def pytest_leave_pdb(self) -> None:
+        protocol.tell(self._connection, {"kind": "continue"})
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
@@ -98,7 +116,9 @@ class RankSession:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         # The user's session reports; all that this one would add to a rank's output is noise.
-        session.config.pluginmanager.unregister(name="terminalreporter")
+        plugins = session.config.pluginmanager
+        if (reporter := plugins.unregister(name="terminalreporter")) is not None:
+            plugins.register(_WithoutHooks(reporter), "terminalreporter")
         clean = True
         while True:
             store = _serve_store() if self.rank == 0 else None
@@ -111,24 +131,38 @@ class RankSession:
                 # A store of its own lets each test start torch.distributed as if it were the first.
                 os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(order["port"])}
                 os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "True"
+                if self.settings["shares_input"]:
+                    sys.stdin = _Input(self._read_line)
                 with _world(order["init"]):
-                    self._run(order["test"])
+                    self._run(order)
                     # A rank that passed stays until the others are done, or its leaving could fail them.
                     # One that did not leaves at once, which ends their waits for it.
                     if passed := self._report["outcome"] == "passed":
-                        self._orders.get()
+                        with waits.blocked(waits.Finished()):
+                            self._orders.get()
             if not passed:
                 self._orders.get()
             clean = set(threading.enumerate()) <= threads and not _has_children()
 
-    def _run(self, test: str) -> None:
-        self._report = {"kind": "report", "outcome": "passed", "text": "", "stage": "", "properties": []}
-        if (item := self._items.get(test)) is None:
+    def _run(self, order: Message) -> None:
+        self._report = {
+            "kind": "report",
+            "outcome": "passed",
+            "text": "",
+            "stage": "",
+            "properties": [],
+            "warnings": [],
+        }
+        if (item := self._items.get(test := order["test"])) is None:
             advice = f"this rank did not collect {test}; are the ids of its parameters the same in every process?"
             self._report |= {"outcome": "failed", "text": "\n\n".join([advice, *self._collection_errors])}
         else:
-            # With no next item, fixtures of every scope are torn down, so none outlives its process group.
-            item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+            try:
+                with measurement.measured(order["coverage"]):
+                    # With no next item, fixtures of every scope are torn down, so none outlives its process group.
+                    item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
+            except pytest.exit.Exception as request:  # This is how a debugger quits.
+                self._report |= {"outcome": "exited", "text": request.msg}
             self._report["properties"] = item.user_properties
         sys.stdout.flush()
         sys.stderr.flush()
@@ -157,7 +191,31 @@ class RankSession:
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
         if when == "runtest":
-            print(f"{warning_message.category.__name__}: {warning_message.message}", file=sys.stderr)
+            category, place = warning_message.category.__name__, (warning_message.filename, warning_message.lineno)
+            self._report["warnings"].append([category, str(warning_message.message), *place])
+
+
+class _WithoutHooks:
+    """The terminal reporter for those who write through it, such as assertions and the debugger."""
+
+    def __init__(self, plugin: object) -> None:
+        self._plugin = plugin
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._plugin, name)
+
+
+class _Input(io.TextIOBase):
+    """The standard input of the user's pytest."""
+
+    def __init__(self, read_line: Callable[[], str]) -> None:
+        self._read_line = read_line
+
+    def readline(self, size: int = -1) -> str:  # type: ignore[override]
+        return self._read_line()
+
+    def read(self, size: int | None = -1) -> str:
+        return "".join(iter(self._read_line, ""))
 
 
 # These fixtures exist only on the ranks, so they take no name from a run without the mark.
@@ -204,8 +262,9 @@ def _world(init: bool) -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.simplefilter("always")  # The test has been judged, so no filter may raise any more.
             distributed.destroy_process_group()
-        if c10d.is_initialized():
-            c10d.destroy_process_group()
+            if c10d.is_initialized():
+                c10d.destroy_process_group()
+        torch_private.clear_dtensor_caches()
 
 
 def _giving_way(initialize: Callable[..., None]) -> Callable[..., None]:
@@ -222,13 +281,14 @@ def _giving_way(initialize: Callable[..., None]) -> Callable[..., None]:
 
 @contextlib.contextmanager
 def _process_state_restored() -> Iterator[None]:
-    environment, folder, excepthook = dict(os.environ), os.getcwd(), sys.excepthook
+    environment, folder, stdin, excepthook = dict(os.environ), os.getcwd(), sys.stdin, sys.excepthook
     try:
         yield
     finally:
         os.environ.clear()
         os.environ.update(environment)
         os.chdir(folder)
+        sys.stdin = stdin
         sys.excepthook = excepthook  # torch wraps it once more with each world.
 
 
@@ -244,5 +304,6 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     """The first hook to run: from here on, whatever goes wrong reaches the user."""
     session = RankSession(Path(os.environ.pop(protocol.FOLDER_VARIABLE)))
     pluginmanager.register(session, "pyboost-rank")
+    torch_pyboost.register()  # Importing torch does not, if the user has turned its entry points off.
     for module in (distributed, c10d):
         module.init_process_group = _giving_way(module.init_process_group)  # type: ignore[attr-defined]
