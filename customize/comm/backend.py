@@ -106,7 +106,7 @@ def _each(convert: Callable[[Tensor], Tensor], tensors: Sequence[Tensor]) -> lis
 
 class CheckedProcessGroup(c10d.ProcessGroup):
     def __init__(self, group: CheckedGroup, backend_name: str) -> None:
-        super().__init__(group.rank(), group.size())  # type: ignore[call-overload]
+        super().__init__(group.rank(), group.size())  # type: ignore[call-arg]
         self._group, self._backend_name = group, backend_name
 
     def getBackendName(self) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 import torch.distributed as c10d
@@ -30,9 +30,9 @@ _WIDENED = (torch.int16, torch.uint16, torch.uint32)  # Gloo lacks these, but in
 _FOR_BOOL = {"sum": "max", "prod": "min"}  # A real sum would leave the byte 2 in a bool.
 
 
-def op_type_of(call: Call, op: Any) -> str:
+def op_type_of(call: Call, op: object) -> str:
     """The op_type that a ReduceOp, or one of its members, stands for."""
-    kind = op.op if type(op) is c10d.ReduceOp else op  # isinstance would hold for its members too.
+    kind = cast(Any, op).op if type(op) is c10d.ReduceOp else op  # isinstance would hold for its members too.
     if isinstance(kind, c10d.ReduceOp.RedOpType):
         return _op_type_of_member(kind)
     if isinstance(kind, str):

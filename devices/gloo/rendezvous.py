@@ -1,5 +1,8 @@
 """How ranks find one another through a store that may hold the keys of an earlier world, or be about to close."""
 
+# torch's stubs lack some of a store's methods.
+# mypy: disable-error-code="attr-defined"
+
 from __future__ import annotations
 
 import hashlib
