@@ -38,6 +38,7 @@ bench: $(READY)
 
 soak: $(READY)
 	$(BIN)/python benchmarks/comm_soak.py
+	$(BIN)/python benchmarks/comm_soak.py --backend
 
 # MindSpore gets an environment of its own, with torch beside it so that both are timed in one process.
 bench-mindspore:

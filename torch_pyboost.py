@@ -49,7 +49,6 @@ def _register_backend(backends: Any) -> None:
 
 
 def _create(options: Any, pg_options: object) -> Any:
-    import pyboost.distributed  # noqa: F401  # It loads the ops, which must come before any part of them.
     from pyboost.customize.comm.backend import create
 
     return create(options, in_place_of_gloo=pg_options is SWITCH)

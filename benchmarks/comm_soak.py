@@ -1,6 +1,7 @@
 """Four ranks exchange 100,000 checked messages of random sizes, dtypes and tags, and verify every byte.
 
-It fails unless memory and thread count stay flat. An argument gives another number of messages.
+It fails unless memory and thread count stay flat. An argument gives another number of messages, and with
+`--backend` the calls are torch.distributed's, on the backend "pyboost".
 """
 
 import os
@@ -12,7 +13,10 @@ from pathlib import Path
 
 import torch
 
-import pyboost.distributed as dist
+if "--backend" in sys.argv:
+    import torch.distributed as dist
+else:
+    import pyboost.distributed as dist
 
 RANKS, PER_ROUND, CHECKPOINTS = 4, 200, 10
 LARGEST = 1 << 20
@@ -62,7 +66,7 @@ def usage() -> list[int]:
 
 
 def soak(messages: int) -> None:
-    dist.init_process_group()
+    dist.init_process_group("pyboost")
     torch.manual_seed(0)
     rank, chance = dist.get_rank(), random.Random(0)
     noise = torch.randint(256, (2 * LARGEST,), dtype=torch.uint8)
@@ -90,7 +94,7 @@ def soak(messages: int) -> None:
 
 if __name__ == "__main__":
     if "RANK" in os.environ:
-        soak(int(sys.argv[1]) if sys.argv[1:] else 100_000)
+        soak(next((int(word) for word in sys.argv if word.isdigit()), 100_000))
     else:
         torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
         environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}

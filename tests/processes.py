@@ -24,8 +24,20 @@ def run_source(source, **options):
     return python("-c", textwrap.dedent(source), **options)
 
 
-def torchrun(script, *args, ranks=2):
+def torchrun_command(script, *args, ranks=2, options=()):
     loopback = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
-    return python(
-        "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *loopback, script, *args, GLOO_SOCKET_IFNAME="lo"
-    )
+    return [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        f"--nproc-per-node={ranks}",
+        *loopback,
+        *options,
+        script,
+        *args,
+    ]
+
+
+def torchrun(script, *args, ranks=2, options=(), **environment):
+    command = torchrun_command(script, *args, ranks=ranks, options=options)
+    return python(*command[1:], GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", **environment)

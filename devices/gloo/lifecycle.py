@@ -40,7 +40,9 @@ def open_checked(
     """
     worlds = [group for group in map(registry.groups.get, (WORLD, TORCH_WORLD)) if isinstance(group, CheckedGroup)]
     transport = worlds[0].transport if worlds else _new_transport(call, ranks, rank, timeout, store)
-    group = CheckedGroup(name, ranks, rank, timeout, transport)
+    # A subgroup's timeout is meant for its calls. To arrive, its members get at least the world's.
+    limit = max(timeout, worlds[0].timeout) if worlds and name != WORLD else timeout
+    group = CheckedGroup(name, ranks, rank, limit, transport)
     register(group)
     try:
         if worlds:
@@ -51,6 +53,7 @@ def open_checked(
         if isinstance(error, CommTimeoutError) and not isinstance(error, DeadlockError) and name == WORLD and absent:
             raise rendezvous.absence(call, absent, timeout) from None
         raise
+    group.timeout = timeout
     return group
 
 

@@ -2,17 +2,45 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 import textwrap
 from datetime import timedelta
 
 import pytest
+import torch.distributed as c10d
 
 import pyboost.distributed as dist
+from pyboost.devices.gloo import deadlock, waits
+
+
+@pytest.fixture
+def plain_gloo(monkeypatch):
+    """The mark checks torch's groups. With this, those that the test makes are plain."""
+    monkeypatch.setenv("PYBOOST_CHECK_GLOO", "0")
+
+
+@pytest.fixture
+def backend(plain_gloo):
+    c10d.init_process_group("pyboost", timeout=timedelta(seconds=30))
+
+
+@pytest.fixture(params=["torch", "pyboost"])
+def api(request):
+    """Runs a test on the ranks through both fronts."""
+    if request.param == "torch":
+        request.getfixturevalue("backend")
+    return c10d if request.param == "torch" else dist
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """The detector acts within milliseconds. That saves time, and gives a false alarm every chance."""
+    for module, name in [(waits, "UNNOTICED"), (deadlock, "PATIENCE"), (deadlock, "TICK")]:
+        monkeypatch.setattr(module, name, 0.002)
+    monkeypatch.setattr(deadlock, "PATIENCE_WITH_BYSTANDERS", 0.002)
 
 
 @pytest.fixture(params=[True, False], ids=["checked", "unchecked"])
-def checked(request):
+def checked(request, plain_gloo):
     """Runs a test on the ranks in both modes."""
     dist.init_process_group(checked=request.param, timeout=timedelta(seconds=30))
     return request.param
@@ -23,9 +51,9 @@ def start():
     """Starts a command with its output piped, and sees to it that it ends with the test."""
     started = []
 
-    def start(*command, **options):
+    def start(*command, variables=(), **options):
         environment = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
-        environment |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        environment |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", **dict(variables)}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         started.append(
             subprocess.Popen(
@@ -48,14 +76,11 @@ def start():
 
 
 @pytest.fixture
-def torchrun(start, tmp_path):
-    """Starts a script, given as a path or as text, on ranks of its own."""
+def script(tmp_path):
+    """Writes a script to a file."""
 
-    def torchrun(script, *arguments, ranks=2):
-        if isinstance(script, str):
-            text, script = script, tmp_path / "job.py"
-            script.write_text(f"import os, time, torch\nimport pyboost.distributed as dist\n{textwrap.dedent(text)}")
-        options = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
-        return start(sys.executable, "-m", "torch.distributed.run", *options, script, *arguments)
+    def script(text):
+        (path := tmp_path / "job.py").write_text(f"import os, sys, time, torch\n{textwrap.dedent(text)}")
+        return path
 
-    return torchrun
+    return script

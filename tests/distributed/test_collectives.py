@@ -270,3 +270,89 @@ def test_bad_arguments_on_one_rank_raise_on_all(rank, bad, words):
         bad(tensor) if rank == 0 else dist.scatter(tensor, None, 0)
     dist.all_reduce(tensor)
     assert tensor.tolist() == [2, 2]
+
+
+STAGED = {
+    "dense": lambda shape: torch.ones(shape),
+    "transposed": lambda shape: torch.ones(shape[::-1]).t(),
+    "int16": lambda shape: torch.ones(shape, dtype=torch.int16),
+}
+
+
+@two
+@pytest.mark.parametrize("shape", [(2, 3), (2, 20000)], ids=["small", "large"])
+def test_an_async_collective_sees_the_results_of_earlier_ones(rank, api, shape):
+    for make in STAGED.values():
+        x = make(shape)
+        parts, rows, swapped = [make(shape), make(shape)], make((1, shape[1])), make(shape)
+        if rank == 1:  # Nothing can end until rank 0 has started everything.
+            api.recv(torch.empty(1), 0)
+        handles = [
+            api.all_reduce(x, async_op=True),
+            api.all_reduce(x, async_op=True),
+            api.reduce(x, 0, async_op=True),
+            api.broadcast(x, 0, async_op=True),
+            api.all_gather(parts, x, async_op=True),
+            api.scatter(x, None if rank else parts, 0, async_op=True),
+            api.all_to_all_single(swapped, x, async_op=True),
+            api.reduce_scatter_single(rows, swapped, async_op=True),
+        ]
+        if rank == 0:
+            api.send(torch.empty(1), 1)
+        assert all(handle.wait() for handle in handles)
+        assert all((tensor == 8).all() for tensor in (x, *parts, swapped)) and (rows == 16).all()
+
+
+@two
+@pytest.mark.parametrize("n", [2, 40000], ids=["small", "large"])
+def test_a_nan_on_any_rank_survives_min_and_max(rank, api, n):
+    for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
+        inputs = [torch.full((n,), r + 1.0, dtype=dtype) for r in range(2)]
+        inputs[0][0] = inputs[1][-1] = torch.nan
+        for op in (ReduceOp.MIN, ReduceOp.MAX):
+            expected = FOLDS[op](*inputs)
+            everywhere, at_root, part = inputs[rank].clone(), inputs[rank].clone(), torch.empty(n // 2, dtype=dtype)
+            api.all_reduce(everywhere, op)
+            api.reduce(at_root, 1, op)
+            api.reduce_scatter_single(part, inputs[rank], op)
+            wanted = [expected, expected if rank else inputs[0], expected.chunk(2)[rank]]
+            torch.testing.assert_close([everywhere, at_root, part], wanted, rtol=0, atol=0, equal_nan=True)
+
+
+@two
+def test_bad_shapes_and_splits_are_refused_on_all_ranks(rank, api):
+    x, y = torch.ones(4), torch.ones(4)
+    for bad, words in [
+        (lambda: api.all_gather_single(torch.ones(7), x), r"the output is .*\(7,\), but must hold 2 times"),
+        (lambda: api.reduce_scatter_single(x, y), r"the input is .*\(4,\), but must hold 2 times"),
+        (lambda: api.reduce_scatter(x[:3], [y, y]), "is not this rank's part"),
+        (lambda: api.all_to_all_single(x[:3], y), "do not split evenly"),
+        (lambda: api.all_to_all_single(x, y, [1, 2]), r"output_split_sizes is \[1, 2\]"),
+        (lambda: api.all_to_all_single(x, y, None, [5, -1]), r"input_split_sizes is \[5, -1\]"),
+        (lambda: api.all_to_all([x], [y, y]), r"output_tensor_list has 1 tensor"),
+        (lambda: api.all_to_all([x, x], [y, y]), "overlap"),
+        (lambda: api.reduce(x, group_dst=2), "dst is 2"),
+    ]:
+        with pytest.raises(pb.PyboostError, match=words if rank == 0 else f"rank 0 refused .*{words}"):
+            bad() if rank == 0 else api.barrier()
+    api.all_reduce(x)
+    assert (x == 2).all()
+
+
+@two
+def test_objects_that_do_not_fit_are_refused_on_all_ranks(rank):
+    for bad, words in [
+        (lambda: dist.all_gather_object([None], 1), r"object_list has 1 item\(s\)"),
+        (lambda: dist.all_gather_object([None] * 2, lambda: 0), "cannot be pickled"),
+        (lambda: dist.gather_object(1), "object_gather_list must be a list"),
+        (lambda: dist.scatter_object_list([], [1, 2]), "room for an object"),
+        (lambda: dist.broadcast_object_list([1], src=2), "src is 2"),
+        (lambda: dist.broadcast_object_list([1, 2]), r"broadcast_object_list of 2 object\(s\)"),
+    ]:
+        with pytest.raises(pb.PyboostError, match=words):
+            bad() if rank == 0 else dist.broadcast_object_list([None])
+    if rank == 0:
+        dist.send_object_list([1, 2], 1)
+    else:
+        with pytest.raises(dist.MismatchError, match=r"rank 0 sent 2 object\(s\), but object_list has 1"):
+            dist.recv_object_list([None], 0)

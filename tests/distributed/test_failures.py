@@ -69,7 +69,7 @@ def test_an_absent_rank_is_named_on_every_rank(rank, how):
 
 
 @pytest.mark.ranks(2)
-def test_an_unchecked_timeout_names_the_call(rank):
+def test_an_unchecked_timeout_names_the_call(rank, plain_gloo):
     dist.init_process_group(checked=False)
     group = dist.new_group(timeout=timedelta(seconds=1))
     if rank == 0:

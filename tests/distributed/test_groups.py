@@ -4,6 +4,7 @@ import inspect
 import os
 import threading
 from datetime import timedelta
+from functools import partial
 
 import pytest
 import torch
@@ -20,6 +21,11 @@ def alone(monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     yield
     dist.destroy_process_group()
+
+
+@pytest.fixture(params=["0", "1"], ids=["plain gloo", "checked gloo"])
+def either_gloo(request, monkeypatch):
+    monkeypatch.setenv("PYBOOST_CHECK_GLOO", request.param)
 
 
 @pytest.mark.parametrize("mode", [True, False], ids=["checked", "unchecked"])
@@ -60,8 +66,15 @@ def test_a_bad_start_leaves_nothing_behind(alone, arguments, kind, words):
     assert not dist.is_initialized() and not plain.is_initialized()
 
 
+def test_init_takes_all_of_torchs_arguments(alone):
+    public = [name for name in inspect.signature(plain.init_process_group).parameters if not name.startswith("_")]
+    assert list(inspect.signature(dist.init_process_group).parameters) == [*public, "checked"]
+    dist.init_process_group(group_name="any", pg_options=None, device_id=torch.device("cpu"))
+    assert dist.get_world_size() == 1
+
+
 def test_signatures_are_torchs():
-    for name in set(dist.__all__) - {"init_process_group"}:
+    for name in set(dist.__all__) & set(dir(plain)) - {"init_process_group"}:
         if inspect.isfunction(ours := getattr(dist, name)):
             theirs = inspect.signature(getattr(plain, name)).parameters.values()
             expected = [(parameter.name, parameter.default) for parameter in theirs]
@@ -119,7 +132,7 @@ def test_new_group_options(rank):
 
 
 @pytest.mark.ranks(2, init=False)
-def test_worlds_can_follow_one_another_and_leave_no_threads(rank, shared_tmp_path):
+def test_worlds_can_follow_one_another_and_leave_no_threads(rank, shared_tmp_path, either_gloo):
     def native_threads():
         return len(os.listdir("/proc/self/task"))
 
@@ -137,7 +150,7 @@ def test_worlds_can_follow_one_another_and_leave_no_threads(rank, shared_tmp_pat
 
 
 @pytest.mark.ranks(2, init=False)
-def test_checked_traffic_stays_apart_from_an_existing_group(rank):
+def test_checked_traffic_stays_apart_from_an_existing_group(rank, either_gloo):
     plain.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
     with pytest.raises(ValueError, match=f"already initialized with rank {rank}"):
@@ -168,7 +181,7 @@ def test_checked_traffic_stays_apart_from_an_existing_group(rank):
 
 @pytest.mark.ranks(2, init=False)
 @pytest.mark.parametrize("plain_rank", [0, 1])
-def test_unchecked_talks_to_plain_torch_distributed(rank, plain_rank):
+def test_unchecked_talks_to_plain_torch_distributed(rank, plain_rank, either_gloo):
     api = plain if rank == plain_rank else dist
     api.init_process_group("gloo", **({} if api is plain else {"checked": False}))
     for group in (None, api.new_group([0, 1])):
@@ -194,12 +207,81 @@ def test_unchecked_talks_to_plain_torch_distributed(rank, plain_rank):
 
 
 @pytest.mark.ranks(2, init=False)
-def test_a_checked_rank_names_a_peer_that_is_plain(rank):
+def test_a_checked_rank_names_a_peer_that_is_plain(rank, either_gloo):
     plain.init_process_group("gloo")
     if rank == 0:
         with pytest.raises(TimeoutError, match=r"rank 1 did not start a checked group.*checked=False"):
             dist.init_process_group(timeout=timedelta(seconds=0.1))
     plain.barrier()
+
+
+@pytest.mark.ranks(2, init=False)
+def test_a_group_of_torchs_keeps_its_timeout(rank, either_gloo):
+    dist.init_process_group(timeout=timedelta(seconds=8))
+    dist.barrier()
+    group = plain.new_group(timeout=timedelta(seconds=1))
+    if rank == 0:
+        with pytest.raises(dist.CommTimeoutError, match="timed out after 1 s: rank 1 did not arrive"):
+            dist.barrier(group)
+    dist.barrier()
+
+
+@pytest.mark.ranks(2, init=False)
+@pytest.mark.parametrize("destroyer", [dist, plain], ids=["pyboost", "torch"])
+def test_a_destroyed_group_of_torchs_says_so(rank, either_gloo, destroyer):
+    dist.init_process_group()
+    group, tensor = plain.new_group(), torch.ones(1)
+    dist.all_reduce(tensor, group=group)
+    destroyer.destroy_process_group(group)
+    for call in (dist.barrier, partial(dist.all_reduce, tensor), partial(dist.isend, tensor, 1 - rank)):
+        with pytest.raises(ValueError, match="was destroyed"):
+            call(group=group)
+    dist.all_reduce(tensor)
+    assert tensor == 4
+
+
+@pytest.mark.ranks(2)
+def test_a_peer_that_has_destroyed_a_group_is_named(rank, api):
+    group = api.new_group([0, 1])
+    if rank == 1:
+        api.destroy_process_group(group)
+    else:
+        for call in (api.barrier, partial(api.recv, torch.ones(1), 1), partial(api.send, torch.ones(1), 1)):
+            with pytest.raises(dist.PeerError, match="rank 1 has exited, or destroyed"):
+                call(group=group)
+    api.barrier()
+
+
+@pytest.mark.ranks(2)
+def test_destroying_groups_frees_their_threads_and_files(api):
+    def usage():
+        api.barrier()
+        return [len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd")]
+
+    api.all_reduce(torch.ones(1 << 16))
+    before = usage()
+    for _ in range(20):
+        api.all_reduce(torch.ones(1 << 16), group=(group := api.new_group([0, 1])))
+        api.destroy_process_group(group)
+    del group
+    assert all(now <= then + 1 for now, then in zip(usage(), before, strict=True))  # A thread may still be ending.
+
+
+@pytest.mark.ranks(4)
+def test_subgroups_by_size_and_by_enumeration(rank, api):
+    mine, groups = api.new_subgroups(2)
+    assert len(groups) == 2 and api.get_process_group_ranks(mine) == [rank // 2 * 2, rank // 2 * 2 + 1]
+    mine, _ = api.new_subgroups_by_enumeration([[0, 3], [1]])
+    assert (mine is None) == (rank == 2)
+    if rank in (0, 3):
+        assert (api.get_global_rank(mine, 1), api.get_group_rank(mine, 3)) == (3, 1)
+        api.all_reduce(total := torch.tensor(rank + 1), group=mine)
+        assert total == 5
+        for call in (partial(api.get_global_rank, mine, 2), partial(api.get_group_rank, mine, 1)):
+            with pytest.raises(ValueError, match="rank"):
+                call()
+    with pytest.raises(ValueError, match="group_size"):
+        api.new_subgroups(3)
 
 
 @pytest.mark.ranks(2, init=False)

@@ -1,14 +1,20 @@
 """Whole scripts under torchrun: how they exit, Ctrl-C, and two nodes."""
 
+import re
 import signal
+import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
+from processes import ROOT, torchrun, torchrun_command
 
-ROOT = Path(__file__).parents[2]
 PIPELINE = ROOT / "examples" / "pipeline.py"
+STARTS = {
+    "checked": "import pyboost.distributed as dist; dist.init_process_group()",
+    "unchecked": "import pyboost.distributed as dist; dist.init_process_group(checked=False)",
+    "backend": "import torch.distributed as dist; dist.init_process_group('pyboost')",
+}
 
 
 def finish(job, seconds=120):
@@ -18,15 +24,15 @@ def finish(job, seconds=120):
 
 
 @pytest.mark.sweep
-def test_the_pipeline_example_under_standalone_torchrun(torchrun):
-    assert "all 20 losses match" in finish(torchrun(PIPELINE))
+def test_the_pipeline_example():
+    assert "all 20 losses match" in torchrun(PIPELINE)
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("mode", [True, False], ids=["checked", "unchecked"])
-def test_exit_flushes_sends_and_reports_what_is_pending(torchrun, mode):
-    job = torchrun(f"""
-        dist.init_process_group(checked={mode})
+@pytest.mark.parametrize("mode", STARTS)
+def test_exit_flushes_sends_and_reports_what_is_pending(start, script, mode):
+    path = script(f"""
+        {STARTS[mode]}
         sizes = [1, 1 << 20] * 40
         if dist.get_rank() == 0:
             dist.irecv(torch.empty(1), 1, tag=9)
@@ -40,27 +46,27 @@ def test_exit_flushes_sends_and_reports_what_is_pending(torchrun, mode):
             print("all arrived")
             time.sleep(0.5)
     """)
-    output = finish(job)
+    output = finish(start(*torchrun_command(path)))
     assert "all arrived" in output
-    assert "rank 0 closed with work pending: irecv on rank 0, peer 1, tag 9\n" in output
+    assert re.search("rank 0 closed with work pending: i?recv on rank 0, peer 1, tag 9\n", output)
 
 
 @pytest.mark.sweep
-def test_ctrl_c_ends_a_waiting_job(torchrun):
-    job = torchrun(
-        """
+def test_ctrl_c_ends_a_waiting_job(start, script):
+    path = script("""
+        import pyboost.distributed as dist
         dist.init_process_group()
         rank = dist.get_rank()
         dist.all_reduce(torch.ones(1))
         dist.isend(torch.ones(1 << 20), (rank + 1) % 3, tag=1)
         print("waiting", flush=True)
         try:
-            [dist.barrier, lambda: dist.recv(torch.ones(1), 0), lambda: dist.send(torch.ones(1 << 20), 0)][rank]()
+            time.sleep(60 * (rank == 2))  # The others wait for a slow rank, which is no deadlock.
+            dist.send(torch.ones(1 << 20), 2) if rank else dist.barrier()
         except dist.PeerError:  # Another rank heard it first, and has left.
             time.sleep(60)
-        """,
-        ranks=3,
-    )
+    """)
+    job = start(*torchrun_command(path, ranks=3))
     output = ""
     while output.count("waiting") < 3 and job.poll() is None:
         output += job.stdout.readline()
@@ -70,8 +76,9 @@ def test_ctrl_c_ends_a_waiting_job(torchrun):
 
 
 @pytest.mark.sweep
-def test_an_uncaught_exception_does_not_wait_for_pending_work(torchrun):
-    job = torchrun("""
+def test_an_uncaught_exception_does_not_wait_for_pending_work(start, script):
+    path = script("""
+        import pyboost.distributed as dist
         dist.init_process_group()
         if dist.get_rank() == 0:
             dist.isend(torch.ones(1 << 20), 1)
@@ -79,14 +86,70 @@ def test_an_uncaught_exception_does_not_wait_for_pending_work(torchrun):
             raise ZeroDivisionError
         time.sleep(200)
     """)
-    output = job.communicate(timeout=60)[0]
+    output = start(*torchrun_command(path)).communicate(timeout=60)[0]
     assert "work pending: all_reduce on rank 0; isend on rank 0, peer 1, tag 0" in output
     assert "exitcode: 1)" in output
 
 
 @pytest.mark.sweep
-def test_a_short_soak(start):
-    assert "| 10,000 |" in finish(start(sys.executable, ROOT / "benchmarks" / "comm_soak.py", 10000), 200)
+@pytest.mark.parametrize("front", [[], ["--backend"]], ids=["pyboost", "torch"])
+def test_a_short_soak(start, front):
+    assert "| 10,000 |" in finish(start(sys.executable, ROOT / "benchmarks" / "comm_soak.py", 10000, *front), 200)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize(("backend", "switch"), [("pyboost", "0"), ("gloo", "1")])
+def test_the_deadlock_example_is_explained(start, backend, switch):
+    example = ROOT / "examples" / "deadlock.py"
+    job = start(*torchrun_command(example, backend), variables={"PYBOOST_CHECK_GLOO": switch})
+    output = job.communicate(timeout=120)[0]
+    lines = example.read_text().splitlines()
+    places = re.findall(r"rank (\d) waits for rank \d in (\w+) .*? at \S*deadlock\.py:(\d+)", output)
+    assert {(rank, call, lines[int(number) - 1].split("#")[0].strip()) for rank, call, number in places} == {
+        ("0", "recv", "dist.recv(torch.empty(1), src=1)"),
+        ("1", "all_reduce", "loss.backward()"),
+    }, output
+    assert job.returncode == 1 and "terminate called" not in output and "SIGSEGV" not in output
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("mode", STARTS)
+def test_a_restart_works_after_a_rank_died_before_its_init(script, mode):
+    path = script(f"""
+        attempt = os.environ["TORCHELASTIC_RESTART_COUNT"]
+        if (attempt, os.environ["RANK"]) == ("0", "1"):
+            while not os.path.exists(sys.argv[0] + ".started"):
+                time.sleep(0.05)
+            time.sleep(1)
+            sys.exit(1)
+        import pyboost.distributed
+        open(sys.argv[0] + ".started", "w").close()
+        {STARTS[mode]}
+        dist.all_reduce(total := torch.ones(1))
+        print(f"attempt {{attempt}} has {{total.item()}}")
+    """)
+    assert torchrun(path, options=["--max-restarts=2"]).count("attempt 1 has 2.0") == 2
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("url", ["tcp://127.0.0.1:{port}", "env://"])
+def test_worlds_follow_one_another_without_torchrun_when_the_host_is_late(start, script, url):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    path = script(f"""
+        import torch.distributed as c10d, pyboost.distributed as dist
+        rank = int(os.environ["RANK"])
+        for api, name, options in [(dist, "gloo", {{}}), (dist, "gloo", {{"checked": False}}), (c10d, "pyboost", {{}})]:
+            for delay in (0.5, 0.5, 0, 0):
+                api.init_process_group(name, {url.format(port=port)!r}, rank=rank, world_size=2, **options)
+                api.all_reduce(total := torch.ones(1), group=api.new_group([0, 1]))
+                print("round", total.item())
+                time.sleep(delay * (rank == 0))
+                api.destroy_process_group()
+    """)
+    address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
+    jobs = [start(sys.executable, path, variables={"RANK": str(rank), **address}) for rank in (0, 1)]
+    assert [finish(job).count("round 2.0") for job in jobs] == [12, 12]
 
 
 # The shell is one node, in a network namespace of its own. It makes a second one, and a cable between the two.
@@ -111,10 +174,10 @@ def test_the_pipeline_example_on_two_nodes(start):
         subprocess.run([*ISOLATED, *cable], check=True, capture_output=True, text=True, timeout=30)
     except (OSError, subprocess.CalledProcessError) as error:
         pytest.skip(f"network namespaces cannot be made here: {getattr(error, 'stderr', error)}")
-    torchrun = (
+    node = (
         f"'{sys.executable}' -m torch.distributed.run --nnodes 2 --nproc-per-node 1 --node-rank $NODE "
         f"--master-addr 192.0.2.10 --master-port 29500 --local-addr 192.0.2.1$NODE '{PIPELINE}'"
     )
-    output = finish(start(*ISOLATED, "sh", "-c", TWO_NODES, "sh", f"readlink /proc/self/ns/net; exec {torchrun}"))
+    output = finish(start(*ISOLATED, "sh", "-c", TWO_NODES, "sh", f"readlink /proc/self/ns/net; exec {node}"))
     assert len({line for line in output.splitlines() if line.startswith("net:[")}) == 2
     assert "all 20 losses match" in output

@@ -1,4 +1,6 @@
-"""The nine ops through OpRunner: arguments in MindSpore's order, groups by name, ranks within the group."""
+"""The ops through OpRunner: arguments in MindSpore's order, groups by name, ranks within the group."""
+
+from datetime import timedelta
 
 import pytest
 import torch
@@ -47,6 +49,17 @@ def test_ops_take_group_ranks(rank, checked, device):
         assert firsts([mine, total]) == [rank, 4] and total.device == mine.device
         assert run("DistCommAllReduce", mine, "prod", name) is mine
         assert firsts([mine]) == [3]
+
+        def joined(*values):
+            return torch.cat([filled(value).cpu() for value in values]).to(device)
+
+        assert firsts([run("DistCommReduce", filled(rank), "sum", 1, name)]) == [4 if me else 1]
+        assert run("DistCommAllGatherIntoTensor", joined(0, 0), filled(rank), 2, name).tolist() == [1, 1, 3, 3]
+        parts, whole = [filled(rank), filled(10 * rank)], joined(rank, 10 * rank)
+        assert firsts([run("DistCommReduceScatter", filled(0), parts, 2, "sum", name)]) == [4 * 10**me]
+        assert firsts([run("DistCommReduceScatterTensor", filled(0), whole, 2, "max", name)]) == [3 * 10**me]
+        assert firsts(run("DistCommAllToAll", [filled(0), filled(0)], parts, name)) == [10**me, 3 * 10**me]
+        assert run("DistCommAllToAllSingle", joined(0, 0), whole, (), (), name)[::2].tolist() == [10**me, 3 * 10**me]
     assert pb.OpRunner("DistCommBarrier")(WORLD, False)[1] is None
 
 
@@ -74,5 +87,6 @@ def test_the_functions_go_through_the_ops(rank):
         dist.all_reduce(torch.ones(1))
         (dist.recv if rank else dist.send)(torch.ones(1), 1 - rank)
         dist.barrier()
+        dist.barrier(timeout=timedelta(seconds=30))
     ops = [event.op for event in profile.events]
-    assert ops == ["DistCommAllReduce", "DistCommIrecv" if rank else "DistCommIsend", "DistCommBarrier"]
+    assert ops == ["DistCommAllReduce", "DistCommIrecv" if rank else "DistCommIsend", *["DistCommBarrier"] * 2]

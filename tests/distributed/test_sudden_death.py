@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 import torch
@@ -98,7 +99,7 @@ def test_a_peer_killed_in_the_middle_of_a_frame_is_named(rank, monkeypatch):
 
 @pytest.mark.sweep
 @pytest.mark.ranks(2, may_die=[1])
-def test_an_unchecked_group_names_a_killed_peer(rank):
+def test_an_unchecked_group_names_a_killed_peer(rank, plain_gloo):
     dist.init_process_group(checked=False)
     if rank == 1:
         dist.recv(torch.empty(1), 0)
@@ -131,3 +132,29 @@ def test_a_frozen_peer_blocks_neither_sends_nor_the_end(rank):
         assert not any(thread.name.startswith("pyboost reader") for thread in threading.enumerate())
     finally:
         os.kill(pid.item(), signal.SIGCONT)
+
+
+@pytest.mark.sweep
+@pytest.mark.ranks(4)
+def test_a_peer_that_stops_after_joining_a_collective_is_named(rank, api):
+    pid, tensor = torch.tensor([os.getpid()]), torch.ones(LARGE)
+    api.broadcast(pid, 2)
+    group, others = api.new_group([0, 1, 2], timeout=timedelta(seconds=3)), api.new_group([0, 1])
+    if rank == 2:
+        handle = api.all_reduce(tensor, group=group, async_op=True)
+        api.barrier(async_op=True)  # Its frames follow the collective's.
+        time.sleep(0.3)
+        os.kill(os.getpid(), signal.SIGSTOP)
+        with pytest.raises(dist.CommError):
+            handle.wait()
+        return
+    api.barrier()
+    if rank < 2:
+        while Path(f"/proc/{pid.item()}/stat").read_text().rpartition(")")[2].split()[0] != "T":
+            time.sleep(0.01)
+        try:
+            with pytest.raises(dist.CommTimeoutError, match="rank 2 joined it, but has stopped answering"):
+                api.all_reduce(tensor, group=group)
+            api.barrier(others)
+        finally:
+            os.kill(pid.item(), signal.SIGCONT)

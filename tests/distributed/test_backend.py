@@ -1,0 +1,196 @@
+"""Plain torch.distributed on the backend "pyboost": what is refused, what is allowed, and its Work."""
+
+import threading
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as c10d
+from torch.distributed import _functional_collectives as functional
+from torch.nn.parallel import DistributedDataParallel
+
+import pyboost.distributed as dist
+
+two, four = pytest.mark.ranks(2), pytest.mark.ranks(4)
+
+
+def swap(x, sent, expected):
+    c10d.all_to_all_single(torch.empty(sum(expected)), x, expected, sent)
+
+
+DISAGREEMENTS = {  # what rank 0 and rank 1 call, and what the error says
+    "collective": (
+        c10d.all_reduce,
+        lambda x: c10d.broadcast(x, 0),
+        "rank 0 called all_reduce.*rank 1 called broadcast",
+    ),
+    "shape": (c10d.all_reduce, lambda x: c10d.all_reduce(x.view(2, 2)), r"rank 0 .*\(4,\); rank 1 .*\(2, 2\)"),
+    "dtype": (c10d.all_reduce, lambda x: c10d.all_reduce(x.view(torch.int32)), "rank 0 .*float32.*rank 1 .*int32"),
+    "op": (c10d.all_reduce, lambda x: c10d.all_reduce(x, c10d.ReduceOp.MIN), r"rank 0 .*\(sum\).*rank 1 .*\(min\)"),
+    "root": (lambda x: c10d.reduce(x, 0), lambda x: c10d.reduce(x, 1), "rank 0 .*to rank 0; rank 1 .*to rank 1"),
+    "sparse": (c10d.all_reduce, lambda x: c10d.all_reduce(x.to_sparse()), "rank 1 called .*sparse"),
+    "split": (
+        lambda x: swap(x, [1, 3], [1, 2]),
+        lambda x: swap(x, [2, 2], [2, 2]),
+        r"rank 0 sends \(3,\) to rank 1, which expects \(2,\)$",
+    ),
+    "shape of a part": (
+        lambda x: c10d.all_to_all(list(torch.empty(2, 1, 2)), list(x.view(2, 1, 2))),
+        lambda x: c10d.all_to_all(list(torch.empty(2, 2, 1)), list(x.view(2, 2, 1))),
+        r"rank 0 sends \(1, 2\) to rank 1, which expects \(2, 1\); rank 1 sends",
+    ),
+    "functional": (
+        lambda x: functional.all_reduce(x, "sum", c10d.group.WORLD).wait(),
+        lambda x: functional.reduce_scatter_tensor(x, "sum", 0, c10d.group.WORLD).wait(),
+        "rank 0 called all_reduce.*rank 1 called reduce_scatter",
+    ),
+}
+
+
+@two
+@pytest.mark.filterwarnings("ignore:.*deprecated:FutureWarning")
+@pytest.mark.parametrize("how", ["by name", "by the mark", "lent"])
+def test_a_disagreement_raises_on_both_ranks_and_harms_nothing(rank, how):
+    if how != "lent":
+        c10d.init_process_group("pyboost" if how == "by name" else "gloo")
+    assert c10d.get_backend() == c10d.group.WORLD.name() == ("pyboost" if how == "by name" else "gloo")
+    for *calls, words in DISAGREEMENTS.values():
+        tensor = torch.ones(4)
+        with pytest.raises(dist.MismatchError, match=f"on rank {rank}: the ranks disagree: .*{words}"):
+            calls[rank](tensor)
+        c10d.all_reduce(tensor)
+        assert (tensor == 2).all()
+    if rank == 0:
+        c10d.send(torch.ones(2), 1)
+    else:
+        with pytest.raises(dist.MismatchError, match=r"peer sent torch.float32 \(2,\) but the buffer is torch.int32"):
+            c10d.recv(torch.ones(2, dtype=torch.int32), 0)
+
+
+@two
+def test_a_mismatch_in_the_backward_pass_of_ddp_is_an_exception(rank, backend):
+    model = DistributedDataParallel(torch.nn.Linear(2, 1))
+    loss = model(torch.ones(1, 2)).sum()
+    with pytest.raises(RuntimeError, match=r"rank 0 called all_reduce .*; rank 1 called barrier"):
+        c10d.barrier() if rank else loss.backward()
+
+
+@two
+def test_work_and_its_future(rank, backend):
+    tensor = torch.ones(2)
+    if rank == 1:
+        c10d.recv(torch.empty(1), 0)
+    work = c10d.all_reduce(tensor, async_op=True)
+    # The callback waits for a later collective, as PowerSGD's do.
+    twice = work.get_future().then(lambda done: c10d.all_reduce(done.value()[0], async_op=True).get_future().wait())
+    if rank == 0:
+        assert not work.is_completed() and not twice.done()
+        with pytest.raises(dist.CommTimeoutError, match="rank 1 did not arrive; the operation is still pending"):
+            work.wait(timedelta(milliseconds=10))
+        c10d.send(torch.empty(1), 1)
+    assert twice.wait()[0] is tensor and tensor.tolist() == [4, 4]
+    assert work.wait() and work.is_completed() and work.is_success() and work.result()[0] is tensor
+
+    work = c10d.all_reduce(torch.ones(rank + 1), async_op=True)
+    for future in (work.get_future(), work.get_future().then(lambda done: done.value())):
+        with pytest.raises(RuntimeError, match="the ranks disagree"):
+            future.wait()
+    assert not work.is_success() and isinstance(work.exception(), dist.MismatchError)
+
+
+@four
+@pytest.mark.parametrize("n", [1, 1 << 15], ids=["small", "large"])
+def test_receives_from_anyone(rank, backend, n):
+    group, buffers = c10d.new_group([1, 2, 3]), [torch.zeros(n) for _ in range(4)]
+    early = [c10d.irecv(buffer, group=group) for buffer in buffers[:2]] if rank == 1 else []
+    c10d.barrier()
+    sends = [c10d.isend(torch.full((n,), float(rank)), 1, group) for _ in range(2 * (rank > 1))]
+    c10d.barrier()
+    assert all(work.wait() for work in early + sends)
+    if rank == 1:
+        senders = [work._source_rank() + 1 for work in early] + [c10d.recv(b, group=group) for b in buffers[2:]]
+        assert senders == [buffer[-1] for buffer in buffers] and sorted(senders) == [2, 2, 3, 3]
+        with pytest.raises(dist.PeerError, match="has exited, or destroyed"):
+            c10d.recv(buffers[0], group=group)
+    elif rank:
+        c10d.destroy_process_group(group)
+
+
+@two
+def test_parameters_and_slices_may_be_written_but_not_saved_tensors(rank, backend):
+    weight, flat, saved = torch.nn.Parameter(torch.full((2,), rank + 1.0)), torch.ones(2, 2), torch.ones(2)
+    c10d.broadcast(weight, 1)
+    (c10d.recv if rank else c10d.send)(weight, 1 - rank)
+    loss = (weight * flat[0]).sum()
+    c10d.all_reduce(flat[1])
+    loss.backward()
+    assert weight.tolist() == flat[1].tolist() == [2, 2] and weight.grad.tolist() == [1, 1]
+
+    loss = (weight * saved).sum()
+    c10d.all_reduce(saved)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@two
+@pytest.mark.parametrize("n", [2, 1 << 15], ids=["small", "large"])
+def test_inference_mode(rank, backend, n):
+    with torch.inference_mode():
+        whole, part, sparse = torch.empty(2 * n), torch.ones(n), torch.ones(2).to_sparse()
+        c10d.all_reduce(part, c10d.ReduceOp.AVG)
+        c10d.all_gather_single(whole, part)
+        c10d.reduce_scatter_single(part, whole)
+        c10d.reduce(part, 0)
+        c10d.broadcast(part, 0)
+        c10d.all_reduce(sparse)
+    assert (part == 4).all() and sparse.to_dense().tolist() == [2, 2]
+
+
+@two
+def test_the_result_of_a_functional_collective_may_be_passed_on(backend):
+    c10d.all_reduce(total := functional.all_reduce(torch.ones(2), "sum", c10d.group.WORLD))
+    assert total.tolist() == [4, 4]
+
+
+@four
+def test_groups_of_some_ranks_in_a_plain_world(rank, plain_gloo):
+    c10d.init_process_group("gloo")
+    for ranks in ([1, 3], [0, 1, 3]):
+        group = c10d.new_group(ranks, backend="pyboost")
+        if rank in ranks:
+            c10d.all_reduce(total := torch.tensor(rank), group=group)
+            assert total == 4
+            with pytest.raises(dist.MismatchError, match=r"rank 3 called all_reduce \(sum\) of torch.float32 \(2,\)"):
+                c10d.all_reduce(torch.ones(2 if rank == 3 else 1), group=group)
+
+
+@two
+def test_pyboosts_functions_use_the_backends_groups(rank, backend):
+    api, group = dist if rank else c10d, c10d.new_group([0, 1])
+    assert dist.is_initialized()
+    for members in (None, group):
+        api.all_reduce(total := torch.ones(1), group=members)
+        (api.recv if rank else api.send)(total, 1 - rank, members)
+        assert total == 2
+    assert sum(thread.name.startswith("pyboost reader") for thread in threading.enumerate()) == 1
+    c10d.destroy_process_group()
+    assert not dist.is_initialized() and not any("pyboost reader" in thread.name for thread in threading.enumerate())
+    for call in (group.barrier, lambda: group.send([total], 1 - rank, 0)):
+        with pytest.raises(ValueError, match="the group was destroyed"):
+            call()
+
+
+@two
+def test_timeouts_name_the_absent_rank(rank, backend):
+    limit = timedelta(seconds=0.05)
+    groups = [c10d.new_group() for _ in range(3)]
+    groups[2].set_timeout(limit)
+    if rank == 0:
+        for wait in (
+            lambda: c10d.monitored_barrier(groups[0], limit),
+            lambda: groups[1].allreduce(torch.ones(1), timeout=limit).wait(),
+            lambda: c10d.barrier(groups[2]),
+        ):
+            with pytest.raises(dist.CommTimeoutError, match=r"timed out after 0\.05 s: rank 1 did not arrive"):
+                wait()
+    c10d.barrier()
