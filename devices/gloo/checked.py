@@ -216,7 +216,7 @@ class CheckedGroup(Group):
         cause = f"timed out after {timeout:g} s: {name_ranks(absent or self._peers)} did not arrive"
         # A latecomer would take the next collective for this one, so there can be no next one.
         self.give_up(f"{call} {cause}")
-        return call.error(CommTimeoutError, cause)
+        return call.error(CommTimeoutError, f"{cause}; a timeout ends the group's collectives")
 
     def _await_arrivals(self) -> None:
         """After a barrier, whatever was both sent and posted before it is in its buffer."""

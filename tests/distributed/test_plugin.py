@@ -1,7 +1,9 @@
 """`@pytest.mark.ranks` in a project that is not this one: its own conftest, options and import mode."""
 
 import os
+import re
 import signal
+import subprocess
 import sys
 import textwrap
 import time
@@ -37,13 +39,14 @@ class Project:
         (folder / "conftest.py").write_text(CONFTEST)
         (folder / "neighbour.py").write_text("ANSWER = 42\n")
 
-    def start(self, tests, *options):
+    def start(self, tests, *options, **variables):
         (self.folder / "test_it.py").write_text(HEAD + textwrap.dedent(tests))
-        return self._start(sys.executable, "-m", "pytest", "--junitxml=results.xml", *options, cwd=self.folder)
+        command = [sys.executable, "-m", "pytest", "--junitxml=results.xml", *options]
+        return self._start(*command, cwd=self.folder, stdin=subprocess.PIPE, variables=variables)
 
-    def run(self, tests, *options):
+    def run(self, tests, *options, typed="", **variables):
         """Each test's outcome and text."""
-        self.output = self.start(tests, *options).communicate(timeout=200)[0]
+        self.output = self.start(tests, *options, **variables).communicate(typed, timeout=200)[0]
         results = {}
         for case in ElementTree.parse(self.folder / "results.xml").iter("testcase"):
             bad = [child for child in case if child.tag in ("failure", "error", "skipped")]
@@ -75,6 +78,7 @@ def outcomes(results):
 
 
 def test_passes_failures_skips_and_a_hang(project):
+    (long_folder := project.folder / ("long" * 40)).mkdir()
     results = project.run(
         """
         import neighbour
@@ -116,6 +120,15 @@ def test_passes_failures_skips_and_a_hang(project):
 
         def test_skips():
             pytest.skip("not today")
+
+        def test_skips_on_one_rank(rank):
+            import torch.distributed as plain
+            plain.barrier() if rank else pytest.skip("no time for it")
+
+        @pytest.mark.filterwarnings("default")
+        def test_warns():
+            import warnings
+            warnings.warn("mind the gap", FutureWarning)
 
         @pytest.mark.xfail(strict=True, raises=KeyError)
         def test_xfails_on_one_rank(rank):
@@ -160,12 +173,14 @@ def test_passes_failures_skips_and_a_hang(project):
             stuck_here() if rank else plain.barrier()
         """,
         "--flavour=a b",
+        TMPDIR=str(long_folder),
     )
     unstable = next(name for name in results if "unstable" in name)
     assert outcomes(results) == {
         **dict.fromkeys(["test_sum[1]", "test_sum[3]", "test_own_group[1]", "test_own_group[2]"], "passed"),
         **dict.fromkeys(["test_one_rank_fails", "test_teardown_fails", "test_xpasses"], "failure"),
-        **dict.fromkeys(["test_bad_mark", unstable, "test_hangs"], "failure"),
+        **dict.fromkeys(["test_bad_mark", unstable, "test_hangs", "test_skips_on_one_rank"], "failure"),
+        "test_warns": "passed",
         "test_a_rank_that_is_done_stays": "passed",
         "test_skips": "skipped",
         "test_xfails_on_one_rank": "xfailed",
@@ -176,6 +191,8 @@ def test_passes_failures_skips_and_a_hang(project):
     assert "said by 1" in project.output
     assert "failed in teardown" in results["test_teardown_fails"][1]
     assert "not today" in results["test_skips"][1]
+    assert "rank 0 skipped: no time for it" in results["test_skips_on_one_rank"][1]
+    assert re.search(r"::test_warns\n.*test_it.py:\d+: FutureWarning: mind the gap", project.output)
     assert "n must be a positive int" in results["test_bad_mark"][1]
     assert "did not collect" in results[unstable][1]
     _, first, second = results["test_hangs"][1].split("stack of rank ")
@@ -253,10 +270,7 @@ def test_ranks_that_cannot_start_say_why(project):
     assert "the ranks did not start" in results["test_it"][1] and "not on ranks" in project.output
 
 
-@pytest.mark.sweep
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_no_rank_outlives_pytest(project, how):
-    job = project.start("@pytest.mark.ranks(2)\ndef test_it(): time.sleep(600)")
+def end_once_started(project, job, how):
     while len(project.pids()) < 3:
         assert job.poll() is None
         time.sleep(0.05)
@@ -266,3 +280,107 @@ def test_no_rank_outlives_pytest(project, how):
     while project.survivors():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_no_rank_outlives_pytest(project, how):
+    end_once_started(project, project.start("@pytest.mark.ranks(2)\ndef test_it(): time.sleep(600)"), how)
+
+
+@pytest.mark.sweep
+def test_ranks_that_exit_before_the_plugin_loads_are_named(project):
+    (project.folder / "sitecustomize.py").write_text(
+        "import os\nif 'RANK' in os.environ:\n    open(f'pids/{os.getppid()}', 'w').close()\n    os._exit(3)\n"
+    )
+    results = project.run("@pytest.mark.ranks(2)\ndef test_it(): pass", PYTHONPATH=str(project.folder))
+    assert re.match(r"the ranks did not start; rank \d died with exit code 3", results["test_it"][1])
+
+
+@pytest.mark.sweep
+def test_torchrun_does_not_outlive_pytest_though_no_rank_has_loaded_the_plugin(project):
+    (project.folder / "sitecustomize.py").write_text(
+        "import os, time\nif 'RANK' in os.environ:\n"
+        "    for pid in (os.getppid(), os.getpid()): open(f'pids/{pid}', 'w').close()\n    time.sleep(600)\n"
+    )
+    job = project.start("@pytest.mark.ranks(2)\ndef test_it(): pass", PYTHONPATH=str(project.folder))
+    end_once_started(project, job, signal.SIGKILL)
+
+
+@pytest.mark.sweep
+def test_coverage_counts_the_lines_that_ranks_run(project):
+    (project.folder / "neighbour.py").write_text("def work(rank):\n    if rank:\n        return 1\n    return 0\n")
+    (project.folder / "pytest.ini").unlink()
+    (project.folder / "pyproject.toml").write_text("[tool.pytest]\nranks_timeout = '30'\n")
+    tests = "import neighbour\n@pytest.mark.ranks(2)\ndef test_it(rank): assert neighbour.work(rank) == rank"
+    assert outcomes(project.run(tests, "--cov=neighbour", "--cov-branch")) == {"test_it": "passed"}, project.output
+    assert re.search(r"neighbour.py +4 +0 +2 +0 +100%", project.output), project.output
+    assert not list(project.folder.glob(".coverage.*"))
+
+
+@pytest.mark.sweep
+def test_the_timeout_may_be_a_number(project):
+    (project.folder / "pytest.ini").unlink()
+    (project.folder / "pyproject.toml").write_text("[tool.pytest]\nranks_timeout = 1\n")
+    results = project.run("@pytest.mark.ranks(1)\ndef test_it(): time.sleep(600)")
+    assert "still hung after 1 s" in results["test_it"][1]
+
+
+@pytest.mark.sweep
+def test_under_s_output_comes_at_once_and_a_breakpoint_takes_input(project):
+    job = project.start(
+        """
+        @pytest.mark.ranks(2, timeout=20)
+        def test_it(rank):
+            if rank == 0:
+                print("under way")
+                while not os.path.exists("seen"):
+                    time.sleep(0.01)
+            import torch.distributed as plain
+            plain.barrier()
+            secret = f"secret {rank}"
+            breakpoint()
+        """,
+        "-s",
+    )
+    assert any("[rank 0] under way" in line for line in job.stdout)
+    (project.folder / "seen").touch()
+    output = job.communicate("p secret\nc\n" * 2, timeout=100)[0]
+    assert all(f"[rank {rank}] 'secret {rank}'" in output for rank in (0, 1)) and job.returncode == 0, output
+
+
+@pytest.mark.sweep
+def test_pdb_stops_on_the_rank_that_failed_and_quitting_ends_the_run(project):
+    results = project.run(
+        """
+        @pytest.mark.ranks(2)
+        @pytest.mark.parametrize("turn", [1, 2, 3])
+        def test_it(rank, turn):
+            secret = f"secret {turn}"
+            assert rank == 0
+        """,
+        "--pdb",
+        typed="p secret\nc\np secret\nq\n",
+    )
+    assert results["test_it[1]"][0] == "failure" and "test_it[3]" not in results
+    assert all(f"[rank 1] 'secret {turn}'" in project.output for turn in (1, 2)), project.output
+    assert "Quitting debugger" in project.output
+
+
+@pytest.mark.skipif("OTHER_PYTEST" not in os.environ, reason="it needs a folder with another release of pytest in it")
+def test_another_release_of_pytest(project):
+    folder = os.environ["OTHER_PYTEST"]
+    version = next(Path(folder).glob("pytest-*.dist-info")).stem.removeprefix("pytest-")
+    tests = f"""
+        def test_unmarked():
+            assert pytest.__version__ == {version!r}
+
+        @pytest.mark.ranks(1)
+        def test_marked():
+            assert [1] == [2], "why"
+    """
+    others = [word for name in ("timeout", "pytest_cov", "hypothesispytest") for word in ("-p", f"no:{name}")]
+    results = project.run(tests, "-Wignore", *others, PYTHONPATH=folder)
+    assert outcomes(results) == {"test_unmarked": "passed", "test_marked": "failure"}, project.output
+    words = ["needs pytest 8"] if int(version.split(".")[0]) < 8 else ["AssertionError: why", "assert [1] == [2]"]
+    assert all(word in results["test_marked"][1] for word in words), project.output

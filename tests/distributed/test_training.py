@@ -124,9 +124,11 @@ def checkpoints(folder):
     from torch.distributed import checkpoint
 
     train(model := sharded(mesh()))
-    checkpoint.save(model.state_dict(), checkpoint_id=folder / "blocking")
+    # With the default, torch asks the accelerator for streams, and these tests have a plugin device enabled.
+    first, second = (checkpoint.FileSystemWriter(folder / name, per_thread_copy_ahead=0) for name in ("blocking", "async"))
+    checkpoint.save(model.state_dict(), storage_writer=first)
     train(model)
-    checkpoint.async_save(model.state_dict(), checkpoint_id=folder / "async").result()
+    checkpoint.async_save(model.state_dict(), storage_writer=second).result()
     results = []
     for name in ("blocking", "async"):
         checkpoint.load(state := mlp().state_dict(), checkpoint_id=folder / name)
@@ -184,21 +186,23 @@ def test_dtensor_does_not_remember_the_groups_of_an_earlier_test(earlier_groups)
 ACCELERATE = """
     from accelerate import Accelerator
 
-    accelerator = Accelerator(cpu=True)
-    torch.manual_seed(0)
-    model, data = torch.nn.Linear(4, 1), torch.utils.data.DataLoader(torch.randn(32, 4), 4, shuffle=True)
-    model, optimizer, data = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=0.1), data)
-    losses = []
-    for batch in data:
-        accelerator.backward(loss := model(batch).square().mean())
-        optimizer.step()
-        losses += accelerator.gather(loss.detach()).tolist()
-    accelerator.print(type(torch.distributed.group.WORLD).__name__, len(losses), losses)
-    accelerator.end_training()
+    for os.environ["PYBOOST_CHECK_GLOO"] in "10":
+        accelerator = Accelerator(cpu=True)
+        torch.manual_seed(0)
+        model, data = torch.nn.Linear(4, 1), torch.utils.data.DataLoader(torch.randn(32, 4), 4, shuffle=True)
+        model, optimizer, data = accelerator.prepare(model, torch.optim.SGD(model.parameters(), lr=0.1), data)
+        losses = []
+        for batch in data:
+            accelerator.backward(loss := model(batch).square().mean())
+            optimizer.step()
+            losses += accelerator.gather(loss.detach()).tolist()
+        accelerator.print(type(torch.distributed.group.WORLD).__name__, len(losses), losses)
+        accelerator.end_training()
+        accelerator.state._reset_state(reset_partial_state=True)
 """
 
 
 @pytest.mark.parametrize("size", [2, 4])
 def test_accelerate_under_the_switch(script, size):
-    plain, checked = (torchrun(script(ACCELERATE), ranks=size, PYBOOST_CHECK_GLOO=switch) for switch in "01")
+    checked, plain = torchrun(script(ACCELERATE), ranks=size, PYBOOST_CHECK_GLOO="1").splitlines()
     assert plain.startswith("ProcessGroup 8 [") and checked == f"Checked{plain}"
