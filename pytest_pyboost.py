@@ -41,6 +41,6 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 def _default_timeout(config: pytest.Config) -> object:
     try:
         return config.getini("ranks_timeout")
-    except TypeError:  # Under [tool.pytest] a value keeps its TOML type, and no declaration admits two.
+    except (TypeError, pytest.UsageError):  # Under [tool.pytest] a value keeps its TOML type.
         _declare_timeout(type="float")
         return config.getini("ranks_timeout")
