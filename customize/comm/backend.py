@@ -116,11 +116,10 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         self._group.timeout = to_seconds(timeout, self._call("set_timeout")) or LONGEST_WAIT
 
     def shutdown(self) -> None:
-        lifecycle.close([self._group], self._group.timeout)
-        join_callbacks()
+        self._close(self._group.timeout)
 
     def abort(self) -> None:
-        lifecycle.close([self._group], 0)
+        self._close(0)
 
     def send(self, tensors: Sequence[Tensor], dstRank: int, tag: int) -> Work:
         call, group = self._address("send", dstRank, tag), self._group
@@ -248,6 +247,11 @@ class CheckedProcessGroup(c10d.ProcessGroup):
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
+
+    def _close(self, patience: float) -> None:
+        lifecycle.close([self._group], patience)
+        world.unshare(self)
+        join_callbacks()
 
     def _call(self, verb: str) -> Call:
         call = Call(None, verb, self._group.place)

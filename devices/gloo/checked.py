@@ -271,8 +271,8 @@ class CheckedGroup(Group):
     # The end of the group.
 
     def leave(self) -> list[str]:
-        stranded = [receive for link in self._links for receive in link.inbox.unmatched(self._id)]
-        calls = _disown(stranded)
+        stranded = dict.fromkeys(receive for link in self._links for receive in link.inbox.unmatched(self._id))
+        calls = _disown(list(stranded))
         for link in self._links:
             link.inbox.refuse(self._id, _DESTROYED)
         self._tell(wire.LEAVE)

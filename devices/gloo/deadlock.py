@@ -53,19 +53,16 @@ class Detector:
         if not waits.current:
             return None
         # News is counted on both sides of the look at the waits, so that none can come or go unseen meanwhile.
-        news, threads = self._count_news(), waits.all_blocked()
-        if threads is None:
+        news, blocked = self._count_news(), waits.all_blocked(PATIENCE, PATIENCE_WITH_BYSTANDERS)
+        if not blocked:
             return None
-        patience = PATIENCE_WITH_BYSTANDERS if threads.has_bystanders else PATIENCE
-        if any(time.monotonic() - wait.since < patience for wait in threads.waits):
-            return None
-        needs = [wait.awaited._need() for wait in threads.waits]
+        needs = [wait.awaited._need() for wait in blocked]
         promised = [awaited._need() for awaited in waits.promised.copy()]
         needs += dict.fromkeys(need and need._replace(call="") for need in promised)
         known = [need for need in needs if need is not None]
         if len(known) < len(needs) or news != self._count_news():
             return None
-        return Report(known, [waits.user_line(frame) for frame in threads.waits.values()], news), list(threads.waits)
+        return Report(known, [wait.line for wait in blocked], news), blocked
 
     def _count_news(self) -> dict[int, tuple[int, int]]:
         news: dict[int, tuple[int, int]] = {}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import gc
 import os
 import sys
 import threading
@@ -16,6 +17,7 @@ from typing import NamedTuple, Protocol
 
 UNNOTICED = 0.5  # Seconds of a wait that pass before it is recorded. Most waits are over by then, and pay nothing.
 BRIEF_TIMEOUT = 5.0  # A wait that gives up within this many seconds ends a cycle by itself.
+_NOT_THE_USERS = sys.stdlib_module_names | {"torch", "torch_pyboost", "pyboost"}
 
 
 class Need(NamedTuple):
@@ -32,11 +34,25 @@ class Awaited(Protocol):
     def _break_deadlock(self, cause: str) -> None: ...
 
 
+def _user_line() -> str:
+    """This thread's innermost line that is the user's own, or failing that a library's other than torch and pyboost."""
+    lines = [
+        f"{frame.f_code.co_filename}:{number}"
+        for frame, number in traceback.walk_stack(sys._getframe(2))
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _NOT_THE_USERS
+    ]
+    own = [line for line in lines if not {"site-packages", "dist-packages"} & set(line.split(os.sep))]
+    return (own or lines or ["an unknown line"])[0]
+
+
 @dataclasses.dataclass(eq=False)
 class Wait:
+    """Made by the thread that waits."""
+
     awaited: Awaited
     # For a wait inside C++, which nothing of ours sees end: it lasts while this is the thread's innermost frame.
     frame: FrameType | None = None
+    line: str = dataclasses.field(default_factory=_user_line)
     thread: threading.Thread = dataclasses.field(default_factory=threading.current_thread)
     since: float = dataclasses.field(default_factory=time.monotonic)
 
@@ -70,33 +86,30 @@ class Finished:
         """The error belongs to the ranks that wait for this one."""
 
 
-class Threads(NamedTuple):
-    waits: dict[Wait, FrameType]  # One for each thread that communicates, with its innermost frame.
-    has_bystanders: bool  # Whether the program has other threads, which have not communicated so far.
+def all_blocked(patience: float, patience_with_bystanders: float) -> list[Wait]:
+    """A wait for each thread that communicates, if all have been blocked for so long. Otherwise none.
 
-
-def all_blocked() -> Threads | None:
-    """None if a thread that communicates is running, as it may yet make the call that a peer waits for."""
-    frames = sys._current_frames()
-    threads = {thread: frames[thread.ident] for thread in threading.enumerate() if thread.ident in frames}
-    latest = {
-        wait.thread: wait
-        for wait in current.copy()
-        if wait.thread in threads and wait.frame in (None, threads[wait.thread])
-    }
-    others = [thread for thread in threads if thread not in latest]
-    if not latest or any(thread in callers for thread in others):
-        return None
+    A bystander is a thread of the program that has not communicated so far.
+    """
+    now = time.monotonic()
+    latest = {wait.thread: wait for wait in current.copy() if now - wait.since >= patience and _lasts(wait)}
+    others = [thread for thread in threading.enumerate() if thread not in latest]
+    if any(thread in callers for thread in others):
+        return []
     has_bystanders = any(not thread.name.startswith("pyboost ") for thread in others)
-    return Threads({wait: threads[thread] for thread, wait in latest.items()}, has_bystanders)
+    if has_bystanders and any(now - wait.since < patience_with_bystanders for wait in latest.values()):
+        return []
+    return list(latest.values())
 
 
-def user_line(innermost: FrameType) -> str:
-    """The innermost line that is the user's own, or failing that a library's other than torch and pyboost."""
-    lines = [
-        f"{frame.f_code.co_filename}:{number}"
-        for frame, number in traceback.walk_stack(innermost)
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in ("torch", "pyboost", *sys.stdlib_module_names)
-    ]
-    own = [line for line in lines if not {"site-packages", "dist-packages"} & set(line.split(os.sep))]
-    return (own or lines or ["an unknown line"])[0]
+def _lasts(wait: Wait) -> bool:
+    if wait.frame is None:
+        return True
+    # Before Python 3.12, a collection inside this call can let a thread leave the very frame that is being looked at.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return sys._current_frames().get(wait.thread.ident or 0) is wait.frame
+    finally:
+        if was_enabled:
+            gc.enable()

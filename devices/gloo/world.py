@@ -142,6 +142,11 @@ def share(default: c10d.ProcessGroup) -> None:
         _world, _is_implicit = World(default, lifecycle.behind[default], checked=False, owns_default=False), True
 
 
+def unshare(default: c10d.ProcessGroup) -> None:
+    if _is_implicit and _world is not None and _world.default is default:
+        stop()
+
+
 def start(
     init_method: str | None, store: c10d.Store | None, rank: int, size: int, timeout: float, checked: bool
 ) -> None:
