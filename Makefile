@@ -62,7 +62,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/mypy --strict -p pyboost
-	$(BIN)/mypy --strict -m pytest_pyboost
+	$(BIN)/mypy --strict -m pytest_pyboost -m torch_pyboost
 
 generate: $(READY)
 	$(BIN)/python docs/generate_ops.py
@@ -72,6 +72,7 @@ bench: setup
 
 soak: $(READY)
 	$(BIN)/python benchmarks/comm_soak.py
+	$(BIN)/python benchmarks/comm_soak.py --backend
 
 # MindSpore gets an environment of its own, with torch beside it so that both are timed in one process.
 bench-mindspore:
