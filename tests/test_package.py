@@ -1,10 +1,12 @@
 """The shape of the package: its layers and its public surface."""
 
 import ast
+import graphlib
 import importlib
 import importlib.util
 import inspect
 import pkgutil
+import re
 
 import pytest
 from processes import ROOT, run_source
@@ -35,6 +37,62 @@ def test_imports_point_down():
             folder = f"{module}.{name}".split(".")[1]
             layer = LAYERS.index(folder) if folder in LAYERS else 0
             assert layer >= LAYERS.index(path.parts[0]), f"{path} imports {module}.{name}"
+
+
+def module_of(path):
+    parts = path.with_suffix("").parts
+    return ".".join(parts if parts[0] == "pyboost" else ("pyboost", *parts)).removesuffix(".__init__")
+
+
+def test_no_imports_go_in_a_circle():
+    """Those inside functions and under TYPE_CHECKING count too."""
+    modules = set(map(module_of, SOURCES))
+    graph = {
+        module_of(path): {
+            f"{module}.{name}" if f"{module}.{name}" in modules else module for module, name in imports(path)
+        }
+        for path in SOURCES
+    }
+    assert modules <= set(graphlib.TopologicalSorter(graph).static_order())
+
+
+def private_uses(tree, ours):
+    """The underscored names that a file takes from torch, or from any object whose class is not pyboost's."""
+    for node in ast.walk(tree):
+        if isinstance(node, (ast.Import, ast.ImportFrom)):
+            paths = [f"{getattr(node, 'module', None) or ''}.{alias.name}".lstrip(".") for alias in node.names]
+            yield from (
+                path for path in paths if path.startswith("torch") and "._" in path and not getattr(node, "level", 0)
+            )
+        elif isinstance(node, ast.Attribute) and re.fullmatch(r"_[^_].*", node.attr):
+            text = ast.unparse(node)
+            is_an_op = re.match(r"(torch\.ops\.)?aten\.\w+$", text)
+            if not is_an_op and (text.startswith("torch.") or node.attr not in ours):
+                yield text
+
+
+def test_every_private_api_of_torch_is_in_one_module():
+    trees = {str(path): ast.parse((ROOT / path).read_text()) for path in SOURCES}
+    elsewhere = [node for path, tree in trees.items() if "torch_private" not in path for node in ast.walk(tree)]
+    ours = {"_replace", "_asdict", "_make", "_fields", "_getframe", "_current_frames", "_exit"}  # Python's own
+    ours |= {node.name for node in elsewhere if isinstance(node, ast.FunctionDef)}
+    stores = [node for node in elsewhere if isinstance(getattr(node, "ctx", None), ast.Store)]
+    ours |= {getattr(node, "attr", None) or getattr(node, "id", None) for node in stores}
+    found = {path: uses for path, tree in trees.items() if (uses := list(private_uses(tree, ours)))}
+    assert found.pop("dispatcher/torch_private.py") and found == {}
+
+
+def test_cpu_calls_survive_a_torch_that_lacks_private_apis():
+    run_source("""
+        import pytest, torch
+
+        del torch._C._acc, torch._C._is_alias_of, torch._C._construct_storage_from_data_pointer
+        import pyboost as pb
+
+        assert pb.pad(pb.mul(torch.ones(1), 2), [[0, 1]]).tolist() == [2, 0]
+        with pytest.raises(pb.PyboostError, match="lacks torch._C._acc"):
+            pb.enable_device("npusim")
+        """)
 
 
 def test_npusim_uses_only_public_names():

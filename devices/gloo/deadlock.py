@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import json
 import threading
-import time
 
 from . import wait_graph, waits, wire
 from .tensors import SMALL

@@ -125,7 +125,9 @@ def checkpoints(folder):
 
     train(model := sharded(mesh()))
     # With the default, torch asks the accelerator for streams, and these tests have a plugin device enabled.
-    first, second = (checkpoint.FileSystemWriter(folder / name, per_thread_copy_ahead=0) for name in ("blocking", "async"))
+    first, second = (
+        checkpoint.FileSystemWriter(folder / name, per_thread_copy_ahead=0) for name in ("blocking", "async")
+    )
     checkpoint.save(model.state_dict(), storage_writer=first)
     train(model)
     checkpoint.async_save(model.state_dict(), storage_writer=second).result()
