@@ -1,6 +1,7 @@
 """pyboost's exceptions. Each is also the builtin that a caller would expect."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 
 import torch
 
@@ -72,6 +73,16 @@ def named(error: PyboostError, op: str) -> PyboostError:
     return error
 
 
+@contextlib.contextmanager
+def errors_of(op: str) -> Iterator[None]:
+    """Names `op` in each of our errors that leaves the block. It is for code that is not run on every call."""
+    try:
+        yield
+    except PyboostError as error:
+        named(error, op)
+        raise
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about a mistyped word: its near matches, or else the choices if they are few."""
     import difflib  # Only failures need it, and import time counts.
@@ -88,12 +99,20 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def describe(value: object) -> str:
+def has_shape(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_nested or torch.nn.parameter.is_lazy(tensor))
+
+
+def describe(value: object, depth: int = 3) -> str:
     """A short account of a value for a message. It never prints a tensor's data."""
     if isinstance(value, torch.Tensor):
-        return f"a {dtype_name(value.dtype)} tensor of shape {tuple(value.shape)}"
+        if not has_shape(value):
+            return f"{'a nested' if value.is_nested else 'an uninitialised'} {dtype_name(value.dtype)} tensor"
+        layout = "" if value.layout is torch.strided else f"{str(value.layout).removeprefix('torch.')} "
+        return f"a {layout}{dtype_name(value.dtype)} tensor of shape {tuple(value.shape)}"
     if isinstance(value, (tuple, list)):
-        items = [describe(item) for item in value[:12]] + ["..."] * (len(value) > 12)
+        shown = value[:12] if depth else ()
+        items = [describe(item, depth - 1) for item in shown] + ["..."] * (len(value) > len(shown))
         text = ", ".join(items)
         return f"[{text}]" if isinstance(value, list) else f"({text}{',' * (len(value) == 1)})"
     if isinstance(value, int) and value.bit_length() > 256:

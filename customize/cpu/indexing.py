@@ -17,12 +17,13 @@ from ...dispatcher.infer.checks import (
     check_same_dtype,
     with_shape,
 )
+from ...dispatcher.infer.probe import aten_dtype
 from ...dispatcher.infer.shapes import Shape, joined, product, replaced
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
 from ...dispatcher.tensors import has_values
 from ...dispatcher.writes import check_not_frozen, check_writable
 
-_ACCUMULATORS = (torch.bool, *NUMBERS)
+_SCATTERED = (torch.bool, *NUMBERS)  # These ops are not torch's, so their functions hold calls to this list.
 _FEW = 64  # Up to this many indices, Python finds their bounds sooner than ATen does.
 
 
@@ -42,6 +43,7 @@ def gather_nd(op: OpRunner, x: Tensor, indices: Tensor, negative_index_support: 
 
 @register_infer("ScatterNdAdd")
 def infer_scatter_nd_add(var: TensorSpec, indices: TensorSpec, updates: TensorSpec, use_locking: bool) -> TensorSpec:
+    check_dtype(var, "var", _SCATTERED)
     _check_dtypes(var, indices, updates)
     check_min_rank(indices, "indices", 2)
     with_shape(updates, "updates", _gathered_shape(var, "var", indices), to_fit(var, indices))
@@ -61,6 +63,7 @@ def scatter_nd_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, 
 
 @register_infer("ScatterMul")
 def infer_scatter_mul(var: TensorSpec, indices: TensorSpec, updates: TensorSpec, use_locking: bool) -> TensorSpec:
+    check_dtype(var, "var", _SCATTERED)
     _check_dtypes(var, indices, updates)
     with_shape(updates, "updates", joined(indices.shape, row_shape(var)), to_fit(var, indices))
     return var
@@ -87,7 +90,15 @@ def infer_inplace_index_add(var: TensorSpec, indices: TensorSpec, updates: Tenso
         if var.rank == 0 and count not in (1, UNKNOWN):
             raise ArgumentValueError(f"var is 0-d, so it takes one index, but indices has shape {indices.shape}")
         with_shape(updates, "updates", var.shape and replaced(var.shape, axis, count), to_fit(var, indices))
+    # The dtypes that ATen takes depend on its release, on the rank, and on whether there is anything to add.
+    is_idle = len(var.shape) > 1 and 0 in updates.shape
+    if not is_idle:
+        aten_dtype(_add_to_itself, var=TensorSpec((1,) * len(var.shape), var.dtype))
     return var
+
+
+def _add_to_itself(var: Tensor) -> Tensor:
+    return var.index_add(0, torch.zeros(1, dtype=torch.int64, device="cpu"), var)
 
 
 @register("InplaceIndexAdd", device="cpu")
@@ -119,7 +130,6 @@ def _gathered_shape(source: TensorSpec, name: str, indices: TensorSpec) -> Shape
 
 
 def _check_dtypes(var: TensorSpec, indices: TensorSpec, updates: TensorSpec) -> None:
-    check_dtype(var, "var", _ACCUMULATORS)
     check_dtype(indices, "indices", INDICES)
     check_same_dtype(var=var, updates=updates)
 

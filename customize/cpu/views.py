@@ -12,7 +12,7 @@ from ...dispatcher import (
     register_infer,
 )
 from ...dispatcher.compiled.entries import compiled
-from ...dispatcher.errors import dtype_name
+from ...dispatcher.errors import describe, dtype_name
 from ...dispatcher.infer.shapes import Shape, product
 from ...dispatcher.schema.enums import WORDS_BY_ARGUMENT
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
@@ -69,4 +69,7 @@ def infer_meshgrid(inputs: tuple[TensorSpec, ...], indexing: int) -> tuple[Tenso
 @register("Meshgrid", device="*")
 @compiled("Meshgrid")
 def meshgrid(op: OpRunner, inputs: tuple[Tensor, ...], indexing: int) -> tuple[Tensor, ...]:
+    for tensor in inputs:
+        if tensor.is_nested:  # ATen would crash.
+            raise ArgumentTypeError(f"inputs holds {describe(tensor)}, but a grid is made of vectors")
     return torch.meshgrid(*inputs, indexing=_INDEXING[indexing])

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from .. import errors
-from ..errors import PyboostError, describe, named
+from ..errors import PyboostError, describe, has_shape, named
 from ..schema.spec import TensorSpec
 from ..schema.values import unbox
 from ..tensors import check_storage, tensors_in
@@ -38,6 +38,8 @@ def translate(error: Exception, op: str, context: str = "") -> None:
 def diagnose(op: Op, args: Sequence[Any], error: Exception) -> None:
     """Raises the best account of why a call failed. Returns if the caller should re-raise `error` as it is."""
     call = ", ".join(f"{name}={describe(value)}" for name, value in zip(op.names, args, strict=True))
+    if not isinstance(error, PyboostError):
+        _refuse_shapeless(op, args, error)
     if isinstance(error, errors.OutOfMemoryError):
         if error.op is None:
             error.args = (f"{error} (called with {call})",)
@@ -60,6 +62,15 @@ def too_large(spec: TensorSpec, context: str = "") -> errors.OutOfMemoryError:
         f"the output is too large to allocate: {errors.dtype_name(spec.dtype)} of shape {spec.shape} "
         f"needs {_nbytes(spec):,} bytes{context}"
     )
+
+
+def _refuse_shapeless(op: Op, args: Sequence[Any], error: Exception) -> None:
+    """torch has kernels for a few ops on such tensors, and meets the rest with errors about its own internals."""
+    for name, value in zip(op.names, map(unbox, args), strict=True):
+        for item in value if isinstance(value, (tuple, list)) else [value]:
+            if isinstance(item, torch.Tensor) and not has_shape(item):
+                message = f"{name} is {describe(value)}, which this call cannot take"
+                raise named(errors.ArgumentTypeError(message), op.name) from error
 
 
 def _infer_or_refuse(op: Op, args: Sequence[Any]) -> Any:

@@ -7,13 +7,13 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import torch
 
 from .. import profiler
-from ..errors import ArgumentValueError, FallbackError, PyboostError, named, suggest
-from ..schema.values import wrong_type
+from ..errors import ArgumentValueError, FallbackError, PyboostError, describe, named, suggest
+from ..schema.values import as_items, wrong_type
 from .aten import find_op
 from .op import OPS
 
@@ -43,8 +43,11 @@ def fallback_counts() -> dict[str, int]:
 
 
 def make_rule(policy: str, ops: Iterable[str] | str | None) -> Rule:
-    names = ops if ops is None or (isinstance(ops, Iterable) and not isinstance(ops, str)) else [ops]
-    return _checked_policy(policy), None if names is None else frozenset(map(_checked_name, names))
+    return _checked_policy(policy), None if ops is None else frozenset(map(_checked_name, op_names(ops)))
+
+
+def op_names(ops: Iterable[str] | str) -> tuple[str, ...]:
+    return (ops,) if isinstance(ops, str) else as_items(ops, "ops", "the name of an op, or a list of them")
 
 
 def rules_from_environment() -> list[Rule]:
@@ -99,10 +102,10 @@ def _user_level() -> int:
 
 
 def _checked_policy(policy: str) -> Policy:
-    for known in get_args(Policy):
-        if policy == known:
-            return known  # type: ignore[no-any-return]
-    raise ArgumentValueError(f"{policy!r} is no fallback policy{suggest(str(policy), get_args(Policy))}")
+    if isinstance(policy, str) and policy in get_args(Policy):
+        return cast(Policy, policy)
+    near = suggest(policy if isinstance(policy, str) else "", get_args(Policy))
+    raise ArgumentValueError(f"{describe(policy)} is no fallback policy{near}")
 
 
 def _checked_name(name: str) -> str:

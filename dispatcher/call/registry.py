@@ -11,11 +11,11 @@ import torch
 
 from .. import plugins
 from ..device import bridge_of
-from ..errors import ArgumentValueError, PyboostError, SchemaError, named
+from ..errors import ArgumentValueError, SchemaError, errors_of, named
 from ..schema.enums import DEVICE_ALIASES
 from ..schema.loader import read_schemas
 from ..schema.model import Cast, OpSchema
-from ..schema.values import wrong_type
+from ..schema.values import as_dtypes, as_items, is_set, wrong_type
 from . import equivalents, library
 from .aten import find_op
 from .generate import generate_when_called
@@ -40,6 +40,7 @@ def load_ops(path: str | os.PathLike[str], replace: bool = False) -> list[str]:
     A name that is taken is refused unless `replace` is true. The new op then keeps the old one's functions if
     it takes and returns the same types, and otherwise starts with none. A failed load declares nothing.
     """
+    replace = is_set(replace, "replace", "load_ops")
     if not isinstance(path, (str, os.PathLike)):
         raise wrong_type("the path of an op file", "a str or a Path", path)
     schemas = read_schemas(Path(path))
@@ -89,31 +90,31 @@ def register(
     supports, for `pyboost ops` to print.
     """
     target = find_op(op)
-    if isinstance(device, torch.device):
-        device = device.type
-    if not isinstance(device, str) or not (device.isidentifier() or device == ANY_DEVICE):
-        raise named(wrong_type("device", "the name of a device", device), op)
-    allowed = list(dtypes) if isinstance(dtypes, Iterable) else dtypes
-    if allowed is not None and not (isinstance(allowed, list) and {type(d) for d in allowed} == {torch.dtype}):
-        raise named(wrong_type("dtypes", "a list of one or more torch.dtype", allowed), op)
-    key = DEVICE_ALIASES.get(device, device)
-    if target.overload is not None and key in ("cpu", "meta", "cuda", ANY_DEVICE):
-        raise named(ArgumentValueError(f"an ATen op takes kernels for plugin devices only, not {key!r}"), op)
+    with errors_of(op):
+        key = ANY_DEVICE if isinstance(device, str) and device == ANY_DEVICE else device_name(device)
+        allowed, listed = as_dtypes(dtypes), as_items(rows, "rows", "a list")
+        if target.overload is not None and key in ("cpu", "meta", "cuda", ANY_DEVICE):
+            raise ArgumentValueError(f"an ATen op takes kernels for plugin devices only, not {key!r}")
 
     def decorate(function: F) -> F:
-        try:
+        with errors_of(op):
             if not takes_a_kernel(target):
                 raise ArgumentValueError("it takes no kernel: pyboost serves it from the device's memory")
-            kernel = fit(target, function, key)
-        except PyboostError as error:
-            raise named(error, op) from None
-        kernel = dataclasses.replace(kernel, dtypes=frozenset(allowed) if allowed else None, rows=tuple(rows))
+            kernel = dataclasses.replace(fit(target, function, key), dtypes=allowed, rows=listed)
         with _lock:
             target.kernels[key] = with_kernel(target.kernels.get(key, ()), kernel)
             _changed([target])
         return function
 
     return decorate
+
+
+def device_name(device: object) -> str:
+    """The name under which a device's kernels are kept."""
+    name = device.type if isinstance(device, torch.device) else device
+    if not isinstance(name, str) or not name.isidentifier():
+        raise wrong_type("device", "the name of a device", device)
+    return DEVICE_ALIASES.get(name, name)
 
 
 def takes_a_kernel(op: Op) -> bool:
@@ -153,11 +154,9 @@ def _register_role(name: str, role: str, leading: tuple[str, ...]) -> Callable[[
         raise named(ArgumentValueError("an ATen op already has torch's infer rule and backward"), name)
 
     def decorate(function: F) -> F:
-        try:
+        with errors_of(name):
             fitted = with_added_arguments(op, function, len(leading))
             parameters_for(fitted, [*leading, *op.names], str(op.schema))
-        except PyboostError as error:
-            raise named(error, name) from None
         with _lock:
             setattr(op, role, fitted)
             _changed([op])

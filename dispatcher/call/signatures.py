@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..errors import ArgumentTypeError, ArgumentValueError, Unsupported
+from ..errors import ArgumentTypeError, ArgumentValueError, Unsupported, describe
 from ..schema.enums import ID_BY_DEVICE, ID_BY_DTYPE
 from ..schema.model import Argument, Cast, Kind, Type
 from ..schema.values import BoolImm, FP32Imm, Int64Imm, Scalar, StringImm, Value, ValueTuple
@@ -61,9 +61,9 @@ def fit(op: Op, function: Callable[..., Any], device: str) -> Kernel:
 
 def with_added_arguments(op: Op, function: Callable[..., Any], leading: int) -> Callable[..., Any]:
     """Lets a function that was written before the op gained its last argument serve the calls that do not use it."""
-    if not (op.schema.args and op.schema.args[-1].added and callable(function)):
+    if not (op.schema.args and op.schema.args[-1].added):
         return function
-    added, signature = op.schema.args[-1], inspect.signature(function)
+    added, signature = op.schema.args[-1], _signature(function)
     with contextlib.suppress(TypeError):
         signature.bind(*range(leading + len(op.names)))
         return function
@@ -83,9 +83,7 @@ def parameters_for(
     function: Callable[..., Any], positional: Sequence[str], schema: str, keywords: Sequence[str] = ()
 ) -> list[inspect.Parameter]:
     """The parameter of `function` that receives each of these arguments. Raises unless all have one."""
-    if not callable(function):
-        raise ArgumentTypeError(f"only a function can be registered, but got {function!r}")
-    signature = inspect.signature(function)
+    signature = _signature(function)
     expected = ", ".join([*positional, *(["*", *keywords] if keywords else [])])
     try:
         signature.bind(*positional, **dict.fromkeys(keywords))
@@ -102,6 +100,14 @@ def parameters_for(
                 f"{_title(function)} has {parameter.name} where {name} is passed; it must take ({expected})"
             )
     return parameters + [signature.parameters.get(name, declared[-1]) for name in keywords]
+
+
+def _signature(function: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):
+        got = describe(function)
+        raise ArgumentTypeError(f"only a function with a signature can be registered, but got {got}") from None
 
 
 def _annotated_types(function: Callable[..., Any], parameter: inspect.Parameter) -> set[Any]:

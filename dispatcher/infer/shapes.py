@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from ..errors import ArgumentIndexError, ArgumentTypeError, ArgumentValueError, dtype_name
 from ..schema.spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
+from ..schema.values import as_int, as_ints, as_items, wrong_type
 
 Shape = tuple[int, ...]
 
@@ -40,7 +41,7 @@ def agree(x: Shape, y: Shape) -> Shape | None:
 
 def broadcast_shape(x: Sequence[int], y: Sequence[int], x_name: str = "x", y_name: str = "y") -> Shape:
     """The shape to which two shapes broadcast. The names are for the message if they do not."""
-    x, y = tuple(x), tuple(y)
+    x, y = as_ints(x, "the first shape"), as_ints(y, "the second shape")
     for name, shape in ((x_name, x), (y_name, y)):
         if shape != UNKNOWN_RANK and any(extent < UNKNOWN for extent in shape):
             raise ArgumentValueError(f"{name} has shape {shape}, but -2 (an unknown rank) must stand alone")
@@ -78,6 +79,9 @@ def concat_offsets(inputs: Sequence[TensorSpec], axis: int) -> tuple[Shape, int,
 
     After an unknown extent, the offsets and the total are unknown. If no rank is known, `axis` stays as given.
     """
+    inputs, axis = as_items(inputs, "inputs", "a list of TensorSpecs"), as_int(axis, "axis")
+    if not all(isinstance(spec, TensorSpec) for spec in inputs):
+        raise wrong_type("inputs", "a list of TensorSpecs", inputs)
     if not inputs:
         raise ArgumentValueError("inputs is empty, but a concatenation needs at least one tensor")
     rank = next((spec.rank for spec in inputs if spec.rank is not None), None)
@@ -110,7 +114,9 @@ def gather_permutation(out_shape: Sequence[int], indices_shape: Sequence[int], a
 
     `axis` is that of the tensor that was gathered from. Only the two ranks matter, so both must be known.
     """
-    if UNKNOWN_RANK in (tuple(out_shape), tuple(indices_shape)):
+    out_shape, indices_shape = as_ints(out_shape, "out_shape"), as_ints(indices_shape, "indices_shape")
+    axis, batch_dims = as_int(axis, "axis"), as_int(batch_dims, "batch_dims")
+    if UNKNOWN_RANK in (out_shape, indices_shape):
         raise ArgumentValueError(f"the ranks must be known, but the shapes are {out_shape} and {indices_shape}")
     if not 0 <= batch_dims <= len(indices_shape):
         raise ArgumentValueError(f"batch_dims is {batch_dims}, but indices has rank {len(indices_shape)}")

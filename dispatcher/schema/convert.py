@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .. import plugins
-from ..errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, describe, dtype_name, suggest
+from ..errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, describe, dtype_name, has_shape, suggest
 from .enums import DEVICE_ALIASES, DEVICE_BY_ID, DTYPE_BY_ID, DTYPE_BY_NAME
 from .model import REQUIRED, Argument, Cast, Kind
 from .spec import TensorSpec
@@ -78,6 +78,8 @@ def _check_carrier(tensor: torch.Tensor | TensorSpec, argument: Argument) -> Non
     name, depth = argument.name, argument.type.depth
     if argument.type.kind is Kind.INT and tensor.dtype not in (torch.int32, torch.int64):
         raise ArgumentTypeError(f"{name} as a tensor must be int32 or int64, but is {dtype_name(tensor.dtype)}")
+    if isinstance(tensor, torch.Tensor) and not (has_shape(tensor) and tensor.layout is torch.strided):
+        raise wrong_type(f"{name} as a tensor", "dense", tensor)
     shape = tuple(tensor.shape)
     lower = (Cast.ITEM in argument.casts and len(shape) == depth - 1) or (depth == 0 and shape == (1,))
     if len(shape) != depth and not lower and shape != (-2,):
@@ -115,6 +117,8 @@ def _as_tensor(value: Any, name: str, casts: frozenset[Cast], for_infer: bool) -
         except (TypeError, ValueError, RuntimeError):
             raise wrong_type(name, "a tensor or a regular sequence of numbers", value) from None
     if isinstance(value, torch.Tensor):
+        if for_infer and not has_shape(value):
+            raise wrong_type(name, "a tensor with a shape", value)
         return TensorSpec(value.shape, value.dtype) if for_infer else value
     if for_infer and isinstance(value, TensorSpec):
         return value

@@ -7,7 +7,7 @@ import torch
 
 from ..errors import ArgumentValueError, dtype_name
 from ..tensors import strides_in_order
-from .values import as_int, wrong_type
+from .values import as_int, as_ints, wrong_type
 
 UNKNOWN = -1
 UNKNOWN_RANK = (-2,)
@@ -32,9 +32,9 @@ class TensorSpec:
                     f"{extents} is no shape: an extent is at least 0 or is -1 (unknown), and -2 stands alone"
                 )
         if strides is not None:
-            if len(strides) != len(extents):
-                raise ArgumentValueError(f"a TensorSpec of shape {extents} cannot have the strides {tuple(strides)}")
-            object.__setattr__(self, "_strides", tuple(strides))
+            if len(strides := as_ints(strides, "the strides of a TensorSpec")) != len(extents):
+                raise ArgumentValueError(f"a TensorSpec of shape {extents} cannot have the strides {strides}")
+            object.__setattr__(self, "_strides", strides)
         object.__setattr__(self, "shape", extents)
         object.__setattr__(self, "dtype", dtype)
 

@@ -8,7 +8,8 @@ from typing import Any, Generic, NoReturn, TypeVar
 import numpy as np
 import torch
 
-from ..errors import ArgumentOverflowError, ArgumentTypeError, describe
+from ..errors import ArgumentOverflowError, ArgumentTypeError, describe, named
+from ..tensors import is_inexact
 
 Number = bool | int | float | complex
 
@@ -27,7 +28,7 @@ def as_int(value: Any, name: str) -> int:
     if isinstance(value, torch.SymInt):
         return value  # type: ignore[return-value]
     if isinstance(value, torch.Tensor):
-        if value.dim() or value.is_floating_point() or value.is_complex() or value.dtype == torch.bool:
+        if is_inexact(value) or value.dtype == torch.bool or value.is_meta or value.dim():
             raise wrong_type(name, "an int", value)
     elif isinstance(value, bool) or not isinstance(value, (int, np.integer)):
         raise wrong_type(name, "an int", value)
@@ -50,6 +51,36 @@ def as_bool(value: Any, name: str) -> bool:
     if not isinstance(value, (bool, np.bool_)):
         raise wrong_type(name, "a bool", value)
     return bool(value)
+
+
+def is_set(flag: Any, name: str, function: str) -> bool:
+    """For a flag that no schema checks: anything that Python can take for true or false."""
+    try:
+        return bool(flag)
+    except (TypeError, ValueError, RuntimeError):
+        raise named(wrong_type(name, "a bool", flag), function) from None
+
+
+def as_items(values: Any, name: str, expected: str) -> tuple[Any, ...]:
+    """The items of a collection. A tensor is iterable too, but would pass for a list of its rows."""
+    if isinstance(values, torch.Tensor) or not np.iterable(values):
+        raise wrong_type(name, expected, values)
+    return tuple(values)
+
+
+def as_ints(values: Any, name: str) -> tuple[int, ...]:
+    items = values if isinstance(values, tuple) else as_items(values, name, "a tuple of ints")
+    return tuple([item if type(item) is int else as_int(item, f"each of {name}") for item in items])
+
+
+def as_dtypes(values: Any) -> frozenset[torch.dtype] | None:
+    if values is None:
+        return None
+    expected = "a list of one or more torch.dtype"
+    dtypes = as_items(values, "dtypes", expected)
+    if {type(dtype) for dtype in dtypes} != {torch.dtype}:
+        raise wrong_type("dtypes", expected, list(dtypes))
+    return frozenset(dtypes)
 
 
 def as_str(value: Any, name: str) -> str:
@@ -155,7 +186,7 @@ class ValueTuple(Value[tuple[Any, ...]]):
     __slots__ = ()
 
     def __init__(self, value: Iterable[Any]) -> None:
-        if isinstance(value, (str, bytes, set, dict, torch.Tensor)) or not isinstance(value, Iterable):
+        if isinstance(value, (str, bytes, set, dict, torch.Tensor)) or not np.iterable(value):
             raise wrong_type("the value of a ValueTuple", "a tuple or list", value)
         super().__init__(tuple([unbox(item) for item in value]))
 

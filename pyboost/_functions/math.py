@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..dispatcher import Scalar
-from ..dispatcher.schema.values import Number
+from ..dispatcher.schema.values import Number, is_set
 from .annotations import DTypeLike
 from .calls import call_function
 from .overloads import through_torch
@@ -33,9 +33,9 @@ def max(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
 def max(input: Tensor, dim: int, keepdim: bool = False) -> torch.return_types.max: ...
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
     """The largest element. With a `dim`, or a second tensor in its place, it is `torch.max`."""
-    if dim is None and not keepdim:
-        return _max(input)
-    return through_torch("max", torch.max, *((input, dim, keepdim) if keepdim else (input, dim)))
+    if keepdim is not False and is_set(keepdim, "keepdim", "max"):
+        return through_torch("max", torch.max, input, dim, keepdim)
+    return _max(input) if dim is None else through_torch("max", torch.max, input, dim)
 
 
 @overload
@@ -44,9 +44,9 @@ def min(input: Tensor, dim: Tensor | None = None) -> Tensor: ...
 def min(input: Tensor, dim: int, keepdim: bool = False) -> torch.return_types.min: ...
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False) -> Any:
     """The smallest element. With a `dim`, or a second tensor in its place, it is `torch.min`."""
-    if dim is None and not keepdim:
-        return _min(input)
-    return through_torch("min", torch.min, *((input, dim, keepdim) if keepdim else (input, dim)))
+    if keepdim is not False and is_set(keepdim, "keepdim", "min"):
+        return through_torch("min", torch.min, input, dim, keepdim)
+    return _min(input) if dim is None else through_torch("min", torch.min, input, dim)
 
 
 def mm(input: Tensor, mat2: Tensor, out_dtype: DTypeLike | None = None) -> Tensor:

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from ..dispatcher.schema.values import is_set
 from .annotations import Ints
 from .calls import call_function
 from .tensors import copy_
@@ -27,7 +28,7 @@ def layer_norm(
 
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """Computes `input * sigmoid(input)`. With `inplace`, the result overwrites `input`."""
-    if inplace and isinstance(input, Tensor):
+    if inplace is not False and is_set(inplace, "inplace", "SiLU") and isinstance(input, Tensor):
         # The backward pass needs the values that are about to be overwritten.
         return copy_(input, _silu(input.clone() if input.requires_grad else input))
     output: Tensor = _silu(input)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ..dispatcher import ArgumentValueError
-from ..dispatcher.errors import named
-from ..dispatcher.schema.values import Number
+from ..dispatcher.errors import describe, named
+from ..dispatcher.schema.values import Number, is_set
 from .calls import call_function
 
 _non_zero, _search_sorted = call_function("NonZero"), call_function("SearchSorted")
@@ -20,7 +20,7 @@ def nonzero(input: Tensor, *, as_tuple: Literal[False] = False) -> Tensor: ...
 def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ...
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """Lists the positions of the elements that are not zero, one per row; with `as_tuple`, as one vector per axis."""
-    if not as_tuple:
+    if as_tuple is False or not is_set(as_tuple, "as_tuple", "NonZero"):
         return _non_zero(input)
     # As in torch, a 0-d tensor then counts as a vector.
     return _non_zero(input[None] if isinstance(input, Tensor) and not input.dim() else input).unbind(1)
@@ -41,11 +41,13 @@ def searchsorted(
     sort a sequence which is not sorted itself.
     """
     if side is not None:
-        if side not in ("left", "right") or (right and side == "left"):
+        right = is_set(right, "right", "SearchSorted")
+        if not isinstance(side, str) or side not in ("left", "right") or (right and side == "left"):
             allowed = "'right', since right is True" if right else "'left' or 'right'"
-            raise named(ArgumentValueError(f"side is {side!r}, but must be {allowed}"), "SearchSorted")
+            raise named(ArgumentValueError(f"side is {describe(side)}, but must be {allowed}"), "SearchSorted")
         right = side == "right"
-    output: Tensor = _search_sorted(sorted_sequence, input, sorter, torch.int32 if out_int32 else torch.int64, right)
+    is_short = out_int32 is not False and is_set(out_int32, "out_int32", "SearchSorted")
+    output: Tensor = _search_sorted(sorted_sequence, input, sorter, torch.int32 if is_short else torch.int64, right)
     return output
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..dispatcher import Int64Imm, StringImm, ValueTuple
-from ..dispatcher.schema.values import Number
+from ..dispatcher.schema.values import Number, is_set
 from .annotations import DeviceLike, DTypeLike, Ints
 from .calls import call_function
 from .overloads import through_torch
@@ -27,7 +27,7 @@ def new_empty(
 ) -> Tensor:
     """Allocates a tensor without initialising it, by default in the dtype and on the device of `input`."""
     output: Tensor = _new_empty(input, size, dtype, device)
-    return _tracked("NewEmpty", output) if requires_grad else output
+    return output if requires_grad is False else _tracked("NewEmpty", output, requires_grad)
 
 
 def new_ones(
@@ -40,7 +40,7 @@ def new_ones(
 ) -> Tensor:
     """Makes a tensor of ones, by default in the dtype and on the device of `input`."""
     output: Tensor = _new_ones(input if device is None else _new_empty(input, (0,), None, device), size, dtype)
-    return _tracked("NewOnes", output) if requires_grad else output
+    return output if requires_grad is False else _tracked("NewOnes", output, requires_grad)
 
 
 def new_zeros(
@@ -53,12 +53,11 @@ def new_zeros(
 ) -> Tensor:
     """Makes a tensor of zeros, by default in the dtype and on the device of `input`."""
     output: Tensor = _new_zeros(input if device is None else _new_empty(input, (0,), None, device), size, dtype)
-    return _tracked("NewZeros", output) if requires_grad else output
+    return output if requires_grad is False else _tracked("NewZeros", output, requires_grad)
 
 
-def _tracked(op: str, tensor: Tensor) -> Tensor:
-    through_torch(op, Tensor.requires_grad_, tensor)
-    return tensor
+def _tracked(op: str, tensor: Tensor, requires_grad: bool) -> Tensor:
+    return through_torch(op, Tensor.requires_grad_, tensor, is_set(requires_grad, "requires_grad", op))
 
 
 def meshgrid(

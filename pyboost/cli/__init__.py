@@ -65,5 +65,5 @@ def _run(words: list[str]) -> int:
     if parser.parse_args(words).version:
         print(f"pyboost {importlib.metadata.version('pyboost-dispatcher')}")
         return 0
-    parser.print_help()
+    parser.print_help(sys.stderr)
     return _MISUSE

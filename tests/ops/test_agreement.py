@@ -9,6 +9,7 @@ from ops.support import ENTRIES, assert_identical, assert_same, copied, describe
 
 import pyboost as pb
 from pyboost.dispatcher.errors import describe
+from pyboost.dispatcher.schema.enums import DTYPE_BY_ID
 from pyboost.dispatcher.tensors import map_tensors
 
 DTYPES = [
@@ -104,3 +105,19 @@ def test_infer_agrees_with_the_real_call(name, calls):
                 check(op, args, on_npusim=count % 3 == 0)
             except AssertionError as failure:
                 raise AssertionError(f"{name}{describe(args)}: {failure}") from failure
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("name", NAMES)
+def test_infer_agrees_on_every_dtype(name):
+    """Which dtypes a kernel of ATen takes changes with its release."""
+    disagreements = {}
+    for dtype in (*DTYPE_BY_ID.values(), torch.complex32, torch.float8_e4m3fn, torch.float8_e5m2):
+        for args in [args for args in good_calls(name) if is_ordinary(args)][:3]:
+            args = map_tensors(lambda t, dtype=dtype: t.to(dtype) if t.is_floating_point() else t, args)
+            specs, outputs = (attempt(method, copied(args)) for method in (pb.OpRunner(name).infer, pb.OpRunner(name)))
+            is_bad_data = isinstance(outputs, Exception) and any(words in str(outputs) for words in BAD_DATA)
+            selects_nothing = name == "MaskedSelect" and not args[1].any()  # ATen then ignores the dtype.
+            if isinstance(specs, Exception) != isinstance(outputs, Exception) and not (is_bad_data or selects_nothing):
+                disagreements[dtype] = specs if isinstance(specs, Exception) else outputs
+    assert disagreements == {}

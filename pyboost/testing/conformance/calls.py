@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...dispatcher.call.aten import ATEN_OPS
 from ...dispatcher.call.op import OPS, Args, Op
-from ...dispatcher.errors import ArgumentValueError, describe, dtype_name
+from ...dispatcher.errors import ArgumentValueError, describe, dtype_name, has_shape
 from ...dispatcher.tensors import map_tensors, tensors_in
 
 Labelled = list[tuple[str, Any]]
@@ -27,7 +27,7 @@ def all_ops() -> list[Op]:
 
 def check_on_cpu(op: Op, args: Args) -> None:
     for label, tensor in tensor_arguments(op, args):
-        if not tensor.is_cpu or tensor.layout != torch.strided:
+        if not tensor.is_cpu or tensor.layout != torch.strided or not has_shape(tensor):
             raise ArgumentValueError(f"{label} must be a dense CPU tensor: the checks copy it to the device themselves")
 
 

@@ -9,9 +9,9 @@ import torch
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.kernel import call_dtypes
 from ...dispatcher.call.op import Args, Op
-from ...dispatcher.errors import ArgumentValueError, named
-from ...dispatcher.schema.enums import DEVICE_ALIASES
-from ...dispatcher.schema.values import wrong_type
+from ...dispatcher.call.registry import device_name
+from ...dispatcher.errors import ArgumentValueError, errors_of, named
+from ...dispatcher.schema.values import as_dtypes, wrong_type
 from .maker import TensorMaker
 
 Sampler = Callable[[TensorMaker], Iterable[Any]]
@@ -106,11 +106,5 @@ def skip_for(op: Op, device: str, args: Args | None = None) -> str | None:
 
 def _scope(op: str, device: str, dtypes: Iterable[torch.dtype] | None) -> _Scope:
     name = find_op(op).name
-    if isinstance(device, torch.device):
-        device = device.type
-    if not isinstance(device, str) or not device.isidentifier():
-        raise named(wrong_type("device", "the name of a device", device), name)
-    listed = list(dtypes) if isinstance(dtypes, Iterable) else dtypes
-    if listed is not None and not (isinstance(listed, list) and {type(dtype) for dtype in listed} == {torch.dtype}):
-        raise named(wrong_type("dtypes", "a list of one or more torch.dtype", listed), name)
-    return _Scope(name, DEVICE_ALIASES.get(device, device), frozenset(listed) if listed else None)
+    with errors_of(name):
+        return _Scope(name, device_name(device), as_dtypes(dtypes))

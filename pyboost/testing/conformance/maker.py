@@ -5,17 +5,28 @@ import math
 import torch
 from torch import Tensor
 
+from ...dispatcher.errors import ArgumentValueError, describe
+from ...dispatcher.schema.values import as_int, wrong_type
+
 
 class TensorMaker:
     """Makes CPU tensors in the dtype that is being checked. The values are the same in every run."""
 
     def __init__(self, dtype: torch.dtype) -> None:
+        if not isinstance(dtype, torch.dtype):
+            raise wrong_type("the dtype of a TensorMaker", "a torch.dtype", dtype)
         self.dtype = dtype
         self._generator = torch.Generator().manual_seed(0)
 
     def __call__(self, *shape: int, low: float = -4, high: float = 4, dtype: torch.dtype | None = None) -> Tensor:
         """A tensor of values from `low` to `high`, as far as the dtype has them. Floats are never zero."""
-        dtype = dtype or self.dtype
+        try:
+            return self._make(shape, low, high, dtype or self.dtype)
+        except (TypeError, ValueError, RuntimeError, OverflowError, AttributeError) as error:
+            asked = f"shape {describe(shape)} and dtype {describe(dtype)}, from {describe(low)} to {describe(high)}"
+            raise ArgumentValueError(f"a TensorMaker cannot make a tensor of {asked}") from error
+
+    def _make(self, shape: tuple[int, ...], low: float, high: float, dtype: torch.dtype) -> Tensor:
         if dtype.is_complex:
             return torch.complex(self._floats(shape, low, high), self._floats(shape, low, high)).to(dtype)
         if dtype.is_floating_point:
@@ -26,7 +37,7 @@ class TensorMaker:
 
     def indices(self, bound: int, *shape: int, dtype: torch.dtype = torch.int64) -> Tensor:
         """Indices below `bound`, which may repeat."""
-        return self(*shape, low=0, high=bound - 1, dtype=dtype)
+        return self(*shape, low=0, high=as_int(bound, "bound") - 1, dtype=dtype)
 
     def extremes(self) -> Tensor:
         """Eight values at the edges of the dtype: its limits, zeros, and for real floats, infinities and NaN."""

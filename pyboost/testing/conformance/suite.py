@@ -16,6 +16,7 @@ from ...dispatcher import ArgumentValueError, Device, plugins
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.kernel import call_dtypes
 from ...dispatcher.call.op import ANY_DEVICE, Args, Op
+from ...dispatcher.call.policy import op_names
 from ...dispatcher.errors import dtype_name
 from . import memory_checks
 from .calls import ops_of, size_of
@@ -57,7 +58,7 @@ def check_device(device: DeviceLike, ops: Iterable[str] | str | None = None) -> 
 def select(device: str, names: Iterable[str] | str | None) -> list[Op]:
     if names is None:
         return ops_of(device)
-    ops = list(dict.fromkeys(map(find_op, [names] if isinstance(names, str) else names)))
+    ops = list(dict.fromkeys(map(find_op, op_names(names))))
     for op in ops:
         if device not in op.kernels:
             raise ArgumentValueError(f"{device} has no kernel for {op.name}; `pyboost devices` lists those it has")

@@ -16,7 +16,7 @@ from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.op import Args, Op
 from ...dispatcher.call.policy import reason_of
 from ...dispatcher.call.route import invalidate
-from ...dispatcher.errors import PyboostError, named
+from ...dispatcher.errors import errors_of, named
 from ...dispatcher.tensors import tensors_in
 from .calls import call, check_on_cpu, describe_arguments
 from .comparison import compare_outcomes, is_uninitialised
@@ -47,11 +47,11 @@ def assert_matches_cpu(device: DeviceLike, op: str, /, *args: Any, **kwargs: Any
     for those that require one. A call that falls back checks nothing, so it raises Unsupported.
     """
     place, target = enable(device), find_op(op)
-    try:
+    with errors_of(target.name):
         bound = target.bind(args, kwargs)
+        for convert, value in zip(target.converters if target.overload is None else (), bound, strict=False):
+            convert(value)
         check_on_cpu(target, bound)
-    except PyboostError as error:
-        raise named(error, target.name) from None
     if place.type not in target.kernels:
         raise named(Unsupported(f"{place.type} has no kernel for it"), target.name)
     with checking(place):
