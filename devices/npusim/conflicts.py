@@ -66,7 +66,7 @@ def _report(conflict: _Conflict, step: Step, pipe: Pipe, clocks: Clocks) -> Sani
     assert earlier.pipe is not None
     is_race = earlier.core != step.core
     first, second = (f"core {earlier.core}", f"core {step.core}") if is_race else (earlier.pipe.name, pipe.name)
-    remedy = "a sync_all() between them" if is_race else _remedy(earlier.number, earlier.pipe, pipe, clocks)
+    remedy = "a sync_all() between them" if is_race else _remedy(earlier.number, earlier.pipe, pipe, region, clocks)
     shared = log.shared_bytes(footprint)
     error = region.launch.report(
         "race" if is_race else "hazard",
@@ -81,13 +81,14 @@ def _report(conflict: _Conflict, step: Step, pipe: Pipe, clocks: Clocks) -> Sani
     return error
 
 
-def _remedy(earlier: int, src: Pipe, dst: Pipe, clocks: Clocks) -> str:
+def _remedy(earlier: int, src: Pipe, dst: Pipe, region: Region, clocks: Clocks) -> str:
     if src is dst:
         return f"barrier(Pipe.{src.name}) between them"
     pipes = f"Pipe.{src.name}, Pipe.{dst.name}"
     remedy = f"set_flag({pipes}) after the first, and wait_flag({pipes}) before the second"
     for flag, (step, clock) in clocks.signals.items():
-        if flag.dst is dst and clock[src] >= earlier:
+        is_idle_buffer = flag.may_stay_set and flag.name != region.name
+        if flag.dst is dst and clock[src] >= earlier and not is_idle_buffer:
             unused = f"line {step.line[1]} has set {flag}, but no {flag.taken_by}() has waited for it"
             return f"{remedy}\n  {unused}"
     return remedy

@@ -13,7 +13,7 @@ from .chip import current_chip
 from .core import Core
 from .device import NpuSim, enabled_device
 from .operands import as_int
-from .sanitizer import SourceLine, kernel_line, sanitizing
+from .sanitizer import SanitizerError, SourceLine, kernel_line, sanitizing
 from .scheduler import Meet, run_cores
 from .state import Launch
 from .tensors import start_histories, view_of
@@ -61,6 +61,8 @@ def launch(
             for role, tensors in groups
             for number, tensor in enumerate(_listed(f"{role}s", tensors))
         ]
+        if op is None:  # With an op, its caller tells autograd of the write.
+            torch.autograd.graph.increment_version([*outputs, *inouts])
         _run(state, kernel, views, args)
     except PyboostError as error:
         error.op = error.op or name
@@ -82,14 +84,21 @@ def _run(state: Launch, kernel: Kernel, views: list[View], args: tuple[object, .
     def run_core(index: int, meet: Meet) -> None:
         state.begin_turn(index)
         core = Core(state, index, meet)
-        if (result := kernel(core, *arguments)) is not None:
-            _check_has_run(result)
-        if core._clocks:
-            core._clocks.check_none_left_set()
+        try:
+            if (result := kernel(core, *arguments)) is not None:
+                _check_has_run(result)
+            if core._clocks:
+                core._clocks.check_none_left_set()
+        except Exception as error:
+            # After an early read the other cores finish the round, only to show whether one writes those bytes.
+            if state.early_read is None or (isinstance(error, SanitizerError) and error.kind == "race"):
+                raise
 
     if state.sanitized:
         start_histories(views)
     run_cores(state.block_dim, run_core)
+    if state.early_read:
+        raise state.early_read
     if state.sanitized:
         for view in views:
             if view._region.role == "output":

@@ -11,7 +11,7 @@ from .conflicts import Touch, check_and_log
 from .elements import Array
 from .history import Footprint
 from .pipes import Pipe
-from .sanitizer import SourceLine
+from .sanitizer import SanitizerError, SourceLine
 from .view import Region, View
 
 _IN_ORDER = (Pipe.S, Pipe.V)  # Each of their operations ends before their next starts.
@@ -28,8 +28,11 @@ def check_operation(clocks: Clocks, pipe: Pipe, call: str, accesses: Sequence[Ac
         view, mode, index, _ = access
         region = view._region
         tail = _check_bursts(view, mode == "write") if call == "copy" and region.memory == "UB" else None
-        if mode != "write":
-            _check_written(view, index)
+        if mode != "write" and (report := _find_unwritten(view, index)):
+            if region.core is None and region.history and launch.early_read is None:
+                region.history.log(None, mode).add(step, access.footprint())
+                launch.early_read = report
+            raise report
         if region.history:
             touches.append(Touch(region, mode, access.footprint(), mode == "write" and _is_untouched(view)))
             if tail:
@@ -41,20 +44,21 @@ def check_operation(clocks: Clocks, pipe: Pipe, call: str, accesses: Sequence[Ac
         clocks.finish(pipe)
 
 
-def _check_written(view: View, index: Array | None) -> None:
+def _find_unwritten(view: View, index: Array | None) -> SanitizerError | None:
     marks = view._marks
     if marks is None or (marks if index is None or index.size >= marks.size else marks[index]).min():
-        return
+        return None
     offsets, marks = _select(view, marks, index)
-    if not marks.all():
-        raise view._region.report("uninitialized", *_first_run(offsets[marks == 0]), "are read but were never written")
+    if marks.all():
+        return None
+    return view._region.report("uninitialized", *_first_run(offsets[marks == 0]), "are read but were never written")
 
 
 def _is_untouched(view: View) -> bool:
     """Whether these are unwritten elements of a tensor that no other overlaps. Most writes are, and need no search."""
     region = view._region
     is_alone = region.core is None and region.history is not None and not region.history.aliased
-    return is_alone and view._marks is not None and not view._marks.max()
+    return is_alone and not region.launch.early_read and view._marks is not None and not view._marks.max()
 
 
 def _mark_written(access: Access, line: SourceLine) -> None:

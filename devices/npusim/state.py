@@ -34,9 +34,13 @@ class Launch:
     simt_bytes: int = 0
     peak_ub: int = 0
     last_writes: dict[tuple[int, int], SourceLine] = field(default_factory=dict)  # By output and core.
+    # A read of global memory that nothing has written. It stands unless a later core of the round makes it a race.
+    early_read: SanitizerError | None = None
 
     def begin_turn(self, core: int) -> None:
         """`core` starts, or goes on from a sync_all. In each round every core has one turn, core 0 first."""
+        if self.early_read and core < self.early_read.core:
+            raise self.deadlock(f"sync_all() waits for ever: core {self.early_read.core} has stopped")
         self.core, self.turn_start = core, self.now
         if core == 0:
             self.round_start = self.now
@@ -59,7 +63,7 @@ class Launch:
         error = SanitizerError(f"{headline}\n  {notes}key {self.tiling_key}, core {self.core}, {cite(line)}")
         error.op, error.kind, error.tiling_key, error.core = self.op, kind, self.tiling_key, self.core
         error.memory, error.byte_range, (error.filename, error.lineno) = memory, byte_range, line
-        if recording := self.recording:
+        if (recording := self.recording) and (self.early_read is None or kind == "race"):
             recording.report, recording.reported_core, recording.blamed = headline, self.core, blamed
         return error
 

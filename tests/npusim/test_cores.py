@@ -8,7 +8,7 @@ import torch
 from npusim.support import load, report_of
 
 import pyboost as pb
-from pyboost.npusim import Pipe, launch, sanitize
+from pyboost.npusim import Pipe, launch, sanitize, trace
 
 F32 = torch.float32
 
@@ -114,6 +114,40 @@ def test_sync_all_orders_only_what_it_stands_between(npu):
 
     report = report_of(kernel, inouts=[torch.zeros(4).to(npu)], block_dim=3)
     assert (report.kind, report.byte_range, report.pipes) == ("race", range(4, 8), (Pipe.MTE2, Pipe.MTE3))
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, 0), (0, 1), (1, 0), (2, 1)])
+@pytest.mark.parametrize(("reader", "writer"), [(0, 1), (0, 3), (2, 3), (3, 1)])
+def test_a_read_of_what_another_core_writes_is_a_race_whichever_runs_first(reader, writer, before, after):
+    def kernel(core, scratch):
+        core.fill(buffer := core.alloc(8, F32), 1)
+        for _ in range(before):
+            core.sync_all()
+        if core.index in (reader, writer):
+            core.copy(*((buffer, scratch) if core.index == reader else (scratch, buffer)))  # bug
+        for _ in range(after):
+            core.sync_all()
+
+    report = report_of(kernel, block_dim=4, workspace=[pb.TensorSpec((8,), F32)])
+    assert (report.kind, report.byte_range) == ("race", range(32))
+
+
+@pytest.mark.parametrize("reader", [0, 2, 3])
+@pytest.mark.parametrize("writer", [0, 1, 3])
+def test_a_read_of_what_is_written_only_after_a_sync_all_is_uninitialized(reader, writer):
+    def kernel(core, scratch):
+        core.fill(buffer := core.alloc(8, F32), 1)
+        core.sync_all()
+        if core.index == reader:
+            core.copy(buffer, scratch)  # bug
+        core.sync_all()
+        if core.index == writer:
+            core.copy(scratch, buffer)
+
+    with trace() as recorded:
+        report = report_of(kernel, block_dim=4, workspace=[pb.TensorSpec((8,), F32)])
+    assert (report.kind, report.core) == ("uninitialized", reader)
+    assert "uninitialized" in recorded.svg()
 
 
 def test_a_buffer_stays_its_cores_own_while_that_core_waits():

@@ -139,7 +139,7 @@ def delete_each(call):
             tally[own[position].flag.set_by if name == "set" else name, guards] += 1
     if any(event.call == "sync_all" for _, event in syncs):
         assert unordered_pairs([event for event in events if getattr(event, "call", None) != "sync_all"])
-        assert report_without(call, Core, "sync_all", lambda *args: True) in ("hazard", "race", "uninitialized")
+        assert report_without(call, Core, "sync_all", lambda *args: True) in ("hazard", "race")
         for index in {event.core for event in events} - {0}:
             assert report_without(call, Core, "sync_all", lambda _, core, i=index: core.index == i) is not None
         tally["sync_all", True] += 1

@@ -174,6 +174,13 @@ def test_inputs_and_outputs_still_cannot_be_changed_in_place(role, kind, x):
         launch(None, negates, [x][role:], [x][:role], 16, block_dim=1)
 
 
+def test_autograd_knows_that_a_launch_without_an_op_has_changed_a_tensor(x):
+    product = torch.ones_like(x, requires_grad=True) * x
+    launch(None, lambda core, x: core.copy(x[:8], load(core, x[8:])), [], [], inouts=[x], block_dim=1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        product.sum().backward()
+
+
 def test_an_output_must_be_written_in_full_but_a_workspace_need_not(x):
     def writes_half(core, out):
         core.fill(ones := core.alloc(8, F32), 1)
