@@ -4,6 +4,7 @@ import sys
 
 import pytest
 import torch
+from cores import in_python
 from ops.support import ENTRIES, assert_same, batch, copied, good_calls, half, outputs_of, rand
 from torch import float16, float32, float64
 
@@ -100,7 +101,7 @@ def functions_that_make_tensors(name, args):
     previous = sys.getprofile()
     sys.setprofile(note)
     try:
-        with pb.fallback_policy("error"):
+        with pb.fallback_policy("error"), in_python():
             pb.OpRunner(name)(*args)
     finally:
         sys.setprofile(previous)
