@@ -85,7 +85,7 @@ def _ask_the_cpu(call: Callable[..., Any], small: dict[int, int], widened: bool 
 
 def _widened(tensor: Tensor) -> Tensor:
     if tensor.dtype == torch.complex32:
-        return tensor.cfloat()
+        return tensor.to(torch.complex64)
     return tensor.float() if tensor.is_floating_point() and tensor.itemsize < 4 else tensor
 
 

@@ -23,7 +23,11 @@ Rule = tuple[Policy, frozenset[str] | None]
 COPY = "aten::copy_"
 
 _VARIABLE = "PYBOOST_FALLBACK"
-_OURS = (str(Path(__file__).parents[2]) + os.sep, str(Path(torch.__file__).parent) + os.sep)
+_ROOT = Path(__file__).parents[2]  # In a checkout, this holds users' scripts too.
+_OURS = (
+    *(f"{_ROOT / folder}{os.sep}" for folder in ("dispatcher", "devices", "customize", "_functions", "pyboost")),
+    f"{Path(torch.__file__).parent}{os.sep}",
+)
 
 rules: list[Rule] = []  # later ones win
 warned: set[str] = set()

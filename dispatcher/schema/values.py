@@ -63,13 +63,13 @@ def is_set(flag: Any, name: str, function: str) -> bool:
 
 def as_items(values: Any, name: str, expected: str) -> tuple[Any, ...]:
     """The items of a collection. A tensor is iterable too, but would pass for a list of its rows."""
-    if isinstance(values, torch.Tensor) or not np.iterable(values):
+    if not isinstance(values, (tuple, list)) and (isinstance(values, torch.Tensor) or not np.iterable(values)):
         raise wrong_type(name, expected, values)
     return tuple(values)
 
 
 def as_ints(values: Any, name: str) -> tuple[int, ...]:
-    items = values if isinstance(values, tuple) else as_items(values, name, "a tuple of ints")
+    items = as_items(values, name, "a tuple of ints")
     return tuple([item if type(item) is int else as_int(item, f"each of {name}") for item in items])
 
 
@@ -186,9 +186,10 @@ class ValueTuple(Value[tuple[Any, ...]]):
     __slots__ = ()
 
     def __init__(self, value: Iterable[Any]) -> None:
-        if isinstance(value, (str, bytes, set, dict, torch.Tensor)) or not np.iterable(value):
-            raise wrong_type("the value of a ValueTuple", "a tuple or list", value)
-        super().__init__(tuple([unbox(item) for item in value]))
+        name, expected = "the value of a ValueTuple", "a tuple or list"
+        if isinstance(value, (str, bytes, set, dict)):
+            raise wrong_type(name, expected, value)
+        super().__init__(tuple([unbox(item) for item in as_items(value, name, expected)]))
 
     def __len__(self) -> int:
         return len(self.value)
