@@ -1,4 +1,5 @@
 PYTHON ?= python3
+OLDEST_PYTHON ?= python3.10
 VENV ?= .venv
 # Where a new environment gets torch: pypi, cpu (the build without CUDA), or installed (the one that PYTHON has).
 TORCH ?= pypi
@@ -10,7 +11,7 @@ TORCHRUN := $(BIN)/python -m torch.distributed.run --rdzv-backend c10d --rdzv-en
 CPP := $(wildcard */*/*.cpp */*/*.h)
 BENCHMARKS ?= dispatch small_ops import_time middle large fallback npusim comm
 
-.PHONY: setup core demo test sweep lint generate bench bench-mindspore soak
+.PHONY: setup core demo test test-versions sweep lint generate bench bench-mindspore soak
 
 setup: $(READY) core
 
@@ -53,6 +54,19 @@ demo: core
 
 test: setup
 	$(BIN)/pytest -q
+
+# Each pair takes several GB, so .ci/run leaves this out.
+test-versions:
+	$(call test-with,$(OLDEST_PYTHON),2.10.0)
+	$(call test-with,$(PYTHON),2.14.1)
+
+define test-with
+	$(1) -m venv $(VENV)-$(2)
+	$(VENV)-$(2)/bin/pip install --quiet torch==$(2) --editable ".[test]"
+	$(VENV)-$(2)/bin/pyboost build
+	$(VENV)-$(2)/bin/pytest -q
+	$(VENV)-$(2)/bin/pyboost check npusim
+endef
 
 sweep: setup
 	$(BIN)/pytest -q -m sweep
