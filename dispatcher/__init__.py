@@ -2,6 +2,7 @@
 
 from .call.controls import fallback_policy, profile
 from .call.policy import fallback_counts
+from .call.primitives import PRIMITIVES
 from .call.registry import load_ops, register, register_backward, register_infer
 from .call.runner import OpRunner
 from .device import Device
@@ -10,6 +11,7 @@ from .schema.spec import TensorSpec
 from .schema.values import BoolImm, FP32Imm, Int64Imm, Scalar, StringImm, ValueTuple
 
 __all__ = [
+    "PRIMITIVES",
     "ArgumentTypeError",
     "ArgumentValueError",
     "BoolImm",

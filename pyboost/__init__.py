@@ -8,6 +8,7 @@ with _catalogue.collector_paused():
     from . import _functions
     from .devices.torch_bridge import enable_device
     from .dispatcher import (
+        PRIMITIVES,
         ArgumentTypeError,
         ArgumentValueError,
         BoolImm,
@@ -36,6 +37,7 @@ with _catalogue.collector_paused():
 globals().update(_public)
 
 __all__ = [
+    "PRIMITIVES",
     "ArgumentTypeError",
     "ArgumentValueError",
     "BoolImm",

@@ -30,6 +30,7 @@ from .dispatcher import Device
 from .dispatcher import FP32Imm
 from .dispatcher import Int64Imm
 from .dispatcher import OpRunner
+from .dispatcher import PRIMITIVES
 from .dispatcher import PyboostError
 from .dispatcher import Scalar
 from .dispatcher import StringImm
@@ -52,6 +53,7 @@ __all__ = [
     "FP32Imm",
     "Int64Imm",
     "OpRunner",
+    "PRIMITIVES",
     "PyboostError",
     "Scalar",
     "StringImm",

@@ -8,7 +8,7 @@ import pyboost as pb
 from pyboost.dispatcher.call.dispatch import dispatch
 from pyboost.dispatcher.call.op import OPS
 from pyboost.dispatcher.call.outputs import new_in
-from pyboost.dispatcher.tensors import is_inexact, map_tensors, tensors_in
+from pyboost.dispatcher.tensors import is_inexact, map_tensors
 
 NAMES = [name for name in ENTRIES if name != "SequenceLen"]
 

@@ -1,0 +1,11 @@
+prim_div:
+  doc: A primitive. Divides. An integer quotient is rounded towards zero, and its divisor is never 0.
+  args:
+    x:
+      dtype: tensor
+    y:
+      dtype: tensor
+  returns:
+    output:
+      dtype: tensor
+  non-differentiable: true

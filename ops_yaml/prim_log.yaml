@@ -1,0 +1,9 @@
+prim_log:
+  doc: A primitive. Computes the natural logarithm.
+  args:
+    x:
+      dtype: tensor
+  returns:
+    output:
+      dtype: tensor
+  non-differentiable: true
