@@ -17,6 +17,7 @@ class Bridge(NamedTuple):
     host_tensor: Callable[[torch.Tensor], torch.Tensor]
     on_host: Callable[..., Callable[..., Any]]  # from an op and its CPU function, to the same on the device's tensors
     claim: Callable[..., None]  # has torch hand over the calls that an op's kernels may serve
+    constant: Callable[[Any, torch.dtype], torch.Tensor]  # a number as a 0-d tensor, which must only be read
 
 
 class Device(abc.ABC):
@@ -27,6 +28,9 @@ class Device(abc.ABC):
 
     name: str
     """The name in `pb.enable_device`, `@pb.register` and `torch.device`."""
+
+    caches_memory = False
+    """Optional: set it to have freed buffers kept for later tensors. Kernels must then run in the order of launch."""
 
     _bridge: Bridge | None = None
 

@@ -6,11 +6,11 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import torch
 
-Route = Literal["kernel", "fallback"]
+Route = Literal["fallback", "decomposed", "kernel"]
 
 
 @dataclass
@@ -24,6 +24,7 @@ class Event:
     bytes_copied: int = 0
     reason: str = ""  # why it fell back
     details: dict[str, Any] = field(default_factory=dict)  # what the kernel passed to `op.record`
+    launches: int = 0  # the kernels that it ran, if it was decomposed
 
     @property
     def tiling_key(self) -> Any:
@@ -41,6 +42,7 @@ class Row:
     seconds: float = 0.0
     bytes_copied: int = 0
     tiling_keys: set[int] = field(default_factory=set)
+    launches: int = 0
 
 
 class Profile:
@@ -52,16 +54,20 @@ class Profile:
         self._rows: dict[tuple[str, str, Route], Row] = {}
 
     def rows(self) -> list[Row]:
-        """Totals per op: fallbacks first, and the slowest first."""
-        return sorted(self._rows.values(), key=lambda row: (row.route != "fallback", -row.seconds))
+        """Totals per op: fallbacks, then decomposed ops, then kernels, and of each the slowest first."""
+        return sorted(self._rows.values(), key=lambda row: (get_args(Route).index(row.route), -row.seconds))
 
     def table(self) -> str:
-        lines = [("op", "device", "route", "calls", "time (ms)", "bytes copied", "tiling keys")]
+        lines = [["op", "device", "route", "calls", "launches", "time (ms)", "bytes copied", "tiling keys"]]
         for row in self.rows():
-            figures = (f"{row.calls:,}", f"{row.seconds * 1e3:,.3f}", f"{row.bytes_copied:,}")
-            lines.append((row.op, row.device, row.route, *figures, " ".join(map(str, sorted(row.tiling_keys)))))
+            launches = f"{row.launches:,}" if row.route == "decomposed" else ""
+            figures = (f"{row.calls:,}", launches, f"{row.seconds * 1e3:,.3f}", f"{row.bytes_copied:,}")
+            lines.append([row.op, row.device, row.route, *figures, " ".join(map(str, sorted(row.tiling_keys)))])
+        if not any(line[4] for line in lines[1:]):
+            lines = [line[:4] + line[5:] for line in lines]
+        sides = "<<<" + ">" * (len(lines[0]) - 4) + "<"
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip("<<<>>><", widths, strict=True))
+        layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
         return "\n".join(layout.format(*line).rstrip() for line in lines)
 
     __str__ = table
@@ -72,6 +78,7 @@ class Profile:
         key = (event.op, event.device, event.route)
         row = self._rows.get(key) or self._rows.setdefault(key, Row(*key))
         row.calls += 1
+        row.launches += event.launches
         row.seconds += event.seconds
         row.bytes_copied += event.bytes_copied
         if isinstance(event.tiling_key, int):
@@ -91,16 +98,17 @@ _thread = _Thread()
 _lock = threading.RLock()
 
 
-def watched(op: str, device: str, function: Callable[..., Any]) -> Callable[..., Any]:
+def watched(op: str, device: str, function: Callable[..., Any], route: Route = "kernel") -> Callable[..., Any]:
     """`function`, made to record an event for each call if a profile is open now."""
-    return functools.partial(_watch, op, device, function) if active else function
+    return functools.partial(_watch, op, device, route, function) if active else function
 
 
-def _watch(op: str, device: str, function: Callable[..., Any], *args: Any) -> Any:
-    """Calls `function` as one event. A call that raises leaves none."""
-    if _thread.paused:
+def _watch(op: str, device: str, route: Route, function: Callable[..., Any], *args: Any) -> Any:
+    """Calls `function` as one event. A call that raises leaves none, and nor does a rule within a rule."""
+    whole = next((event for event in _thread.open_events if event.route == "decomposed"), None)
+    if _thread.paused or (whole and route == "decomposed"):
         return function(*args)
-    event = Event(op, device)
+    event = Event(op, device, route)
     _thread.open_events.append(event)
     try:
         with torch.profiler.record_function(f"pyboost::{op}"):
@@ -109,6 +117,8 @@ def _watch(op: str, device: str, function: Callable[..., Any], *args: Any) -> An
             event.seconds = time.perf_counter() - start
     finally:
         _thread.open_events.pop()
+    if whole:
+        whole.launches += 1
     with _lock:
         for collected in tuple(active):
             collected._add(event)

@@ -6,6 +6,7 @@ Importing it never fails: an API that is missing raises only when it is called.
 import ctypes
 import functools
 import importlib
+import operator
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -197,6 +198,23 @@ def overload_named(name: str) -> Overload:
         return None
 
 
+def overloads_of(name: str) -> list[Overload]:
+    """For a name such as `aten::add`."""
+    namespace, _, packet = name.partition("::")
+    found = getattr(getattr(torch.ops, namespace), packet, None)
+    return [o for each in (found.overloads() if found else ()) if (o := overload_named(f"{name}.{each}"))]
+
+
+def decomposition_of(overload: Overload) -> Callable[..., Any] | None:
+    """torch's own rule for the overload, in Python."""
+    importlib.import_module("torch._refs")  # It fills most of the table.
+    return importlib.import_module("torch._decomp").decomposition_table.get(overload)  # type: ignore[no-any-return]
+
+
+def kernel_at(overload: Overload, key: str) -> Callable[..., Any]:
+    return functools.partial(overload._op_dk, getattr(_C.DispatchKey, key))
+
+
 def default_of(argument: Any) -> Any:
     """The default of an argument of a schema, which holds some as bare ids."""
     value = argument.default_value
@@ -232,6 +250,17 @@ def cpu_kernel(overload: Overload) -> Callable[..., Any]:
 
 def without_autocast() -> Any:
     return _C._ExcludeDispatchKeyGuard(_C.DispatchKeySet(_C.DispatchKey.AutocastPrivateUse1))
+
+
+def below_autocast_and_autograd() -> Any:
+    """A block in which ops are neither cast nor recorded, and neither views nor writes are tracked."""
+    return _C._ExcludeDispatchKeyGuard(_keys_above_backend())
+
+
+@functools.cache
+def _keys_above_backend() -> Any:
+    names = "AutocastPrivateUse1", "AutogradFunctionality", "ADInplaceOrView"
+    return functools.reduce(operator.or_, [_C.DispatchKeySet(getattr(_C.DispatchKey, name)) for name in names])
 
 
 storage_at: Callable[[int, torch.device, int], Any] = getattr(_C, "_construct_storage_from_data_pointer", None)  # type: ignore[assignment]

@@ -1,12 +1,13 @@
 """Refuses, before anything is written, the targets that torch would refuse only after a write, or never."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from . import torch_private
 from .errors import ArgumentValueError
-from .tensors import is_bare, tensors_in
+from .tensors import is_bare, is_dense, tensors_in
 
 
 def check_not_frozen(tensor: Tensor, name: str) -> None:
@@ -19,6 +20,24 @@ def check_writable(tensor: Tensor, name: str) -> None:
     check_not_frozen(tensor, name)
     if tensor.numel() and any(n > 1 and stride == 0 for n, stride in zip(tensor.shape, tensor.stride(), strict=True)):
         raise ArgumentValueError(f"{name} is an expanded view, whose elements share memory; write to a clone of it")
+
+
+def overlap(a: Tensor, b: Tensor) -> Literal["none", "same", "partial", "unknown"]:
+    """Whether two tensors share elements. As in torch, that is not worked out for one with gaps."""
+    if not (torch_private.share_storage(a, b) and a.numel() and b.numel()):
+        return "none"
+    if (a.data_ptr(), a.dtype, a.shape, a.stride()) == (b.data_ptr(), b.dtype, b.shape, b.stride()):
+        return "same"
+    if not (is_dense(a) and is_dense(b)):
+        return "unknown"
+    return "partial" if a.data_ptr() < b.data_ptr() + b.nbytes and b.data_ptr() < a.data_ptr() + a.nbytes else "none"
+
+
+def check_not_overlapping(target: Tensor, name: str, source: Tensor) -> None:
+    if overlap(target, source) == "partial":
+        raise ArgumentValueError(
+            f"some elements of {name} and of an input refer to a single memory location; clone one"
+        )
 
 
 def check_apart(targets: dict[str, Any]) -> None:

@@ -72,7 +72,7 @@ def scatter_mul(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, use
     op.infer(var, indices, updates)
     check_writable(var, "var")
     rows = indices.flatten().to(var.device, torch.int64, copy=True)
-    _check_range(rows, var, "var", 0)
+    check_range(rows, var, "var", 0)
     factors = updates.reshape(*rows.shape, *var.shape[1:]).clone()  # They may lie in var.
     return var.scatter_reduce_(0, rows.view(*rows.shape, *[1] * (var.dim() - 1)).expand_as(factors), factors, "prod")
 
@@ -94,7 +94,7 @@ def infer_inplace_index_add(var: TensorSpec, indices: TensorSpec, updates: Tenso
 @reads_values
 def inplace_index_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
     check_not_frozen(var, "var")
-    _check_range(indices, var, "var", axis)
+    check_range(indices, var, "var", axis)
     return var.index_add_(axis, indices, updates)
 
 
@@ -130,11 +130,11 @@ def _positions(tensor: Tensor, name: str, indices: Tensor, negative: bool) -> tu
     count = math.prod(listing)
     columns = indices.reshape(count, depth).to(torch.int64, copy=True).unbind(1)
     for axis, column in enumerate(columns):
-        _check_range(column, tensor, name, axis, negative)
+        check_range(column, tensor, name, axis, negative)
     return indices.new_zeros(count, dtype=torch.int64), *columns
 
 
-def _check_range(indices: Tensor, tensor: Tensor, name: str, axis: int, negative: bool = False) -> None:
+def check_range(indices: Tensor, tensor: Tensor, name: str, axis: int, negative: bool = False) -> None:
     count = indices.numel()
     if not count or not has_values(indices):
         return

@@ -10,7 +10,6 @@ from torch import Tensor
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
 from ...dispatcher.call.kernel import reads_values
 from ...dispatcher.call.primitives import DTYPES
-from ...dispatcher.errors import ArgumentIndexError
 from ...dispatcher.infer.checks import (
     check_at_least,
     check_dtype,
@@ -20,8 +19,8 @@ from ...dispatcher.infer.checks import (
     with_shape,
 )
 from ...dispatcher.schema.spec import UNKNOWN
-from ...dispatcher.tensors import has_values
 from ...dispatcher.writes import check_writable
+from .indexing import check_range
 
 Dtypes = tuple[torch.dtype, ...]
 
@@ -129,8 +128,7 @@ def _uniform(out: Tensor, seed: int) -> Tensor:
 
 def _in_range(index: Tensor, out: Tensor) -> Tensor:
     """ATen finds a bad index only when it has written those before it."""
-    if has_values(index) and (outside := index[(index < 0) | (index >= out.shape[-1])]).numel():
-        raise ArgumentIndexError(f"one of the indices holds {int(outside[0])}, but out has shape {tuple(out.shape)}")
+    check_range(index, out, "out", -1)
     return index
 
 

@@ -13,10 +13,18 @@ from .memory import Memory
 
 def fill(module: types.ModuleType, memory: Memory) -> None:
     def reset_peak_memory_stats(device: object = None) -> None:
-        memory.peak = memory.allocated
+        memory.peak, memory.reserved_peak = memory.allocated, memory.reserved
+
+    def max_memory_reserved(device: object = None) -> int:
+        return max(memory.peak, memory.reserved_peak, memory.reserved)
 
     def memory_stats(device: object = None) -> dict[str, int]:
-        return {"allocated_bytes.all.current": memory.allocated, "allocated_bytes.all.peak": memory.peak}
+        return {
+            "allocated_bytes.all.current": memory.allocated,
+            "allocated_bytes.all.peak": memory.peak,
+            "reserved_bytes.all.current": memory.reserved,
+            "reserved_bytes.all.peak": max_memory_reserved(),
+        }
 
     def get_memory_info(device: object = None) -> NoReturn:
         raise Unsupported(f"{memory.device.name} does not report its capacity")
@@ -27,13 +35,12 @@ def fill(module: types.ModuleType, memory: Memory) -> None:
         "memory_allocated": lambda device=None: memory.allocated,
         "max_memory_allocated": lambda device=None: memory.peak,
         "reset_peak_memory_stats": reset_peak_memory_stats,
-        # Nothing is cached, so what is reserved is what is allocated.
-        "memory_reserved": lambda device=None: memory.allocated,
-        "max_memory_reserved": lambda device=None: memory.peak,
+        "memory_reserved": lambda device=None: memory.reserved,
+        "max_memory_reserved": max_memory_reserved,
         "memory_stats": memory_stats,
         "reset_accumulated_memory_stats": lambda device=None: None,
         "get_memory_info": get_memory_info,
-        "empty_cache": lambda: None,
+        "empty_cache": memory.empty_cache,
     }
     vars(torch.accelerator).update(shared)
     vars(module).update(
@@ -46,7 +53,7 @@ def fill(module: types.ModuleType, memory: Memory) -> None:
         set_device=lambda device: None,
         device=lambda device: contextlib.nullcontext(),
         get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
-        # Random ops fall back, so the device's generator is the CPU's.
+        # Random ops fall back, or draw their seeds on the host, so the device's generator is the CPU's.
         manual_seed=torch.default_generator.manual_seed,
         manual_seed_all=torch.default_generator.manual_seed,
         get_rng_state=lambda device=None: torch.get_rng_state(),

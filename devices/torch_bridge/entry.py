@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...dispatcher.call.fused import launch_tracked
 from ...dispatcher.call.op import Op
 from ...dispatcher.call.route import launch
 from ...dispatcher.errors import ArgumentValueError, PyboostError, describe, named
@@ -16,7 +17,7 @@ from . import interrupts
 _HOST_ARGUMENTS = ("input_lengths", "target_lengths", "lengths", "batch_sizes", "scalars")
 
 
-def entry(op: Op, place: torch.device) -> Callable[..., Any]:
+def entry(op: Op, place: torch.device, launch: Callable[..., Any] = launch) -> Callable[..., Any]:
     """The function that torch calls for `op` on the device."""
     count, held = len(op.names), interrupts.held
     on_device = [slot for slot in op.tensor_slots if not _may_be_on_host(op, slot)]
@@ -39,15 +40,15 @@ def entry(op: Op, place: torch.device) -> Callable[..., Any]:
 
 
 def composite_entry(op: Op, place: torch.device) -> Callable[..., Any]:
-    """For an op such as `linear`, which has no gradient but that of the ops it is made of."""
-    whole, overload = entry(op, place), op.overload
+    """For an op such as `linear`, for which torch has no gradient but that of the ops it is made of."""
+    whole, tracked, overload = entry(op, place), entry(op, place, launch_tracked), op.overload
     assert overload is not None
 
     def from_torch(*args: Any, **kwargs: Any) -> Any:
         tensors = tensors_in([*args, *kwargs.values()])
-        if needs_grad(tensors) or not all(map(is_bare, tensors)):
+        if not all(map(is_bare, tensors)):
             return overload.decompose(*args, **kwargs)
-        return whole(*args, **kwargs)
+        return (tracked if needs_grad(tensors) else whole)(*args, **kwargs)
 
     return from_torch
 

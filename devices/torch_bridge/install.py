@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import Device, torch_private
-from ...dispatcher.call.aten import ATEN_OPS, op_of
+from ...dispatcher.call.aten import ATEN_OPS, is_composite, op_of
+from ...dispatcher.call.forms import in_place_forms
 from ...dispatcher.call.op import Op
 from ...dispatcher.call.policy import COPY
 from ...dispatcher.device import Bridge
 from . import autocast, collectives, copies, device_module, interrupts, plumbing, rnn_cells, storages
+from .constants import constant
 from .entry import composite_entry, entry
 from .host import on_host
 from .memory import Memory
@@ -32,7 +34,13 @@ def install(device: Device) -> None:
     module = types.ModuleType(f"torch.{device.name}")
     torch_private.take_slot(device.name, module)
     memory = Memory(device)
-    device._bridge = Bridge(memory.buffer, memory.host_tensor, partial(on_host, memory), partial(_claim, memory.place))
+    device._bridge = Bridge(
+        memory.buffer,
+        memory.host_tensor,
+        partial(on_host, memory),
+        partial(_claim, memory.place),
+        partial(constant, memory),
+    )
     device_module.fill(module, memory)
     storages.patch(memory)
     interrupts.install()
@@ -94,9 +102,12 @@ def _claim(place: torch.device, op: Op) -> None:
             _claim(place, equivalent.op)
     elif op.name != COPY:  # torch brings every copy to `_copy_from`.
         has_kernel = any(place.type in each.kernels for each in (op, *(other for other, _ in op.equivalents)))
-        if torch_private.has_kernel(op.name, "CPU") or not torch_private.has_kernel(op.name, _COMPOSITE_KEYS[-1]):
+        if not is_composite(op):
             if has_kernel or op.equivalents:
                 _register(op.name, entry(op, place), _KEY)
+            for form in in_place_forms(op) if place.type in op.kernels else ():
+                if not is_composite(form):
+                    _register(form.name, entry(form, place), _KEY)
         elif has_kernel:
             _register(op.name, composite_entry(op, place), _KEY, _AUTOGRAD_KEY)
 

@@ -6,6 +6,7 @@ import operator
 import threading
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from ...dispatcher import Device, profiler, torch_private
 from ...dispatcher.call.op import CPU
 from ...dispatcher.errors import ArgumentValueError, DeviceError, OutOfMemoryError, Unsupported, describe
+from .cache import Cache
 
 set_storage = torch_private.cpu_kernel(torch.ops.aten.set_.source_Storage_storage_offset)
 
@@ -24,7 +26,7 @@ _FIRST_MADE_UP_ADDRESS = 1 << 60
 class Block:
     """One buffer. A storage owns its block through an attribute, so the buffer goes when the last view does."""
 
-    __slots__ = ("__weakref__", "address", "buffer", "host", "last", "memory", "nbytes")
+    __slots__ = ("__weakref__", "address", "buffer", "host", "last", "lease", "memory", "nbytes")
 
     def __init__(self, memory: "Memory", buffer: Any, nbytes: int, address: int, owner: object) -> None:
         """`owner` keeps the bytes at `address` alive, if the host can address them; otherwise it is None."""
@@ -33,6 +35,7 @@ class Block:
         if owner is not None:
             self.host = torch_private.storage_at(address, CPU, nbytes)
             self.host.pyboost_owners = buffer, owner  # A CPU alias may outlive the device tensor.
+        self.lease: object = None  # what keeps an opaque buffer out of the cache
         self.last: Any = None  # the latest result of `host_tensor`, and its layout
         memory.blocks[address] = weakref.ref(self)
         memory.allocated += nbytes
@@ -51,7 +54,7 @@ class Block:
         return last[1]  # type: ignore[no-any-return]
 
     def swap(self, other: "Block") -> None:
-        for field in ("address", "buffer", "host", "last", "nbytes"):
+        for field in ("address", "buffer", "host", "last", "lease", "nbytes"):
             mine = getattr(self, field)
             setattr(self, field, getattr(other, field))
             setattr(other, field, mine)
@@ -68,11 +71,21 @@ class Memory:
     def __init__(self, device: Device) -> None:
         self.device = device
         self.place = torch.device(device.name, 0)
-        self.allocated = self.peak = 0
+        self.allocated = self.peak = self.reserved_peak = 0
+        self.cache = Cache()
+        self.constants: dict[object, Tensor] = {}
         self.blocks: dict[int, weakref.ref[Block]] = {}  # by address
         self.adopts = type(device).adopt is not Device.adopt
         self._next_address = _FIRST_MADE_UP_ADDRESS
         self._lock = threading.Lock()
+
+    @property
+    def reserved(self) -> int:
+        return self.allocated + self.cache.spare
+
+    def empty_cache(self) -> None:
+        self.constants.clear()
+        self.cache.empty()
 
     def new_storage(self, nbytes: int) -> Any:
         return self._storage_over(self._new_block(nbytes))
@@ -177,22 +190,29 @@ class Memory:
     def _new_block(self, nbytes: int) -> Block:
         if not nbytes:
             return Block(self, None, 0, 0, b"")
-        buffer = self._obtain(self.device.allocate, nbytes, nbytes)
+        if self.device.caches_memory:
+            lease = self._obtain(partial(self.cache.lease, allocate=self.device.allocate), nbytes, nbytes)
+            buffer, self.reserved_peak = lease.buffer, max(self.reserved_peak, self.reserved + nbytes)
+        else:
+            buffer, lease = self._obtain(self.device.allocate, nbytes, nbytes), None
         view = self.device.host_view(buffer)
         if view is None:
             with self._lock:
                 address = self._next_address
                 self._next_address += -(-nbytes // 512) * 512
-            return Block(self, buffer, nbytes, address, None)
+            block = Block(self, buffer, nbytes, address, None)
+            block.lease = lease
+            return block
         if not isinstance(view, memoryview) or view.readonly or not view.c_contiguous or view.nbytes < nbytes:
             raise DeviceError(f"{self.device.name}.host_view must give a writable memoryview of all {nbytes} bytes")
-        return Block(self, buffer, nbytes, ctypes.addressof(ctypes.c_char.from_buffer(view)), view)
+        return Block(self, buffer, nbytes, ctypes.addressof(ctypes.c_char.from_buffer(view)), (view, lease))
 
     def _obtain(self, method: Any, argument: object, nbytes: int) -> Any:
         try:
             return method(argument)
         except (MemoryError, OverflowError):
             gc.collect()  # Dead tensors in reference cycles may be all that is in the way.
+            self.empty_cache()
         try:
             return method(argument)
         except (MemoryError, OverflowError) as error:

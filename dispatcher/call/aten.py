@@ -71,6 +71,12 @@ def bound_call(op: Op) -> Callable[[Args], Any]:
     return call
 
 
+def is_composite(op: Op) -> bool:
+    """Whether torch knows the op, and its gradient, only as the ops that it is made of."""
+    has_kernel = torch_private.has_kernel
+    return has_kernel(op.name, "CompositeImplicitAutograd") and not has_kernel(op.name, "CPU")
+
+
 def _new_op(overload: Overload) -> Op:
     op = Op(_schema(overload), overload)
     call = bound_call(op)

@@ -36,7 +36,7 @@ def registered_backward(op: Op) -> Backward:
 
     def backward(grad: Any, result: Any, args: Args) -> list[Tensor | None]:
         assert op.backward is not None
-        given = op.backward(grad, result, *args)
+        given = op.apply(op.backward, grad, result, *args)
         grads = given if len(op.tensor_slots) > 1 else (given,)
         if not isinstance(grads, (tuple, list)) or len(grads) != len(op.tensor_slots):
             names = ", ".join(op.names[slot] for slot in op.tensor_slots)

@@ -26,7 +26,7 @@ PLAIN: Boxed = frozenset()
 class Step(NamedTuple):
     """One way to serve a call. `run` raises Unsupported, having written nothing, to pass the call on."""
 
-    kind: Literal["kernel", "equivalent", "rule", "portable"]
+    kind: Literal["kernel", "equivalent", "derived", "decomposition", "rule", "portable"]
     run: Callable[[Args, Boxed], Any]
 
 

@@ -17,7 +17,7 @@ from ..schema.loader import read_schemas
 from ..schema.model import Cast, OpSchema
 from ..schema.values import wrong_type
 from . import equivalents, library
-from .aten import find_op
+from .aten import find_op, is_composite
 from .generate import generate_when_called
 from .kernel import with_kernel
 from .op import ANY_DEVICE, OPS, Op, declared
@@ -142,20 +142,21 @@ def register_backward(op: str) -> Callable[[F], F]:
     """A decorator that makes `backward(grad, output, *arguments)` the gradient of a YAML op, on every device.
 
     It returns a gradient, or None, for each tensor argument. For an op with several outputs, `grad` and `output`
-    are tuples.
+    are tuples. An ATen op that torch composes of others, such as `aten::linear`, takes one too, for its kernel.
     """
     return _register_role(op, "backward", ("grad", "output"))
 
 
 def _register_role(name: str, role: str, leading: tuple[str, ...]) -> Callable[[F], F]:
     op = find_op(name)
-    if op.overload is not None:
+    if op.overload is not None and not (role == "backward" and is_composite(op)):
         raise named(ArgumentValueError("an ATen op already has torch's infer rule and backward"), name)
 
     def decorate(function: F) -> F:
         try:
             fitted = with_added_arguments(op, function, len(leading))
-            parameters_for(fitted, [*leading, *op.names], str(op.schema))
+            positional = op.names[: len(op.names) - len(op.keywords)]
+            parameters_for(fitted, [*leading, *positional], str(op.schema), op.keywords)
         except PyboostError as error:
             raise named(error, name) from None
         with _lock:

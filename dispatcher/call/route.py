@@ -14,7 +14,7 @@ import torch
 from .. import plugins, profiler
 from ..errors import Unsupported
 from ..profiler import watched
-from . import autograd, policy, steps
+from . import autograd, decomposition, forms, policy, steps
 from .aten import ATEN_OPS
 from .op import CPU, PLAIN, Args, Boxed, Op, Route, Step, declared
 
@@ -84,6 +84,7 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
 
     found = [Step("kernel", _kernel(op, place))] if has_own else []
     found += [Step("equivalent", partial(steps.run_equivalent, o, call, _kernel(o, place))) for o, call in others]
+    found += [Step("derived", forms.derived(op, o, run)) for o in forms.sources(op) for run in _kernels_of(o, place)]
     if found and has_host and rule == "force":
         found = [Step(found[0].kind, steps.skip)]
     elif tracked and op.schema.differentiable:
@@ -91,6 +92,8 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
         found = [Step(kind, partial(autograd.track, op, backward, run)) for kind, run in found]
     if kernels := steps.portable_kernels(op, place, or_cpu=op.schema.view and tracked):
         found.append(Step("portable", watched(op.name, place.type, partial(steps.run_portable, op, place, kernels))))
+    elif rule != "force" and (by_rule := decomposition.step(op, place)):
+        found.append(Step("decomposition", by_rule))
     if not has_host:
         return Route(tuple(found), partial(steps.refuse, op, place))
     return Route(tuple(found), watched(name, place.type, steps.host_step(op, place, name, rule)))
@@ -98,3 +101,7 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
 
 def _kernel(op: Op, place: torch.device) -> Callable[..., Any]:
     return watched(op.name, place.type, steps.kernel_step(op, place))
+
+
+def _kernels_of(op: Op, place: torch.device) -> list[Callable[..., Any]]:
+    return [step.run for step in route_of(op, place).steps if step.kind in ("kernel", "equivalent", "derived")]

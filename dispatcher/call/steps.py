@@ -22,12 +22,17 @@ interceptors: list[Callable[[Op, torch.device, Args, Callable[[], Any]], Any]] =
 """If there are any, the last is given each call of a plugin's kernel, and a function that runs it."""
 
 
+class Lacking(Unsupported):
+    """A rule needs a kernel that the device does not have."""
+
+
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.running: list[Op] = []  # the ops whose kernels have begun and not ended
+        self.decomposing: list[Op] = []  # the same for rules
 
 
-_thread = _Thread()
+thread = _Thread()
 
 
 def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
@@ -36,7 +41,7 @@ def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
 
     def run_kernel(args: Args, boxed: Boxed) -> Any:
         kernel = _choose(op, kernels, args, boxed)
-        running, grad_mode = _thread.running, torch.is_grad_enabled()
+        running, grad_mode = thread.running, torch.is_grad_enabled()
         running.append(op)
         try:
             torch_private.set_grad_enabled(False)  # A kernel may use torch ops, but its gradient comes from elsewhere.
@@ -57,7 +62,7 @@ def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
 def run_equivalent(
     other: Op, mapping: Callable[..., Any], run_kernel: Callable[[Args, Boxed], Any], args: Args, boxed: Boxed
 ) -> Any:
-    if other in _thread.running:
+    if other in thread.running:
         raise Unsupported(f"the kernel of {other.name} is its caller")
 
     def run(*mapped: Any) -> Any:
@@ -109,6 +114,8 @@ def host_step(op: Op, place: torch.device, name: str, rule: policy.Policy) -> Ca
     run, is_watched = bridge_of(plugins.enabled[place.type]).on_host(op, function), rule != "allow" or profiler.active
 
     def fall_back(args: Args, refusals: list[Unsupported]) -> Any:
+        if thread.decomposing:
+            raise _passed_up(name, refusals)
         if is_watched:
             policy.admit(name, rule, place.type, _reason(refusals))
         result = run(args)
@@ -140,6 +147,12 @@ def refuse(op: Op, place: torch.device, args: Args, refusals: list[Unsupported])
         raise refusals[-1]
     others = f" (it has one for {', '.join(op.kernels)})" if op.kernels else ""
     raise Unsupported(f"it has no customize function for {place.type}{others}; add one with @pb.register")
+
+
+def _passed_up(name: str, refusals: list[Unsupported]) -> Unsupported:
+    """Ends a rule, so that its op falls back once instead of each of its parts."""
+    kind = Lacking if all(isinstance(refusal, Lacking) for refusal in refusals) else Unsupported
+    return kind(f"it needs {name} ({_reason(refusals)})")
 
 
 def _reason(refusals: list[Unsupported]) -> str:

@@ -1,0 +1,37 @@
+"""Python numbers as 0-d tensors on the device. The same few recur in every step, so they are kept."""
+
+import weakref
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.call.op import CPU
+from ...dispatcher.schema.values import Number
+from .memory import Memory
+
+_MOST_KEPT = 256
+
+
+def constant(memory: Memory, value: Number, dtype: torch.dtype) -> Tensor:
+    """It must only be read."""
+    key = repr(value), dtype  # The text keeps -0.0 from 0.0, and finds NaN.
+    if (tensor := memory.constants.get(key)) is None:
+        if len(memory.constants) >= _MOST_KEPT:
+            memory.constants.clear()
+        tensor = memory.constants[key] = _upload(memory, value, dtype)
+    return tensor
+
+
+def _upload(memory: Memory, value: Number, dtype: torch.dtype) -> Tensor:
+    exact = {float: torch.float64, complex: torch.complex128}.get(type(value))
+    with torch.inference_mode(False):
+        tensor = torch.tensor(value, dtype=exact, device=CPU).to(dtype).to(memory.place)
+    # It is no tensor of the user's, so it counts as reserved rather than as allocated.
+    _reserve(memory, tensor.nbytes)
+    weakref.finalize(tensor.untyped_storage(), _reserve, memory, -tensor.nbytes)
+    return tensor
+
+
+def _reserve(memory: Memory, nbytes: int) -> None:
+    memory.allocated -= nbytes
+    memory.cache.spare += nbytes

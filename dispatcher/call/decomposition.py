@@ -1,0 +1,241 @@
+"""Serves an op by a rule, which computes it from other ops and, in the end, from the primitives.
+
+While a rule runs, nothing falls back: an op that would raises `Lacking`, and the outermost op falls back instead, once.
+So a rule must write to its arguments last, if at all.
+"""
+
+import traceback
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import torch
+from torch import Tensor
+
+from .. import profiler, torch_private
+from ..errors import PyboostError, Unsupported
+from ..infer.checks import HALVES
+from ..schema.spec import TensorSpec
+from ..tensors import is_dense, map_tensors, tensors_in
+from . import expected, forms, policy, steps
+from .forms import Run
+from .op import CPU, OPS, PLAIN, Args, Boxed, Op
+from .primitives import DTYPES, PRIMITIVES
+from .steps import Lacking, thread
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeImplicitAutograd")
+_KINDS_KEPT = 1024
+
+
+class Rule(NamedTuple):
+    function: Callable[..., Any]  # It takes all the op's arguments by position.
+    widens: bool = False  # It is given float32 in place of 16-bit floats.
+    checks: bool = False  # It refuses wrong calls itself, and gives the right dtypes and strides.
+    primitive: str | None = None  # The op is this primitive, for two like tensors and default options.
+
+
+RULES: dict[str, Rule] = {}
+"""pyboost's own, by the name of an overload."""
+
+FROM_TORCH: set[str] = set()
+"""The ops for which torch's own rules are sound. Each name covers its overloads."""
+
+
+def decomposes(
+    *names: str, widens: bool = True, checks: bool = False, primitive: str | None = None
+) -> Callable[[F], F]:
+    """A decorator for the rule of ATen overloads such as "add.Tensor". Their other forms are derived from it."""
+
+    def decorate(function: F) -> F:
+        RULES.update({f"aten::{name}": Rule(function, widens, checks, primitive) for name in names})
+        return function
+
+    return decorate
+
+
+def missing_primitives(device: str) -> list[str]:
+    return [name for name in PRIMITIVES if device not in OPS[name].kernels]
+
+
+def step(op: Op, place: torch.device) -> Run | None:
+    """The step that decomposes `op`, if there is a rule for it and the device has primitives."""
+    if op.name in DTYPES or not any(place.type in OPS[name].kernels for name in PRIMITIVES):
+        return None
+    run = _by_cpu_function(op, place) if op.overload is None else _by_rule(op, place)
+    return run and profiler.watched(op.name, place.type, run, "decomposed")
+
+
+def _by_cpu_function(op: Op, place: torch.device) -> Run | None:
+    """pyboost's CPU functions are made of torch ops, and so are rules for their YAML ops."""
+    kernels = op.kernels.get("cpu", ())
+    if (
+        not kernels
+        or op.written_slots
+        or op.schema.is_comm_op
+        or any(k.reads_values or not k.built_in for k in kernels)
+    ):
+        return None
+
+    def run(args: Args, boxed: Boxed) -> Any:
+        thread.decomposing.append(op)
+        try:
+            return steps.run_portable(op, place, kernels, args, boxed)
+        finally:
+            thread.decomposing.pop()
+
+    return run
+
+
+def _by_rule(op: Op, place: torch.device) -> Run | None:
+    candidates = [(each, find(each)) for find in (_own_rule, _torchs_rule) for each in (op, *forms.sources(op))]
+    source, rule = next((pair for pair in candidates if pair[1]), (op, _composite_rule(op)))
+    if rule is None:
+        return None
+    run = _applying(source, rule)
+    if source is not op:
+        return _guarded(op, forms.derived(op, source, run))
+    if rule.primitive and place.type in OPS[rule.primitive].kernels:
+        return _with_shortcut(op, OPS[rule.primitive], place, _guarded(op, run))
+    return _guarded(op, run)
+
+
+def _own_rule(op: Op) -> Rule | None:
+    return RULES.get(op.name)
+
+
+def _torchs_rule(op: Op) -> Rule | None:
+    if op.written_slots or op.name.partition(".")[0] not in FROM_TORCH:
+        return None
+    function = torch_private.decomposition_of(op.overload)
+    return function and Rule(partial(op.apply, function))
+
+
+def _composite_rule(op: Op) -> Rule | None:
+    """For an op that torch would have taken apart, had pyboost not claimed it for some kernel."""
+    if op.written_slots or torch_private.has_kernel(op.name, "CPU") or op.name == "aten::_to_copy":
+        return None
+    key = next((key for key in _COMPOSITE_KEYS if torch_private.has_kernel(op.name, key)), None)
+    return Rule(partial(op.apply, torch_private.kernel_at(op.overload, key)), checks=True) if key else None
+
+
+def _with_shortcut(op: Op, primitive: Op, place: torch.device, otherwise: Run) -> Run:
+    """Spares the commonest calls all but the launch."""
+    launch = profiler.watched(primitive.name, place.type, steps.kernel_step(primitive, place))
+    defaults, is_forced = op.defaults[2:], policy.policy_for(primitive.name, []) == "force"
+
+    def run(args: Args, boxed: Boxed) -> Any:
+        x, y = args[:2]
+        if (
+            type(x) is type(y) is Tensor
+            and x.dtype is y.dtype is torch.float32
+            and x.shape == y.shape
+            and x.is_contiguous()
+            and x.numel()
+            and args[2:] == defaults
+        ):
+            try:
+                return launch((x, y), PLAIN)
+            except Unsupported:
+                pass  # The long way says why.
+        return otherwise(args, boxed)
+
+    return otherwise if is_forced else run
+
+
+def _guarded(op: Op, run: Run) -> Run:
+    lacking: dict[Hashable, str] = {}  # the calls for which a rule has been begun in vain, and why
+
+    def guarded(args: Args, boxed: Boxed) -> Any:
+        open_rules = thread.decomposing
+        if op in open_rules:
+            raise Lacking("its rule leads back to it")
+        if lacking and (reason := lacking.get(expected.kind_of(args))):
+            raise Lacking(reason)
+        open_rules.append(op)
+        try:
+            with torch_private.below_autocast_and_autograd():
+                return run(args, boxed)
+        except Lacking as lack:
+            if len(open_rules) == 1 and len(lacking) < _KINDS_KEPT:
+                lacking[expected.kind_of(args)] = lack.args[0]
+            raise
+        except Exception as error:
+            if _is_nested() or isinstance(error, (PyboostError, MemoryError, Warning)) or _is_a_kernels(error):
+                raise
+            failure = f"its rule cannot take this call ({type(error).__name__}: {error})"
+        finally:
+            open_rules.pop()
+        _blame(op, args, failure)
+
+    return guarded
+
+
+def _is_nested() -> bool:
+    """Whether the op that is being decomposed was called by another ATen op's rule, which has been checked."""
+    return len(thread.decomposing) > 1 and thread.decomposing[-2].overload is not None
+
+
+def _is_a_kernels(error: Exception) -> bool:
+    return any(frame.f_code.co_name == "run_kernel" for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def _blame(op: Op, args: Args, failure: str) -> NoReturn:
+    """After a rule has failed: raises the CPU's own error if the call is wrong, and otherwise passes the call on."""
+    with profiler.paused(), torch.random.fork_rng(devices=[]):
+        on_host = map_tensors(lambda tensor: tensor.to(CPU, copy=True), args)
+        op.apply(op.call, *[CPU if isinstance(value, torch.device) else value for value in on_host])
+    raise Unsupported(failure)
+
+
+def _applying(op: Op, rule: Rule) -> Run:
+    """Runs a rule between the checks that the CPU makes and the dtypes and strides that it gives."""
+    expect = expected.pointwise_outputs if expected.is_pointwise(op) else expected.outputs
+    written = op.written_slots
+
+    def run(args: Args, boxed: Boxed) -> Any:
+        inputs, specs = tensors_in(args), None
+        has_halves = any(tensor.dtype in HALVES for tensor in inputs)
+        if not rule.checks and (has_halves or not _is_nested()):
+            specs = expect(op, args)
+        if has_halves and rule.widens:
+            args = tuple(value if slot in written else map_tensors(_widened, value) for slot, value in enumerate(args))
+        result = rule.function(*args)
+        if result is NotImplemented:
+            raise Unsupported("torch's rule for it does not cover this call")
+        if op.schema.returns and op.schema.returns[0].inplace:
+            return result
+        return _fitted(result, specs, inputs)
+
+    return run
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    return tensor.float() if tensor.dtype in HALVES else tensor
+
+
+def _fitted(result: Any, spec: Any, taken: list[Tensor]) -> Any:
+    """The result with each tensor as its spec says, if it has one, and in memory of its own."""
+    if isinstance(result, (tuple, list)):
+        items = [_fitted(*pair, taken) for pair in zip(result, spec or [None] * len(result), strict=True)]
+        return tuple(items)
+    if not isinstance(result, Tensor):
+        return result
+    if spec is not None and spec.rank is not None and not _lies_as(result, spec):
+        out = torch.empty_strided(spec.shape, spec.strides, dtype=spec.dtype, device=result.device)
+        if out.numel() and out.shape != result.shape:
+            raise Unsupported(f"its rule gives the shape {tuple(result.shape)}, and the CPU {spec.shape}")
+        return out.copy_(result) if out.numel() else out
+    if spec is not None and result.dtype != spec.dtype:
+        return result.to(spec.dtype)
+    is_whole = result.untyped_storage().nbytes() == result.nbytes and (result.is_contiguous() or is_dense(result))
+    if not is_whole or any(torch_private.share_storage(result, tensor) for tensor in taken):
+        result = result.clone()
+    taken.append(result)
+    return result
+
+
+def _lies_as(tensor: Tensor, spec: TensorSpec) -> bool:
+    strides = zip(spec.shape, tensor.stride(), spec.strides, strict=True)
+    return tensor.shape == spec.shape and all(ours == theirs for extent, ours, theirs in strides if extent > 1)

@@ -1,0 +1,71 @@
+"""What the CPU would return for a call of an ATen op, found without the call's data. It raises where the CPU would."""
+
+import math
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..schema.spec import UNKNOWN_RANK, TensorSpec
+from ..tensors import map_tensors
+from .op import CPU, Args, Op
+
+T = TypeVar("T")
+
+_KINDS_KEPT = 4096
+
+_known: dict[Hashable, Any] = {}
+
+
+def is_pointwise(op: Op) -> bool:
+    return op.overload is not None and torch.Tag.pointwise in op.overload.tags
+
+
+def outputs(op: Op, args: Args) -> Any:
+    """The op's result, with a TensorSpec for each tensor."""
+    return _remembered((op, kind_of(args)), lambda: op.apply(op.infer, *map_tensors(_spec, args)))
+
+
+def pointwise_outputs(op: Op, args: Args) -> Any:
+    """The same without shapes, which is much quicker for a new shape or number. The caller must broadcast."""
+    return _remembered((op, *map(_pointwise_kind, args)), lambda: _try_on_one_element(op, args))
+
+
+def kind_of(value: Any) -> Hashable:
+    """All about an argument but a tensor's data."""
+    if isinstance(value, Tensor):
+        return value.dtype, value.shape, value.stride()
+    if isinstance(value, (tuple, list)):
+        return tuple([kind_of(item) for item in value])
+    return None if isinstance(value, torch.Generator) else (type(value), value)
+
+
+def _pointwise_kind(value: Any) -> Hashable:
+    if isinstance(value, Tensor):
+        return value.dtype, not value.dim()
+    if type(value) is float and math.isfinite(value):  # An optimiser's factors differ at every step.
+        return math.frexp(value)[1], value < 0, value > 0
+    return kind_of(value)
+
+
+def _remembered(kind: Hashable, find: Callable[[], T]) -> T:
+    if kind not in _known:
+        found = find()
+        if len(_known) >= _KINDS_KEPT:
+            _known.clear()
+        _known[kind] = found
+        return found
+    return _known.get(kind) or find()  # Another thread may have cleared it.
+
+
+def _spec(tensor: Tensor) -> TensorSpec:
+    return TensorSpec(tensor.shape, tensor.dtype, strides=tensor.stride())
+
+
+def _try_on_one_element(op: Op, args: Args) -> Any:
+    small = list(map_tensors(lambda x: torch.ones((1,) if x.dim() else (), dtype=x.dtype, device=CPU), args))
+    for slot in op.written_slots:
+        if op.schema.args[slot].keyword_only:
+            small[slot] = small[slot].new_empty(0)
+    return map_tensors(lambda tensor: TensorSpec(UNKNOWN_RANK, tensor.dtype), op.apply(op.call, *small))
