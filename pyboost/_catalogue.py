@@ -28,6 +28,7 @@ def load() -> list[str]:
     files = Path(dispatcher.__file__).parents[1] / "ops_yaml"
     ops = dispatcher.load_ops(files, replace=True)  # An import that Ctrl-C cut short starts again.
     import_all("pyboost.customize.cpu")
+    import_all("pyboost.customize.decompositions")
     importlib.import_module("pyboost.customize.comm")
     return ops
 

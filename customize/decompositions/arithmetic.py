@@ -1,0 +1,201 @@
+"""Sums, products, quotients, powers and rounding."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.call.decomposition import decomposes
+from .operands import Operand, common, each, real, require, result_dtype, where
+
+
+@decomposes("add.Tensor", primitive="PrimAdd")
+def add(x: Operand, y: Operand, alpha: Any) -> Tensor:
+    x, y = common(x, y)
+    return each("PrimMaximum" if x.dtype == torch.bool else "PrimAdd", x, _scaled(y, alpha))
+
+
+@decomposes("sub.Tensor", primitive="PrimSub")
+def sub(x: Operand, y: Operand, alpha: Any) -> Tensor:
+    x, y = common(x, y)
+    return each("PrimSub", x, _scaled(y, alpha))
+
+
+@decomposes("rsub.Tensor")
+def rsub(x: Operand, y: Operand, alpha: Any) -> Tensor:
+    return sub(y, x, alpha)
+
+
+def _scaled(x: Tensor, factor: Any) -> Tensor:
+    return x if factor == 1 else x * (bool(factor) if x.dtype == torch.bool else factor)
+
+
+@decomposes("mul.Tensor", primitive="PrimMul")
+def mul(x: Operand, y: Operand) -> Tensor:
+    return each("PrimAnd" if result_dtype(x, y) == torch.bool else "PrimMul", x, y)
+
+
+@decomposes("neg")
+def neg(x: Tensor) -> Tensor:
+    return each("PrimMul", x, -1)
+
+
+@decomposes("abs")
+def absolute(x: Tensor) -> Tensor:
+    return where(x > 0, x, each("PrimSub", 0, x))  # Unlike -x, this makes 0 positive.
+
+
+@decomposes("addcmul")
+def addcmul(x: Tensor, a: Tensor, b: Tensor, value: Any) -> Tensor:
+    x, a, b = common(x, a, b)
+    return x + _scaled(a, value if x.is_floating_point() else int(value)) * b
+
+
+@decomposes("addcdiv")
+def addcdiv(x: Tensor, a: Tensor, b: Tensor, value: Any) -> Tensor:
+    x, a, b = common(x, a, b)
+    return x + _scaled(a, value) / b
+
+
+@decomposes("lerp.Tensor")
+def lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
+    """It starts from the nearer end, so that both are met exactly."""
+    start, end = common(start, end)
+    step = end - start
+    if isinstance(weight, Tensor):
+        return where(weight.abs() < 0.5, start + step * weight, end - step * (1 - weight))
+    return start + step * weight if abs(weight) < 0.5 else end - step * (1 - weight)  # type: ignore[no-any-return]
+
+
+@decomposes("div.Tensor", primitive="PrimDiv")
+def divide(x: Operand, y: Operand) -> Tensor:
+    return each("PrimDiv", x, y, floats=True)
+
+
+@decomposes("reciprocal")
+def reciprocal(x: Tensor) -> Tensor:
+    return divide(1, x)
+
+
+def _dividing(x: Operand, y: Operand) -> list[Tensor]:
+    """The operands of a division that keeps integers, and so must not be by zero."""
+    pair = common(x, y)
+    if not pair[0].is_floating_point() and pair[0].numel():
+        is_plainly_safe = isinstance(y, int) and 0 < y <= torch.iinfo(pair[1].dtype).max
+        require(is_plainly_safe or pair[1].all(), "a divisor that is not zero")
+    return pair
+
+
+def _rounds_wrongly(remainder: Tensor, y: Tensor) -> Tensor:
+    """Where rounding a quotient towards zero is not rounding it down."""
+    return (remainder != 0) & ((remainder < 0) ^ (y < 0))
+
+
+@decomposes("div.Tensor_mode")
+def divide_rounding(x: Operand, y: Operand, mode: str | None) -> Tensor:
+    if mode == "trunc":
+        return each("PrimDiv", *_dividing(x, y)).trunc()
+    return floor_divide(x, y) if mode else divide(x, y)
+
+
+@decomposes("floor_divide")
+def floor_divide(x: Operand, y: Operand) -> Tensor:
+    x, y = _dividing(x, y)
+    quotient, remainder = each("PrimDiv", x, y), each("PrimFmod", x, y)
+    excess = _rounds_wrongly(remainder, y).to(x.dtype)
+    if not x.is_floating_point():
+        return quotient - excess
+    # The rounded quotient may have crossed an integer; that of an exact multiple lies right beside one.
+    return where(y == 0, quotient, ((x - remainder) / y - excess).round())
+
+
+@decomposes("fmod.Tensor", widens=False)
+def fmod(x: Operand, y: Operand) -> Tensor:
+    return each("PrimFmod", *_dividing(x, y))
+
+
+@decomposes("remainder.Tensor", widens=False)
+def remainder(x: Operand, y: Operand) -> Tensor:
+    x, y = _dividing(x, y)
+    rest = each("PrimFmod", x, y)
+    return where(_rounds_wrongly(rest, y), rest + y, rest)
+
+
+@decomposes("gcd")
+def gcd(x: Tensor, y: Tensor) -> Tensor:
+    x, y = torch.broadcast_tensors(*[tensor.abs() for tensor in common(x, y)])
+    while y.any():
+        done = y == 0
+        x, y = where(done, x, y), each("PrimFmod", x, where(done, 1, y))
+    return x
+
+
+@decomposes("pow.Tensor_Scalar")
+def power_of_tensor(x: Tensor, exponent: Any) -> Tensor:
+    x = common(x, exponent)[0]
+    if x.is_floating_point() and exponent in (0.5, -0.5):
+        return x.sqrt() if exponent > 0 else x.rsqrt()
+    if exponent in (2, 3):
+        return x * x if exponent == 2 else x * x * x
+    return power(x, exponent)
+
+
+@decomposes("pow.Tensor_Tensor")
+def power(x: Operand, y: Operand) -> Tensor:
+    x, y = common(x, y)
+    return each("PrimPow", x, y) if x.is_floating_point() else _integer_power(x, y)
+
+
+def _integer_power(x: Tensor, y: Tensor) -> Tensor:
+    """By squaring. A negative power is 0, unless it is of 1 or -1."""
+    out = where((y >= 0) | (x.abs() == 1), torch.ones_like(x), 0)
+    y = where(y < 0, y & 1, y)
+    for _ in range(int(y.max()).bit_length() if out.numel() else 0):
+        out, x, y = where(y & 1, out * x, out), x * x, each("PrimDiv", y, 2)
+    return out
+
+
+@decomposes("sqrt")
+def sqrt(x: Tensor) -> Tensor:
+    return each("PrimSqrt", x, floats=True)
+
+
+@decomposes("rsqrt")
+def rsqrt(x: Tensor) -> Tensor:
+    return divide(1, real(x).sqrt())
+
+
+@decomposes("floor")
+def floor(x: Tensor) -> Tensor:
+    return each("PrimFloor", x) if x.is_floating_point() else x
+
+
+@decomposes("ceil")
+def ceil(x: Tensor) -> Tensor:
+    return -(-x).floor() if x.is_floating_point() else x
+
+
+@decomposes("trunc")
+def trunc(x: Tensor) -> Tensor:
+    return where(x < 0, x.ceil(), x.floor()) if x.is_floating_point() else x
+
+
+@decomposes("frac")
+def frac(x: Tensor) -> Tensor:
+    return x - x.trunc()
+
+
+@decomposes("round")
+def round_to_even(x: Tensor) -> Tensor:
+    if not x.is_floating_point():
+        return x
+    # From here on floats are integers, so adding this rounds. The product keeps the sign of a zero.
+    large = 1 / torch.finfo(x.dtype).eps
+    size = x.abs()
+    return where((size < large) & (size > 0), (size + large - large) * (x / size), x)
+
+
+@decomposes("round.decimals")
+def round_to_decimals(x: Tensor, decimals: int) -> Tensor:
+    scale = 10.0 ** abs(decimals)
+    return round_to_even(x * scale) / scale if decimals >= 0 else round_to_even(x / scale) * scale

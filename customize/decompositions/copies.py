@@ -1,0 +1,101 @@
+"""Copying, filling, joining and counting."""
+
+import functools
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.call.primitives import DTYPES
+from ...dispatcher.writes import check_not_overlapping, check_writable, overlap
+from .operands import Operand, as_tensor, empty, gather_last, iota, primitive, require
+
+
+@decomposes("copy_", widens=False, checks=True)
+def copy_(out: Tensor, x: Tensor, non_blocking: bool = False) -> Tensor:
+    require(x.dtype in DTYPES["PrimCopy"], "a dtype that PrimCopy takes")
+    check_writable(out, "self")
+    if (sharing := overlap(out, x)) != "none":
+        check_not_overlapping(out, "self", x)
+        if sharing == "same":
+            return out
+        x = primitive("PrimCopy", empty(x.shape, x.dtype), x)
+    x = x if x.shape == out.shape else x.expand(out.shape)
+    return primitive("PrimCopy", out, x) if out.numel() else out
+
+
+@decomposes("fill_.Scalar", "fill_.Tensor", widens=False, checks=True)
+def fill_(out: Tensor, value: Operand) -> Tensor:
+    if isinstance(value, Tensor):
+        require(not value.dim(), "a 0-d value")
+    elif value not in (0, 1):
+        torch.empty((), dtype=out.dtype, device="cpu").fill_(value)  # It refuses what the dtype cannot hold.
+    # Unlike a copy, this may write to an expanded view.
+    once = out[tuple(slice(None) if stride else slice(1) for stride in out.stride())] if 0 in out.stride() else out
+    value = as_tensor(value, out.dtype)
+    copy_(once, value.clone() if overlap(once, value) != "none" else value)
+    return out
+
+
+@decomposes("zero_", widens=False, checks=True)
+def zero_(out: Tensor) -> Tensor:
+    return fill_(out, 0)
+
+
+@decomposes("cat", widens=False)
+def cat(tensors: list[Tensor], dim: int) -> Tensor:
+    dtype = functools.reduce(torch.promote_types, [tensor.dtype for tensor in tensors])
+    tensors = [tensor for tensor in tensors if tensor.shape != (0,)] or tensors[:1]
+    if tensors[0].shape == (0,):
+        return empty((0,), dtype)
+    shape, extents = list(tensors[0].shape), [tensor.shape[dim] for tensor in tensors]
+    shape[dim] = sum(extents)
+    out = empty(shape, dtype)
+    for part, tensor in zip(out.split(extents, dim), tensors, strict=True):
+        part.copy_(tensor)
+    return out
+
+
+@decomposes("flip", widens=False)
+def flip(x: Tensor, dims: list[int]) -> Tensor:
+    for dim in dims if x.dim() else ():
+        if (size := x.shape[dim]) > 1:
+            x = gather_last(x.movedim(dim, -1), size - 1 - iota(size)).movedim(-1, dim)
+    return x
+
+
+@decomposes("roll", widens=False)
+def roll(x: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
+    out = x if dims else x.flatten()
+    for shift, dim in zip(shifts, dims or [0], strict=True) if x.numel() else ():
+        tail = shift % out.shape[dim]
+        out = torch.cat(out.split([out.shape[dim] - tail, tail], dim)[::-1], dim)
+    return out.reshape(x.shape)
+
+
+def _write_range(out: Tensor, values: Tensor) -> Tensor:
+    return (out if out.numel() == values.numel() else out.resize_(values.shape)).copy_(values.view(out.shape))
+
+
+@decomposes("arange.start_out", widens=False, checks=True)
+def arange(start: Any, end: Any, step: Any, out: Tensor) -> Tensor:
+    require(step and math.isfinite(end - start) and (end - start) * step >= 0, "a step that leads from start to end")
+    require(out.dtype != torch.bool, "a dtype for numbers")
+    if all(isinstance(number, int) for number in (start, end, step)):
+        counts = iota(len(range(start, end, step)))
+        counts = counts if step == 1 else counts * step
+        return _write_range(out, counts + start if start else counts)
+    # The CPU works in float64, which the device may lack. A table costs less than the launches that would match it.
+    return _write_range(out, torch.arange(start, end, step, dtype=out.dtype, device="cpu"))
+
+
+@decomposes("linspace.out", widens=False, checks=True)
+def linspace(start: Any, end: Any, steps: int, out: Tensor) -> Tensor:
+    return _write_range(out, torch.linspace(start, end, steps, dtype=out.dtype, device="cpu"))
+
+
+@decomposes("logspace.out", widens=False, checks=True)
+def logspace(start: Any, end: Any, steps: int, base: float, out: Tensor) -> Tensor:
+    return _write_range(out, torch.logspace(start, end, steps, base, dtype=out.dtype, device="cpu"))

@@ -1,0 +1,99 @@
+"""Softmax and the norms. Models spend much of their launches here, so these rules are leaner than torch's."""
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.call.decomposition import decomposes
+from .operands import require
+from .reductions import Dims, centred, count_of
+
+Triple = tuple[Tensor, Tensor, Tensor]
+
+
+def _less_largest(x: Tensor, dim: int) -> Tensor:
+    return x - x.amax(dim, True) if x.numel() else x
+
+
+@decomposes("_softmax")
+def softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    powers = _less_largest(x, dim).exp()
+    return powers / powers.sum(dim, True)
+
+
+@decomposes("_log_softmax")
+def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    x = _less_largest(x, dim)
+    return x - x.exp().sum(dim, True).log()
+
+
+def _standardised(x: Tensor, dims: Dims, eps: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`x` with mean 0 and variance 1; and its mean, its variance and the factor that it took."""
+    deviations, mean = centred(x, dims)
+    variance = (deviations * deviations).mean(dims, True)
+    factor = (variance + eps).rsqrt()
+    return deviations * factor, mean, variance, factor
+
+
+def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: list[int]) -> Tensor:
+    x = x if weight is None else x * weight.view(shape)
+    return x if bias is None else x + bias.view(shape)
+
+
+@decomposes("native_layer_norm")
+def layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Triple:
+    out, mean, _, factor = _standardised(x, list(range(-len(shape), 0)), eps)
+    return _affine(out, weight, bias, shape), mean, factor
+
+
+@decomposes("native_group_norm")
+def group_norm(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, batch: int, channels: int, area: int, groups: int, eps: float
+) -> Triple:
+    out, mean, _, factor = _standardised(x.reshape(batch, groups, channels // groups * area), -1, eps)
+    out = _affine(out.view(batch, channels, area), weight, bias, [channels, 1])
+    return out.view(x.shape), mean.squeeze(-1), factor.squeeze(-1)
+
+
+@decomposes("native_batch_norm", "_native_batch_norm_legit")
+def batch_norm(
+    x: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Triple:
+    dims, shape = [0, *range(2, x.dim())], [-1] + [1] * (x.dim() - 2)
+    require((running_mean is None) == (running_var is None), "both statistics or neither")
+    if not training:
+        assert running_mean is not None and running_var is not None
+        out = (x - running_mean.view(shape)) * (running_var.to(x.dtype).view(shape) + eps).rsqrt()
+        return _affine(out, weight, bias, shape), x.new_empty(0), x.new_empty(0)
+
+    out, mean, variance, factor = _standardised(x, dims, eps)
+    out, count = _affine(out, weight, bias, shape), count_of(x, dims)
+    if running_mean is not None and running_var is not None:
+        require(count > 1, "more than one value in a channel")
+        new_mean = torch.add(running_mean.to(x.dtype) * (1 - momentum), mean.view(-1), alpha=momentum)
+        new_var = torch.add(
+            running_var.to(x.dtype) * (1 - momentum), variance.view(-1), alpha=momentum * count / (count - 1)
+        )
+        running_mean.copy_(new_mean)
+        running_var.copy_(new_var)
+    return out, mean.view(-1), factor.view(-1)
+
+
+@decomposes("_native_batch_norm_legit.no_stats")
+def batch_norm_without_statistics(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, training: bool, momentum: float, eps: float
+) -> Triple:
+    return batch_norm(x, weight, bias, None, None, training, momentum, eps)
+
+
+@decomposes("_batch_norm_with_update")
+def batch_norm_with_update(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, var: Tensor, momentum: float, eps: float
+) -> tuple[Tensor, ...]:
+    return *batch_norm(x, weight, bias, mean, var, True, momentum, eps), x.new_empty(0, dtype=torch.uint8)

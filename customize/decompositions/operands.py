@@ -1,0 +1,141 @@
+"""Brings operands into the form that a primitive's contract promises, and launches it."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...dispatcher import plugins
+from ...dispatcher.call.op import OPS
+from ...dispatcher.call.primitives import DTYPES
+from ...dispatcher.call.route import launch
+from ...dispatcher.call.steps import Lacking
+from ...dispatcher.device import bridge_of
+from ...dispatcher.errors import dtype_name
+from ...dispatcher.infer.checks import HALVES
+from ...dispatcher.schema.values import Number
+from ...dispatcher.tensors import memory_order
+
+Operand = Tensor | Number
+
+
+@functools.cache
+def place() -> torch.device:
+    """The enabled device. A process has only one, for good."""
+    return torch.device(next(iter(plugins.enabled)), 0)
+
+
+def require(condition: object, what: str) -> None:
+    """Gives up on a call. The user gets the CPU's error for it, or the CPU's result if it is not wrong after all."""
+    if not condition:
+        raise ValueError(f"it needs {what}")
+
+
+def primitive(name: str, *args: Any) -> Tensor:
+    dtype = args[-1].dtype if name == "PrimWhere" else args[0].dtype
+    if dtype not in DTYPES[name]:
+        raise Lacking(f"{name} takes no {dtype_name(dtype)}")
+    result: Tensor = launch(OPS[name], place(), args)
+    return result
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+    return torch.empty(size=shape, dtype=dtype, device=place())
+
+
+def iota(size: int) -> Tensor:
+    return primitive("PrimIota", empty((size,), torch.int64)) if size else empty((0,), torch.int64)
+
+
+def as_tensor(x: Any, dtype: torch.dtype) -> Tensor:
+    """`x` on the device and in `dtype`. It must only be read."""
+    if isinstance(x, Tensor):
+        if not x.is_cpu:
+            return x if x.dtype == dtype else x.to(dtype)
+        if x.dim():
+            return x.to(dtype).to(place())
+        x = x.item()
+    return bridge_of(plugins.enabled[place().type]).constant(x, dtype)
+
+
+def result_dtype(*operands: Operand) -> torch.dtype:
+    if len(operands) == 2:
+        return torch.result_type(*operands)
+    # Tensors with axes outrank those without, so the latter must meet the former's common dtype.
+    first, *rest = sorted(operands, key=lambda x: (not isinstance(x, Tensor), isinstance(x, Tensor) and not x.dim()))
+    assert isinstance(first, Tensor)
+    for operand in rest:
+        first = torch.empty((1,) * first.dim(), dtype=torch.result_type(first, operand), device="meta")
+    return first.dtype
+
+
+def common(*operands: Operand, floats: bool = False) -> list[Tensor]:
+    """The operands as tensors of the dtype in which torch computes with them. `floats` makes integers floats."""
+    dtype = result_dtype(*operands)
+    if floats and not (dtype.is_floating_point or dtype.is_complex):
+        dtype = torch.get_default_dtype()
+    tensors = [as_tensor(x, dtype) for x in operands]
+    return [tensor.float() for tensor in tensors] if dtype in HALVES else tensors
+
+
+def real(x: Tensor) -> Tensor:
+    return common(x, floats=True)[0]
+
+
+def each(name: str, *operands: Operand, floats: bool = False) -> Tensor:
+    """An elementwise primitive, with torch's promotion and broadcasting."""
+    return _elementwise(name, common(*operands, floats=floats))
+
+
+def where(condition: Tensor, x: Operand, y: Operand) -> Tensor:
+    dtype = torch.result_type(x, y)
+    return _elementwise("PrimWhere", [as_tensor(condition, torch.bool), as_tensor(x, dtype), as_tensor(y, dtype)])
+
+
+def _elementwise(name: str, tensors: list[Tensor]) -> Tensor:
+    shape = tensors[0].shape
+    full = tensors
+    if any(tensor.shape != shape for tensor in tensors):
+        given, tensors = tensors, list(torch.broadcast_tensors(*tensors))
+        shape = tensors[0].shape
+        full = [tensor for tensor in given if tensor.shape == shape]
+    if 0 in shape:
+        return empty(shape, torch.bool if name in ("PrimLt", "PrimEq") else tensors[-1].dtype)
+    # As on the CPU, the result lies in memory as the first operand that is not broadcast does.
+    model = next((tensor for tensor in full if tensor.is_contiguous() or 0 not in tensor.stride()), None)
+    if model is None or model.is_contiguous():
+        return primitive(name, *tensors)
+    order = memory_order(model.stride())
+    return primitive(name, *[tensor.permute(order) for tensor in tensors]).permute(inverse(order))
+
+
+def inverse(order: Sequence[int]) -> list[int]:
+    return sorted(range(len(order)), key=order.__getitem__)
+
+
+def reversed_order(x: Tensor) -> Tensor:
+    """Makes the smallest value the largest, and is its own inverse. It cannot overflow."""
+    return -x if x.is_floating_point() else ~x
+
+
+def last(x: Tensor, dim: int) -> Tensor:
+    """`x` with the axis `dim` last, where the primitives want it. A 0-d tensor gains one."""
+    return x.movedim(dim, -1) if x.dim() else x.unsqueeze(0)
+
+
+def put_back(y: Tensor, dim: int, rank: int) -> Tensor:
+    """Undoes `last` for a tensor of this rank."""
+    return y.movedim(-1, dim) if rank else y.squeeze(0)
+
+
+def gather_last(x: Tensor, index: Tensor) -> Tensor:
+    """`x[..., index]`, where `index` is in range and broadcasts over the leading axes."""
+    index = index.expand(*x.shape[:-1], index.shape[-1])
+    return primitive("PrimGather", x, index) if index.numel() else empty(index.shape, x.dtype)
+
+
+def scatter_last(name: str, out: Tensor, index: Tensor, x: Tensor) -> Tensor:
+    """One of the scatters, where `index` is in range and broadcasts to `x`."""
+    return primitive(name, out, index.expand(x.shape), x) if x.numel() else out

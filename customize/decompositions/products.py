@@ -1,0 +1,58 @@
+"""Matrix products and distances."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.call.decomposition import decomposes
+from .operands import as_tensor, primitive
+
+
+@decomposes("bmm")
+def bmm(x: Tensor, y: Tensor) -> Tensor:
+    return primitive("PrimBmm", x, y) if x.numel() and y.numel() else x.new_zeros(*x.shape[:2], y.shape[2])
+
+
+@decomposes("mm")
+def mm(x: Tensor, y: Tensor) -> Tensor:
+    return torch.bmm(x[None], y[None])[0]
+
+
+@decomposes("dot", "vdot")
+def dot(x: Tensor, y: Tensor) -> Tensor:
+    return torch.mm(x[None], y[:, None]).view(())
+
+
+def _added(
+    multiply: Callable[[Tensor, Tensor], Tensor], bias: Tensor, x: Tensor, y: Tensor, beta: Any, alpha: Any
+) -> Tensor:
+    """As in BLAS, a factor of 0 hides NaN."""
+    out = multiply(x, y)
+    if alpha != 1:
+        out = out * as_tensor(alpha, out.dtype) if alpha else torch.zeros_like(out)
+    return out.add(bias, alpha=beta if out.is_floating_point() else int(beta)) if beta else out
+
+
+decomposes("addmm")(partial(_added, torch.mm))
+decomposes("baddbmm")(partial(_added, torch.bmm))
+decomposes("addbmm")(partial(_added, lambda x, y: torch.bmm(x, y).sum(0, dtype=x.dtype)))
+decomposes("addmv")(partial(_added, lambda x, y: torch.mm(x, y[:, None])[:, 0]))
+
+
+def _lengths(differences: Tensor, p: float) -> Tensor:
+    lengths: Tensor = torch.linalg.vector_norm(differences, p, -1) if differences.shape[-1] else differences.sum(-1)
+    return lengths
+
+
+@decomposes("_cdist_forward")
+def cdist(x: Tensor, y: Tensor, p: float, mode: int | None) -> Tensor:
+    return _lengths(x[..., None, :] - y[..., None, :, :], p)
+
+
+@decomposes("_pdist_forward")
+def pdist(x: Tensor, p: float) -> Tensor:
+    first, second = torch.triu_indices(len(x), len(x), 1, device="cpu")
+    return _lengths(x[first] - x[second], p)

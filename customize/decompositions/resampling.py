@@ -1,0 +1,230 @@
+"""Pooling, upsampling and padding by repetition.
+
+Along one axis, each output element comes from a few input elements: its taps. They depend only on sizes, so the host
+works them out as a small table. The forward op gathers by that table, and the backward op scatters by it.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ...dispatcher.call.decomposition import decomposes
+from .convolution import per_axis
+from .operands import as_tensor, gather_last, iota, require, scatter_last, where
+
+
+class Taps(NamedTuple):
+    """CPU tensors with a row for each output element of an axis."""
+
+    index: Tensor  # type: ignore[assignment]
+    weight: Tensor | None = None
+    is_used: Tensor | None = None  # A weight of 0 would not do, since it turns infinity into NaN.
+
+
+Plan = Callable[..., list[Taps]]
+"""From the input and the op's other arguments, to the taps of each of its last axes."""
+
+
+def _count(size: int, dtype: torch.dtype = torch.int64) -> Tensor:
+    return torch.arange(size, dtype=dtype, device="cpu")
+
+
+def _weighted(x: Tensor, taps: Taps) -> Tensor:
+    x = x if taps.weight is None else x * as_tensor(taps.weight, x.dtype)
+    return x if taps.is_used is None or taps.is_used.all() else where(taps.is_used, x, 0)
+
+
+def _resample(plan: Plan, x: Tensor, *options: Any) -> Tensor:
+    for axis, taps in enumerate((planned := plan(x, *options)), -len(planned)):
+        require(taps.weight is None or x.is_floating_point(), "floats")
+        found = gather_last(x.movedim(axis, -1), as_tensor(taps.index.flatten(), torch.int64))
+        found = _weighted(found.unflatten(-1, taps.index.shape), taps)
+        x = (found.sum(-1) if found.shape[-1] > 1 else found.squeeze(-1)).movedim(-1, axis)
+    return x
+
+
+def _resample_backward(plan: Plan, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
+    for axis, taps in enumerate((planned := plan(x, *options)), -len(planned)):
+        rows = grad.movedim(axis, -1)
+        shares = _weighted(rows.unsqueeze(-1).expand(*rows.shape[:-1], *taps.index.shape), taps).flatten(-2)
+        out = grad.new_zeros(*rows.shape[:-1], x.shape[axis])
+        scatter_last("PrimScatterAdd", out, as_tensor(taps.index.flatten(), torch.int64), shares)
+        grad = out.movedim(-1, axis)
+    return grad
+
+
+def _within(index: Tensor, is_used: Tensor) -> Tensor:
+    """`index`, with each tap that is not used moved to the nearest that is."""
+    first = index.masked_fill(~is_used, index.max()).amin(1, True)
+    return index.clamp(first, index.masked_fill(~is_used, -1).amax(1, True)).clamp(min=0)
+
+
+# Pooling
+
+
+def _windows(
+    x: Tensor, rank: int, kernel: list[int], stride: list[int], padding: list[int], dilation: list[int], ceil_mode: bool
+) -> list[Taps]:
+    planned = []
+    options = (per_axis(values, rank) for values in (kernel, stride or kernel, padding, dilation))
+    for size, k, s, p, d in zip(x.shape[-rank:], *options, strict=True):
+        count = (size + 2 * p - d * (k - 1) - 1 + (s - 1) * ceil_mode) // s + 1
+        count -= ceil_mode and (count - 1) * s >= size + p
+        index = _count(count)[:, None] * s - p + _count(k) * d
+        is_used = (index >= 0) & (index < size)
+        require(is_used.any(1).all(), "an element in every window")
+        planned.append(Taps(_within(index, is_used), (index < size + p).double(), is_used))
+    return planned
+
+
+def _cells(x: Tensor, counts: Sequence[int]) -> list[Taps]:
+    planned = []
+    for size, count in zip(x.shape[-len(counts) :], counts, strict=True):
+        require(count, "an output")
+        start, stop = _count(count)[:, None] * size // count, -(-(_count(count)[:, None] + 1) * size // count)
+        index = start + _count(int((stop - start).max()))
+        planned.append(Taps(_within(index, index < stop), 1 / (stop - start).double(), index < stop))
+    return planned
+
+
+def _averages(
+    rank: int,
+    x: Tensor,
+    kernel: list[int],
+    stride: list[int],
+    padding: list[int],
+    ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> list[Taps]:
+    planned = []
+    for index, within_padding, is_used in _windows(x, rank, kernel, stride, padding, [1], ceil_mode):
+        counted = within_padding if counts_padding else is_used
+        assert counted is not None
+        count = counted.double().sum(1, True)
+        planned.append(Taps(index, 1 / (count.fill_(1 if planned else divisor) if divisor else count), is_used))
+    return planned
+
+
+def _largest(x: Tensor, planned: list[Taps]) -> tuple[Tensor, Tensor]:
+    """The largest in each window and its flat place: of equals the first, but of NaNs the last."""
+    rank, places = len(planned), torch.zeros((), dtype=torch.int64, device="cpu")
+    for axis, taps in enumerate(planned):
+        shape = [1] * 2 * rank
+        shape[axis], shape[rank + axis] = taps.index.shape
+        places = places * x.shape[axis - rank] + taps.index.view(shape)
+    places = as_tensor(places.flatten(rank), torch.int64)
+    windows = gather_last(x.flatten(-rank), places.flatten()).unflatten(-1, places.shape)
+    best, size = windows.amax(-1, True), places.shape[-1]
+    ranks = where(windows == best, size - iota(size), where(windows == windows, 0, size + iota(size)))
+    chosen = (ranks.amax(-1, True) - size).abs()
+    return best.squeeze(-1), gather_last(places.expand(windows.shape), chosen).squeeze(-1)
+
+
+def _largest_backward(rank: int, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
+    zeros = x.new_zeros(x.shape).flatten(-rank)
+    return zeros.scatter_add(-1, options[-1].flatten(-rank), grad.flatten(-rank)).view(x.shape)
+
+
+for _rank in 2, 3:
+    decomposes(f"avg_pool{_rank}d")(partial(_resample, partial(_averages, _rank)))
+    decomposes(f"avg_pool{_rank}d_backward")(partial(_resample_backward, partial(_averages, _rank)))
+    decomposes(f"_adaptive_avg_pool{_rank}d")(partial(_resample, _cells))
+    decomposes(f"_adaptive_avg_pool{_rank}d_backward")(
+        lambda grad, x, rank=_rank: _resample_backward(_cells, grad, x, grad.shape[-rank:])
+    )
+    decomposes(f"max_pool{_rank}d_with_indices")(
+        lambda x, *options, rank=_rank: _largest(x, _windows(x, rank, *options))
+    )
+    decomposes(f"adaptive_max_pool{_rank}d")(lambda x, counts: _largest(x, _cells(x, counts)))
+    decomposes(f"max_pool{_rank}d_with_indices_backward", f"adaptive_max_pool{_rank}d_backward")(
+        partial(_largest_backward, _rank)
+    )
+
+
+# Padding
+
+
+def _repeated(mode: str, x: Tensor, padding: list[int]) -> list[Taps]:
+    pairs = list(zip(padding[::2], padding[1::2], strict=True))[::-1]
+    rows = [F.pad(_count(size)[None], pair, mode) for size, pair in zip(x.shape[-len(pairs) :], pairs, strict=True)]
+    return [Taps(row.t()) for row in rows]
+
+
+for _rank in 1, 2, 3:
+    for _name, _mode in ("reflection", "reflect"), ("replication", "replicate"):
+        decomposes(f"{_name}_pad{_rank}d", widens=False)(partial(_resample, partial(_repeated, _mode)))
+        decomposes(f"{_name}_pad{_rank}d_backward")(partial(_resample_backward, partial(_repeated, _mode)))
+
+
+# Upsampling
+
+
+def _nearest(name: str, x: Tensor, counts: list[int], *scales: float | None) -> list[Taps]:
+    """The CPU's own op says which element each output repeats, since its rounding has many cases."""
+    planned, rank = [], len(counts)
+    for axis, size in enumerate(x.shape[-rank:]):
+        dtype = torch.float64 if x.dtype == torch.float64 or size > 2**24 else torch.float32
+        line = _count(size, dtype).view(1, 1, *[size if other == axis else 1 for other in range(rank)])
+        lengths = [count if other == axis else 1 for other, count in enumerate(counts)]
+        planned.append(Taps(getattr(torch.ops.aten, name)(line, lengths, *scales).long().view(-1, 1)))
+    return planned
+
+
+def _triangle(distance: Tensor) -> Tensor:
+    return (1 - distance).clamp(min=0)
+
+
+def _cubic(a: float, distance: Tensor) -> Tensor:
+    near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
+    return torch.where(distance <= 1, near, (((distance - 5) * distance + 8) * distance - 4) * a * (distance < 2))
+
+
+def _interpolated(
+    reach: int, antialias: bool, x: Tensor, counts: list[int], align_corners: bool, *scales: float | None
+) -> list[Taps]:
+    """`reach` is how many elements count on each side: 1 for linear, and 2 for cubic."""
+    require(x.is_floating_point(), "floats")
+    weigh = _triangle if reach == 1 else partial(_cubic, -0.5 if antialias else -0.75)
+    planned = []
+    for size, count, scale in zip(x.shape[-len(counts) :], counts, scales, strict=True):
+        if align_corners:
+            step = (size - 1) / (count - 1) if count > 1 else 0
+        else:
+            step = 1 / scale if scale and not (count == size and reach == 1 and not antialias) else size / count
+        output = _count(count, x.dtype)[:, None]
+        if antialias:
+            width, centre = max(step, 1), (output + 0.5) * step
+            index = (centre - reach * width + 0.5).long().clamp(min=0) + _count(2 * math.ceil(reach * width) + 1)
+            is_used = index < (centre + reach * width + 0.5).long().clamp(max=size)
+            weight = weigh(((index - centre + 0.5) / width).abs()) * is_used
+            planned.append(Taps(index.clamp(max=size - 1), weight / weight.sum(1, True), is_used))
+        else:
+            source = output * step if align_corners else (output + 0.5) * step - 0.5
+            source = source.clamp(min=0) if reach == 1 else source
+            index = source.floor().long() + _count(2 * reach) + 1 - reach
+            planned.append(Taps(index.clamp(0, size - 1), weigh((index - source).abs())))
+    return planned
+
+
+def _upsample_backward(plan: Plan, grad: Tensor, counts: list[int], shape: list[int], *options: Any) -> Tensor:
+    return _resample_backward(plan, grad, torch.empty(shape, dtype=grad.dtype, device="meta"), counts, *options)
+
+
+_UPSAMPLINGS: dict[str, Plan] = {
+    **{f"upsample_{kind}": partial(_interpolated, 1, False) for kind in ("linear1d", "bilinear2d", "trilinear3d")},
+    "upsample_bicubic2d": partial(_interpolated, 2, False),
+    "_upsample_bilinear2d_aa": partial(_interpolated, 1, True),
+    "_upsample_bicubic2d_aa": partial(_interpolated, 2, True),
+}
+for _rank in 1, 2, 3:
+    for _name in f"upsample_nearest{_rank}d", f"_upsample_nearest_exact{_rank}d":
+        _UPSAMPLINGS[_name] = partial(_nearest, _name)
+for _name, _plan in _UPSAMPLINGS.items():
+    decomposes(_name)(partial(_resample, _plan))
+    decomposes(f"{_name}_backward")(partial(_upsample_backward, _plan))

@@ -1,0 +1,210 @@
+"""Runs torch's OpInfo database on opaque memory with only the primitives, beside the CPU.
+
+`python sweep.py PASS [OP ...]` prints, as JSON, the ops that stayed on the device, fell back, or went wrong.
+"""
+
+import itertools
+import json
+import math
+import sys
+import warnings
+
+import primitive_kernels
+import torch
+from device.opinfo_sweep import UNINITIALISED, aliases, call, tensors
+from opaque_device import enable
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._pytree import tree_map
+
+import pyboost as pb
+
+CPU = torch.device("cpu")
+SAMPLES = 8
+TOLERANCES = {torch.bfloat16: (2e-2, 2e-2), torch.float16: (4e-3, 4e-3)}
+
+# Their results hold positions, and of equal values torch may give any.
+ANY_OF_EQUALS = {"topk", "kthvalue", "mode"}
+# With a repeated index, any of the values may win.
+ANY_REPEAT = {"index_put", "put", "scatter", "index_copy"}
+
+
+def spread(samples, count=SAMPLES):
+    samples = list(itertools.islice(samples, 40 * count))
+    return samples[: count // 2] + samples[count // 2 :: max(1, 2 * len(samples) // count)]
+
+
+def assert_close(actual, expected, scale=1.0):
+    if not tensors(expected):
+        return torch.testing.assert_close(actual, expected, equal_nan=True)
+    for ours, theirs in zip(tensors(actual), tensors(expected), strict=True):
+        rtol, atol = TOLERANCES.get(theirs.dtype, (1e-3, 1e-4))
+        if theirs.dtype in TOLERANCES and theirs.numel():  # The CPU may round the terms of a sum, which then cancel.
+            scale = max(scale, theirs.float().nan_to_num(0, 0, 0).abs().max().item())
+        exact = not (theirs.is_floating_point() or theirs.is_complex())
+        torch.testing.assert_close(
+            ours.cpu(), theirs, equal_nan=True, rtol=rtol * (not exact), atol=atol * scale * (not exact)
+        )
+    return None
+
+
+def compare(info, sample, device, scale=1.0):
+    try:
+        cpu_inputs, expected = call(info, sample, CPU)
+    except Exception:
+        return refused(info, sample, device)
+    draws = primitive_kernels.launches["PrimUniform"]
+    inputs, actual = call(info, sample, device)
+    if (
+        info.name in UNINITIALISED
+        or info.name.startswith("resize_")
+        or primitive_kernels.launches["PrimUniform"] > draws
+    ):
+        assert [(t.shape, t.dtype) for t in tensors(actual)] == [(t.shape, t.dtype) for t in tensors(expected)]
+    elif info.name in ANY_OF_EQUALS:
+        assert_close(actual[0], expected[0])
+        dim = sample.kwargs.get("dim", [*sample.args, -1, -1][info.name != "mode"])
+        source, values, places = torch.atleast_1d(sample.input), *(t.cpu() for t in actual)
+        if values.dim() < source.dim():
+            values, places = values.unsqueeze(dim), places.unsqueeze(dim)
+        assert_close(source.gather(dim, places), values)
+    else:
+        assert_close(actual, expected, scale)
+        assert_close(tensors(inputs), tensors(cpu_inputs), scale)
+    assert aliases(inputs, actual) == aliases(cpu_inputs, expected)
+    return None
+
+
+def refused(info, sample, device):
+    try:
+        call(info, sample, device)
+    except Exception:
+        return
+    raise AssertionError("it ran a call that the CPU refuses")
+
+
+def plain(dtype):
+    def check(info, device):
+        for sample in spread(info.sample_inputs("cpu", dtype)):
+            compare(info, sample, device)
+
+    return check
+
+
+def _sprinkled(special):
+    def change(x):
+        x = x.clone()
+        for offset, value in enumerate(special):
+            x.masked_fill_(torch.arange(x.numel()).view(x.shape) % 11 == 3 * offset, value)
+        return x
+
+    return change
+
+
+# Each changes a sample's floats, and scales the absolute tolerance.
+EXTREMES = {
+    "huge": (lambda x: x * 1e30, None),
+    "large": (lambda x: x * 11, None),
+    "tiny": (lambda x: x * 1e-30, 1.0),
+    "tied": (lambda x: (x / 4).round(), 1.0),
+    "nan": (_sprinkled([math.nan]), 1.0),
+    "infinite": (_sprinkled([math.inf, -0.0, -math.inf]), 1.0),
+}
+
+
+def extremes(info, device):
+    for sample in spread(info.sample_inputs("cpu", torch.float32), 4):
+        for name, (change, scale) in EXTREMES.items():
+            changed = sample.transform(lambda x, f=change: f(x) if torch.is_tensor(x) and x.is_floating_point() else x)
+            before = sum(pb.fallback_counts().values())
+            try:
+                compare(info, changed, device, scale or _size_of_result(info, changed))
+            except AssertionError as error:
+                raise AssertionError(f"{name}: {error}") from None
+            if sum(pb.fallback_counts().values()) > before and info.name.startswith(("linalg", "fft")):
+                return
+
+
+def _size_of_result(info, sample):
+    """Sums of large terms cancel, so their error goes by the largest of the results."""
+    try:
+        results = [t for t in tensors(call(info, sample, CPU)[1]) if t.is_floating_point() and t.numel()]
+    except Exception:
+        return 1.0
+    return max([1.0, *(t.nan_to_num(0, 0, 0).abs().max().item() / 10 for t in results)])
+
+
+def backward(info, device):
+    for sample in spread(info.sample_inputs("cpu", torch.float32, requires_grad=True), 4):
+        grads, draws = [], primitive_kernels.launches["PrimUniform"]
+        for place in CPU, device:
+            inputs, result = call(info, sample, place, grad=True)
+            outputs = [t for t in tensors(sample.output_process_fn_grad(result)) if t.requires_grad]
+            wanted = [t for t in tensors(inputs) if t.requires_grad]
+            weights = [torch.linspace(1, 2, t.numel()).reshape(t.shape).to(t.dtype).to(place) for t in outputs]
+            grads.append(torch.autograd.grad(outputs, wanted, weights, allow_unused=True) if outputs and wanted else ())
+        if primitive_kernels.launches["PrimUniform"] == draws:
+            assert_close(
+                grads[1],
+                grads[0],
+                max([1.0, *(g.abs().nan_to_num(0, 0).max().item() for g in tensors(grads[0]) if g.numel())]),
+            )
+
+
+def wrong_calls(info, device):
+    for wrong in info.error_inputs("cpu") if info.error_inputs_func else ():
+        compare(info, wrong.sample_input, device)
+
+
+def _large_integers(info, device):
+    """Beyond 2 ** 53, where a detour through floats would show."""
+    plain(torch.int64)(info, device)
+    if type(info).__name__ in ("UnaryUfuncInfo", "BinaryUfuncInfo", "ReductionOpInfo") or "sort" in info.name:
+        for sample in spread(info.sample_inputs("cpu", torch.int64), 2):
+            if info.name.split(".")[0] != "special" and "polygamma" not in info.name:
+                sample.input = tree_map(lambda x: x + 2**60 if torch.is_tensor(x) else x, sample.input)
+                compare(info, sample, device)
+
+
+PASSES = {
+    "float32": (torch.float32, plain(torch.float32)),
+    "int64": (torch.int64, _large_integers),
+    "bfloat16": (torch.bfloat16, plain(torch.bfloat16)),
+    "bool": (torch.bool, plain(torch.bool)),
+    "extremes": (torch.float32, extremes),
+    "backward": (torch.float32, backward),
+    "wrong": (torch.float32, wrong_calls),
+}
+
+
+def sweep(name, device, only):
+    dtype, check = PASSES[name]
+    stayed, fell_back, wrong = [], {}, {}
+    for info in op_db:
+        needs_other_device = "sparse" in info.name or info.name.startswith("jiterator")
+        if needs_other_device or (only and info.name not in only) or not info.supports_dtype(dtype, "cpu"):
+            continue
+        if check is backward and not (info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")):
+            continue
+        before = pb.fallback_counts()
+        try:
+            check(info, device)
+        except Exception as error:
+            wrong[info.full_name] = " ".join(f"{type(error).__name__}: {error}".split())[:260]
+            continue
+        if fallen := [op for op, count in pb.fallback_counts().items() if count > before.get(op, 0)]:
+            fell_back[info.full_name] = fallen
+        else:
+            stayed.append(info.full_name)
+    return {"stayed": stayed, "fell back": fell_back, "wrong": wrong}
+
+
+def main(names, *only):
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    device = enable("opaque")
+    primitive_kernels.register("opaque")
+    print(json.dumps({name: sweep(name, device, only) for name in names.split(",")}, indent=1))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
