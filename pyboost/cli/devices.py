@@ -1,9 +1,11 @@
 """`pyboost devices [NAME]`."""
 
 import argparse
+import textwrap
 from typing import Any
 
-from ..dispatcher import plugins
+from ..dispatcher import PRIMITIVES, plugins
+from ..dispatcher.call.decomposition import missing_primitives
 from ..testing.conformance.calls import ops_of
 from .inventory import load_plugins
 from .output import add_json_flag, print_json, print_table
@@ -20,6 +22,8 @@ def run(args: argparse.Namespace) -> int:
         print_json(devices)
     else:
         print_table(["device", "package", ">kernels", "ops"], map(_row, devices))
+        if args.name:
+            print(f"\n{_about_primitives(devices[0])}")
     return 0
 
 
@@ -31,9 +35,20 @@ def _describe(name: str, problem: str | None) -> dict[str, Any]:
         "entry_point": point.value if point else None,
         "error": problem,
         "kernels": [] if problem else [op.name for op in ops_of(name)],
+        "missing_primitives": missing_primitives(name),
     }
 
 
 def _row(device: dict[str, Any]) -> list[str]:
-    ops = f"broken: {device['error']}" if device["error"] else ", ".join(device["kernels"])
-    return [device["name"], device["package"], str(len(device["kernels"])), ops]
+    ops = [name for name in device["kernels"] if name not in PRIMITIVES]
+    if count := len(device["kernels"]) - len(ops):
+        ops.append(f"{count} primitive{'s' * (count > 1)}")
+    text = f"broken: {device['error']}" if device["error"] else ", ".join(ops)
+    return [device["name"], device["package"], str(len(device["kernels"])), text]
+
+
+def _about_primitives(device: dict[str, Any]) -> str:
+    name, missing = device["name"], device["missing_primitives"]
+    if not missing:
+        return f"{name} has all {len(PRIMITIVES)} primitives."
+    return textwrap.fill(f"{name} lacks {len(missing)} of the {len(PRIMITIVES)} primitives: {', '.join(missing)}.", 100)

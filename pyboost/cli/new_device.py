@@ -12,12 +12,13 @@ from string import Template
 
 from ..devices.torch_bridge.enable import check_name
 from ..dispatcher import ArgumentValueError, plugins
-from .scaffold import FILES
+from .scaffold import ALL_PRIMITIVES, FILES, ONE_KERNEL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the device's name in torch: small letters and underscores")
     parser.add_argument("--dir", type=Path, metavar="FOLDER", help="where to write the package (default: ./NAME)")
+    parser.add_argument("--primitives", action="store_true", help="write all the primitives in NumPy, instead of Mul")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -30,6 +31,8 @@ def run(args: argparse.Namespace) -> int:
         "cls": "".join(map(str.capitalize, words)) + "Device",
     }
     _check_free(name, fields["module"], fields["package"])
+    parts = ALL_PRIMITIVES if args.primitives else ONE_KERNEL
+    fields |= {key: Template(text).substitute(fields) for key, text in parts.items()}
     folder: Path = args.dir or Path(name)
     files = {
         folder / Template(path).substitute(fields): Template(text).substitute(fields) for path, text in FILES.items()

@@ -84,13 +84,20 @@ def _report(device: str, collected: Profile, tally: Tally | None) -> str:
     rows = [row for row in collected.rows() if row.device == device]
     fallbacks = [row for row in rows if row.route == "fallback"]
     lines = [collected.table(), ""] if collected.rows() else []
+    decomposed = [row for row in rows if row.route == "decomposed"]
+    launches = sum(row.launches for row in decomposed)
     if not rows:
         lines.append(f'No op ran on {device}. The script must put its tensors there, as with x.to("{device}").')
     elif fallbacks:
-        fell, calls = sum(row.calls for row in fallbacks), sum(row.calls for row in rows)
+        fell, calls = sum(row.calls for row in fallbacks), sum(row.calls for row in rows) - launches
         lines.append(f"{fell:,} of {calls:,} calls on {device} fell back. The dearest is {fallbacks[0].op}.")
     else:
         lines.append(f"No call on {device} fell back.")
+    if decomposed:
+        worst = max(decomposed, key=lambda row: row.launches - row.calls)
+        lines.append(f"{sum(row.calls for row in decomposed):,} calls were decomposed into {launches:,} launches.")
+        if worst.launches > worst.calls:
+            lines.append(f"A kernel for {worst.op} would save the most: {worst.launches - worst.calls:,}.")
     if tally is not None:
         lines.append(f"Kernel calls that agreed with the CPU: {tally.compared.total():,}.")
         lines += [f"Not compared: {op}: {reason}." for op, reason in tally.not_compared.items()]

@@ -3,13 +3,13 @@
 _DEVICE = '''\
 """The $name device. NumPy stands in for its driver: replace it with yours."""
 
-import numpy as np
+${imports}import numpy as np
 import torch
 from torch import Tensor
 
 import pyboost as pb
 
-DTYPES = {torch.float32: np.float32, torch.int64: np.int64}
+DTYPES = $dtypes
 
 
 class $cls(pb.Device):
@@ -35,6 +35,9 @@ def array(op: pb.OpRunner, tensor: Tensor) -> np.ndarray:
     return np.ndarray(tensor.shape, dtype, op.device.buffer(tensor), tensor.storage_offset() * size, strides)
 
 
+$kernels'''
+
+_MUL = """\
 # This serves `x * y`, `torch.mul` and `pb.mul`. Other ops, and other dtypes, fall back to the CPU.
 @pb.register("Mul", device="$name", dtypes=list(DTYPES))
 def mul(op: pb.OpRunner, input: Tensor, other: Tensor) -> Tensor:
@@ -42,7 +45,80 @@ def mul(op: pb.OpRunner, input: Tensor, other: Tensor) -> Tensor:
     with np.errstate(all="ignore"):
         np.multiply(array(op, input), array(op, other), out=array(op, out), dtype=DTYPES[out.dtype])
     return out
+"""
+
+_PRIMITIVES = '''\
+def primitive(name: str, compute) -> None:
+    """Makes a function of arrays the kernel of a primitive. `pyboost ops NAME` prints what it must do."""
+
+    @pb.register(name, device="$name", dtypes=list(DTYPES))
+    def kernel(op: pb.OpRunner, *args) -> Tensor:
+        spec = op.infer(*args)
+        with np.errstate(all="ignore"):
+            values = compute(*[array(op, arg) if isinstance(arg, Tensor) else arg for arg in args])
+        if op.schema.args[0].written:
+            return args[0]
+        out = op.empty(spec)
+        array(op, out)[...] = values
+        return out
+
+
+def places(index: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The elements that `index` picks along the last axis, as NumPy's indexing wants them."""
+    return *np.indices(index.shape, sparse=True)[:-1], index
+
+
+def uniform(out: np.ndarray, seed: int) -> None:
+    bits = np.arange(1, len(out) + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
+    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
+    out[:] = ((bits ^ bits >> 31) >> 40) / 2**24
+
+
+primitive("PrimExp", np.exp)
+primitive("PrimExpm1", np.expm1)
+primitive("PrimLog", np.log)
+primitive("PrimLog1p", np.log1p)
+primitive("PrimSqrt", np.sqrt)
+primitive("PrimSin", np.sin)
+primitive("PrimCos", np.cos)
+primitive("PrimTanh", np.tanh)
+primitive("PrimErf", np.vectorize(math.erf))
+primitive("PrimErfc", np.vectorize(math.erfc))
+primitive("PrimFloor", np.floor)
+primitive("PrimPow", np.float_power)
+primitive("PrimAtan2", np.arctan2)
+primitive("PrimAdd", np.add)
+primitive("PrimSub", np.subtract)
+primitive("PrimMul", np.multiply)
+primitive("PrimDiv", lambda x, y: x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y)
+primitive("PrimFmod", np.fmod)
+primitive("PrimAnd", np.bitwise_and)
+primitive("PrimXor", np.bitwise_xor)
+primitive("PrimMaximum", np.maximum)
+primitive("PrimLt", np.less)
+primitive("PrimEq", np.equal)
+primitive("PrimWhere", np.where)
+primitive("PrimSum", lambda x: x.sum(-1, x.dtype))
+primitive("PrimCumsum", lambda x: x.cumsum(-1, x.dtype))
+primitive("PrimAmax", lambda x: x.max(-1))
+primitive("PrimArgsort", lambda x: x.argsort(-1, kind="stable"))
+primitive("PrimBmm", np.matmul)
+primitive("PrimGather", lambda x, index: x[places(index)])
+primitive("PrimScatter", lambda out, index, x: np.put_along_axis(out, index, x, -1))
+primitive("PrimScatterAdd", lambda out, index, x: np.add.at(out, places(index), x))
+primitive("PrimScatterMax", lambda out, index, x: np.maximum.at(out, places(index), x))
+primitive("PrimCopy", lambda out, x: np.copyto(out, x, "unsafe"))
+primitive("PrimIota", lambda out: np.copyto(out, np.arange(len(out))))
+primitive("PrimUniform", uniform)
 '''
+
+ONE_KERNEL = {"imports": "", "dtypes": "{torch.float32: np.float32, torch.int64: np.int64}", "kernels": _MUL}
+ALL_PRIMITIVES = {
+    "imports": "import math\n\n",
+    "dtypes": "{torch.float32: np.float32, torch.int64: np.int64, torch.int32: np.int32, torch.bool: np.bool_}",
+    "kernels": _PRIMITIVES,
+}
 
 _PYPROJECT = """\
 [build-system]

@@ -4,6 +4,7 @@ import torch
 
 from ..._catalogue import import_all
 from ...dispatcher.call.op import Args, Op
+from ...dispatcher.call.primitives import DTYPES
 from ...dispatcher.schema.enums import DTYPE_BY_ID
 from .calls import check_on_cpu
 from .declarations import samplers
@@ -18,6 +19,7 @@ def samples_of(op: Op, device: str) -> dict[torch.dtype, list[Args]]:
     """The samples for each dtype that the device's kernels may take, float32 first."""
     load_built_in_samples()
     offered = {dtype for kernel in op.kernels[device] for dtype in kernel.dtypes or DTYPE_BY_ID.values()}
+    offered &= set(DTYPES.get(op.name, offered))
     dtypes = sorted(offered, key=lambda dtype: (dtype != torch.float32, not dtype.is_floating_point, str(dtype)))
     samples = {dtype: registered_samples(op, dtype) for dtype in dtypes}
 

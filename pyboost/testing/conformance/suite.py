@@ -16,6 +16,7 @@ from ...dispatcher import ArgumentValueError, Device, plugins
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.kernel import call_dtypes
 from ...dispatcher.call.op import ANY_DEVICE, Args, Op
+from ...dispatcher.call.primitives import DTYPES
 from ...dispatcher.errors import dtype_name
 from . import memory_checks
 from .calls import ops_of, size_of
@@ -179,6 +180,7 @@ class _Examination:
         notes = [f"{counts['skipped']} skipped: {reasons['skipped']}"] if "skipped" in reasons else []
         notes += [f"{counts['random']} random cases agree only in form"] * bool(counts["random"])
         declared = {dtype for kernel in kernels for dtype in kernel.dtypes or ()}
+        declared &= set(DTYPES.get(self.op.name, declared))  # A primitive is never called in the others.
         if missed := sorted(map(dtype_name, declared - self.dtypes)):
             notes.append(f"no case for {', '.join(missed)}")
         unreached = [kernel.function for position, kernel in enumerate(kernels) if position not in self.kernels]

@@ -167,7 +167,7 @@ class _Spy:
 @contextlib.contextmanager
 def _poisoning(device: Device) -> Iterator[None]:
     """Fills new buffers with NaN, or -1, so that an element that a kernel never writes is wrong every time."""
-    allocate, overridden = device.allocate, "allocate" in vars(device)
+    allocate, before = device.allocate, dict(vars(device))
 
     def poisoned(nbytes: int) -> Any:
         buffer = allocate(nbytes)
@@ -175,13 +175,14 @@ def _poisoning(device: Device) -> Iterator[None]:
         device.write(buffer, 0, memoryview(bytearray(b"\xff") * nbytes))
         return buffer
 
-    vars(device)["allocate"] = poisoned
+    overrides = {"allocate": poisoned, "caches_memory": False}  # A cached buffer may hold the last, right, result.
+    vars(device).update(overrides)
     try:
         yield
     finally:
-        del vars(device)["allocate"]
-        if overridden:
-            vars(device)["allocate"] = allocate
+        for name in overrides:
+            del vars(device)[name]
+        vars(device).update({name: before[name] for name in overrides if name in before})
 
 
 def _bad_bools(op: Op, actual: Outcome, expected: Outcome) -> Fault | None:
