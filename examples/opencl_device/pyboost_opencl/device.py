@@ -1,26 +1,38 @@
 """Memory and the queue of one OpenCL device."""
 
-import functools
+import math
 import threading
 from collections.abc import Sequence
 from importlib.resources import files
 
 import numpy as np
 import pyopencl as cl
+import torch
+from torch import Tensor
 
 import pyboost as pb
 
-_GROUP_SIZE = 64
+# For each dtype: its C type, and the one in which arithmetic on it wraps, as torch's does.
+C_TYPES = {
+    torch.bool: ("uchar", "uint"),
+    torch.uint8: ("uchar", "uint"),
+    torch.int32: ("int", "uint"),
+    torch.int64: ("long", "ulong"),
+    torch.float32: ("float", "float"),
+}
 
 
 class OpenCL(pb.Device):
     name = "ocl"
+    caches_memory = True
 
     def __init__(self) -> None:
         self._context = cl.create_some_context(interactive=False)
         self._queue = cl.CommandQueue(self._context)
         self._lock = threading.Lock()  # A kernel object holds its arguments, so threads must take turns.
-        self.has_float64 = "cl_khr_fp64" in self._queue.device.extensions
+        self._kernels: dict[torch.dtype, dict[str, cl.Kernel]] = {}
+        # One size for all work groups, since a driver may compile a kernel again for each size.
+        self._group_size = min(64, self._queue.device.max_work_group_size)
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         if nbytes > (most := self._queue.device.max_mem_alloc_size):
@@ -39,17 +51,29 @@ class OpenCL(pb.Device):
     def synchronize(self) -> None:
         self._queue.finish()
 
-    def launch(self, name: str, count: int, axes: Sequence[Sequence[int]], *args: object) -> None:
-        """Queues `name(count, rank, axes, *args)` on `count` work items. Each Python int is passed as a long."""
-        table = np.array(axes or [0], np.int64)  # OpenCL has no empty buffers.
-        geometry = cl.Buffer(self._context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=table)
-        values = [np.int64(arg) if isinstance(arg, int) else arg for arg in (count, len(axes), geometry, *args)]
-        # One size for all work groups, since a driver may compile a kernel again for each size.
-        group = min(_GROUP_SIZE, self._queue.device.max_work_group_size)
+    def launch(
+        self, name: str, dtype: torch.dtype, shape: Sequence[int], tensors: Sequence[Tensor], extra: int = 0
+    ) -> Tensor:
+        """Queues a work item for each element of `shape`, and returns the first tensor, which the kernel writes."""
+        rank, count, group = len(shape), math.prod(shape), self._group_size
+        layout = np.zeros((2 + rank, 5), np.int64)  # This is `axes` in kernels.cl.
+        layout[0, 0], layout[2:, 0] = count, shape
+        for column, tensor in enumerate(tensors, 1):
+            layout[0, column], layout[2:, column] = tensor.storage_offset(), tensor.stride()[:rank]
+            if tensor.dim() > rank:
+                layout[1, 0], layout[1, column] = tensor.shape[-1], tensor.stride(-1)
+        table = cl.Buffer(self._context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=layout)
+        buffers = [*map(self.buffer, tensors), *[table] * (4 - len(tensors))]
         with self._lock:
-            self._kernels[name](self._queue, (-(-count // group) * group,), (group,), *values)
+            if dtype not in self._kernels:
+                self._kernels[dtype] = self._compile(dtype)
+            sizes = (-(-count // group) * group,), (group,)
+            self._kernels[dtype][name](self._queue, *sizes, table, np.int64(rank), np.int64(extra), *buffers)
+        return tensors[0]
 
-    @functools.cached_property
-    def _kernels(self) -> dict[str, cl.Kernel]:
-        program = cl.Program(self._context, files(__package__).joinpath("kernels.cl").read_text()).build()
+    def _compile(self, dtype: torch.dtype) -> dict[str, cl.Kernel]:
+        macros = dict(zip("TU", C_TYPES[dtype], strict=True))
+        macros |= {"IS_FLOAT": int(dtype.is_floating_point), "IS_BOOL": int(dtype == torch.bool)}
+        program = cl.Program(self._context, files(__package__).joinpath("kernels.cl").read_text())
+        program.build([f"-D{name}={value}" for name, value in macros.items()])
         return {kernel.function_name: kernel for kernel in program.all_kernels()}

@@ -1,84 +1,99 @@
-// Each work item writes one element of a contiguous output. It peels its coordinates off its index, last axis
-// first, and follows each input's strides from that input's offset. Offsets and strides count elements.
+// The primitives. This is compiled once for each dtype, with T as its C type, and U as the type in which its sums and
+// products wrap. A work item makes one element, or walks along one row. Offsets and strides count elements.
 
-typedef struct { long extent, left_stride, right_stride; } MulAxis;
-typedef struct { long extent, input_extent, stride, before; } PadAxis;
-typedef struct { long extent, input_extent, stride; } TileAxis;
+typedef struct { long extent, stride[4]; } Axis;  // with a stride for each of out, x, y and z
+enum { START, ROW };  // These come before the `rank` axes. START holds the number of work items, and the offsets.
 
-enum { BOOL, UINT8, INT8, INT16, INT32, INT64, FLOAT32, FLOAT64 };
+// Moves the four pointers to this work item's element or row, by peeling its coordinates off its number.
+#define KERNEL(name, TO, TX, TY, ...)                                                                             \
+    kernel void Prim##name(global const Axis *axes, long rank, long extra, global TO *out, global const TX *x,    \
+                           global const TY *y, global const T *z) {                                               \
+        long item = get_global_id(0), rest = item, n = axes[ROW].extent;                                          \
+        if (item >= axes[START].extent) return;                                                                   \
+        MOVE(axes[START], 1);                                                                                     \
+        for (long k = rank + 1; k > ROW; rest /= axes[k--].extent) MOVE(axes[k], (rest % axes[k].extent));        \
+        __VA_ARGS__;                                                                                              \
+    }
+#define MOVE(axis, by) \
+    out += axis.stride[0] * by, x += axis.stride[1] * by, y += axis.stride[2] * by, z += axis.stride[3] * by
+#define OUT(i) out[(i) * axes[ROW].stride[0]]
+#define X(i) x[(i) * axes[ROW].stride[1]]
+#define Y(i) y[(i) * axes[ROW].stride[2]]
+#define EACH(i) for (long i = 0; i < n; i++)
+#define ELEMENTWISE(name, value) KERNEL(name, T, T, T, *out = value)
 
-#define AT(type, data, index) (((global const type *)(data))[index])
+#if IS_FLOAT
+ELEMENTWISE(Exp, exp(*x))
+ELEMENTWISE(Expm1, expm1(*x))
+ELEMENTWISE(Log, log(*x))
+ELEMENTWISE(Log1p, log1p(*x))
+ELEMENTWISE(Sqrt, sqrt(*x))
+ELEMENTWISE(Sin, sin(*x))
+ELEMENTWISE(Cos, cos(*x))
+ELEMENTWISE(Tanh, tanh(*x))
+ELEMENTWISE(Erf, erf(*x))
+ELEMENTWISE(Erfc, erfc(*x))
+ELEMENTWISE(Floor, floor(*x))
+ELEMENTWISE(Pow, pow(*x, *y))
+ELEMENTWISE(Atan2, atan2(*x, *y))
+ELEMENTWISE(Div, *x / *y)
+ELEMENTWISE(Fmod, fmod(*x, *y))
+KERNEL(Uniform, T, T, T,
+    ulong bits = extra + (item + 1) * 0x9E3779B97F4A7C15UL;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9UL;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBUL;
+    *out = ((bits ^ bits >> 31) >> 40) * 0x1p-24f)
 
-#ifdef cl_khr_fp64
-#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-#define WIDEST_FLOAT double
+// Kahan's sum: `lost` carries what rounding has dropped, so a long row stays accurate.
+T accumulate(T sum, T term, T *lost) {
+    T next = sum + (term += *lost);
+    *lost = isfinite(next) ? term - (next - sum) : 0;
+    return next;
+}
 #else
-#define WIDEST_FLOAT float
+ELEMENTWISE(Div, *x / *y)
+ELEMENTWISE(Fmod, *x % *y)
+ELEMENTWISE(And, *x & *y)
+ELEMENTWISE(Xor, *x ^ *y)
+ELEMENTWISE(Iota, item)
+
+T accumulate(T sum, T term, T *lost) { return (U)sum + (U)term; }
 #endif
 
-// Operands are converted as they are loaded, so one kernel serves every pair of dtypes that promotes to T.
-// Integers are multiplied as ulong, whose overflow wraps as torch's does.
-#define MUL(T, PRODUCT)                                                                                     \
-    T load_##T(global const void *data, long index, long dtype) {                                           \
-        switch (dtype) {                                                                                    \
-        case INT8: return (T)AT(char, data, index);                                                         \
-        case INT16: return (T)AT(short, data, index);                                                       \
-        case INT32: return (T)AT(int, data, index);                                                         \
-        case INT64: return (T)AT(long, data, index);                                                        \
-        case FLOAT32: return (T)AT(float, data, index);                                                     \
-        case FLOAT64: return (T)AT(WIDEST_FLOAT, data, index);                                              \
-        default: return (T)AT(uchar, data, index);                                                          \
-        }                                                                                                   \
-    }                                                                                                       \
-    kernel void mul_##T(long count, long rank, global const MulAxis *axes, global T *out,                   \
-                        global const void *left, long left_at, global const void *right, long right_at,     \
-                        long left_dtype, long right_dtype) {                                                \
-        long item = get_global_id(0), rest = item;                                                          \
-        if (item >= count) return;                                                                          \
-        for (long k = rank - 1; k >= 0; rest /= axes[k--].extent) {                                         \
-            long coordinate = rest % axes[k].extent;                                                        \
-            left_at += coordinate * axes[k].left_stride;                                                    \
-            right_at += coordinate * axes[k].right_stride;                                                  \
-        }                                                                                                   \
-        PRODUCT a = load_##T(left, left_at, left_dtype), b = load_##T(right, right_at, right_dtype);        \
-        out[item] = (T)(a * b);                                                                             \
-    }
+T larger(T a, T b) { return a > b || a != a ? a : b; }
 
-MUL(uchar, ulong)
-MUL(char, ulong)
-MUL(short, ulong)
-MUL(int, ulong)
-MUL(long, ulong)
-MUL(float, float)
-#ifdef cl_khr_fp64
-MUL(double, double)
-#endif
+ELEMENTWISE(Add, (U)*x + (U)*y)
+ELEMENTWISE(Sub, (U)*x - (U)*y)
+ELEMENTWISE(Mul, (U)*x * (U)*y)
+ELEMENTWISE(Maximum, larger(*x, *y))
+KERNEL(Lt, uchar, T, T, *out = *x < *y)
+KERNEL(Eq, uchar, T, T, *out = *x == *y)
+KERNEL(Where, T, uchar, T, *out = *x ? *y : *z)
 
-// Pad and Tile only move elements, so all they need to know of a dtype is its size.
-#define MOVE(SIZE, T)                                                                                       \
-    kernel void pad_##SIZE(long count, long rank, global const PadAxis *axes, global T *out,                \
-                           global const T *input, long at, T fill) {                                        \
-        long item = get_global_id(0), rest = item;                                                          \
-        if (item >= count) return;                                                                          \
-        bool inside = true;                                                                                 \
-        for (long k = rank - 1; k >= 0; rest /= axes[k--].extent) {                                         \
-            long coordinate = rest % axes[k].extent - axes[k].before;                                       \
-            inside = inside && coordinate >= 0 && coordinate < axes[k].input_extent;                        \
-            at += coordinate * axes[k].stride;                                                              \
-        }                                                                                                   \
-        out[item] = inside ? input[at] : fill;                                                              \
-    }                                                                                                       \
-    kernel void tile_##SIZE(long count, long rank, global const TileAxis *axes, global T *out,              \
-                            global const T *input, long at) {                                               \
-        long item = get_global_id(0), rest = item;                                                          \
-        if (item >= count) return;                                                                          \
-        for (long k = rank - 1; k >= 0; rest /= axes[k--].extent)                                           \
-            at += rest % axes[k].extent % axes[k].input_extent * axes[k].stride;                            \
-        out[item] = input[at];                                                                              \
-    }
+KERNEL(Sum, T, T, T, T sum = 0, lost = 0; EACH(i) sum = accumulate(sum, X(i), &lost); *out = sum)
+KERNEL(Cumsum, T, T, T, T sum = 0, lost = 0; EACH(i) OUT(i) = sum = accumulate(sum, X(i), &lost))
+KERNEL(Amax, T, T, T, T best = *x; EACH(i) best = larger(best, X(i)); *out = best)
+KERNEL(Bmm, T, T, T, U sum = 0; EACH(i) sum += (U)X(i) * (U)Y(i); *out = sum)
 
-MOVE(1, uchar)
-MOVE(2, ushort)
-MOVE(4, uint)
-MOVE(8, ulong)
-MOVE(16, ulong2)
+KERNEL(Gather, T, T, long, *out = X(*y))
+KERNEL(Scatter, T, long, T, EACH(i) OUT(X(i)) = Y(i))
+KERNEL(ScatterAdd, T, long, T, EACH(i) OUT(X(i)) = (U)OUT(X(i)) + (U)Y(i))
+KERNEL(ScatterMax, T, long, T, EACH(i) OUT(X(i)) = larger(OUT(X(i)), Y(i)))
+
+// A Shell sort. Ties go by position, which makes it stable.
+bool precedes(T a, long i, T b, long j) { return a == b || (a != a && b != b) ? i < j : a < b || b != b; }
+KERNEL(Argsort, long, T, T,
+    EACH(i) OUT(i) = i;
+    for (long gap = n / 2; gap; gap = gap == 2 ? 1 : gap * 5 / 11)
+        for (long i = gap; i < n; i++) {
+            long moving = OUT(i), j = i;
+            for (; j >= gap && precedes(X(moving), moving, X(OUT(j - gap)), OUT(j - gap)); j -= gap)
+                OUT(j) = OUT(j - gap);
+            OUT(j) = moving;
+        })
+
+#define COPY(SOURCE) KERNEL(Copy_##SOURCE, T, SOURCE, T, *out = IS_BOOL ? *x != 0 : (T)*x)
+COPY(uchar)
+COPY(int)
+COPY(long)
+COPY(float)

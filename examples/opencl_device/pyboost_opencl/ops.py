@@ -1,56 +1,59 @@
-"""The customize functions. Each lays out a row of numbers per axis, in the order of its struct in kernels.cl."""
+"""The customize functions. Each says which axes are shared out among work items; a further, last axis is a row."""
 
-import numpy as np
-import torch
 from torch import Tensor
 
 import pyboost as pb
 
-# A dtype's position is its code in kernels.cl.
-C_TYPES = {
-    torch.bool: "uchar",
-    torch.uint8: "uchar",
-    torch.int8: "char",
-    torch.int16: "short",
-    torch.int32: "int",
-    torch.int64: "long",
-    torch.float32: "float",
-    torch.float64: "double",
-}
+from .device import C_TYPES
 
 
-@pb.register("Mul", device="ocl", dtypes=list(C_TYPES))
-def mul(op: pb.OpRunner, input: Tensor, other: Tensor) -> Tensor:
-    spec = op.infer(input, other)
-    if torch.float64 in (input.dtype, other.dtype) and not op.device.has_float64:
-        raise pb.Unsupported("this OpenCL device has no float64")
-    out = op.empty(spec)
-    left, right = input.expand(spec.shape), other.expand(spec.shape)
-    axes = list(zip(spec.shape, left.stride(), right.stride(), strict=True))
-    codes = [list(C_TYPES).index(tensor.dtype) for tensor in (left, right)]
-    return _launch(op, f"mul_{C_TYPES[spec.dtype]}", axes, out, [left, right], *codes)
+def kernel(*names: str):
+    def register(function):
+        for name in names:
+            pb.register(f"Prim{name}", device="ocl", dtypes=list(C_TYPES))(function)
+        return function
+
+    return register
 
 
-@pb.register("Pad", device="ocl")
-def pad(op: pb.OpRunner, input: Tensor, paddings: tuple[tuple[int, int], ...], value: complex) -> Tensor:
-    out = op.empty(op.infer(input, paddings, value))
-    axes = list(zip(out.shape, input.shape, input.stride(), (before for before, _ in paddings), strict=True))
-    fill = torch.empty(1, dtype=input.dtype, device="cpu").fill_(value).view(torch.uint8).numpy()
-    return _launch(op, f"pad_{input.element_size()}", axes, out, [input], np.void(fill.tobytes()))
+@kernel("Exp", "Expm1", "Log", "Log1p", "Sqrt", "Sin", "Cos", "Tanh", "Erf", "Erfc", "Floor", "Pow", "Atan2")
+@kernel("Add", "Sub", "Mul", "Div", "Fmod", "And", "Xor", "Maximum", "Lt", "Eq", "Where")
+def elementwise(op: pb.OpRunner, *inputs: Tensor) -> Tensor:
+    out = op.empty(op.infer(*inputs))
+    return op.device.launch(op.name, inputs[-1].dtype, out.shape, [out, *inputs])
 
 
-@pb.register("Tile", device="ocl")
-def tile(op: pb.OpRunner, input: Tensor, dims: tuple[int, ...]) -> Tensor:
-    out = op.empty(op.infer(input, dims))
-    input = input[(None,) * (out.dim() - input.dim())]
-    axes = list(zip(out.shape, input.shape, input.stride(), strict=True))
-    return _launch(op, f"tile_{input.element_size()}", axes, out, [input])
+@kernel("Sum", "Cumsum", "Amax", "Argsort")
+def by_row(op: pb.OpRunner, x: Tensor) -> Tensor:
+    return op.device.launch(op.name, x.dtype, x.shape[:-1], [op.empty(op.infer(x)), x])
 
 
-def _launch(
-    op: pb.OpRunner, kernel: str, axes: list[tuple[int, ...]], out: Tensor, inputs: list[Tensor], *args: object
-) -> Tensor:
-    if out.numel():
-        places = [part for tensor in inputs for part in (op.device.buffer(tensor), tensor.storage_offset())]
-        op.device.launch(kernel, out.numel(), axes, op.device.buffer(out), *places, *args)
-    return out
+@kernel("Bmm")
+def bmm(op: pb.OpRunner, x: Tensor, y: Tensor) -> Tensor:
+    out = op.empty(op.infer(x, y))
+    rows, columns = (each.expand(*out.shape, -1) for each in (x[:, :, None], y.mT[:, None]))
+    return op.device.launch(op.name, x.dtype, out.shape, [out, rows, columns])
+
+
+@kernel("Gather")
+def gather(op: pb.OpRunner, x: Tensor, index: Tensor) -> Tensor:
+    out = op.empty(op.infer(x, index))
+    return op.device.launch(op.name, x.dtype, out.shape, [out, x.unsqueeze(-2).expand(*out.shape, -1), index])
+
+
+@kernel("Scatter", "ScatterAdd", "ScatterMax")
+def scatter(op: pb.OpRunner, out: Tensor, index: Tensor, x: Tensor) -> Tensor:
+    op.infer(out, index, x)
+    return op.device.launch(op.name, x.dtype, x.shape[:-1], [out, index, x])
+
+
+@kernel("Copy")
+def copy(op: pb.OpRunner, out: Tensor, x: Tensor) -> Tensor:
+    op.infer(out, x)
+    return op.device.launch(f"PrimCopy_{C_TYPES[x.dtype][0]}", out.dtype, out.shape, [out, x])
+
+
+@kernel("Iota", "Uniform")
+def fill(op: pb.OpRunner, out: Tensor, *seed: int) -> Tensor:
+    op.infer(out, *seed)
+    return op.device.launch(op.name, out.dtype, out.shape, [out], *seed)
