@@ -7,6 +7,7 @@ import ctypes
 import functools
 import importlib
 import operator
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
@@ -77,6 +78,7 @@ ABOVE_TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
 
 DispatchMode: Any = _find("utils._python_dispatch.TorchDispatchMode")
 without_modes = _find("utils._python_dispatch._disable_current_modes")
+without_transforms = _find("_C._DisableFuncTorch")
 below_autograd = _find("_C._AutoDispatchBelowAutograd")
 share_storage = _find("_C._is_alias_of")
 set_grad_enabled = _find("_C._set_grad_enabled")  # The public form takes ten times as long.
@@ -99,13 +101,15 @@ def is_traced() -> bool:
     )
 
 
-def is_recorded() -> bool:
-    return bool(_dispatch_modes() or is_jit_tracing() or _is_pre_dispatch())
+def in_dispatch_mode() -> bool:
+    return bool(_dispatch_modes())
 
 
 def is_building_a_graph() -> bool:
-    """As opposed to a mode that only counts or logs calls."""
-    return is_jit_tracing() or _is_pre_dispatch() or _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None
+    """Or working out shapes for one; as opposed to a mode that only counts or logs calls."""
+    keys = _C._TorchDispatchModeKey
+    modes = map(_C._get_dispatch_mode, (keys.PROXY, keys.FAKE, keys.FUNCTIONAL))
+    return is_jit_tracing() or _is_pre_dispatch() or any(mode is not None for mode in modes)
 
 
 def _is_pre_dispatch() -> bool:
@@ -115,6 +119,35 @@ def _is_pre_dispatch() -> bool:
 def transforms() -> list[str]:
     """Those of torch.func that are running, the outermost first: "Vmap", "Grad", "Jvp" or "Functionalize"."""
     return [layer.key().name for layer in _C._functorch.get_interpreter_stack() or ()]
+
+
+def below_functionalize(function: Callable[[Any], Any], args: Any) -> Any:
+    """Calls a function that writes nothing, unseen by the innermost transform, which is `functionalize`."""
+    layer = _find("_functorch.pyfunctorch.retrieve_current_functorch_interpreter")()
+    api = _find("_subclasses.functional_tensor.FunctorchFunctionalizeAPI")(layer)
+    unwrapped = api.unwrap_tensors(args)
+    with api.redispatch_to_next():
+        result = function(unwrapped)
+    return api.wrap_tensors(result)
+
+
+def is_in_forward_mode() -> bool:
+    """False below autograd, where to ask a tensor for its tangent is an error."""
+    key = _C.DispatchKey.AutogradFunctionality
+    return forward_ad._current_level >= 0 and not _C._dispatch_tls_is_dispatch_key_excluded(key)
+
+
+def forward_mode_on() -> Any:
+    return forward_ad._set_fwd_grad_enabled(True)
+
+
+def can_parse(schema: str) -> bool:
+    """torch's schemas reserve a few words that Python does not."""
+    try:
+        _C.parse_schema(schema)
+    except RuntimeError:
+        return False
+    return True
 
 
 def opinfo_database() -> Any:
@@ -303,3 +336,75 @@ def finished_work(result: list[Tensor]) -> Any:
 
 HOST_ONLY_METHODS: Sequence[str] = ("_share_fd_cpu_", "_share_filename_cpu_", "_byteswap")
 """Methods of a storage that take its address for host memory."""
+
+
+# torch.distributed
+
+version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
+"""A tensor's version counter. An inference tensor has none, and raises RuntimeError."""
+
+
+def default_store() -> "torch.distributed.Store":
+    return torch.distributed.distributed_c10d._get_default_store()
+
+
+def store_of_default_backend(store: "torch.distributed.Store", group_name: str) -> "torch.distributed.Store":
+    """The part of a rendezvous's store that `init_process_group` hands to the CPU's backend."""
+    for prefix in ("default_pg", f"{group_name}/", "cpu/"):
+        store = torch.distributed.PrefixStore(prefix, store)
+    return store
+
+
+def gloo_of(group: "torch.distributed.ProcessGroup") -> "torch.distributed.ProcessGroup":
+    """A group's backend for the CPU. It has a group's methods, and calling them skips torch's dispatcher."""
+    return group._get_backend(torch.device("cpu"))  # type: ignore[return-value]
+
+
+def timeout_of(group: "torch.distributed.ProcessGroup") -> float | None:
+    """In seconds, if the group's backend tells."""
+    untyped: Any = group
+    for device in untyped._device_types:
+        if options := getattr(untyped._get_backend(device), "options", None):
+            return float(options._timeout.total_seconds())
+    return None
+
+
+def attach_gloo(group: Any, gloo: object, device_types: Sequence[str]) -> None:
+    """Gives a group written in Python the backend that its name, `DeviceMesh` and the like rely on."""
+    group._set_default_backend(group.BackendType.GLOO)
+    for device_type in device_types:
+        group._register_backend(torch.device(device_type), group.BackendType.GLOO, gloo)
+
+
+def source_rank(work: "torch.distributed.Work") -> int:
+    return work._source_rank()
+
+
+def add_private_names(group_class: Any, work_class: Any) -> None:
+    """Makes subclasses of ProcessGroup and Work answer to the private names under which torch calls them too."""
+    group_class._allgather_base = group_class.all_gather_single
+    group_class._reduce_scatter_base = group_class.reduce_scatter_single
+    work_class._source_rank = work_class.source_rank
+
+
+def in_backward() -> bool:
+    return bool(_C._current_graph_task_id() != -1)
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Runs this at the end of the current backward pass, before the callbacks that are queued later."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def clear_dtensor_caches() -> None:
+    """DTensor's caches take equal meshes for one, and so keep the names of groups that may be gone."""
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith("torch.distributed.tensor.")]
+    if not modules:
+        return
+    importlib.import_module("torch.distributed.tensor.debug")._clear_sharding_prop_cache()
+    for module in modules:
+        for name, value in vars(module).copy().items():
+            if name == "_planner_cache":
+                value.clear()
+            elif isinstance(value, functools._lru_cache_wrapper):
+                value.cache_clear()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.checks import (
     FLOATS,
     check_at_least,
@@ -77,6 +78,7 @@ def infer_layer_norm_ext(
 
 
 @register("LayerNormExt", device="cpu")
+@compiled("LayerNormExt", "aten::native_layer_norm")
 def layer_norm_ext(
     op: OpRunner,
     input: Tensor,
@@ -143,8 +145,8 @@ def bn_training_update(
     y, *statistics = training_update(x, tuple(_along_channels(v, x) for v in vectors), count, epsilon, factor)
     new_mean, new_variance, batch_mean, batch_variance = (statistic.flatten() for statistic in statistics)
     with torch.no_grad():
-        mean.copy_(new_mean)
-        variance.copy_(new_variance)
+        mean.copy_(new_mean.detach())  # A graph does not record `no_grad`.
+        variance.copy_(new_variance.detach())
     return y, mean, variance, batch_mean, batch_variance
 
 

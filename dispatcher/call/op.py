@@ -40,6 +40,8 @@ class Route:
     built_in: bool = False  # `direct` is pyboost's own function
     traceable: bool = False  # and a tracer that follows it records all that it does
     takes_boxed: bool = False  # some overload wants its arguments boxed
+    compiled: Callable[..., Any] | None = None  # the compiled core's entry, which can stand in for `direct`
+    counted_as: str | None = None  # the fallback's name, if to run on the host and count it is all that the route does
 
 
 class Equivalent(NamedTuple):
@@ -64,6 +66,7 @@ class Op:
         self.backward: Callable[..., Any] | None = None
         self.equivalents: tuple[Equivalent, ...] = ()
         self.torch_ops: dict[tuple[int, ...], Overload] = {}  # in `torch.ops.pyboost`, by the slots that hold numbers
+        self.is_in_a_jit_graph = False
         self.routes: dict[torch.device, Route] = {}
         self.declare(schema)
 

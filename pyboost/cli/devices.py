@@ -6,6 +6,7 @@ from typing import Any
 
 from ..dispatcher import PRIMITIVES, plugins
 from ..dispatcher.call.decomposition import missing_primitives
+from ..dispatcher.compiled.load import status
 from ..testing.conformance.calls import ops_of
 from .inventory import load_plugins
 from .output import add_json_flag, print_json, print_table
@@ -24,6 +25,7 @@ def run(args: argparse.Namespace) -> int:
         print_table(["device", "package", ">kernels", "ops"], map(_row, devices))
         if args.name:
             print(f"\n{_about_primitives(devices[0])}")
+        print(f"\ncore: {status()}")
     return 0
 
 

@@ -8,7 +8,8 @@ from torch import Tensor, float16, float32, int8, int32, uint8
 from ....dispatcher import OpRunner, register
 from ...layouts import change_layout
 from ..aicore import INTEGERS
-from .rows import Row, Slot, no_row, row, store
+from ..rows import Row, Slot, no_row, row
+from .runner import store, uses_cpu_code
 
 _FLOATS = (float16, float32)
 
@@ -43,6 +44,7 @@ _BY_SLOTS = {(each.inputs["src"], each.outputs[0]): each for each in ROWS}
 
 
 @register("TransData", device="npusim", rows=ROWS)
+@uses_cpu_code
 def trans_data(
     op: OpRunner, src: Tensor, src_format: str, dst_format: str, shape: tuple[int, ...] | None, groups: int
 ) -> Tensor:
