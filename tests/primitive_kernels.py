@@ -2,11 +2,13 @@
 hold pyboost to each contract."""
 
 import collections
+import contextlib
+from unittest import mock
 
 import torch
 
 import pyboost as pb
-from pyboost.dispatcher import profiler
+from pyboost.dispatcher import plugins, profiler
 
 launches = collections.Counter()
 """By primitive, and by dtype."""
@@ -14,7 +16,8 @@ launches = collections.Counter()
 
 def in_place(op, tensor):
     """A CPU tensor over the tensor's bytes."""
-    flat = torch.frombuffer(op.device.buffer(tensor), dtype=torch.uint8)
+    buffer = op.device.buffer(tensor)
+    flat = torch.frombuffer(getattr(buffer, "data", buffer), dtype=torch.uint8)  # npusim's buffers wrap their bytes.
     flat = flat[: len(flat) - len(flat) % tensor.element_size()].view(tensor.dtype)
     return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
@@ -33,3 +36,20 @@ def kernel(op, *args):
 def register(device, names=pb.PRIMITIVES, dtypes=None):
     for name in names:
         pb.register(name, device, dtypes)(kernel)
+
+
+@contextlib.contextmanager
+def staying_on(place):
+    """Fails if the block falls back, has the host read more than a scalar, or needs float64."""
+    device, before, doubles = plugins.enabled[place.type], pb.fallback_counts(), launches[torch.float64]
+    read, sizes = device.read, [0]
+
+    def measured(buffer, offset, out):
+        sizes.append(out.nbytes)
+        read(buffer, offset, out)
+
+    with pb.fallback_policy("error"), mock.patch.object(device, "read", measured):
+        yield
+    assert pb.fallback_counts() == before, "a copy fell back"
+    assert max(sizes) <= 8, f"the host read {max(sizes)} bytes at once"
+    assert launches[torch.float64] == doubles, "it needed float64"

@@ -10,20 +10,21 @@ _ACTIVATIONS = """
     _log_softmax_backward_data _prelu_kernel _prelu_kernel_backward _softmax_backward_data elu elu_backward gelu
     gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh
     hardtanh_backward leaky_relu leaky_relu_backward log_sigmoid_backward log_sigmoid_forward logit logit_backward mish
-    mish_backward native_dropout_backward sigmoid_backward silu silu_backward softplus softplus_backward softshrink tanh_backward threshold
+    mish_backward native_dropout_backward sigmoid_backward silu silu_backward softplus softplus_backward softshrink
+    tanh_backward threshold
 """
 _LOSSES = """
-    binary_cross_entropy binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward multi_margin_loss
-    multilabel_margin_loss_forward nll_loss2d_backward nll_loss2d_forward nll_loss_backward nll_loss_forward
-    smooth_l1_loss smooth_l1_loss_backward
+    binary_cross_entropy binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward
+    multi_margin_loss multilabel_margin_loss_forward nll_loss2d_backward nll_loss2d_forward nll_loss_backward
+    nll_loss_forward smooth_l1_loss smooth_l1_loss_backward
 """
 _NORMS = """
     _weight_norm_interface linalg_vector_norm native_batch_norm_backward native_group_norm_backward
     native_layer_norm_backward norm renorm
 """
 _MATHEMATICS = """
-    _addmm_activation addr count_nonzero heaviside isin lcm linalg_cross logaddexp logaddexp2 nan_to_num nansum sinc special_entr
-    special_log_ndtr special_xlog1py trace xlogy
+    _addmm_activation addr count_nonzero heaviside isin lcm linalg_cross logaddexp logaddexp2 nan_to_num nansum sinc
+    special_entr special_log_ndtr special_xlog1py trace xlogy
 """
 _LAYOUTS = """
     channel_shuffle col2im grid_sampler_2d im2col max_unpool2d max_unpool3d narrow_copy pixel_shuffle pixel_unshuffle

@@ -59,9 +59,13 @@ def missing_primitives(device: str) -> list[str]:
     return [name for name in PRIMITIVES if device not in OPS[name].kernels]
 
 
+def has_primitives(device: str) -> bool:
+    return any(device in OPS[name].kernels for name in PRIMITIVES)
+
+
 def step(op: Op, place: torch.device) -> Run | None:
     """The step that decomposes `op`, if there is a rule for it and the device has primitives."""
-    if op.name in DTYPES or not any(place.type in OPS[name].kernels for name in PRIMITIVES):
+    if op.name in DTYPES or not has_primitives(place.type):
         return None
     run = _by_cpu_function(op, place) if op.overload is None else _by_rule(op, place)
     return run and profiler.watched(op.name, place.type, run, "decomposed")

@@ -106,7 +106,9 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
     if not has_host:
         return Route(tuple(found), partial(steps.refuse, op, place))
     host = watched(name, place.type, steps.host_step(op, place, name, rule))
-    return Route(tuple(found), host, counted_as=None if found or rule != "allow" or profiler.active else name)
+    # Within a rule nothing may fall back, and only the host step knows whether one is running.
+    is_plain = not (found or rule != "allow" or profiler.active or decomposition.has_primitives(place.type))
+    return Route(tuple(found), host, counted_as=name if is_plain else None)
 
 
 def _kernel(op: Op, place: torch.device) -> Callable[..., Any]:

@@ -3,6 +3,7 @@
 `python sweep.py PASS [OP ...]` prints, as JSON, the ops that stayed on the device, fell back, or went wrong.
 """
 
+import copy
 import itertools
 import json
 import math
@@ -24,8 +25,6 @@ TOLERANCES = {torch.bfloat16: (2e-2, 2e-2), torch.float16: (4e-3, 4e-3)}
 
 # Their results hold positions, and of equal values torch may give any.
 ANY_OF_EQUALS = {"topk", "kthvalue", "mode"}
-# With a repeated index, any of the values may win.
-ANY_REPEAT = {"index_put", "put", "scatter", "index_copy"}
 
 
 def spread(samples, count=SAMPLES):
@@ -150,6 +149,32 @@ def backward(info, device):
             )
 
 
+OUTS = (
+    lambda x: x.new_zeros(0),
+    lambda x: x.new_zeros(*x.shape, 2)[..., 1],
+    lambda x: torch.zeros_like(x, dtype=torch.int32),
+)
+
+
+def forms(info, device):
+    """With gaps between the elements, in place, and into an `out` that is empty, strided or of another dtype."""
+    for sample in spread(info.sample_inputs("cpu", torch.float32), 2):
+        if "as_strided" not in info.name:
+            compare(info, sample.noncontiguous(), device)
+        if info.inplace_variant and "as_strided" not in info.name:
+            compare(_changed(info, op=info.inplace_variant), sample, device)
+        if info.supports_out and info.name not in ANY_OF_EQUALS and tensors(result := call(info, sample, CPU)[1]):
+            for make in OUTS:
+                compare(info, _changed(sample, kwargs=sample.kwargs | {"out": tree_map(make, result)}), device)
+
+
+def _changed(value, **fields):
+    value = copy.copy(value)
+    for name, field in fields.items():
+        setattr(value, name, field)
+    return value
+
+
 def wrong_calls(info, device):
     for wrong in info.error_inputs("cpu") if info.error_inputs_func else ():
         compare(info, wrong.sample_input, device)
@@ -172,6 +197,7 @@ PASSES = {
     "bool": (torch.bool, plain(torch.bool)),
     "extremes": (torch.float32, extremes),
     "backward": (torch.float32, backward),
+    "forms": (torch.float32, forms),
     "wrong": (torch.float32, wrong_calls),
 }
 

@@ -41,7 +41,7 @@ def cube(plant, tmp_path):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_built_in_op_has_samples_that_it_accepts(restored_registry, name):
     accepted = []
-    for dtype in float32, torch.int32:
+    for dtype in float32, torch.int32, torch.int64:
         samples = registered_samples(OPS[name], dtype)
         accepted.append(sum(accepts(name, args) for args in samples) / max(len(samples), 1))
     assert max(accepted) >= 0.75

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import pyboost as pb
-from pyboost.testing import assert_matches_cpu, conformance_tests, shadow
+from pyboost.testing import conformance_tests, shadow
 
 device = pb.enable_device("ocl")
 
@@ -20,8 +20,6 @@ test_conformance = conformance_tests("ocl", strict=True)
 
 
 class ConvNet(nn.Module):
-    """Its padding needs Pad, and its gain Tile and Mul."""
-
     def __init__(self):
         super().__init__()
         self.first, self.second = nn.Conv2d(1, 4, 3), nn.Conv2d(4, 8, 3)
@@ -31,7 +29,7 @@ class ConvNet(nn.Module):
     def forward(self, x):
         x = F.max_pool2d(self.norm(self.first(F.pad(x, (1, 1, 1, 1)))).relu(), 2)
         x = self.second(x * self.gain.repeat(2, 1, 1)).relu().mean((2, 3))
-        return self.head(F.dropout(x, 0.1))
+        return self.head(x)
 
 
 def train(model, place, steps):
@@ -56,11 +54,11 @@ def model():
 
 
 def test_a_conv_net_trains_to_the_cpus_losses_with_memory_flat(model):
-    expected = list(train(model, "cpu", 30))
+    expected = list(train(model, "cpu", 20))
     gc.collect()
     at_rest, losses, in_use = torch.ocl.memory_allocated(), [], []
-    with pb.profile() as profile:
-        for loss in train(model, device, 30):
+    with pb.fallback_policy("error"), pb.profile(keep_events=False) as profile:
+        for loss in train(model, device, 20):
             losses.append(loss)
             in_use.append(torch.ocl.memory_allocated())
     assert losses == pytest.approx(expected, rel=1e-4)
@@ -68,17 +66,26 @@ def test_a_conv_net_trains_to_the_cpus_losses_with_memory_flat(model):
     assert len(set(in_use[1:])) == 1
     gc.collect()
     assert torch.ocl.memory_allocated() == at_rest
-    routes = {(row.op, row.route) for row in profile.rows() if row.op in ("Mul", "Pad", "Tile")}
-    assert routes == {("Mul", "kernel"), ("Pad", "kernel"), ("Tile", "kernel")}
+    assert {row.route for row in profile.rows()} == {"decomposed", "kernel"}
 
 
 def test_shadow_mode_agrees_with_every_kernel_in_the_net(model):
     with shadow() as tally:
-        list(train(model, device, 2))
-    assert tally.compared.keys() == {"Mul", "Pad", "Tile"}
+        list(train(model, device, 1))
+    assert {"PrimBmm", "PrimCopy", "PrimScatterAdd", "PrimSum"} <= tally.compared.keys() <= set(pb.PRIMITIVES)
 
 
-def test_buffers_are_opaque_and_go_with_their_tensors(monkeypatch):
+def test_dropout_keeps_its_share_and_follows_the_seed():
+    def dropped():
+        torch.manual_seed(0)
+        with pb.fallback_policy("error"):
+            return F.dropout(torch.ones(10_000, device=device), 0.25).cpu()
+
+    assert (dropped() == 0).float().mean().item() == pytest.approx(0.25, abs=0.02)
+    assert torch.equal(dropped(), dropped())
+
+
+def test_buffers_are_opaque_and_are_kept_until_the_cache_is_emptied(monkeypatch):
     class Tracked:
         def __init__(self, buffer):
             self.buffer = buffer
@@ -91,9 +98,11 @@ def test_buffers_are_opaque_and_go_with_their_tensors(monkeypatch):
         return wrapper
 
     monkeypatch.setattr(pyboost_opencl.OpenCL, "allocate", tracked)
-    x = torch.empty(8, device=device)
+    torch.ocl.empty_cache()
+    for _ in range(3):
+        torch.empty(8, device=device)
     assert len(made) == 1
-    del x
+    torch.ocl.empty_cache()
     assert not made
 
 
@@ -105,16 +114,16 @@ def test_running_out_of_memory_leaves_the_device_usable():
 
 def test_any_rank_works():
     x = torch.arange(1024.0).reshape([2] * 10).permute(*range(9, -1, -1))
-    assert_matches_cpu("ocl", "Mul", x, x[0])
-    assert_matches_cpu("ocl", "Pad", x, [(1, 0), (0, -1)] + [(0, 0)] * 8, 5)
-    assert_matches_cpu("ocl", "Tile", x, (2, 1, 3))
+    calls = lambda x: [pb.mul(x, x[0]), pb.pad(x, (1, 0, 0, -1), value=5), pb.tile(x, (2, 1, 3))]  # noqa: E731
+    with pb.fallback_policy("error"):
+        torch.testing.assert_close(calls(x.to(device)), calls(x), check_device=False)
 
 
 def test_other_dtypes_fall_back_visibly():
     x = torch.ones(2, dtype=torch.float16, device=device)
     with pb.profile() as profile:
         assert (x * x).tolist() == [1, 1]
-    assert [(event.op, event.route) for event in profile.events] == [("Mul", "fallback")]
+    assert [(event.op, event.route) for event in profile.events] == [("aten::mul.Tensor", "fallback")]
 
 
 def test_threads_share_the_kernels():
@@ -124,6 +133,11 @@ def test_threads_share_the_kernels():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(multiply, range(8)))
+
+
+def test_it_is_short():
+    files = [file for file in Path(pyboost_opencl.__file__).parent.iterdir() if file.suffix in (".py", ".cl")]
+    assert sum(len(file.read_text().splitlines()) for file in files) <= 300
 
 
 def test_it_uses_only_public_names():

@@ -1,0 +1,128 @@
+"""The rules on the inputs that catch out the obvious ones. `test_sweeps.py` has the breadth."""
+
+import copy
+import math
+
+import primitive_kernels
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn, tensor
+
+import pyboost as pb
+from pyboost.dispatcher.tensors import map_tensors, tensors_in
+
+NAN, INF, BIG = math.nan, math.inf, 2**60
+EDGES = tensor([NAN, INF, -INF, 0.0, -0.0, 1e-30, -1e-30, 3e38, -3e38, 0.5, -2.5, 4.0, 9.0, 88.8, -100.0])
+TIES = tensor([[2.0, NAN, 1.0, 2.0, NAN], [3.0, 1.0, 3.0, 1.0, -INF]])
+GRID = torch.arange(12.0).view(3, 4)
+
+UNARY = """abs acos acosh asin asinh atan atanh ceil cosh erfc exp2 frac isnan log10 log2 neg reciprocal relu round
+    rsqrt sigmoid sign signbit sinh trunc"""
+BINARY = "copysign floor_divide fmax fmin ge hypot logaddexp minimum ne nextafter remainder xlogy"
+CASES = {
+    **{name: (getattr(torch, name), EDGES) for name in UNARY.split()},
+    **{name: (getattr(torch, name), EDGES[:, None], EDGES[[0, 1, 2, 3, 4, 9, 10]]) for name in BINARY.split()},
+    "variance far from zero": (lambda x: (x.var(), x.std()), tensor([1e6, 1e6 + 1, 1e6 + 2])),
+    "variance near overflow": (torch.std, tensor([3e30, -3e30, 1e30])),
+    "softmax of huge values": (lambda x: (x.softmax(-1), x.log_softmax(-1)), tensor([1e30, 1e30, -INF])),
+    "ties and NaN": (lambda x: (*x.max(1), *x.min(1), *x.sort(stable=True, descending=True), *x.cummax(1)), TIES),
+    "pooling ties and NaN": (lambda x: F.max_pool2d(x[None], 2, 1, 1, return_indices=True), TIES),
+    "large integers": (lambda n: (n // 7, n % -7, n.sum(), n.argmax(), n >> 3, n**2), tensor([BIG, BIG + 1, -BIG - 3])),
+    "promotion": (lambda n, x: (n + x, n * 0.5, n / 2, n > 1.5, (n > 1) + (n > 0)), tensor([1, 2]).int(), tensor(0.5)),
+    "a number beside 16 bits": (lambda x: (x * 65536, x + 1e-3), tensor([1e-3, 0.25]).half()),
+    "a long sum in 16 bits": (torch.sum, torch.ones(1000).bfloat16()),
+    "empty tensors": (lambda x: (x + 1, x.sum(0), x.t() @ x, x.softmax(1), x.cumsum(0)), torch.ones(0, 3)),
+    "indices": (lambda x, i: (x[i], x[:, i], x[i, i], x[x > 4], x.index_put((i,), x[0], True)), GRID, tensor([-1, 2])),
+    "results that equal an input": (lambda x: (x.long().floor(), x.sum(()), x.flip([]), x.roll(0)), GRID[0]),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_it_stays_on_the_device_and_agrees_with_the_cpu(chip, name):
+    function, *args = CASES[name]
+    moved = map_tensors(lambda x: x.to(chip), args)
+    with pb.fallback_policy("error"):
+        found = function(*moved)
+    for ours, theirs in zip(tensors_in([found]), tensors_in([function(*args)]), strict=True):
+        tolerances = {"rtol": 1e-5, "atol": 1e-37} if theirs.dtype == torch.float32 else {}
+        torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True, **tolerances)
+        assert all(ours.untyped_storage() is not x.untyped_storage() for x in moved)
+    assert not primitive_kernels.launches[torch.float64]
+
+
+WRONG = {
+    "an index past its axis": lambda x, i: x[i * 0, i + 3],
+    "a negative gather": lambda x, i: x.gather(0, -i[None] - 1),
+    "an embedding past its table": lambda x, i: F.embedding(i + 2, x),
+    "a write past its axis": lambda x, i: x.index_put_((i + 2,), x.new_zeros(())),
+    "a class past the last": lambda x, i: F.nll_loss(x[:2], i + 3),
+    "a negative class": lambda x, i: F.nll_loss(x[:2], i - 1),
+    "a cat that would broadcast": lambda x, i: torch.cat([x, x[:1, :1]]),
+    "shapes that do not broadcast": lambda x, i: x + x.t(),
+    "a product of two dtypes": lambda x, i: x[:, :2] @ i,
+    "an integer division by zero": lambda x, i: i // i,
+    "a difference of bools": lambda x, i: i.bool() - i.bool(),
+    "the largest of nothing": lambda x, i: x[:0].max(),
+    "a probability above 1": lambda x, i: F.binary_cross_entropy(x, x),
+    "negative weights": lambda x, i: torch.multinomial(-x, 1),
+}
+
+
+@pytest.mark.parametrize("fault", WRONG)
+def test_a_wrong_call_raises_and_writes_nothing(chip, fault):
+    for place in "cpu", chip:
+        x = GRID.to(place, copy=True)
+        with pytest.raises((RuntimeError, IndexError)) as caught, pb.fallback_policy("error"):
+            WRONG[fault](x, tensor([0, 1]).to(place))
+        assert "would fall back" not in str(caught.value) and torch.equal(x.cpu(), GRID)
+
+
+DRAWS = {
+    "rand": (lambda x: x.uniform_(2, 4), 3, 1 / 3),
+    "randn": (lambda x: x.normal_(1, 2), 1, 4),
+    "exponential": (lambda x: x.exponential_(2), 0.5, 0.25),
+    "dropout": (lambda x: F.dropout(x.fill_(1), 0.2), 1, 0.25),
+    "randint": (lambda x: torch.randint_like(x, 3, 7), 4.5, 1.25),
+    "multinomial": (lambda x: torch.multinomial(tensor([1.0, 0.0, 3.0]).to(x.device), len(x), True), 1.5, 0.75),
+}
+
+
+@pytest.mark.parametrize("name", DRAWS)
+def test_a_draw_has_its_distribution_and_follows_the_seed(chip, name):
+    function, mean, variance = DRAWS[name]
+
+    def draw():
+        with pb.fallback_policy("error"):
+            return function(torch.empty(20_000, device=chip)).cpu().double()
+
+    torch.manual_seed(0)
+    first, second = draw(), draw()
+    assert [first.mean().item(), first.var().item()] == pytest.approx([mean, variance], rel=0.05)
+    torch.manual_seed(0)
+    assert torch.equal(draw(), first) and not torch.equal(second, first)
+
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.image = nn.Sequential(nn.Conv2d(1, 4, 3, padding=1), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2))
+        self.attention = nn.TransformerEncoderLayer(4, 2, 8, dropout=0, activation="gelu", batch_first=True)
+        self.memory = nn.LSTM(4, 3, batch_first=True)
+
+    def forward(self, x):
+        return self.memory(self.attention(self.image(x).flatten(2).mT))[0][:, -1]
+
+
+def test_a_model_trains_with_no_fallback_and_the_host_reads_only_scalars(chip):
+    def step(model, x, labels):
+        F.cross_entropy(model(x), labels).backward()
+        torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9, foreach=True).step()
+        return [*model.state_dict().values(), *(parameter.grad for parameter in model.parameters())]
+
+    torch.manual_seed(0)
+    on_cpu = Net(), torch.randn(3, 1, 4, 4), tensor([0, 2, 1])
+    on_chip = [copy.deepcopy(each).to(chip) for each in on_cpu]
+    with primitive_kernels.staying_on(chip):
+        found = step(*on_chip)
+    torch.testing.assert_close(found, step(*on_cpu), check_device=False)
