@@ -16,9 +16,14 @@ def check_not_frozen(tensor: Tensor, name: str) -> None:
         raise ArgumentValueError(f"{name} is an inference tensor, which can be written only in inference mode")
 
 
+def is_expanded(tensor: Tensor) -> bool:
+    shape = tensor.shape
+    return 0 not in shape and any(n > 1 and stride == 0 for n, stride in zip(shape, tensor.stride(), strict=True))
+
+
 def check_writable(tensor: Tensor, name: str) -> None:
     check_not_frozen(tensor, name)
-    if tensor.numel() and any(n > 1 and stride == 0 for n, stride in zip(tensor.shape, tensor.stride(), strict=True)):
+    if is_expanded(tensor):
         raise ArgumentValueError(f"{name} is an expanded view, whose elements share memory; write to a clone of it")
 
 

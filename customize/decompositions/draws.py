@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
-from ...dispatcher.call.op import OPS
-from ...dispatcher.call.steps import Lacking
+from ...dispatcher.call.steps import thread
 from ...dispatcher.infer.checks import FLOATS
 from ...dispatcher.writes import check_writable
-from .operands import Operand, empty, place, primitive, require, where
+from .operands import Operand, empty, primitive, require, where
 
 Generator = torch.Generator | None
 
@@ -23,11 +22,10 @@ def _uniform(shape: Sequence[int], generator: Generator, dtype: torch.dtype = to
     """From [0, 1), in float64 if `dtype` is that, and otherwise in float32."""
     if dtype == torch.float64:
         return _uniform(shape, generator).double() + _uniform(shape, generator).double() / 2**_BITS
-    if place().type not in OPS["PrimUniform"].kernels:  # The CPU must then find its generator untouched.
-        raise Lacking("it needs PrimUniform (it has no kernel)")
     out = empty((math.prod(shape),), torch.float32)
     if len(out):
-        primitive("PrimUniform", out, int(torch.randint(2**63 - 1, (), generator=generator, device="cpu")))
+        seed = 0 if thread.rehearsing else int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
+        primitive("PrimUniform", out, seed)
     return out.view(shape)
 
 

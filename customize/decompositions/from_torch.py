@@ -4,7 +4,15 @@ An op is listed only if its rule agrees with the CPU on extreme values, needs no
 keeps every check of values. So a rule that a later torch adds is not used until it has been tried.
 """
 
-from ...dispatcher.call.decomposition import FROM_TORCH
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from ...dispatcher import torch_private
+from ...dispatcher.call.decomposition import FROM_TORCH, decomposes
+from .indexing import check_range
+from .operands import require
 
 _ACTIVATIONS = """
     _log_softmax_backward_data _prelu_kernel _prelu_kernel_backward _softmax_backward_data elu elu_backward gelu
@@ -14,9 +22,8 @@ _ACTIVATIONS = """
     tanh_backward threshold
 """
 _LOSSES = """
-    binary_cross_entropy binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward
-    multi_margin_loss multilabel_margin_loss_forward nll_loss2d_backward nll_loss2d_forward nll_loss_backward
-    nll_loss_forward smooth_l1_loss smooth_l1_loss_backward
+    binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward nll_loss2d_backward
+    nll_loss2d_forward nll_loss_backward nll_loss_forward smooth_l1_loss smooth_l1_loss_backward
 """
 _NORMS = """
     _weight_norm_interface linalg_vector_norm native_batch_norm_backward native_group_norm_backward
@@ -24,11 +31,46 @@ _NORMS = """
 """
 _MATHEMATICS = """
     _addmm_activation addr count_nonzero heaviside isin lcm linalg_cross logaddexp logaddexp2 nan_to_num nansum sinc
-    special_entr special_log_ndtr special_xlog1py trace xlogy
+    special_entr special_xlog1py trace xlogy
 """
 _LAYOUTS = """
-    channel_shuffle col2im grid_sampler_2d im2col max_unpool2d max_unpool3d narrow_copy pixel_shuffle pixel_unshuffle
-    tril tril_indices triu triu_indices unfold_backward
+    channel_shuffle col2im im2col max_unpool2d max_unpool3d narrow_copy pixel_shuffle pixel_unshuffle tril tril_indices
+    triu triu_indices unfold_backward
 """
 
 FROM_TORCH.update(f"aten::{name}" for name in (_ACTIVATIONS + _LOSSES + _NORMS + _MATHEMATICS + _LAYOUTS).split())
+
+
+def _after(name: str) -> Callable[[Callable[..., None]], None]:
+    """A decorator for the check of values that torch's rule for `name` needs before it is sound."""
+
+    def decorate(check: Callable[..., None]) -> None:
+        @decomposes(name)
+        def rule(*args: Any) -> Any:
+            check(*args)
+            function = torch_private.decomposition_of(torch_private.overload_named(f"aten::{name}"))
+            return function(*args) if function else NotImplemented
+
+    return decorate
+
+
+@_after("binary_cross_entropy")
+def _probabilities(x: Tensor, target: Tensor, *options: Any) -> None:
+    require(((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)).all(), "probabilities")
+
+
+@_after("multi_margin_loss")
+def _one_class(x: Tensor, target: Tensor, *options: Any) -> None:
+    check_range(target, x.shape[-1] if x.dim() else 1)
+    require(x.isfinite().all(), "finite scores")  # The CPU leaves out a margin that is NaN.
+
+
+@_after("multilabel_margin_loss_forward")
+def _several_classes(x: Tensor, target: Tensor, reduction: int) -> None:
+    check_range(target, x.shape[-1] if x.dim() else 1, -1)
+    require(x.isfinite().all(), "finite scores")
+
+
+@_after("grid_sampler_2d")
+def _tame_grid(x: Tensor, grid: Tensor, *options: Any) -> None:
+    require(x.isfinite().all() and (grid.abs() < 2**10).all(), "finite values, and a grid near the image")

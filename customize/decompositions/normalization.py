@@ -1,11 +1,13 @@
 """Softmax and the norms. Models spend much of their launches here, so these rules are leaner than torch's."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
-from .operands import require
-from .reductions import Dims, centred, count_of
+from .operands import require, where
+from .reductions import centred, count_of
 
 Triple = tuple[Tensor, Tensor, Tensor]
 
@@ -26,11 +28,15 @@ def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     return x - x.exp().sum(dim, True).log()
 
 
-def _standardised(x: Tensor, dims: Dims, eps: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _standardised(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """`x` with mean 0 and variance 1; and its mean, its variance and the factor that it took."""
     deviations, mean = centred(x, dims)
     variance = (deviations * deviations).mean(dims, True)
     factor = (variance + eps).rsqrt()
+    if variance.numel() and not math.isfinite(variance.amax()):
+        is_finite = x.isfinite().all(dims, True)
+        require(not (is_finite & ~variance.isfinite()).any(), "a variance that does not overflow")
+        mean = where(is_finite, mean, x.mean(dims, True))
     return deviations * factor, mean, variance, factor
 
 
@@ -49,7 +55,7 @@ def layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor 
 def group_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, batch: int, channels: int, area: int, groups: int, eps: float
 ) -> Triple:
-    out, mean, _, factor = _standardised(x.reshape(batch, groups, channels // groups * area), -1, eps)
+    out, mean, _, factor = _standardised(x.reshape(batch, groups, channels // groups * area), [-1], eps)
     out = _affine(out.view(batch, channels, area), weight, bias, [channels, 1])
     return out.view(x.shape), mean.squeeze(-1), factor.squeeze(-1)
 

@@ -11,9 +11,8 @@ from ...dispatcher import plugins
 from ...dispatcher.call.op import OPS
 from ...dispatcher.call.primitives import DTYPES
 from ...dispatcher.call.route import launch
-from ...dispatcher.call.steps import Lacking
 from ...dispatcher.device import bridge_of
-from ...dispatcher.errors import dtype_name
+from ...dispatcher.errors import Unsupported, dtype_name
 from ...dispatcher.infer.checks import HALVES
 from ...dispatcher.schema.values import Number
 from ...dispatcher.tensors import memory_order
@@ -36,7 +35,7 @@ def require(condition: object, what: str) -> None:
 def primitive(name: str, *args: Any) -> Tensor:
     dtype = args[-1].dtype if name == "PrimWhere" else args[0].dtype
     if dtype not in DTYPES[name]:
-        raise Lacking(f"{name} takes no {dtype_name(dtype)}")
+        raise Unsupported(f"{name} takes no {dtype_name(dtype)}")
     result: Tensor = launch(OPS[name], place(), args)
     return result
 

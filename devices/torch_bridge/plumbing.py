@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...dispatcher import torch_private
 from ...dispatcher.call.op import CPU
+from ...dispatcher.call.steps import NeedsData, thread
 from ...dispatcher.errors import DeviceError
 from ...dispatcher.tensors import bytes_needed
 from . import interrupts
@@ -106,5 +107,7 @@ def set_to_window(
 
 
 def item(memory: Memory, tensor: Tensor) -> Any:
+    if thread.rehearsing:
+        raise NeedsData
     memory.device.synchronize()
     return Stage(memory).host_tensor(tensor).item()

@@ -1,5 +1,8 @@
 """Gives gradients to kernels that autograd cannot see into."""
 
+import dis
+import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,6 +76,22 @@ def _derived_backward(op: Op, rerun: Callable[[Args], Any]) -> Backward:
     return backward
 
 
+def _reads_output(op: Op) -> bool:
+    """The kernel of `linear` is often followed by `relu_`, so a backward that ignores its output must not hold it."""
+    if op.overload is None or op.backward is None:
+        return op.backward is not None
+    return _names_second_parameter(op.backward)
+
+
+@functools.cache
+def _names_second_parameter(function: Callable[..., Any]) -> bool:
+    if not inspect.isfunction(function) or (code := function.__code__).co_argcount < 2:
+        return True
+    named = [instruction.argval for instruction in dis.get_instructions(code)]
+    words = {*code.co_cellvars, *(word for each in named for word in (each if type(each) is tuple else [each]))}
+    return not words.isdisjoint([code.co_varnames[1], "locals", "vars"])
+
+
 class _Hole:
     """Marks a tensor's place. Only `save_for_backward` may keep tensors, or they would outlive the graph."""
 
@@ -103,7 +122,7 @@ class Call:
     def save(self, ctx: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         ctx.call, ctx.input_count = self, len(inputs)
         # Only a registered backward reads the outputs, and saving them forbids changing them in place.
-        ctx.save_for_backward(*inputs, *(outputs if self.op.backward else [None] * len(outputs)))
+        ctx.save_for_backward(*inputs, *(outputs if _reads_output(self.op) else [None] * len(outputs)))
 
     def gradients(self, grads: Sequence[Tensor], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Any]:
         found = self.backward(fill(self.result, grads), fill(self.result, outputs), fill(self.args, inputs))

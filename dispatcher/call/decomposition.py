@@ -1,9 +1,10 @@
 """Serves an op by a rule, which computes it from other ops and, in the end, from the primitives.
 
-While a rule runs, nothing falls back: an op that would raises `Lacking`, and the outermost op falls back instead, once.
-So a rule must write to its arguments last, if at all.
+While a rule runs, nothing falls back: an op that would raises `Unsupported`, and the outermost op falls back instead,
+once. So a rule must write to its arguments last, if at all.
 """
 
+import contextlib
 import traceback
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .. import profiler, torch_private
-from ..errors import PyboostError, Unsupported
+from ..errors import DeviceError, Unsupported
 from ..infer.checks import HALVES
 from ..schema.spec import TensorSpec
 from ..tensors import is_dense, map_tensors, tensors_in
@@ -21,12 +22,13 @@ from . import expected, forms, policy, steps
 from .forms import Run
 from .op import CPU, OPS, PLAIN, Args, Boxed, Op
 from .primitives import DTYPES, PRIMITIVES
-from .steps import Lacking, thread
+from .steps import NeedsData, thread
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeImplicitAutograd")
 _KINDS_KEPT = 1024
+_NO_FAULT_OF_THE_CALL = (Unsupported, DeviceError, MemoryError, NeedsData, Warning)
 
 
 class Rule(NamedTuple):
@@ -99,10 +101,10 @@ def _by_rule(op: Op, place: torch.device) -> Run | None:
         return None
     run = _applying(source, rule)
     if source is not op:
-        return _guarded(op, forms.derived(op, source, run))
+        return _guarded(op, place, forms.derived(op, source, run))
     if rule.primitive and place.type in OPS[rule.primitive].kernels:
-        return _with_shortcut(op, OPS[rule.primitive], place, _guarded(op, run))
-    return _guarded(op, run)
+        return _with_shortcut(op, OPS[rule.primitive], place, _guarded(op, place, run))
+    return _guarded(op, place, run)
 
 
 def _own_rule(op: Op) -> Rule | None:
@@ -148,25 +150,23 @@ def _with_shortcut(op: Op, primitive: Op, place: torch.device, otherwise: Run) -
     return otherwise if is_forced else run
 
 
-def _guarded(op: Op, run: Run) -> Run:
-    lacking: dict[Hashable, str] = {}  # the calls for which a rule has been begun in vain, and why
+def _guarded(op: Op, place: torch.device, run: Run) -> Run:
+    """Makes a rule a step: it serves the call, raises what the CPU would, or passes the call on with nothing changed."""
+    if missing_primitives(place.type):
+        run = _rehearsed(run)
+    if torch.Tag.nondeterministic_seeded in op.overload.tags:
+        run = _keeping_the_seed(run)
 
     def guarded(args: Args, boxed: Boxed) -> Any:
         open_rules = thread.decomposing
         if op in open_rules:
-            raise Lacking("its rule leads back to it")
-        if lacking and (reason := lacking.get(expected.kind_of(args))):
-            raise Lacking(reason)
+            raise Unsupported("its rule leads back to it")
         open_rules.append(op)
         try:
             with torch_private.below_autocast_and_autograd():
                 return run(args, boxed)
-        except Lacking as lack:
-            if len(open_rules) == 1 and len(lacking) < _KINDS_KEPT:
-                lacking[expected.kind_of(args)] = lack.args[0]
-            raise
         except Exception as error:
-            if _is_nested() or isinstance(error, (PyboostError, MemoryError, Warning)) or _is_a_kernels(error):
+            if _is_nested() or isinstance(error, _NO_FAULT_OF_THE_CALL) or _is_a_kernels(error):
                 raise
             failure = f"its rule cannot take this call ({type(error).__name__}: {error})"
         finally:
@@ -174,6 +174,51 @@ def _guarded(op: Op, run: Run) -> Run:
         _blame(op, args, failure)
 
     return guarded
+
+
+def _rehearsed(run: Run) -> Run:
+    """Tries each new kind of call with no kernel run, so that a rule which needs a missing one launches nothing."""
+    refusals: dict[Hashable, str] = {}
+
+    def rehearsed(args: Args, boxed: Boxed) -> Any:
+        if len(thread.decomposing) == 1:
+            if (refusal := refusals.get(kind := expected.kind_of(args))) is None:
+                if len(refusals) >= _KINDS_KEPT:
+                    refusals.clear()
+                refusal = refusals[kind] = _rehearse(run, args, boxed)
+            if refusal:
+                raise Unsupported(refusal)
+        return run(args, boxed)
+
+    return rehearsed
+
+
+def _rehearse(run: Run, args: Args, boxed: Boxed) -> str:
+    """Why the rule cannot serve the call, if that shows before it depends on any value."""
+    thread.rehearsing = True
+    try:
+        with profiler.paused(), contextlib.suppress(NeedsData):
+            run(args, boxed)
+    except Unsupported as refusal:
+        return policy.reason_of(refusal)
+    finally:
+        thread.rehearsing = False
+    return ""
+
+
+def _keeping_the_seed(run: Run) -> Run:
+    """A rule that gives up must leave the generator as the CPU is to find it."""
+
+    def keeping(args: Args, boxed: Boxed) -> Any:
+        generator = next((value for value in args if isinstance(value, torch.Generator)), torch.default_generator)
+        state = generator.get_state()
+        try:
+            return run(args, boxed)
+        except Exception:
+            generator.set_state(state)
+            raise
+
+    return keeping
 
 
 def _is_nested() -> bool:

@@ -11,13 +11,15 @@ from torch import Tensor
 from .. import torch_private
 from ..errors import ArgumentValueError, Unsupported, dtype_name
 from ..tensors import tensors_in
-from ..writes import check_not_overlapping, check_writable, overlap
+from ..writes import check_not_overlapping, check_writable, is_expanded, overlap
 from . import expected
 from .aten import op_of
 from .op import Args, Boxed, Op
 from .steps import thread
 
 Run = Callable[[Args, Boxed], Any]
+
+_WRITE_TO_EXPANDED = ("aten::masked_fill_", "aten::index_fill_", "aten::index_put_")  # torch only warns of that.
 
 
 @functools.cache
@@ -48,7 +50,7 @@ def derived(op: Op, source: Op, run_source: Run) -> Run:
             raise Unsupported(f"the kernel of {source.name} is its caller")
         given = tuple([args[slot] for slot in inputs])
         for slot in slots:
-            _check_target(args[slot], op.names[slot], tensors_in(given), pointwise, slot in inputs)
+            _check_target(op, slot, args[slot], tensors_in(given), pointwise)
         if takes_number:
             _check_on_cpu(op, args)  # A number may be refused where a tensor is not, as in `integers ** -1`.
         result = run_source(given, boxed)
@@ -98,11 +100,14 @@ def _serves(source: Op, op: Op) -> bool:
     return all(b in (a, a.replace("number", "Tensor")) for a, b in zip(ours, theirs, strict=True))
 
 
-def _check_target(target: Tensor, name: str, inputs: list[Tensor], pointwise: bool, is_input: bool) -> None:
+def _check_target(op: Op, slot: int, target: Tensor, inputs: list[Tensor], pointwise: bool) -> None:
+    name = op.names[slot]
     if target.is_cpu:
         raise Unsupported("it would write to a CPU tensor")
+    if op.name.startswith(_WRITE_TO_EXPANDED) and is_expanded(target):
+        raise Unsupported(f"{name} is an expanded view")
     check_writable(target, name)
-    for tensor in inputs[is_input:]:
+    for tensor in inputs if _is_out(op, slot) else inputs[1:]:
         if pointwise:
             check_not_overlapping(target, name, tensor)
         elif overlap(target, tensor) != "none":

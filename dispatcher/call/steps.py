@@ -16,20 +16,22 @@ from ..tensors import is_bare, map_tensors, needs_grad, tensors_in
 from . import aten, autograd, outputs, policy
 from .kernel import Kernel, call_dtypes, choose, number_as_tensor, operands
 from .op import ANY_DEVICE, CPU, PLAIN, Args, Boxed, Op
+from .primitives import DTYPES
 from .runner import OpRunner, bound_runner
 
 interceptors: list[Callable[[Op, torch.device, Args, Callable[[], Any]], Any]] = []
 """If there are any, the last is given each call of a plugin's kernel, and a function that runs it."""
 
 
-class Lacking(Unsupported):
-    """A rule needs a kernel that the device does not have."""
+class NeedsData(Exception):
+    """Ends the rehearsal of a rule, whose tensors hold no values."""
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.running: list[Op] = []  # the ops whose kernels have begun and not ended
         self.decomposing: list[Op] = []  # the same for rules
+        self.rehearsing = False  # A rule is being tried for what it needs, with no kernel run.
 
 
 thread = _Thread()
@@ -41,6 +43,8 @@ def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
 
     def run_kernel(args: Args, boxed: Boxed) -> Any:
         kernel = _choose(op, kernels, args, boxed)
+        if thread.rehearsing:
+            return _stand_in(op, runner, args)
         running, grad_mode = thread.running, torch.is_grad_enabled()
         running.append(op)
         try:
@@ -57,6 +61,12 @@ def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
         return result
 
     return run_kernel
+
+
+def _stand_in(op: Op, runner: OpRunner, args: Args) -> Any:
+    if op.name not in DTYPES:
+        raise NeedsData
+    return args[0] if op.written_slots else runner.empty(op.infer(*args))
 
 
 def run_equivalent(
@@ -114,8 +124,8 @@ def host_step(op: Op, place: torch.device, name: str, rule: policy.Policy) -> Ca
     run, is_watched = bridge_of(plugins.enabled[place.type]).on_host(op, function), rule != "allow" or profiler.active
 
     def fall_back(args: Args, refusals: list[Unsupported]) -> Any:
-        if thread.decomposing:
-            raise _passed_up(name, refusals)
+        if thread.decomposing:  # The rule's op falls back once, instead of each of its parts.
+            raise Unsupported(f"it needs {name} ({_reason(refusals)})")
         if is_watched:
             policy.admit(name, rule, place.type, _reason(refusals))
         result = run(args)
@@ -147,12 +157,6 @@ def refuse(op: Op, place: torch.device, args: Args, refusals: list[Unsupported])
         raise refusals[-1]
     others = f" (it has one for {', '.join(op.kernels)})" if op.kernels else ""
     raise Unsupported(f"it has no customize function for {place.type}{others}; add one with @pb.register")
-
-
-def _passed_up(name: str, refusals: list[Unsupported]) -> Unsupported:
-    """Ends a rule, so that its op falls back once instead of each of its parts."""
-    kind = Lacking if all(isinstance(refusal, Lacking) for refusal in refusals) else Unsupported
-    return kind(f"it needs {name} ({_reason(refusals)})")
 
 
 def _reason(refusals: list[Unsupported]) -> str:

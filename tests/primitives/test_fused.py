@@ -89,3 +89,13 @@ def test_the_second_run_is_in_the_dtype_of_the_first(bare):
 def test_an_op_that_has_torchs_backward_takes_no_other():
     with pytest.raises(ValueError, match="aten::mm: .*already has"):
         pb.register_backward("aten::mm")
+
+
+def test_a_backward_that_reads_the_output_gets_it_or_hears_that_it_changed(bare):
+    pb.register("aten::linear", "npusim")(through_the_cpu)
+    pb.register_backward("aten::linear")(lambda grad, output, x, weight, bias: (output, None, None))
+    x, weight = leaves(bare, (2, 2), (2, 2))
+    out = F.linear(x, weight)
+    assert torch.equal(torch.autograd.grad(out.sum(), x)[0], out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        F.linear(x, weight).relu_().sum().backward()

@@ -3,11 +3,10 @@
 import primitive_kernels
 import pytest
 import torch
-import torch.nn.functional as F
 from kernels import routes, through_the_cpu
 
 import pyboost as pb
-from pyboost.dispatcher.call.op import OPS
+from pyboost.dispatcher.call.decomposition import RULES, Rule
 
 
 def counted(function):
@@ -43,26 +42,24 @@ def test_each_further_kernel_replaces_a_rule(chip):
     assert ("aten::exp", "kernel") in within_a_rule and ("PrimExp", "kernel") not in within_a_rule
 
 
-@pytest.mark.parametrize("watched", [False, True])
-def test_an_op_that_lacks_a_primitive_falls_back_whole(plugin, watched):
+def test_an_op_that_lacks_a_primitive_falls_back_whole_and_launches_nothing(plugin):
     primitive_kernels.register("npusim", set(pb.PRIMITIVES) - {"PrimExp"})
     x = torch.randn(2, 3).to(plugin)
-    with pb.fallback_policy("warn" if watched else "allow", "aten::tan"):
-        for _ in range(3):
-            assert counted(lambda: x.softmax(-1)) == {"aten::_softmax": 1}
-    assert routes(lambda: x.softmax(-1)) == [("aten::_softmax", "fallback")]  # The rule is not begun again.
+    for _ in range(3):
+        assert counted(lambda: x.softmax(-1)) == {"aten::_softmax": 1}
+    assert routes(lambda: x.softmax(-1)) == [("aten::_softmax", "fallback")]
     with pb.fallback_policy("error"):
         assert torch.equal((x + x).cpu(), x.cpu() * 2)
         with pytest.raises(NotImplementedError, match=r"^aten::_softmax: .*PrimExp"):
             x.softmax(-1)
 
 
-def test_the_compiled_core_lets_no_part_of_a_rule_fall_back(bare):
+def test_the_compiled_core_lets_no_part_of_a_rule_fall_back(bare, monkeypatch):
+    monkeypatch.setitem(RULES, "aten::special_bessel_j1", Rule(lambda x: torch.special.airy_ai(x)))
     primitive_kernels.register("npusim")
     x = torch.rand(3).to(bare)
-    x.i0(), x.i0()  # It has no rule, and now a known route.
-    pb.register("aten::exp", "npusim")(lambda op, x: x.i0())
-    assert counted(lambda: x.softmax(-1)) in ({}, {"aten::_softmax": 1})
+    torch.special.airy_ai(x)  # It has no rule, and now a known route.
+    assert counted(lambda: torch.special.bessel_j1(x)) == {"aten::special_bessel_j1": 1}
 
 
 def test_a_dtype_that_the_kernels_lack_falls_back_and_the_others_do_not(opaque):
@@ -95,7 +92,7 @@ def test_a_kernels_own_error_is_not_hidden_by_a_fallback(chip):
 
 def test_pyboosts_own_ops_are_decomposed_too(chip):
     def calls(x):
-        results = [pb.mul(x, 2), pb.pad(x, (1, 2), value=3), pb.tile(x, (2, 1)), pb.silu(x)]
+        results = [pb.mul(x, 2), pb.pad(x, [(1, 2), (0, -1)], 3), pb.tile(x, (2, 1)), pb.silu(x)]
         return results, torch.autograd.grad(sum(result.sum() for result in results), x)
 
     x = torch.randn(2, 3, requires_grad=True)
@@ -103,10 +100,23 @@ def test_pyboosts_own_ops_are_decomposed_too(chip):
         torch.testing.assert_close(calls(x.to(chip)), calls(x), check_device=False)
 
 
-def test_without_uniform_a_seed_gives_the_cpus_numbers(chip):
-    del OPS["PrimUniform"].kernels["npusim"]
+def test_a_device_with_some_primitives_uses_those(opaque):
+    primitive_kernels.register("npusim", set(pb.PRIMITIVES) - {"PrimErf"})
+
+    def calls(x):
+        y = x.clone().mul_(x).index_put_((x[0].argmax(0, True) // 2,), x[1], accumulate=True)
+        return y, torch.add(y, x.softmax(0), out=x.new_empty(0)), x.nonzero()
+
+    x = torch.randn(2, 3)
+    with pb.fallback_policy("error"):
+        torch.testing.assert_close(calls(x.to(opaque)), calls(x), check_device=False)
+
+
+@pytest.mark.parametrize("lacks", ["PrimUniform", "PrimCos", "float64"])
+def test_a_draw_that_falls_back_gives_the_cpus_numbers(opaque, lacks):
+    primitive_kernels.register("npusim", set(pb.PRIMITIVES) - {lacks}, [torch.float32, torch.bool])
     drawn = []
-    for place in chip, "cpu":
+    for place in opaque, "cpu":
         torch.manual_seed(0)
-        drawn.append([torch.randn(5, device=place), F.dropout(torch.ones(9, device=place))])
+        drawn.append(torch.randn(5, device=place, dtype=getattr(torch, lacks, None)))
     torch.testing.assert_close(*drawn, check_device=False)

@@ -70,12 +70,13 @@ WRONG = {
 
 
 @pytest.mark.parametrize("fault", WRONG)
-def test_a_wrong_call_raises_and_writes_nothing(chip, fault):
-    for place in "cpu", chip:
-        x = GRID.to(place, copy=True)
-        with pytest.raises((RuntimeError, IndexError)) as caught, pb.fallback_policy("error"):
-            WRONG[fault](x, tensor([0, 1]).to(place))
-        assert "would fall back" not in str(caught.value) and torch.equal(x.cpu(), GRID)
+def test_a_wrong_call_raises_the_cpus_error_and_writes_nothing(chip, fault):
+    with pytest.raises((RuntimeError, IndexError)) as on_cpu:
+        WRONG[fault](GRID.clone(), tensor([0, 1]))
+    x = GRID.to(chip)
+    with pytest.raises(on_cpu.type) as on_chip, pb.fallback_policy("error"):
+        WRONG[fault](x, tensor([0, 1]).to(chip))
+    assert str(on_chip.value) == str(on_cpu.value) and torch.equal(x.cpu(), GRID)
 
 
 DRAWS = {
