@@ -151,7 +151,7 @@ def _with_shortcut(op: Op, primitive: Op, place: torch.device, otherwise: Run) -
 
 
 def _guarded(op: Op, place: torch.device, run: Run) -> Run:
-    """Makes a rule a step: it serves the call, raises what the CPU would, or passes the call on with nothing changed."""
+    """Makes a rule a step, which serves the call, raises what the CPU would, or passes the call on untouched."""
     if missing_primitives(place.type):
         run = _rehearsed(run)
     if torch.Tag.nondeterministic_seeded in op.overload.tags:

@@ -87,7 +87,7 @@ def test_the_second_run_is_in_the_dtype_of_the_first(bare):
 
 
 def test_an_op_that_has_torchs_backward_takes_no_other():
-    with pytest.raises(ValueError, match="aten::mm: .*already has"):
+    with pytest.raises(ValueError, match=r"aten::mm: .*already has"):
         pb.register_backward("aten::mm")
 
 
