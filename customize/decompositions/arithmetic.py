@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.infer.checks import HALVES
 from .operands import Operand, common, each, real, require, result_dtype, where
 
 
@@ -91,16 +92,15 @@ def _rounds_wrongly(remainder: Tensor, y: Tensor) -> Tensor:
     return (remainder != 0) & ((remainder < 0) ^ (y < 0))
 
 
-@decomposes("div.Tensor_mode")
-def divide_rounding(x: Operand, y: Operand, mode: str | None) -> Tensor:
-    if mode == "trunc":
-        return each("PrimDiv", *_dividing(x, y)).trunc()
-    return floor_divide(x, y) if mode else divide(x, y)
-
-
-@decomposes("floor_divide")
-def floor_divide(x: Operand, y: Operand) -> Tensor:
+@decomposes("div.Tensor_mode", "floor_divide", widens=False)
+def divide_rounding(x: Operand, y: Operand, mode: str | None = "floor") -> Tensor:
+    # In 16 bits the CPU rounds each step, which may move the quotient to another integer.
+    require(result_dtype(x, y) not in HALVES, "floats of 32 bits or more")
+    if mode is None:
+        return divide(x, y)
     x, y = _dividing(x, y)
+    if mode == "trunc":
+        return each("PrimDiv", x, y).trunc()
     quotient, remainder = each("PrimDiv", x, y), each("PrimFmod", x, y)
     excess = _rounds_wrongly(remainder, y).to(x.dtype)
     if not x.is_floating_point():

@@ -44,7 +44,7 @@ class _Windows(NamedTuple):
         out = windows.new_zeros(*windows.shape[:-1], math.prod(padded))
         scatter_last("PrimScatterAdd", out, as_tensor(places, torch.int64), windows)
         inside = [slice(p, p + size) for size, p in zip(self.image, self.padding, strict=True)]
-        return out.unflatten(-1, padded)[(..., *inside)]
+        return out.view(*out.shape[:-1], *padded)[(..., *inside)]
 
 
 def _matrices(weight: Tensor, groups: int, batch: int) -> Tensor:

@@ -21,7 +21,7 @@ _BITS = 24  # of one draw
 def _uniform(shape: Sequence[int], generator: Generator, dtype: torch.dtype = torch.float32) -> Tensor:
     """From [0, 1), in float64 if `dtype` is that, and otherwise in float32."""
     if dtype == torch.float64:
-        return _uniform(shape, generator).double() + _uniform(shape, generator).double() / 2**_BITS
+        return torch.add(_uniform(shape, generator).double(), _uniform(shape, generator), alpha=2**-_BITS)
     out = empty((math.prod(shape),), torch.float32)
     if len(out):
         seed = 0 if thread.rehearsing else int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))

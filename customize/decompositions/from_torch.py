@@ -41,11 +41,11 @@ _LAYOUTS = """
 FROM_TORCH.update(f"aten::{name}" for name in (_ACTIVATIONS + _LOSSES + _NORMS + _MATHEMATICS + _LAYOUTS).split())
 
 
-def _after(name: str) -> Callable[[Callable[..., None]], None]:
+def _after(name: str, widens: bool = True) -> Callable[[Callable[..., None]], None]:
     """A decorator for the check of values that torch's rule for `name` needs before it is sound."""
 
     def decorate(check: Callable[..., None]) -> None:
-        @decomposes(name)
+        @decomposes(name, widens=widens)
         def rule(*args: Any) -> Any:
             check(*args)
             function = torch_private.decomposition_of(torch_private.overload_named(f"aten::{name}"))
@@ -71,6 +71,7 @@ def _several_classes(x: Tensor, target: Tensor, reduction: int) -> None:
     require(x.isfinite().all(), "finite scores")
 
 
-@_after("grid_sampler_2d")
+@_after("grid_sampler_2d", widens=False)
 def _tame_grid(x: Tensor, grid: Tensor, *options: Any) -> None:
+    require(x.element_size() > 2, "floats of 32 bits or more")  # In 16, the CPU rounds the coordinates.
     require(x.isfinite().all() and (grid.abs() < 2**10).all(), "finite values, and a grid near the image")

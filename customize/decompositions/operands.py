@@ -61,7 +61,7 @@ def as_tensor(x: Any, dtype: torch.dtype) -> Tensor:
 
 def result_dtype(*operands: Operand) -> torch.dtype:
     if len(operands) == 2:
-        return torch.result_type(*operands)
+        return torch.result_type(operands[0], operands[1])
     # Tensors with axes outrank those without, so the latter must meet the former's common dtype.
     first, *rest = sorted(operands, key=lambda x: (not isinstance(x, Tensor), isinstance(x, Tensor) and not x.dim()))
     assert isinstance(first, Tensor)

@@ -1,5 +1,6 @@
 """Matrix products and distances."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
-from .operands import as_tensor, primitive
+from .operands import as_tensor, primitive, require
 
 
 @decomposes("bmm")
@@ -43,6 +44,7 @@ decomposes("addmv")(partial(_added, lambda x, y: torch.mm(x, y[:, None])[:, 0]))
 
 
 def _lengths(differences: Tensor, p: float) -> Tensor:
+    require(0 < p < math.inf or not differences.isnan().any(), "no NaN, which the CPU counts in its own way")
     lengths: Tensor = torch.linalg.vector_norm(differences, p, -1) if differences.shape[-1] else differences.sum(-1)
     return lengths
 

@@ -62,7 +62,7 @@ def total(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None = None
 
 @decomposes("mean.dim")
 def mean(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
-    return _as_asked(_accumulated(x, dtype).sum(dims, keepdim) / count_of(x, dims), dtype)
+    return _as_asked(_accumulated(x, dtype).sum(axes_of(x, dims), keepdim) / count_of(x, dims), dtype)
 
 
 @decomposes("prod.dim_int")
@@ -151,7 +151,7 @@ def _spread(root: bool, x: Tensor, dims: Dims, correction: Any, keepdim: bool) -
     deviations, middle = centred(x / scale, dims)
     unit = amax(deviations.abs(), dims, True).clamp(min=torch.finfo(x.dtype).tiny)
     freedom = max(count - (1 if correction is None else correction), 0)
-    spread = ((deviations / unit).square().sum(dims, True) / freedom).sqrt() * unit * scale
+    spread = ((deviations / unit).square().sum(axes_of(x, dims), True) / freedom).sqrt() * unit * scale
     return (spread if root else spread * spread).view(shape), (middle * scale).view(shape)
 
 
@@ -189,10 +189,10 @@ def cumprod(x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
     return _as_asked(put_back(_running_product(last(_accumulated(x, dtype), dim)), dim, x.dim()), dtype)
 
 
-@decomposes("_logcumsumexp", checks=True)
+@decomposes("_logcumsumexp", widens=False, checks=True)
 def logcumsumexp(x: Tensor, dim: int) -> Tensor:
     torch.empty((1,) * x.dim(), dtype=x.dtype, device="cpu").logcumsumexp(dim)  # for its checks
-    return put_back(scan(torch.logaddexp, last(x, dim)), dim, x.dim()).to(x.dtype).contiguous()
+    return put_back(scan(torch.logaddexp, last(common(x)[0], dim)), dim, x.dim()).to(x.dtype).contiguous()
 
 
 def _running_best(combine: Combine, x: Tensor, values: Tensor, indices: Tensor, dim: int) -> None:

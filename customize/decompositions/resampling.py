@@ -102,7 +102,7 @@ def _averages(
     counts_padding: bool,
     divisor: int | None,
 ) -> list[Taps]:
-    planned = []
+    planned: list[Taps] = []
     for index, within_padding, is_used in _windows(x, rank, kernel, stride, padding, [1], ceil_mode):
         counted = within_padding if counts_padding else is_used
         assert counted is not None

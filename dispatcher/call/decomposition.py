@@ -83,15 +83,16 @@ def _by_cpu_function(op: Op, place: torch.device) -> Run | None:
         or any(k.reads_values or not k.built_in for k in kernels)
     ):
         return None
+    return partial(_as_parts, partial(steps.run_portable, op, place, kernels))
 
-    def run(args: Args, boxed: Boxed) -> Any:
-        thread.decomposing.append(op)
-        try:
-            return steps.run_portable(op, place, kernels, args, boxed)
-        finally:
-            thread.decomposing.pop()
 
-    return run
+def _as_parts(function: Callable[..., Any], *args: Any) -> Any:
+    """Runs code that leaves its checks to the ops that it calls."""
+    thread.decomposing.append(None)
+    try:
+        return function(*args)
+    finally:
+        thread.decomposing.pop()
 
 
 def _by_rule(op: Op, place: torch.device) -> Run | None:
@@ -123,7 +124,9 @@ def _composite_rule(op: Op) -> Rule | None:
     if op.written_slots or torch_private.has_kernel(op.name, "CPU") or op.name == "aten::_to_copy":
         return None
     key = next((key for key in _COMPOSITE_KEYS if torch_private.has_kernel(op.name, key)), None)
-    return Rule(partial(op.apply, torch_private.kernel_at(op.overload, key)), checks=True) if key else None
+    if key is None:
+        return None
+    return Rule(partial(_as_parts, op.apply, torch_private.kernel_at(op.overload, key)), widens=False, checks=True)
 
 
 def _with_shortcut(op: Op, primitive: Op, place: torch.device, otherwise: Run) -> Run:
@@ -223,7 +226,7 @@ def _keeping_the_seed(run: Run) -> Run:
 
 def _is_nested() -> bool:
     """Whether the op that is being decomposed was called by another ATen op's rule, which has been checked."""
-    return len(thread.decomposing) > 1 and thread.decomposing[-2].overload is not None
+    return len(thread.decomposing) > 1 and thread.decomposing[-2] is not None
 
 
 def _is_a_kernels(error: Exception) -> bool:

@@ -14,12 +14,13 @@ from .op import CPU, Args, Op
 T = TypeVar("T")
 
 _KINDS_KEPT = 4096
+_UNTAGGED = ("aten::floor_divide",)
 
 _known: dict[Hashable, Any] = {}
 
 
 def is_pointwise(op: Op) -> bool:
-    return op.overload is not None and torch.Tag.pointwise in op.overload.tags
+    return op.overload is not None and (torch.Tag.pointwise in op.overload.tags or op.name in _UNTAGGED)
 
 
 def outputs(op: Op, args: Args) -> Any:
@@ -32,7 +33,7 @@ def pointwise_outputs(op: Op, args: Args) -> Any:
     return _remembered((op, *map(_pointwise_kind, args)), lambda: _try_on_one_element(op, args))
 
 
-def kind_of(value: Any) -> Hashable:
+def kind_of(value: Any) -> Any:
     """All about an argument but a tensor's data."""
     if isinstance(value, Tensor):
         return value.dtype, value.shape, value.stride()
@@ -41,7 +42,7 @@ def kind_of(value: Any) -> Hashable:
     return None if isinstance(value, torch.Generator) else (type(value), value)
 
 
-def _pointwise_kind(value: Any) -> Hashable:
+def _pointwise_kind(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.dtype, not value.dim()
     if type(value) is float and math.isfinite(value):  # An optimiser's factors differ at every step.

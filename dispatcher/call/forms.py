@@ -116,10 +116,12 @@ def _check_target(op: Op, slot: int, target: Tensor, inputs: list[Tensor], point
 
 def _check_fit(op: Op, args: Args, slot: int, values: Tensor, pointwise: bool) -> None:
     target, name = args[slot], op.names[slot]
-    if target.shape != values.shape and not _is_out(op, slot):
-        raise ArgumentValueError(
-            f"{name} has shape {tuple(target.shape)}, which doesn't match the result's {tuple(values.shape)}"
-        )
+    if target.shape != values.shape:
+        shapes = f"{name} has shape {tuple(target.shape)}, which doesn't match the result's {tuple(values.shape)}"
+        if not _is_out(op, slot):
+            raise ArgumentValueError(shapes) if pointwise else Unsupported(shapes)  # `addbmm_` resizes.
+        if sum(torch_private.share_storage(target, tensor) for tensor in tensors_in(args)) > 1:
+            raise Unsupported(f"{shapes}, and it shares memory with another argument")
     if target.dtype == values.dtype:
         return
     kinds = f"the result is {dtype_name(values.dtype)}, and {name} is {dtype_name(target.dtype)}"
@@ -144,6 +146,7 @@ def _store(target: Tensor, values: Tensor) -> Tensor:
                 f"an output of shape {tuple(target.shape)} was resized to {tuple(values.shape)}", stacklevel=1
             )
         if target.dtype == values.dtype and not target.untyped_storage().nbytes():
-            return target.set_(values)  # torch makes many functional ops from `out=` and an empty tensor.
+            # torch makes many functional ops from `out=` and an empty tensor.
+            return target.set_(values.untyped_storage(), values.storage_offset(), values.shape, values.stride())
         target.resize_(values.shape)
     return target.copy_(values)

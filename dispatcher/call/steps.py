@@ -30,7 +30,7 @@ class NeedsData(Exception):
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.running: list[Op] = []  # the ops whose kernels have begun and not ended
-        self.decomposing: list[Op] = []  # the same for rules
+        self.decomposing: list[Op | None] = []  # the same for rules; None for one that has not checked its call
         self.rehearsing = False  # A rule is being tried for what it needs, with no kernel run.
 
 

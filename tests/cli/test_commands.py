@@ -45,7 +45,9 @@ def test_a_mistake_gets_one_line(cli, line, says):
 def test_without_a_command_it_lists_them(cli):
     done = cli("")
     assert done.status == 2
-    assert not done.out and all(name in done.err for name in ("ops", "devices", "new-device", "run", "check", "explain"))
+    assert not done.out and all(
+        name in done.err for name in ("ops", "devices", "new-device", "run", "check", "explain")
+    )
 
 
 def test_explain_is_mounted(cli):

@@ -29,6 +29,7 @@ CASES = {
     "ties and NaN": (lambda x: (*x.max(1), *x.min(1), *x.sort(stable=True, descending=True), *x.cummax(1)), TIES),
     "pooling ties and NaN": (lambda x: F.max_pool2d(x[None], 2, 1, 1, return_indices=True), TIES),
     "large integers": (lambda n: (n // 7, n % -7, n.sum(), n.argmax(), n >> 3, n**2), tensor([BIG, BIG + 1, -BIG - 3])),
+    "integer quotients": (lambda a, b: (a // b, a % b, a.clone().floor_divide_(b)), tensor([7, -7]), tensor([-2, 2])),
     "promotion": (lambda n, x: (n + x, n * 0.5, n / 2, n > 1.5, (n > 1) + (n > 0)), tensor([1, 2]).int(), tensor(0.5)),
     "a number beside 16 bits": (lambda x: (x * 65536, x + 1e-3), tensor([1e-3, 0.25]).half()),
     "a long sum in 16 bits": (torch.sum, torch.ones(1000).bfloat16()),

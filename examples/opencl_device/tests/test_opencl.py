@@ -113,8 +113,10 @@ def test_running_out_of_memory_leaves_the_device_usable():
 
 
 def test_any_rank_works():
+    def calls(x):
+        return pb.mul(x, x[0]), pb.pad(x, [(1, 0), (0, -1)] + [(0, 0)] * 8, 5), pb.tile(x, (2, 1, 3))
+
     x = torch.arange(1024.0).reshape([2] * 10).permute(*range(9, -1, -1))
-    calls = lambda x: [pb.mul(x, x[0]), pb.pad(x, (1, 0, 0, -1), value=5), pb.tile(x, (2, 1, 3))]  # noqa: E731
     with pb.fallback_policy("error"):
         torch.testing.assert_close(calls(x.to(device)), calls(x), check_device=False)
 
