@@ -34,8 +34,8 @@ bool may_allocate(const at::TensorOptions& options) {
 
 PyObject* empty(const Call& call) {
   const auto shape = read_ints(call.args[0]);
-  const auto options =
-      shape ? read_options(call, {}) : std::nullopt;  // These have torch's default dtype of the moment.
+  // Blank options have torch's default dtype of the moment.
+  const auto options = shape ? read_options(call, {}) : std::nullopt;
   if (!options) return kDeclined;
   if (count_elements(*shape) && may_allocate(*options))
     return THPVariable_Wrap(allocate(*shape, options->dtype().toScalarType()));

@@ -97,10 +97,10 @@ PyObject* mul_through_aten(Tensor input, Tensor other) {
 
 PyObject* mul(const Call& call) {
   const Tensor *input = call.tensor(call.args[0]), *other = call.tensor(call.args[1]);
+  if (input) check_storage(*input);
+  if (other) check_storage(*other);
   if (input && other) {
     if (input->device() != other->device()) return kDeclined;
-    check_storage(*input);
-    check_storage(*other);
     PyObject* product = mul_directly(*input, *other);
     return product ? product : mul_through_aten(*input, *other);
   }
@@ -108,7 +108,6 @@ PyObject* mul(const Call& call) {
   const Tensor* tensor = input ? input : other;
   const auto number = read_number(call.args[input ? 1 : 0]);
   if (!tensor || !number) return kDeclined;
-  check_storage(*tensor);
   PyObject* product = mul_directly(*tensor, *number);
   return product ? product : mul_through_aten(*tensor, wrapped(*number));
 }

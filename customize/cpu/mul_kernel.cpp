@@ -17,6 +17,7 @@ namespace pyboost {
 namespace {
 
 constexpr int64_t kPieceBytes = 2048;
+constexpr int64_t kShortRow = 8;  // elements. A loop over fewer costs more to start than to run.
 
 // Casts
 
@@ -95,6 +96,16 @@ PYBOOST_VECTORISED void multiply_rows(T* __restrict out, const Rows<T>& x, const
   multiply_stepping<T, 1, 1>(out, x, y, length, count);
 }
 
+// For short rows, such as the channels of pixels. They must be few enough to stay in the cache.
+template <class T>
+void multiply_columns(T* __restrict out, Rows<T> x, Rows<T> y, int64_t length, int64_t count) {
+  for (int64_t i = 0; i < length; ++i) {
+    const T *left = x.data + i * x.step, *right = y.data + i * y.step;
+#pragma GCC unroll 4
+    for (int64_t row = 0; row < count; ++row) out[row * length + i] = left[row * x.row_step] * right[row * y.row_step];
+  }
+}
+
 struct BroadcastAxis {
   int64_t size;
   std::array<int64_t, 2> steps;  // through each factor, in elements
@@ -152,9 +163,10 @@ void multiply(std::array<Factor, 2> factors, c10::IntArrayRef shape, T* out, int
   BroadcastAxis &along = axes[0], &across = axes[1];
   for (int64_t rest = from, axis = 0; rest; rest /= axes[axis++].size) axes[axis].index = rest % axes[axis].size;
 
+  const bool by_columns = along.size < kShortRow && across.size > along.size;
   while (from < to) {
     // The next block is a part of one row, or some whole rows.
-    const int64_t most = casts[0] || casts[1] ? std::min(to - from, kPiece) : to - from;
+    const int64_t most = casts[0] || casts[1] || by_columns ? std::min(to - from, kPiece) : to - from;
     const int64_t length = std::min(along.size - along.index, most);
     int64_t count = length == along.size ? across.size - across.index : 1;
     if (count * length > most) count = most / length;
@@ -171,7 +183,11 @@ void multiply(std::array<Factor, 2> factors, c10::IntArrayRef shape, T* out, int
         rows[side].data = static_cast<const T*>(factors[side].data) + offset;
       }
     }
-    multiply_rows(out + from, rows[0], rows[1], length, count);
+    if (by_columns) {
+      multiply_columns(out + from, rows[0], rows[1], length, count);
+    } else {
+      multiply_rows(out + from, rows[0], rows[1], length, count);
+    }
 
     from += count * length;
     along.index += length;

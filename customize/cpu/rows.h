@@ -12,6 +12,7 @@
 namespace pyboost {
 
 constexpr int64_t kCachedBytes = 16 << 10;  // so many stay in the first-level cache, beside what they are made from
+constexpr int64_t kLongRun = 32;            // rows
 
 struct Axis {
   int64_t size, before, out_size;  // the input's extent, where it starts in the output, and the output's extent
@@ -48,10 +49,32 @@ void for_slices(int64_t from, int64_t to, int64_t step, const Part& part, const 
   if (tail) part(last, 0, tail);
 }
 
-using Line = char __attribute__((vector_size(64), aligned(1), may_alias));
+// Cuts a block of the input into runs along one axis, and calls `run(in, out, along, length)` for each. The block spans
+// the axes from `inner` to `outer`, and has `count` slices along that.
+template <class Run>
+void for_runs(const Axis* inner, const Axis* outer, int64_t count, const char* in, char* out, const Run& run) {
+  const auto extent = [&](const Axis* axis) { return axis == outer ? count : axis->size; };
+  // The output is in the cache, so any order will do, and a short run would not pay for its call.
+  const Axis* along = inner;
+  for (const Axis* axis = inner + 1; axis <= outer && extent(along) < kLongRun; ++axis) {
+    if (extent(axis) > extent(along)) along = axis;
+  }
+  const auto walk = [&](const auto& walk, const Axis* axis, const char* in, char* out) -> void {
+    if (axis == along) --axis;
+    if (axis < inner) return run(in, out, *along, extent(along));
+    for (int64_t index = 0; index < extent(axis); ++index) {
+      walk(walk, axis - 1, in + index * axis->step, out + index * axis->out_step);
+    }
+  };
+  walk(walk, outer, in, out);
+}
 
-PYBOOST_INLINE void copy_line(char* to, const char* from) {
-  *reinterpret_cast<Line*>(to) = *reinterpret_cast<const Line*>(from);
+// No wider than AVX2's: g++ moves a vector that fits no register through the stack.
+using Vector = char __attribute__((vector_size(32), aligned(1), may_alias));
+constexpr int64_t kVector = sizeof(Vector);
+
+PYBOOST_INLINE void copy_vector(char* to, const char* from) {
+  *reinterpret_cast<Vector*>(to) = *reinterpret_cast<const Vector*>(from);
 }
 
 // A row of kWord to 2 * kWord bytes is two moves, which may overlap.
@@ -72,17 +95,26 @@ PYBOOST_VECTORISED static void copy_rows(char* to, int64_t to_step, const char* 
   if (bytes < 8) return copy_short_rows<4>(to, to_step, from, from_step, bytes, count);
   if (bytes < 16) return copy_short_rows<8>(to, to_step, from, from_step, bytes, count);
   if (bytes <= 32) return copy_short_rows<16>(to, to_step, from, from_step, bytes, count);
-  if (bytes <= 64) return copy_short_rows<32>(to, to_step, from, from_step, bytes, count);
   for (int64_t row = 0; row < count; ++row) {
     char* target = to + row * to_step;
     const char* source = from + row * from_step;
-    // Between the first line and the last, the stores are aligned.
-    copy_line(target, source);
-    for (int64_t at = 64 - reinterpret_cast<uintptr_t>(target) % 64; at < bytes - 64; at += 64) {
-      copy_line(target + at, source + at);
+    // Between the first vector and the last, the stores are aligned.
+    copy_vector(target, source);
+    int64_t at = kVector - reinterpret_cast<uintptr_t>(target) % kVector;
+    for (; at < bytes - 2 * kVector; at += 2 * kVector) {
+      copy_vector(target + at, source + at);
+      copy_vector(target + at + kVector, source + at + kVector);
     }
-    copy_line(target + bytes - 64, source + bytes - 64);
+    if (at < bytes - kVector) copy_vector(target + at, source + at);
+    copy_vector(target + bytes - kVector, source + bytes - kVector);
   }
+}
+
+// Copies a block as `for_runs` takes it, whose innermost axis is `row`.
+inline void copy_block(const Axis* row, const Axis* outer, int64_t count, const char* in, char* out) {
+  for_runs(row + 1, outer, count, in, out, [&](const char* from, char* to, const Axis& along, int64_t length) {
+    copy_rows(to, along.out_step, from, along.step, row->size, length);
+  });
 }
 
 inline void copy_bytes(char* to, const char* from, int64_t bytes) {

@@ -20,25 +20,24 @@ void tile_range(const Axis* axis, const Axis* row, const char* in, char* out, in
 
 // Writes `count` whole slices along `axis`, which is not the innermost. Small ones go as many at a time as stay cached.
 void tile_slices(const Axis* axis, const Axis* row, const char* in, char* out, int64_t count) {
-  const Axis* inner = axis - 1;
   const int64_t step = axis->out_step;
   if (step > kCachedBytes) {
     for (int64_t index = 0; index < count; ++index) {
-      tile_range(inner, row, in + index * axis->step, out + index * step, 0, step);
+      tile_range(axis - 1, row, in + index * axis->step, out + index * step, 0, step);
     }
     return;
   }
   const int64_t most = count * step <= kCachedBytes ? count : kCachedBytes / step;
   for (int64_t first = 0; first < count; first += most) {
     const int64_t slices = std::min(most, count - first);
-    if (inner == row) {
-      copy_rows(out + first * step, step, in + first * axis->step, axis->step, row->size, slices);
-    } else {
-      for (int64_t index = first; index < first + slices; ++index) {
-        tile_slices(inner, row, in + index * axis->step, out + index * step, inner->size);
-      }
+    char* const start = out + first * step;
+    copy_block(row, axis, slices, in + first * axis->step, start);
+    for (const Axis* tiled = row; tiled < axis; ++tiled) {
+      if (tiled->size == tiled->out_size) continue;
+      for_runs(tiled + 1, axis, slices, in, start, [&](const char*, char* to, const Axis& along, int64_t length) {
+        repeat_rows(to, along.out_step, length, tiled->size * tiled->out_step, tiled->out_size * tiled->out_step);
+      });
     }
-    repeat_rows(out + first * step, step, slices, inner->size * inner->out_step, step);
   }
 }
 

@@ -92,7 +92,6 @@ struct AtenEntry {
         if (first && first->device() != tensor->device()) return false;
         // ATen would write to an inference tensor first, and complain afterwards.
         if (parameter.written && tensor->is_inference() && !c10::InferenceMode::is_enabled()) return false;
-        if (reads_tensors) check_storage(*tensor);
         stack.emplace_back(*(first = tensor));
       } else {
         const auto number = first && aten.takes_numbers ? read_number(object) : std::nullopt;
@@ -105,6 +104,9 @@ struct AtenEntry {
   }
 
   PyObject* operator()(const Call& call) const {
+    for (size_t slot = 0; reads_tensors && slot < parameters.size(); ++slot) {  // also for a call that is declined
+      if (const Tensor* tensor = call.tensor(call.args[slot])) check_storage(*tensor);
+    }
     const auto has_default = [&](size_t slot) {
       return parameters[slot].default_value.ptr() == unboxed(call.args[slot]);
     };
