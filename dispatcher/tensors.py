@@ -100,15 +100,15 @@ def bytes_needed(offset: int, size: Sequence[int], stride: Sequence[int], itemsi
     return (last + 1) * itemsize
 
 
-def check_storage(tensor: Tensor, name: str) -> None:
+def check_storage(tensor: object, name: str) -> None:
     """Refuses a tensor whose storage has been shrunk under it. Most of ATen's kernels would read it all the same."""
     if type(tensor) is not Tensor and type(tensor) is not torch.nn.Parameter:
         return
     try:
-        held, offset = tensor.untyped_storage().nbytes(), int(tensor.storage_offset())
-        if tensor.is_contiguous() and offset * tensor.itemsize + tensor.nbytes <= held:
+        held, offset = tensor.untyped_storage().nbytes(), tensor.storage_offset()
+        if tensor.is_contiguous() and (offset and offset * tensor.itemsize) + tensor.nbytes <= held:
             return
-        needed = bytes_needed(offset, tensor.shape, tensor.stride(), tensor.itemsize)
+        needed = bytes_needed(int(offset), tensor.shape, tensor.stride(), tensor.itemsize)
     except RuntimeError:
         return  # It is sparse or nested, or a transform's wrapper.
     if needed > held:

@@ -149,6 +149,7 @@ def infer_silu_grad(dout: TensorSpec, x: TensorSpec) -> TensorSpec:
 
 
 @register("SiLUGrad", device="cpu")
+@compiled("SiLUGrad", "aten::silu_backward", takes_gradients=False)
 def silu_grad(op: OpRunner, dout: Tensor, x: Tensor) -> Tensor:
     if not (dout.requires_grad or x.requires_grad):
         fused: Tensor = torch.ops.aten.silu_backward.default(dout, x)

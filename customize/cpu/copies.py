@@ -86,6 +86,7 @@ def infer_dynamic_broadcast_to(x: TensorSpec, shape: Shape | TensorSpec) -> Tens
 
 
 @register("DynamicBroadcastTo", device="cpu")
+@compiled("DynamicBroadcastTo")
 def dynamic_broadcast_to(op: OpRunner, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     if not x.dim() and shape and min(shape) < 0:
         op.infer(x, shape)  # From a 0-d tensor, ATen does not check the extents.

@@ -15,9 +15,11 @@ from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.dtypes import Operand, promote, shape_of
 from ...dispatcher.infer.shapes import broadcast_shape
 from ...dispatcher.schema.values import Number
+from ...dispatcher.tensors import check_storage
 from . import large
 
 _mul = torch.mul  # spares a lookup on every call
+_PLAIN = (Tensor, torch.nn.Parameter)
 
 SMALL_BELOW = 64
 """An input with fewer elements goes straight to ATen: even asking the other operand's size would show in its cost."""
@@ -43,7 +45,18 @@ def mul(op: OpRunner, input: Tensor | Number, other: Tensor | Number) -> Tensor:
         return mul(op, other, input) if isinstance(other, Tensor) else torch.mul(input, other)
     elements = input.numel()
     # A tracer's sizes must not be compared: that would tie its graph to them.
-    if is_dynamo_compiling() or type(elements) is not int or elements < SMALL_BELOW:
+    if is_dynamo_compiling() or type(elements) is not int:
+        return _mul(input, other)
+    try:  # The whole of `check_storage` would cost half as much as a small product does.
+        may_be_short = (type(input) in _PLAIN and input.untyped_storage().nbytes() < input.nbytes) or (
+            type(other) in _PLAIN and other.untyped_storage().nbytes() < other.nbytes  # type: ignore[union-attr]
+        )
+    except RuntimeError:
+        may_be_short = False  # One is sparse or nested, or a transform's wrapper.
+    if may_be_short:
+        check_storage(input, "input")
+        check_storage(other, "other")
+    if elements < SMALL_BELOW:
         return _mul(input, other)
     others = other.numel() if isinstance(other, Tensor) else 1
     if type(others) is not int or (elements < LARGE_FROM and others < LARGE_FROM and elements * others < OUTER_FROM):

@@ -1,4 +1,5 @@
-// The entry of Tile.
+// The entries of Tile, and of DynamicBroadcastTo, which tiles axes of extent 1.
+#include <ATen/ExpandUtils.h>
 #include <ATen/ops/tile.h>
 
 #include "customize/cpu/kernels.h"
@@ -13,6 +14,15 @@ Ints left_padded(at::IntArrayRef values, size_t rank) {
   return padded;
 }
 
+// Each extent of `shape` is a multiple of the input's.
+PyObject* tile_directly(const Tensor& input, at::IntArrayRef shape) {
+  if (!is_bare(input) || !is_common_dtype(input.scalar_type()) || !may_skip_dispatcher()) return kDeclined;
+  const Ints extents = left_padded(input.sizes(), shape.size()), strides = left_padded(input.strides(), shape.size());
+  const Source source{static_cast<const char*>(input.const_data_ptr()), int64_t(input.itemsize()), extents, strides};
+  return written(allocate(shape, input.scalar_type()),
+                 [&](char* out, int64_t from, int64_t to) { tile_kernel(source, shape, out, from, to); });
+}
+
 PyObject* tile(const Call& call) {
   const Tensor* input = call.tensor(call.args[0]);
   const auto dims = read_ints(call.args[1]);
@@ -22,19 +32,23 @@ PyObject* tile(const Call& call) {
   if (!copies || !count_elements({*copies, input->numel()})) return kDeclined;
   check_storage(*input);
 
-  if (!is_bare(*input) || !is_common_dtype(input->scalar_type()) || !may_skip_dispatcher()) {
-    return THPVariable_Wrap(without_gil([&, input = *input] { return at::tile(input, *dims); }));
-  }
-  const size_t rank = std::max<size_t>(input->dim(), dims->size());
-  Ints shape = left_padded(*dims, rank);
-  const Ints extents = left_padded(input->sizes(), rank), strides = left_padded(input->strides(), rank);
-  for (size_t axis = 0; axis < rank; ++axis) shape[axis] *= extents[axis];
-  const Source source{static_cast<const char*>(input->const_data_ptr()), int64_t(input->itemsize()), extents, strides};
-  return written(allocate(shape, input->scalar_type()),
-                 [&](char* out, int64_t from, int64_t to) { tile_kernel(source, shape, out, from, to); });
+  Ints shape = left_padded(*dims, std::max<size_t>(input->dim(), dims->size()));
+  int64_t* extent = shape.end() - input->dim();
+  for (const int64_t size : input->sizes()) *extent++ *= size;
+  if (PyObject* tiled = tile_directly(*input, shape)) return tiled;
+  return THPVariable_Wrap(without_gil([&, input = *input] { return at::tile(input, *dims); }));
 }
 
-const OwnEntry tile_entry("Tile", tile);
+PyObject* broadcast_to(const Call& call) {
+  const Tensor* input = call.tensor(call.args[0]);
+  const auto shape = read_ints(call.args[1], /*one_will_do=*/false);
+  if (!input || !shape) return kDeclined;
+  check_storage(*input);
+  const bool stretches = count_elements(*shape) && at::is_expandable_to(input->sizes(), *shape);
+  return stretches ? tile_directly(*input, *shape) : kDeclined;
+}
+
+const OwnEntry tile_entry("Tile", tile), broadcast_to_entry("DynamicBroadcastTo", broadcast_to);
 
 }  // namespace
 }  // namespace pyboost

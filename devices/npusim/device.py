@@ -22,10 +22,10 @@ class NpuSim(Device):
         _devices[id(self)] = self
 
     def allocate(self, nbytes: int) -> Buffer:
-        return self.memory.allocate(nbytes)
+        return Buffer(self.memory, nbytes)
 
     def adopt(self, storage: torch.UntypedStorage) -> Buffer:
-        return self.memory.allocate(storage.nbytes(), storage)
+        return Buffer(self.memory, storage.nbytes(), storage)
 
     def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
         buffer.data[offset : offset + data.nbytes] = data.cast("B")

@@ -1,7 +1,5 @@
 """The simulated chip's global memory: a budget of bytes, lent out as buffers."""
 
-import threading
-
 import numpy as np
 import torch
 
@@ -12,23 +10,6 @@ class GlobalMemory:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.used = 0
-        # Re-entrant, since the collector can drop a buffer on a thread that is allocating another.
-        self._lock = threading.RLock()
-
-    def allocate(self, nbytes: int, storage: torch.UntypedStorage | None = None) -> "Buffer":
-        """A buffer over new bytes, or over those of a CPU storage that it takes over."""
-        with self._lock:
-            if nbytes > self.capacity - self.used:
-                raise MemoryError(
-                    f"npusim cannot allocate {nbytes} bytes: {self.used} of its {self.capacity} are in use"
-                )
-            buffer = Buffer(self, nbytes, np.empty(nbytes, np.uint8).data if storage is None else storage)
-            self.used += nbytes
-        return buffer
-
-    def release(self, nbytes: int) -> None:
-        with self._lock:
-            self.used -= nbytes
 
 
 class Buffer:
@@ -36,8 +17,17 @@ class Buffer:
 
     __slots__ = ("_bytes", "_memory", "_nbytes")
 
-    def __init__(self, memory: GlobalMemory, nbytes: int, backing: memoryview | torch.UntypedStorage) -> None:
-        self._memory, self._nbytes, self._bytes = memory, nbytes, backing
+    def __init__(self, memory: GlobalMemory, nbytes: int, storage: torch.UntypedStorage | None = None) -> None:
+        """A buffer over new bytes, or over those of a CPU storage that it takes over."""
+        self._memory, self._nbytes = memory, 0
+        # Python changes threads only at a call or a loop, so the test and the count need no lock.
+        if nbytes > memory.capacity - memory.used:
+            raise MemoryError(
+                f"npusim cannot allocate {nbytes} bytes: {memory.used} of its {memory.capacity} are in use"
+            )
+        memory.used += nbytes
+        self._nbytes = nbytes
+        self._bytes = np.empty(nbytes, np.uint8).data if storage is None else storage
 
     @property
     def data(self) -> memoryview:
@@ -46,4 +36,4 @@ class Buffer:
         return self._bytes
 
     def __del__(self) -> None:
-        self._memory.release(self._nbytes)
+        self._memory.used -= self._nbytes

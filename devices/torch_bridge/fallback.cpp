@@ -136,6 +136,7 @@ class Fallback : public c10::OperatorKernel {
     for (IValue& result : values) {
       if (!map_tensors(result, [&](const Tensor& tensor) { return stage.to_device(tensor, name_); })) return false;
     }
+    stage.storages.clear();  // Dropping one that Python knows of would take the GIL again.
     PyObject* count = PyDict_GetItem(bridge_.counts.ptr(), counted_as.ptr());
     bridge_.counts[counted_as] = (count ? PyLong_AsLongLong(count) : 0) + 1;
     stack.erase(first, stack.end());

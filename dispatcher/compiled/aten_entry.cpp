@@ -11,6 +11,8 @@ namespace {
 using c10::IValue;
 using c10::TypeKind;
 
+constexpr int64_t kFewElements = 256;
+
 // An argument of the op.
 struct Parameter {
   py::object default_value;
@@ -74,10 +76,17 @@ bool push_value(torch::jit::Stack& stack, PyObject* object, TypeKind kind, const
   }
 }
 
+// Such a call is over before another thread could use the GIL, and takes none of autograd's locks.
+bool is_brief(const torch::jit::Stack& stack) {
+  return std::all_of(stack.begin(), stack.end(), [](const IValue& value) {
+    return !value.isTensor() || (value.toTensor().numel() <= kFewElements && is_bare(value.toTensor()));
+  });
+}
+
 struct AtenEntry {
   std::vector<Parameter> parameters;
   std::vector<AtenCall> calls;
-  bool reads_tensors;
+  bool reads_tensors, takes_gradients;
 
   bool push_arguments(torch::jit::Stack& stack, const AtenCall& aten, const Call& call) const {
     const Tensor* first = nullptr;
@@ -89,6 +98,7 @@ struct AtenEntry {
       } else if (kind != TypeKind::TensorType) {
         if (!push_value(stack, object, kind, parameter)) return false;
       } else if (const Tensor* tensor = call.tensor(object)) {
+        if (!takes_gradients && tensor->requires_grad()) return false;
         if (first && first->device() != tensor->device()) return false;
         // ATen would write to an inference tensor first, and complain afterwards.
         if (parameter.written && tensor->is_inference() && !c10::InferenceMode::is_enabled()) return false;
@@ -115,8 +125,12 @@ struct AtenEntry {
       torch::jit::Stack stack;
       stack.reserve(aten.given.size() + aten.rest.size());
       if (!push_arguments(stack, aten, call)) return kDeclined;
-      const torch::jit::Stack arguments = stack;  // Dropping the last copy of a tensor takes the GIL too.
-      without_gil([&] { aten.op.callBoxed(stack); });
+      if (reads_tensors && is_brief(stack)) {
+        aten.op.callBoxed(stack);
+      } else {
+        const torch::jit::Stack arguments = stack;  // Dropping the last copy of a tensor takes the GIL too.
+        without_gil([&] { aten.op.callBoxed(stack); });
+      }
       const auto wrap = [](IValue& result) { return THPVariable_Wrap(std::move(result).toTensor()); };
       return stack.size() == 1 ? wrap(stack[0]) : tuple_of(stack, wrap);
     }
@@ -124,8 +138,9 @@ struct AtenEntry {
   }
 };
 
-py::object aten_entry(const py::list& parameters, const py::list& calls, bool reads_tensors, const py::tuple& devices) {
-  AtenEntry entry{{}, {}, reads_tensors};
+py::object aten_entry(const py::list& parameters, const py::list& calls, bool reads_tensors, bool takes_gradients,
+                      const py::tuple& devices) {
+  AtenEntry entry{{}, {}, reads_tensors, takes_gradients};
   for (const py::handle fields : parameters) {
     entry.parameters.push_back(
         std::make_from_tuple<Parameter>(fields.cast<std::tuple<py::object, bool, bool, bool>>()));

@@ -48,7 +48,10 @@ def build() -> None:
 def _find_compiler() -> list[str]:
     if sys.platform != "linux":
         raise BuildError("the core builds only on Linux")
-    compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    try:
+        compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    except ValueError as error:
+        raise BuildError(f"CXX is not a command: {error}") from None
     if shutil.which(compiler[0]) is None:
         raise BuildError(f"there is no C++ compiler named {compiler[0]!r}; install g++, or name another in CXX")
     if not Path(sysconfig.get_path("include"), "Python.h").exists():

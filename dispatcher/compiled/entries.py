@@ -19,22 +19,26 @@ class _Mark(NamedTuple):
     schema: OpSchema
     calls: tuple[str, ...]
     reads_tensors: bool
+    takes_gradients: bool
 
 
 _marks: dict[str, dict[Callable[..., Any], _Mark]] = {}  # by op. An attribute would pass to a function's wrappers.
 
 
-def compiled(op: str, *calls: str, reads_tensors: bool = True) -> Callable[[F], F]:
+def compiled(op: str, *calls: str, reads_tensors: bool = True, takes_gradients: bool = True) -> Callable[[F], F]:
     """Marks a built-in function of `op` as one that the core can stand in for. It goes below `@register`.
 
     Without `calls`, the op has an entry of its own in C++. Otherwise each is an ATen call that is all the function
     does, such as "aten::mm(input, mat2)", provided that the arguments which it leaves out have their defaults. The
     first that fits is made. A name alone passes every argument.
+
+    `reads_tensors` is false if only their shapes matter, and `takes_gradients` if the function does something else
+    for a tensor that requires one.
     """
 
     def mark(function: F) -> F:
         if core is not None:
-            _marks.setdefault(op, {})[function] = _Mark(OPS[op].schema, calls, reads_tensors)
+            _marks.setdefault(op, {})[function] = _Mark(OPS[op].schema, calls, reads_tensors, takes_gradients)
         return function
 
     return mark
@@ -54,11 +58,12 @@ def entry_for(op: Op, function: Callable[..., Any], devices: tuple[str, ...]) ->
 
 @functools.cache
 def _entry(op: str, function: Callable[..., Any], devices: tuple[str, ...]) -> Any:
-    schema, calls, reads_tensors = _marks[op][function]
+    schema, calls, reads_tensors, takes_gradients = _marks[op][function]
     if not calls:
         return core.own_entry(op, len(schema.args), devices)
     parameters = [_parameter(argument) for argument in schema.args]
-    return core.aten_entry(parameters, [_aten_call(schema, call) for call in calls], reads_tensors, devices)
+    aten_calls = [_aten_call(schema, call) for call in calls]
+    return core.aten_entry(parameters, aten_calls, reads_tensors, takes_gradients, devices)
 
 
 def _parameter(argument: Argument) -> tuple[object, ...]:

@@ -92,6 +92,11 @@ def test_a_failed_build_says_why_and_leaves_no_core(compiler, monkeypatch, capfd
     assert not list(cache.folder().glob("*.so")) and not list(cache.folder().glob("*partial*"))
 
 
+def test_a_compiler_that_is_no_command(monkeypatch, capfd):
+    monkeypatch.setenv("CXX", "g++ '-O2")
+    assert main(["build"]) == 2 and "CXX is not a command" in capfd.readouterr().err
+
+
 def test_a_cache_that_cannot_be_written(compiler, tmp_path, capfd):
     compiler("true")
     (tmp_path / "cache").touch()

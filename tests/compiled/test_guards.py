@@ -187,7 +187,7 @@ def test_tangents_even_without_grad_mode(ours, torchs, through_base):
 
 
 @pytest.mark.parametrize("left", [0, 8])
-@pytest.mark.parametrize("name", ["pad", "tile"])
+@pytest.mark.parametrize("name", ["mul", "mul by a number", "pad", "tile"])
 def test_a_storage_that_is_too_small(name, left):
     x = vector()
     x.untyped_storage().resize_(left)

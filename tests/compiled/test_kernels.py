@@ -81,6 +81,23 @@ def test_tile(x, dims):
     assert_as_torch(pb.tile(x, dims), torch.tile(x, dims))
 
 
+@settings(max_examples=60)
+@given(broadcasting_pairs())
+def test_broadcast_to(pair):
+    shape = torch.broadcast_tensors(*pair)[0].shape
+    expected = pair[0].expand(shape).clone(memory_format=torch.contiguous_format)
+    assert_as_torch(pb.OpRunner("DynamicBroadcastTo")(pair[0], shape), expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.complex128])
+def test_rows_of_each_length_that_is_copied_in_its_own_way(dtype):
+    for length in [*range(1, 135), 1023, 1024, 1025]:
+        x = values((2, 3, length), dtype)
+        assert_as_torch(pb.tile(x, (2, 1, 3)), torch.tile(x, (2, 1, 3)))
+        paddings = [(1, 0), (0, 1), (length % 3, length % 40)]
+        assert_as_torch(pb.pad(x, paddings, 7), torch_pad(x, paddings, 7))
+
+
 def layout(tensor):
     return tensor.shape, tensor.stride(), tensor.storage_offset(), tensor.dtype, tensor.untyped_storage().nbytes()
 
