@@ -70,8 +70,9 @@ def main() -> None:
         tracked, theirs_tracked = measure([function, native], make_scope(True))
         ratios.append((plain / theirs, boxed / theirs, tracked / theirs_tracked))
         rows.append((name, f"{theirs * 1e6:.2f}", *(f"{ratio:.2f}" for ratio in ratios[-1])))
-    means = (f"**{statistics.geometric_mean(column):.2f}**" for column in zip(*ratios, strict=True))
-    print_table(("call", "torch, µs", "`pb.`", "boxed", "`requires_grad`"), [*rows, ("**geometric mean**", "", *means)])
+    for title, summary in (("geometric mean", statistics.geometric_mean), ("worst", max)):
+        rows.append((f"**{title}**", "", *(f"**{summary(column):.2f}**" for column in zip(*ratios, strict=True))))
+    print_table(("call", "torch, µs", "`pb.`", "boxed", "`requires_grad`"), rows)
     print_torchs_own_ways()
 
 

@@ -63,8 +63,8 @@ def main() -> None:
     print(machine(), "\n")
     results = [speedups(case) for case in LARGE]
     for result, (ratio,) in zip(results, in_child("speed", THP_MEM_ALLOC_ENABLE="1"), strict=True):
-        result["thp"] = ratio
-    peers = ("torch", "numpy", "better", "copy", "thp")
+        result["thp"], result["best"] = ratio, min(ratio, result["better"])
+    peers = ("torch", "numpy", "better", "thp", "best", "copy")
     rows = []
     for family in ("Mul", "Pad", "Tile"):
         members = [(case, result) for case, result in zip(LARGE, results, strict=True) if case.family == family]
@@ -76,7 +76,7 @@ def main() -> None:
         rows.append((f"**{family}, geometric mean**", "", *(f"**{mean:.2f}**" for mean in means)))
     for title, summary in (("All, geometric mean", statistics.geometric_mean), ("All, worst", min)):
         rows.append((f"**{title}**", "", *(f"**{summary(r[peer] for r in results):.2f}**" for peer in peers)))
-    print_table(("case", "ms", "torch", "numpy", "the better", "warm copy", "torch with THP"), rows)
+    print_table(("case", "ms", "torch", "numpy", "the better", "torch with THP", "the best", "warm copy"), rows)
 
     if sys.platform == "linux":
         # With this threshold malloc reuses no block, so every byte that a call takes shows as resident.

@@ -77,7 +77,8 @@ def main() -> None:
         (name, f"`{ours}`", f"{times[ours] * 1e6:.2f}", f"{times[theirs] * 1e6:.2f}", f"{ratios[name]:.2f}")
         for name, (ours, theirs) in CALLS.items()
     ]
-    rows.append(("**geometric mean**", "", "", "", f"**{statistics.geometric_mean(ratios.values()):.2f}**"))
+    for title, summary in (("geometric mean", statistics.geometric_mean), ("worst", max)):
+        rows.append((f"**{title}**", "", "", "", f"**{summary(ratios.values()):.2f}**"))
     print(machine(), "\n")
     print_table(("op", "call", "µs", "torch, µs", "ratio"), rows)
 

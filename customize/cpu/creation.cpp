@@ -37,8 +37,9 @@ PyObject* empty(const Call& call) {
   // Blank options have torch's default dtype of the moment.
   const auto options = shape ? read_options(call, {}) : std::nullopt;
   if (!options) return kDeclined;
-  if (count_elements(*shape) && may_allocate(*options))
+  if (count_elements(*shape) && may_allocate(*options)) {
     return THPVariable_Wrap(allocate(*shape, options->dtype().toScalarType()));
+  }
   return THPVariable_Wrap(without_gil([&] { return at::empty(*shape, *options); }));
 }
 

@@ -44,8 +44,9 @@ PyObject* pad_directly(const Tensor& input, at::IntArrayRef amounts, const at::S
   at::TensorBase output = allocate(shape, input.scalar_type());
   if (format != at::MemoryFormat::Contiguous) {  // The kernel takes the axes in the output's order: channels last.
     output.unsafeGetTensorImpl()->empty_tensor_restride(format);
-    for (Ints* axes : {&kept, &strides, &before, &shape})
+    for (Ints* axes : {&kept, &strides, &before, &shape}) {
       std::rotate(axes->begin() + 1, axes->begin() + 2, axes->end());
+    }
   }
   return written(std::move(output), [&](char* out, int64_t from, int64_t to) {
     pad_kernel({data, width, kept, strides}, before, fill.data(), shape, out, from, to);

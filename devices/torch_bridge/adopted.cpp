@@ -22,9 +22,11 @@ auto& adoptions = *new std::map<char*, Adoption>;
 
 void count_bytes(py::handle memory, int64_t change) {
   static const py::handle allocated = interned("allocated"), peak = interned("peak");
-  const int64_t total = memory.attr(allocated).cast<int64_t>() + change;
-  memory.attr(allocated) = total;
-  if (change > 0 && total > memory.attr(peak).cast<int64_t>()) memory.attr(peak) = total;
+  const auto read = [&](py::handle name) { return PyLong_AsLongLong(py::getattr(memory, name).ptr()); };
+  const int64_t total = read(allocated) + change;
+  const py::int_ boxed(total);
+  py::setattr(memory, allocated, boxed);
+  if (change > 0 && total > read(peak)) py::setattr(memory, peak, boxed);
 }
 
 void end_adoption(void* address) {

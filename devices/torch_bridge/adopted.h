@@ -11,9 +11,25 @@ namespace pyboost {
 
 inline const c10::Device kPlace(c10::DeviceType::PrivateUse1, 0);
 
-struct WithGil {
-  const PyGILState_STATE state = PyGILState_Ensure();
-  ~WithGil() { PyGILState_Release(state); }
+class WithGil {
+ public:
+  ~WithGil() {
+    if (held_) PyGILState_Release(state_);
+  }
+
+  // It is not held again if `call` throws, or if Python ends this thread at exit as it waits.
+  template <class Function>
+  void release_for(const Function& call) {
+    held_ = false;
+    PyGILState_Release(state_);
+    call();
+    state_ = PyGILState_Ensure();
+    held_ = true;
+  }
+
+ private:
+  PyGILState_STATE state_ = PyGILState_Ensure();
+  bool held_ = true;
 };
 
 // An attribute's name, in the form that is fastest to look up. It is never freed.

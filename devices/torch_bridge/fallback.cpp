@@ -36,8 +36,7 @@ Tensor alias(const Tensor& model, c10::Storage storage, DispatchKeySet key) {
   return tensor;
 }
 
-// Replaces each tensor in `value` by `function(tensor)`. False, and `value` is of no use, if that gives an undefined
-// one.
+// Replaces each tensor in `value` by `function(tensor)`. If that is undefined, it gives false and spoils `value`.
 template <class Function>
 bool map_tensors(IValue& value, const Function& function) {
   if (value.isTensor()) {
@@ -64,10 +63,9 @@ struct Stage {
 
   // Undefined if Python must deal with it: it is on another device, is a lazy view, or cannot be reached.
   Tensor to_host(const Tensor& tensor, bool written) {
-    if (is_within(tensor.key_set(), strided_keys(BackendComponent::CPUBit)))
-      return tensor.dim() == 0 && !written ? tensor : Tensor();
-    if (!is_within(tensor.key_set(), strided_keys(BackendComponent::PrivateUse1Bit)) || !fits_its_storage(tensor))
-      return {};
+    const auto is_on = [&](BackendComponent backend) { return is_within(tensor.key_set(), strided_keys(backend)); };
+    if (is_on(BackendComponent::CPUBit)) return tensor.dim() == 0 && !written ? tensor : Tensor();
+    if (!is_on(BackendComponent::PrivateUse1Bit) || !fits_its_storage(tensor)) return {};
     const c10::Storage& storage = tensor.storage();
     if (reinterpret_cast<uintptr_t>(storage.data()) >= bridge.first_opaque_address) return {};
     for (const auto& [original, host] : tensors) {
@@ -104,6 +102,7 @@ class Fallback : public c10::OperatorKernel {
   Fallback(const Bridge& bridge, py::str name, const c10::OperatorHandle& op)
       : bridge_(bridge),
         name_(std::move(name)),
+        sized_by_inputs_(op.hasTag(at::Tag::pointwise) || op.hasTag(at::Tag::reduction)),
         in_python_(op.getComputedKernelForDispatchKey(DispatchKey::PrivateUse1)) {}
 
   void operator()(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
@@ -114,7 +113,9 @@ class Fallback : public c10::OperatorKernel {
   // False, with the stack as it was, if the call is for Python.
   bool run(const c10::OperatorHandle& op, Stack& stack) {
     const bool autocasts = !c10::impl::tls_is_dispatch_key_excluded(DispatchKey::AutocastCPU);
-    const py::handle counted_as = is_traced() || autocasts ? nullptr : admit();
+    if (is_traced() || autocasts) return false;
+    WithGil gil;
+    const py::handle counted_as = admit();
     if (!counted_as) return false;
 
     const auto& formals = op.schema().arguments();
@@ -123,16 +124,21 @@ class Fallback : public c10::OperatorKernel {
     Stage stage{bridge_};
     for (size_t slot = 0; slot < values.size(); ++slot) {
       const bool written = formals[slot].alias_info() != nullptr;
-      if (!map_tensors(values[slot], [&](const Tensor& tensor) { return stage.to_host(tensor, written); }))
-        return false;
+      const auto to_host = [&](const Tensor& tensor) { return stage.to_host(tensor, written); };
+      if (!map_tensors(values[slot], to_host)) return false;
       if (values[slot].isDevice()) {
         if (!values[slot].toDevice().is_privateuseone()) return false;
         values[slot] = at::Device(at::kCPU);
       }
     }
-    op.redispatchBoxed(kHostKey, &values);
+    const auto holds_tiny = [](const auto& pair) { return is_tiny(pair.first); };
+    const auto run_on_host = [&] { op.redispatchBoxed(kHostKey, &values); };
+    if (sized_by_inputs_ && std::all_of(stage.tensors.begin(), stage.tensors.end(), holds_tiny)) {
+      run_on_host();
+    } else {
+      gil.release_for(run_on_host);
+    }
 
-    const WithGil gil;
     for (IValue& result : values) {
       if (!map_tensors(result, [&](const Tensor& tensor) { return stage.to_device(tensor, name_); })) return false;
     }
@@ -146,7 +152,6 @@ class Fallback : public c10::OperatorKernel {
 
   // If the op's route leads straight to the host, waits for the device and gives the name to count the call under.
   py::handle admit() {
-    const WithGil gil;
     static const py::handle routes = interned("routes"), counted_as = interned("counted_as"),
                             synchronize = interned("synchronize");
     const py::handle op = PyDict_GetItem(bridge_.ops.ptr(), name_.ptr());
@@ -161,6 +166,7 @@ class Fallback : public c10::OperatorKernel {
 
   const Bridge& bridge_;
   const py::str name_;
+  const bool sized_by_inputs_;
   const c10::SafeKernelFunction in_python_;
 };
 

@@ -11,8 +11,6 @@ namespace {
 using c10::IValue;
 using c10::TypeKind;
 
-constexpr int64_t kFewElements = 256;
-
 // An argument of the op.
 struct Parameter {
   py::object default_value;
@@ -76,10 +74,10 @@ bool push_value(torch::jit::Stack& stack, PyObject* object, TypeKind kind, const
   }
 }
 
-// Such a call is over before another thread could use the GIL, and takes none of autograd's locks.
+// Such a call may keep the GIL: it is short, and takes none of autograd's locks.
 bool is_brief(const torch::jit::Stack& stack) {
   return std::all_of(stack.begin(), stack.end(), [](const IValue& value) {
-    return !value.isTensor() || (value.toTensor().numel() <= kFewElements && is_bare(value.toTensor()));
+    return !value.isTensor() || (is_tiny(value.toTensor()) && is_bare(value.toTensor()));
   });
 }
 

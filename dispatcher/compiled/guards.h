@@ -71,6 +71,9 @@ inline bool is_bare(const Tensor& tensor) {
   return !(tensor.requires_grad() && c10::GradMode::is_enabled()) && !tensor._fw_grad(/*level=*/0).defined();
 }
 
+// An op on such tensors is over before another thread could use the GIL, unless its other arguments set its size.
+inline bool is_tiny(const Tensor& tensor) { return tensor.numel() <= 256; }
+
 // ATen copies and fills these on the CPU in every release. Quantized and narrower types are left to it.
 inline bool is_common_dtype(at::ScalarType dtype) {
   return dtype <= at::kDouble || dtype == at::kBool || dtype == at::kBFloat16 || dtype == at::kComplexFloat ||

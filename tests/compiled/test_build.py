@@ -1,6 +1,7 @@
 """`pyboost build` and the cache. Most tests use a stand-in compiler, which copies the core that is in use."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -147,3 +148,11 @@ def test_under_the_address_and_undefined_behaviour_sanitizers(compiler):
     assert b"__asan_report" in cache.library().read_bytes()
     files = [f"tests/compiled/test_{name}.py" for name in ("kernels", "entries", "guards", "fallback")]
     assert "skipped" not in python("-m", "pytest", "-q", "--capture=sys", *files[: 4 if CAN_REPOINT else 3], **options)
+
+
+@needs_core
+def test_the_commands_of_the_docs(compiler, capfd):
+    compiler(copy_the_core())
+    commands = re.findall(r"^pyboost ([a-z ]+?) +#", (ROOT / "docs/core.md").read_text(), re.MULTILINE)
+    assert [main(command.split()) for command in commands] == [0, 0]
+    assert re.search("Built in.*core: compiled", capfd.readouterr().out, re.DOTALL)
