@@ -74,10 +74,17 @@ bool push_value(torch::jit::Stack& stack, PyObject* object, TypeKind kind, const
   }
 }
 
+// Such a call may keep the GIL: it is short, and takes none of autograd's locks.
+bool is_brief(const torch::jit::Stack& stack) {
+  return std::all_of(stack.begin(), stack.end(), [](const IValue& value) {
+    return !value.isTensor() || (is_tiny(value.toTensor()) && is_bare(value.toTensor()));
+  });
+}
+
 struct AtenEntry {
   std::vector<Parameter> parameters;
   std::vector<AtenCall> calls;
-  bool reads_tensors;
+  bool reads_tensors, takes_gradients;
 
   bool push_arguments(torch::jit::Stack& stack, const AtenCall& aten, const Call& call) const {
     const Tensor* first = nullptr;
@@ -89,10 +96,10 @@ struct AtenEntry {
       } else if (kind != TypeKind::TensorType) {
         if (!push_value(stack, object, kind, parameter)) return false;
       } else if (const Tensor* tensor = call.tensor(object)) {
+        if (!takes_gradients && tensor->requires_grad()) return false;
         if (first && first->device() != tensor->device()) return false;
         // ATen would write to an inference tensor first, and complain afterwards.
         if (parameter.written && tensor->is_inference() && !c10::InferenceMode::is_enabled()) return false;
-        if (reads_tensors) check_storage(*tensor);
         stack.emplace_back(*(first = tensor));
       } else {
         const auto number = first && aten.takes_numbers ? read_number(object) : std::nullopt;
@@ -105,6 +112,9 @@ struct AtenEntry {
   }
 
   PyObject* operator()(const Call& call) const {
+    for (size_t slot = 0; reads_tensors && slot < parameters.size(); ++slot) {  // also for a call that is declined
+      if (const Tensor* tensor = call.tensor(call.args[slot])) check_storage(*tensor);
+    }
     const auto has_default = [&](size_t slot) {
       return parameters[slot].default_value.ptr() == unboxed(call.args[slot]);
     };
@@ -113,8 +123,12 @@ struct AtenEntry {
       torch::jit::Stack stack;
       stack.reserve(aten.given.size() + aten.rest.size());
       if (!push_arguments(stack, aten, call)) return kDeclined;
-      const torch::jit::Stack arguments = stack;  // Dropping the last copy of a tensor takes the GIL too.
-      without_gil([&] { aten.op.callBoxed(stack); });
+      if (reads_tensors && is_brief(stack)) {
+        aten.op.callBoxed(stack);
+      } else {
+        const torch::jit::Stack arguments = stack;  // Dropping the last copy of a tensor takes the GIL too.
+        without_gil([&] { aten.op.callBoxed(stack); });
+      }
       const auto wrap = [](IValue& result) { return THPVariable_Wrap(std::move(result).toTensor()); };
       return stack.size() == 1 ? wrap(stack[0]) : tuple_of(stack, wrap);
     }
@@ -122,8 +136,9 @@ struct AtenEntry {
   }
 };
 
-py::object aten_entry(const py::list& parameters, const py::list& calls, bool reads_tensors, const py::tuple& devices) {
-  AtenEntry entry{{}, {}, reads_tensors};
+py::object aten_entry(const py::list& parameters, const py::list& calls, bool reads_tensors, bool takes_gradients,
+                      const py::tuple& devices) {
+  AtenEntry entry{{}, {}, reads_tensors, takes_gradients};
   for (const py::handle fields : parameters) {
     entry.parameters.push_back(
         std::make_from_tuple<Parameter>(fields.cast<std::tuple<py::object, bool, bool, bool>>()));
