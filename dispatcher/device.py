@@ -3,7 +3,7 @@
 import abc
 import contextlib
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 
@@ -18,6 +18,20 @@ class Bridge(NamedTuple):
     on_host: Callable[..., Callable[..., Any]]  # from an op and its CPU function, to the same on the device's tensors
     claim: Callable[..., None]  # has torch hand over the calls that an op's kernels may serve
     constant: Callable[[Any, torch.dtype], torch.Tensor]  # a number as a 0-d tensor, which must only be read
+    launching: Callable[..., Callable[..., Any]]  # from what runs a kernel, to the same with the queue told of it
+
+
+class DeviceEvent(Protocol):
+    """A point in a device's queue, as `Device.record_event` returns it."""
+
+    def query(self) -> bool:
+        """Whether the work before it is done."""
+
+    def synchronize(self) -> None:
+        """Waits for the work before it."""
+
+    def elapsed_time(self, end: Any, /) -> float:
+        """The milliseconds from it to another event. Both are done."""
 
 
 class Device(abc.ABC):
@@ -31,6 +45,18 @@ class Device(abc.ABC):
 
     caches_memory = False
     """Optional: set it to have freed buffers kept for later tensors. Kernels must then run in the order of launch."""
+
+    queues_copies = False
+    """Optional: set it if `read` and `write` take their turn behind queued kernels, with no `synchronize` first."""
+
+    survives_fork = False
+    """Optional, with `synchronize`: set it if the device works in a forked child. Otherwise its use there raises."""
+
+    product_name = ""
+    """Optional: what `torch.<name>.get_device_name()` gives, in place of `name`."""
+
+    total_memory: int | None = None
+    """Optional: the capacity in bytes."""
 
     _bridge: Bridge | None = None
 
@@ -58,7 +84,11 @@ class Device(abc.ABC):
         raise NotImplementedError
 
     def synchronize(self) -> None:  # noqa: B027
-        """Optional: waits for queued kernels. It is called before the host reads or writes any buffer."""
+        """Optional: waits for queued kernels. It is called before the host touches any buffer but a new one."""
+
+    def record_event(self) -> DeviceEvent:
+        """Optional, with `synchronize`: marks the end of the work queued so far, without waiting for it."""
+        raise NotImplementedError
 
     def checking(self) -> contextlib.AbstractContextManager[object]:
         """Optional: a context in which the device runs its own costly checks, for `pyboost check`."""
@@ -71,6 +101,11 @@ class Device(abc.ABC):
     def host_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         """A CPU tensor over the very memory of `tensor`, with its strides. It needs `host_view`."""
         return bridge_of(self).host_tensor(tensor)
+
+
+def defines(device: Device, method: str) -> bool:
+    """Whether the device has its own form of an optional method."""
+    return method in vars(device) or getattr(type(device), method) is not getattr(Device, method)
 
 
 def bridge_of(device: Device) -> Bridge:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -10,10 +11,13 @@ from typing import Any, Literal, get_args
 
 import torch
 
+from . import plugins
+from .locks import fork_safe_lock
+
 Route = Literal["fallback", "decomposed", "kernel"]
 
 
-@dataclass
+@dataclass(slots=True)
 class Event:
     """One call. `seconds` and `bytes_copied` (between host and device) include the calls that it made."""
 
@@ -23,7 +27,7 @@ class Event:
     seconds: float = 0.0
     bytes_copied: int = 0
     reason: str = ""  # why it fell back
-    details: dict[str, Any] = field(default_factory=dict)  # what the kernel passed to `op.record`
+    details: dict[str, Any] = field(default_factory=dict)  # what the kernel passed to `op.record`; only to be read
     launches: int = 0  # the kernels that it ran, if it was decomposed
 
     @property
@@ -52,6 +56,7 @@ class Profile:
         self.events: list[Event] = []
         self._keep_events = keep_events
         self._rows: dict[tuple[str, str, Route], Row] = {}
+        self._details: dict[object, dict[str, Any]] = {}  # Events with equal details share them, to save memory.
 
     def rows(self) -> list[Row]:
         """Totals per op: fallbacks, then decomposed ops, then kernels, and of each the slowest first."""
@@ -74,6 +79,10 @@ class Profile:
 
     def _add(self, event: Event) -> None:
         if self._keep_events:
+            with contextlib.suppress(TypeError):  # They may hold anything, hashable or not.
+                same = *event.details.items(), *map(type, event.details.values())
+                event.details = self._details.setdefault(same, event.details)
+            event.reason = sys.intern(event.reason)
             self.events.append(event)
         key = (event.op, event.device, event.route)
         row = self._rows.get(key) or self._rows.setdefault(key, Row(*key))
@@ -95,7 +104,7 @@ active: list[Profile] = []
 """The profiles that are open."""
 
 _thread = _Thread()
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
 def watched(op: str, device: str, function: Callable[..., Any], route: Route = "kernel") -> Callable[..., Any]:
@@ -108,12 +117,16 @@ def _watch(op: str, device: str, route: Route, function: Callable[..., Any], *ar
     whole = next((event for event in _thread.open_events if event.route == "decomposed"), None)
     if _thread.paused or (whole and route == "decomposed"):
         return function(*args)
+    # A queued kernel takes its time after its call has returned, so an event begins and ends with an empty queue.
+    wait = plugins.enabled[device].synchronize if device in plugins.enabled else lambda: None
+    wait()
     event = Event(op, device, route)
     _thread.open_events.append(event)
     try:
         with torch.profiler.record_function(f"pyboost::{op}"):
             start = time.perf_counter()
             result = function(*args)
+            wait()
             event.seconds = time.perf_counter() - start
     finally:
         _thread.open_events.pop()

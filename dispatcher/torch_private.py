@@ -9,6 +9,7 @@ import importlib
 import operator
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -24,7 +25,7 @@ _C: Any = torch._C
 Overload = Any  # torch._ops.OpOverload
 
 _REQUIRED = (
-    "utils.backend_registration._setup_privateuseone_for_python_backend",
+    "utils.backend_registration._DummyPrivateUse1Hook",
     "_C._acc.create_empty_tensor",
     "_C._acc.DeviceGuard",
     "_C._autograd.DeviceType.PrivateUse1",
@@ -35,6 +36,7 @@ _REQUIRED = (
     "_C._ExcludeDispatchKeyGuard",
     "_C._ImperativeEngine",
     "_C._set_conj",
+    "_C._set_multithreading_enabled",
     "_C._set_neg",
     "_C._should_allow_numbers_as_tensors",
     "_C.DispatchKeySet",
@@ -160,6 +162,15 @@ def opinfo_database() -> Any:
     return database
 
 
+def lasting_library(namespace: str, kind: str) -> torch.library.Library:
+    """One that torch does not remove at exit, when other code may still call its ops."""
+    library = torch.library.Library(namespace, kind)
+    for reference in weakref.getweakrefs(library):
+        if isinstance(finalizer := reference.__callback__, weakref.finalize):
+            finalizer.atexit = False
+    return library
+
+
 def destroy(library: torch.library.Library) -> None:
     library._destroy()
 
@@ -178,15 +189,34 @@ def take_slot(name: str, module: object) -> None:
     # which would forbid backward in forked children, and it matters not whether the user ran one before.
     with torch.inference_mode(False), torch.enable_grad():
         torch.zeros((), device="cpu", requires_grad=True).backward()
-    failure = threading.local()
-    torch.utils.backend_registration._setup_privateuseone_for_python_backend(
-        name, module, device_guard=_device_guard(failure)
+    torch.utils.rename_privateuse1_backend(name)
+    torch.utils.generate_methods_for_privateuse1_backend()
+    torch._register_device_module(name, module)
+    torch.autograd.Variable._execution_engine = _engine_on_this_thread()()
+
+
+def _engine_on_this_thread() -> Any:
+    run, is_threaded, set_threaded = (
+        _C._ImperativeEngine.run_backward,
+        _C._is_multithreading_enabled,
+        _C._set_multithreading_enabled,
     )
-    torch.autograd.Variable._execution_engine = _engine(failure)
+
+    class Engine(_C._ImperativeEngine):  # type: ignore[misc]
+        def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+            before = is_threaded()
+            try:
+                set_threaded(False)
+                return run(self, *args, **kwargs)
+            finally:
+                set_threaded(before)
+
+    return Engine
 
 
-def _device_guard(failure: threading.local) -> object:
-    kind = _C._autograd.DeviceType.PrivateUse1
+def register_python_guard(refuse: Callable[[str], NoReturn]) -> None:
+    """The little that torch lets Python give in place of a C++ guard and hooks. `refuse` is told what needs more."""
+    kind, failure = _C._autograd.DeviceType.PrivateUse1, threading.local()
     raise_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises whatever is set when such a call returns.
 
     class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
@@ -199,21 +229,64 @@ def _device_guard(failure: threading.local) -> object:
                 failure.error = error
             return kind
 
-    return Guard()
-
-
-def _engine(failure: threading.local) -> Any:
-    class Engine(_C._ImperativeEngine):  # type: ignore[misc]
+    class Engine(_engine_on_this_thread()):  # type: ignore[misc]
         def run_backward(self, *args: Any, **kwargs: Any) -> Any:
             try:
-                with torch.autograd.set_multithreading_enabled(False):
-                    return super().run_backward(*args, **kwargs)
+                return super().run_backward(*args, **kwargs)
+            except RuntimeError as error:
+                if "getPinnedMemoryAllocator" in str(error):
+                    refuse("allocating pinned memory, as DDP does to find unused parameters,")
+                raise
             except SystemError:
                 if "error" not in vars(failure):
                     raise
             raise vars(failure).pop("error")
 
-    return Engine()
+    _C._acc.register_python_privateuseone_hook(torch.utils.backend_registration._DummyPrivateUse1Hook())
+    _C._acc.register_python_privateuseone_device_guard(Guard())
+    torch.autograd.Variable._execution_engine = Engine()
+
+
+def serve_accelerator(**functions: Callable[..., Any]) -> None:
+    """Replaces functions behind `torch.accelerator`, which so changes even for code that has imported from it."""
+    for name, function in functions.items():
+        setattr(_C, f"_accelerator_{name}", function)
+
+
+def before_profiling_the_device(call: Callable[[], None]) -> None:
+    profile: Any = torch.autograd.profiler.profile
+    prepare = profile._prepare_trace
+
+    def prepare_trace(self: Any) -> None:
+        if self.use_device and self.profiler_kind == _C._profiler.ProfilerState.KINETO_PRIVATEUSE1_FALLBACK:
+            call()
+        prepare(self)
+
+    profile._prepare_trace = prepare_trace
+
+
+def compile_without_inductor(device_type: str) -> None:
+    """Has the default backend hand a graph to `aot_eager` if it touches this device, for which it has no code."""
+    backend: Any = torch._TorchCompileInductorWrapper
+    with_inductor = backend.__call__
+
+    def compile_graph(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
+        nodes = [node for part in graph.modules() if hasattr(part, "graph") for node in part.graph.nodes]
+        values = torch.utils._pytree.tree_leaves([inputs, [node.meta.get("example_value") for node in nodes]])
+        if any(isinstance(value, Tensor) and value.device.type == device_type for value in values):
+            return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+        return with_inductor(self, graph, inputs, **options)
+
+    backend.__call__ = compile_graph
+
+
+def hide_from_data_parallel(device_type: str) -> None:
+    module: Any = importlib.import_module("torch.nn.parallel.data_parallel")
+    find = module._get_available_device_type
+    module._get_available_device_type = lambda: None if (found := find()) == device_type else found
+
+
+tree_map_only = _find("utils._pytree.tree_map_only")
 
 
 def schema_of(overload: Overload) -> Any:

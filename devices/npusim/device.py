@@ -15,9 +15,11 @@ class NpuSim(Device):
     """A simulated Ascend 950, with `memory` bytes of global memory."""
 
     name = "npusim"
+    product_name = "Simulated Ascend 950"
 
     def __init__(self, memory: int = 32 << 30) -> None:
         self.memory = GlobalMemory(memory)
+        self.total_memory = memory
         self.float_status = 0  # A register: 1 once a kernel has produced an infinity or a NaN, until it is cleared.
         _devices[id(self)] = self
 

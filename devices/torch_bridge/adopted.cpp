@@ -20,13 +20,20 @@ struct Adoption {
 // By address. It is never destroyed, since a tensor may outlive this library's globals.
 auto& adoptions = *new std::map<char*, Adoption>;
 
+// `Count.add` of counts.py and the update of the peak, without running Python.
 void count_bytes(py::handle memory, int64_t change) {
-  static const py::handle allocated = interned("allocated"), peak = interned("peak");
-  const auto read = [&](py::handle name) { return PyLong_AsLongLong(py::getattr(memory, name).ptr()); };
-  const int64_t total = read(allocated) + change;
+  static const py::handle in_use = interned("in_use"), settled = interned("settled"), pending = interned("pending"),
+                          peak = interned("peak");
+  const py::object count = memory.attr(in_use), changes = count.attr(pending);
+  const auto read = [](py::handle number) { return PyLong_AsLongLong(number.ptr()); };
+  int64_t total = read(count.attr(settled)) + change;
+  if (const Py_ssize_t size = PyList_GET_SIZE(changes.ptr())) {
+    for (Py_ssize_t i = 0; i < size; ++i) total += read(PyList_GET_ITEM(changes.ptr(), i));
+    PyList_SetSlice(changes.ptr(), 0, size, nullptr);
+  }
   const py::int_ boxed(total);
-  py::setattr(memory, allocated, boxed);
-  if (change > 0 && total > read(peak)) py::setattr(memory, peak, boxed);
+  py::setattr(count, settled, boxed);
+  if (change > 0 && total > read(memory.attr(peak))) py::setattr(memory, peak, boxed);
 }
 
 void end_adoption(void* address) {
@@ -38,18 +45,16 @@ void end_adoption(void* address) {
   count_bytes(ended.mapped().memory, -ended.mapped().nbytes);
 }
 
-// Gives Python the adoption that holds `address`, if one does: the storage, which then owns nothing, its buffer and the
-// host's storage.
-py::object hand_over(uintptr_t address) {
+// If an adoption holds `address`, calls `take(storage, buffer, host's storage)`. Once that returns, Python is the
+// owner.
+void hand_over(uintptr_t address, const py::function& take) {
   auto found = adoptions.upper_bound(reinterpret_cast<char*>(address));
-  if (found == adoptions.begin()) return py::none();
+  if (found == adoptions.begin()) return;
   const auto [start, adoption] = *--found;
   const c10::Storage storage(adoption.storage.lock());
-  if (!storage || address - reinterpret_cast<uintptr_t>(start) >= uintptr_t(adoption.nbytes)) return py::none();
-  const py::tuple parts =
-      py::make_tuple(py::reinterpret_steal<py::object>(THPStorage_Wrap(storage)), adoption.buffer, adoption.host);
+  if (!storage || address - reinterpret_cast<uintptr_t>(start) >= uintptr_t(adoption.nbytes)) return;
+  take(py::reinterpret_steal<py::object>(THPStorage_Wrap(storage)), adoption.buffer, adoption.host);
   storage.set_data_ptr({start, kPlace});
-  return parts;
 }
 
 const Binding hand_over_binding([](py::module_& module) { module.def("hand_over", hand_over); });

@@ -2,7 +2,9 @@
 
 import collections
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+from .counts import Count, OnDrop
 
 _SMALLEST = 512
 _SIZES_PER_DOUBLING = 8  # So at most a ninth of a large buffer is unused.
@@ -14,42 +16,31 @@ def rounded(nbytes: int) -> int:
     return -(-nbytes // step) * step
 
 
+class Lease(NamedTuple):
+    buffer: Any
+    is_new: bool  # Otherwise a queued kernel may still be using it.
+    token: object  # The buffer returns to the cache when this is dropped.
+
+
 class Cache:
-    """The buffers that no tensor uses. It takes no lock, since a finaliser may call it at any moment."""
+    """The buffers that no tensor uses. It takes no lock, since one may return at any moment."""
 
     def __init__(self) -> None:
-        self._free: dict[int, list[Any]] = collections.defaultdict(list)
-        self.spare = 0  # the bytes of those, and the unused ends of the buffers that are in use
+        self._free: dict[int, list[tuple[Any, OnDrop]]] = collections.defaultdict(list)
+        self.spare = Count()  # the bytes of those, and the unused ends of the buffers that are in use
 
-    def lease(self, nbytes: int, allocate: Callable[[int], Any]) -> "Lease":
+    def lease(self, nbytes: int, allocate: Callable[[int], Any]) -> Lease:
         size = rounded(nbytes)
         try:
-            buffer = self._free[size].pop()
+            kept, is_new = self._free[size].pop(), False
         except IndexError:
             try:
                 buffer = allocate(size)
             except MemoryError:
                 buffer, size = allocate(nbytes), nbytes  # Rounding up must not be what fills the device.
-            self.spare += size
-        self.spare -= nbytes
-        return Lease(self, buffer, size, nbytes)
-
-    def give_back(self, lease: "Lease") -> None:
-        self.spare += lease.used
-        self._free[lease.size].append(lease.buffer)
+            kept, is_new = (buffer, self.spare.add(size)), True
+        return Lease(kept[0], is_new, (OnDrop(self._free[size].append, kept), self.spare.add(-nbytes)))
 
     def empty(self) -> None:
-        free, self._free = self._free, collections.defaultdict(list)
-        self.spare -= sum(size * len(buffers) for size, buffers in list(free.items()))
-
-
-class Lease:
-    """A buffer from the cache, to which it returns when this is dropped."""
-
-    __slots__ = ("buffer", "cache", "size", "used")
-
-    def __init__(self, cache: Cache, buffer: Any, size: int, used: int) -> None:
-        self.cache, self.buffer, self.size, self.used = cache, buffer, size, used
-
-    def __del__(self) -> None:
-        self.cache.give_back(self)
+        for buffers in list(self._free.values()):
+            buffers.clear()

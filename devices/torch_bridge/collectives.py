@@ -17,7 +17,7 @@ def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
 
 
 def _run(memory: Memory, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    memory.device.synchronize()
+    memory.wait()
     stage = Stage(memory)
     on_host = stage.to_host(args)
     if stage.copies and name.startswith("c10d::recv"):

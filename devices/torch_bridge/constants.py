@@ -1,7 +1,5 @@
 """Python numbers as 0-d tensors on the device. The same few recur in every step, so they are kept."""
 
-import weakref
-
 import torch
 from torch import Tensor
 
@@ -27,11 +25,6 @@ def _upload(memory: Memory, value: Number, dtype: torch.dtype) -> Tensor:
     with torch.inference_mode(False):
         tensor = torch.tensor(value, dtype=exact, device=CPU).to(dtype).to(memory.place)
     # It is no tensor of the user's, so it counts as reserved rather than as allocated.
-    _reserve(memory, tensor.nbytes)
-    weakref.finalize(tensor.untyped_storage(), _reserve, memory, -tensor.nbytes)
+    counts = memory.in_use.add(-tensor.nbytes), memory.cache.spare.add(tensor.nbytes)
+    vars(tensor.untyped_storage())["pyboost_counts"] = counts
     return tensor
-
-
-def _reserve(memory: Memory, nbytes: int) -> None:
-    memory.allocated -= nbytes
-    memory.cache.spare += nbytes

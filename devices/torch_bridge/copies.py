@@ -24,7 +24,7 @@ def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
 
 
 def to_copy(memory: Memory, tensor: Tensor, **options: Any) -> Any:
-    options["non_blocking"] = False  # Copies are always synchronous, and the flag would ask for pinned memory.
+    options["non_blocking"] = False  # A Device is done with the host's memory when a copy returns.
     place, dtype, device = memory.place, options.get("dtype"), options.get("device")
     is_cast = dtype not in (None, tensor.dtype) and options.get("layout") in (None, torch.strided)
     stays = tensor.device == place and device in (None, place, torch.device(place.type))
@@ -52,7 +52,7 @@ def copy_from(memory: Memory, source: Tensor, target: Tensor, non_blocking: bool
 
 
 def _transfer(memory: Memory, source: Tensor, target: Tensor) -> None:
-    memory.device.synchronize()
+    memory.wait(target.untyped_storage() if source.is_cpu else None)
     if source.is_cpu and _is_opaque(memory, target) and target.is_contiguous() and not _is_lazy(target):
         # The source's own bytes can go, if they need no conversion.
         values = source.to(target.dtype).expand(target.shape).resolve_conj().resolve_neg().contiguous()

@@ -1,61 +1,167 @@
-"""The module that torch looks for at `torch.<device name>`."""
+"""The module that torch looks for at `torch.<device name>`. Its names mean what they do in `torch.cuda`."""
 
 import contextlib
+import dataclasses
 import types
-from collections.abc import Callable
-from typing import Any, NoReturn
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 
+from ...dispatcher import torch_private
 from ...dispatcher.errors import Unsupported
 from .memory import Memory
+from .queue import Queue
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceProperties:
+    name: str
+    total_memory: int | None
 
 
 def fill(module: types.ModuleType, memory: Memory) -> None:
-    def reset_peak_memory_stats(device: object = None) -> None:
-        memory.peak, memory.reserved_peak = memory.allocated, memory.reserved
+    _serve_accelerator(memory)
+    vars(module).update(_of_device(memory.queue), **_of_streams(memory.queue), **_of_memory(memory.queue))
 
-    def max_memory_reserved(device: object = None) -> int:
-        return max(memory.peak, memory.reserved_peak, memory.reserved)
 
-    def memory_stats(device: object = None) -> dict[str, int]:
+def _serve_accelerator(memory: Memory) -> None:
+    """`torch.accelerator` would ask a C++ allocator for these, and the device has none."""
+
+    def stats() -> dict[str, Any]:
+        allocated, reserved = memory.allocated, memory.reserved
         return {
-            "allocated_bytes.all.current": memory.allocated,
-            "allocated_bytes.all.peak": memory.peak,
-            "reserved_bytes.all.current": memory.reserved,
-            "reserved_bytes.all.peak": max_memory_reserved(),
+            "allocated_bytes": {"all": {"current": allocated, "peak": memory.peak}},
+            "reserved_bytes": {"all": {"current": reserved, "peak": max(memory.peak, memory.reserved_peak, reserved)}},
         }
 
-    def get_memory_info(device: object = None) -> NoReturn:
-        raise Unsupported(f"{memory.device.name} does not report its capacity")
+    def reset_peaks() -> None:
+        memory.peak, memory.reserved_peak = memory.allocated, memory.reserved
 
-    # torch.accelerator would ask the allocator that Python cannot register.
-    shared: dict[str, Callable[..., Any]] = {
-        "synchronize": lambda device=None: memory.device.synchronize(),
-        "memory_allocated": lambda device=None: memory.allocated,
-        "max_memory_allocated": lambda device=None: memory.peak,
-        "reset_peak_memory_stats": reset_peak_memory_stats,
-        "memory_reserved": lambda device=None: memory.reserved,
-        "max_memory_reserved": max_memory_reserved,
-        "memory_stats": memory_stats,
-        "reset_accumulated_memory_stats": lambda device=None: None,
-        "get_memory_info": get_memory_info,
-        "empty_cache": memory.empty_cache,
-    }
-    vars(torch.accelerator).update(shared)
-    vars(module).update(
-        shared,
-        is_available=lambda: True,
-        is_initialized=lambda: True,
-        _is_in_bad_fork=lambda: False,
-        device_count=lambda: 1,
-        current_device=lambda: 0,
-        set_device=lambda device: None,
-        device=lambda device: contextlib.nullcontext(),
-        get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
-        # Random ops fall back, or draw their seeds on the host, so the device's generator is the CPU's.
-        manual_seed=torch.default_generator.manual_seed,
-        manual_seed_all=torch.default_generator.manual_seed,
-        get_rng_state=lambda device=None: torch.get_rng_state(),
-        set_rng_state=lambda state, device=None: torch.set_rng_state(state),
+    def free_and_total() -> tuple[int, int]:
+        if (total := memory.device.total_memory) is None:
+            raise Unsupported(f"{memory.device.name} does not report its capacity; its Device has no total_memory")
+        return max(total - memory.reserved, 0), total
+
+    def capability() -> dict[str, Any]:
+        dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
+        # What no kernel takes falls back, so the device has every dtype but the quantized ones.
+        return {"supported_dtypes": {dtype for dtype in dtypes if not str(dtype).startswith("torch.q")}}
+
+    queue = memory.queue
+    torch_private.serve_accelerator(
+        isAllocatorInitialized=lambda: True,
+        emptyCache=memory.empty_cache,
+        emptyHostCache=lambda: None,
+        getDeviceStats=_taking_a_device(queue, stats),
+        resetPeakStats=_taking_a_device(queue, reset_peaks),
+        resetAccumulatedStats=queue.check_device,
+        getMemoryInfo=_taking_a_device(queue, free_and_total),
+        getDeviceCapability=_taking_a_device(queue, capability),
     )
+
+
+def _of_device(queue: Queue) -> dict[str, Any]:
+    def properties() -> DeviceProperties:
+        return DeviceProperties(queue.device.product_name or queue.device.name, queue.device.total_memory)
+
+    def set_rng_state(new_state: torch.Tensor, device: object = None) -> None:
+        queue.check_device(device)
+        torch.set_rng_state(new_state)
+
+    def seed() -> None:
+        generator.seed()
+
+    # Random ops fall back, or draw their seeds on the host, so the device's default generator is the CPU's.
+    generator = torch.default_generator
+    return {
+        "init": lambda: None,
+        "is_available": lambda: True,
+        "is_initialized": lambda: True,
+        "_is_in_bad_fork": lambda: queue.is_lost,
+        "device_count": lambda: 1,
+        "current_device": lambda: 0,
+        "set_device": queue.check_device,
+        "device": _taking_a_device(queue, contextlib.nullcontext),
+        "synchronize": _taking_a_device(queue, queue.synchronize),
+        "get_device_name": _taking_a_device(queue, lambda: properties().name),
+        "get_device_properties": _taking_a_device(queue, properties),
+        "get_amp_supported_dtype": lambda: [torch.float16, torch.bfloat16],
+        "is_bf16_supported": lambda including_emulation=True: True,
+        "default_generators": (generator,),
+        "initial_seed": generator.initial_seed,
+        **dict.fromkeys(["manual_seed", "manual_seed_all"], generator.manual_seed),
+        **dict.fromkeys(["seed", "seed_all"], seed),
+        "get_rng_state": _taking_a_device(queue, torch.get_rng_state),
+        "set_rng_state": set_rng_state,
+        "get_rng_state_all": lambda: [torch.get_rng_state()],
+        "set_rng_state_all": lambda new_states: set_rng_state(*new_states),
+    }
+
+
+def _of_streams(queue: Queue) -> dict[str, Any]:
+    """The classes are torch's, with the parameters and defaults of `torch.cuda`'s."""
+
+    class Event(torch.Event):
+        def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
+            options = {"enable_timing": enable_timing, "blocking": blocking, "interprocess": interprocess}
+            return super().__new__(cls, queue.place, **options)
+
+    class Stream(torch.Stream):
+        def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Any:
+            queue.check_device(device)
+            if identity:
+                return super().__new__(cls, **identity)
+            return super().__new__(cls, queue.place, priority=priority)
+
+        def record_event(self, event: Any = None) -> Any:
+            event = Event() if event is None else event
+            event.record(self)
+            return event
+
+    def current_stream(stream_id: int | None = None) -> Any:
+        current = torch.accelerator.current_stream()
+        stream_id = current.stream_id if stream_id is None else stream_id
+        return Stream(stream_id=stream_id, device_index=0, device_type=current.device_type)
+
+    def set_stream(stream: torch.Stream | None) -> None:
+        if stream is not None:
+            torch.accelerator.set_stream(stream)
+
+    @contextlib.contextmanager
+    def on_stream(stream: torch.Stream | None) -> Iterator[None]:
+        previous = None if stream is None else current_stream()
+        set_stream(stream)
+        try:
+            yield
+        finally:
+            set_stream(previous)
+
+    for kind in Event, Stream:
+        kind.__module__, kind.__qualname__ = f"torch.{queue.place.type}", kind.__name__
+    return {
+        "Event": Event,
+        "Stream": Stream,
+        "current_stream": _taking_a_device(queue, current_stream),
+        "default_stream": _taking_a_device(queue, lambda: current_stream(stream_id=0)),
+        "set_stream": set_stream,
+        **dict.fromkeys(["stream", "StreamContext"], on_stream),
+        "is_current_stream_capturing": lambda: False,
+    }
+
+
+def _of_memory(queue: Queue) -> dict[str, Any]:
+    names = (
+        *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved", "memory_stats"),
+        *("reset_peak_memory_stats", "reset_accumulated_memory_stats", "get_memory_info", "empty_cache"),
+    )
+    found = {name: _taking_a_device(queue, getattr(torch.accelerator, name)) for name in names}
+    return {**found, "mem_get_info": found["get_memory_info"]}
+
+
+def _taking_a_device(queue: Queue, function: Callable[[], Any]) -> Callable[..., Any]:
+    def checked(device: object = None) -> Any:
+        queue.check_device(device)
+        return function()
+
+    return checked

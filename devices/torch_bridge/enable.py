@@ -1,7 +1,6 @@
 """Checks that a device can be enabled, before anything in torch is changed."""
 
 import re
-import threading
 import warnings
 
 import torch
@@ -10,10 +9,11 @@ from ...dispatcher import Device, plugins, torch_private
 from ...dispatcher.call import policy
 from ...dispatcher.call.route import invalidate
 from ...dispatcher.errors import ArgumentValueError, DeviceError
+from ...dispatcher.locks import fork_safe_lock
 from ...dispatcher.schema.enums import DEVICE_ALIASES
 from ...dispatcher.schema.values import wrong_type
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
 def enable_device(device: str | Device | type[Device]) -> torch.device:

@@ -5,6 +5,7 @@
 #include <torch/library.h>
 
 #include "devices/torch_bridge/adopted.h"
+#include "devices/torch_bridge/hooks.h"
 #include "dispatcher/compiled/aten.h"
 #include "dispatcher/compiled/guards.h"
 #include "dispatcher/compiled/module.h"
@@ -21,7 +22,6 @@ constexpr DispatchKeySet kHostKey(DispatchKey::CPU), kDeviceKey(DispatchKey::Pri
 struct Bridge {
   py::object memory, device, place;
   py::dict ops, counts;       // by name
-  py::list interrupts;        // those that are being held
   py::function storage_from;  // (op, host storage): a device storage with its bytes, or a worded error
   uintptr_t first_opaque_address;
 };
@@ -126,6 +126,7 @@ class Fallback : public c10::OperatorKernel {
       const bool written = formals[slot].alias_info() != nullptr;
       const auto to_host = [&](const Tensor& tensor) { return stage.to_host(tensor, written); };
       if (!map_tensors(values[slot], to_host)) return false;
+      if (values[slot].isGenerator()) values[slot] = host_generator(values[slot].toGenerator());
       if (values[slot].isDevice()) {
         if (!values[slot].toDevice().is_privateuseone()) return false;
         values[slot] = at::Device(at::kCPU);
@@ -155,7 +156,7 @@ class Fallback : public c10::OperatorKernel {
     static const py::handle routes = interned("routes"), counted_as = interned("counted_as"),
                             synchronize = interned("synchronize");
     const py::handle op = PyDict_GetItem(bridge_.ops.ptr(), name_.ptr());
-    if (!op || !bridge_.interrupts.empty()) return nullptr;
+    if (!op) return nullptr;
     const py::handle route = PyDict_GetItem(op.attr(routes).ptr(), bridge_.place.ptr());
     if (!route) return nullptr;
     const py::object name = route.attr(counted_as);
@@ -179,15 +180,15 @@ bool keeps_layouts(const c10::OperatorHandle& op) {
 }
 
 // Takes over those of these ATen ops that it can serve, and returns their names.
-py::list serve_fallbacks(const py::list& names, py::object memory, py::dict ops, py::dict counts, py::list interrupts,
+py::list serve_fallbacks(const py::list& names, py::object memory, py::dict ops, py::dict counts,
                          py::function storage_from, uintptr_t first_opaque_address) {
   struct Silence : c10::WarningHandler {
     void process(const c10::Warning&) override {}
   } silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);  // torch warns of a kernel that covers another.
 
-  const auto* bridge = new Bridge{memory,     memory.attr("device"), memory.attr("place"), ops, counts,
-                                  interrupts, storage_from,          first_opaque_address};
+  const auto* bridge =
+      new Bridge{memory, memory.attr("device"), memory.attr("place"), ops, counts, storage_from, first_opaque_address};
   auto* library = new torch::Library(torch::Library::IMPL, "aten", DispatchKey::PrivateUse1, __FILE__, __LINE__);
   py::list served;
   for (const py::handle name : names) {

@@ -10,7 +10,6 @@ from ...dispatcher.call import policy
 from ...dispatcher.call.aten import ATEN_OPS
 from ...dispatcher.compiled.load import core
 from ...dispatcher.errors import PyboostError, named
-from . import interrupts
 from .memory import FIRST_MADE_UP_ADDRESS, Memory
 
 
@@ -28,6 +27,6 @@ def serve_in_core(memory: Memory, names: Iterable[str]) -> list[str]:
             raise
 
     served: list[str] = core.serve_fallbacks(
-        list(names), memory, ATEN_OPS, policy.core_counts, interrupts.held, storage_from, FIRST_MADE_UP_ADDRESS
+        list(names), memory, ATEN_OPS, policy.core_counts, storage_from, FIRST_MADE_UP_ADDRESS
     )
     return served

@@ -14,22 +14,24 @@ from ...dispatcher.tensors import is_dense, tensors_in
 from .memory import Memory, alias, set_storage, span
 
 _SCALARS = frozenset([int, float, bool, type(None)])  # `isinstance(value, Tensor)` is slow to say no.
+# The factories' ops, which write all of their only tensor and do not read it.
+_FILLING = frozenset(["aten::fill_.Scalar", "aten::zero_", "aten::normal_", "aten::uniform_", "aten::random_.from"])
 
 
 def on_host(memory: Memory, op: Op, function: Callable[[Args], Any]) -> Callable[[Args], Any]:
     """Makes `function`, which takes the arguments of `op` on the CPU, take them on the device."""
-    synchronize, whole = memory.device.synchronize, "as_strided" in op.name
+    whole, overwrites = "as_strided" in op.name, op.name == COPY or op.name in _FILLING
     trusted, is_aten = all(kernel.built_in for kernel in op.kernels["cpu"]), op.overload is not None
     reuse = is_aten and not op.written_slots
 
     def run(args: Args, resizable: bool = False) -> Any:
-        synchronize()
+        memory.wait(args[0].untyped_storage() if op.name in _FILLING else None)
         stage = Stage(memory, whole, trusted, not is_aten and torch.is_grad_enabled(), reuse)
         if not op.written_slots:
             return stage.to_device(function(stage.to_host(args)))
 
         written = tensors_in([args[slot] for slot in op.written_slots])
-        stage.will_write(written, resizable, overwrite=op.name == COPY)
+        stage.will_write(written, resizable, overwrites)
         try:
             result = function(stage.to_host(args))
         except RuntimeError as error:

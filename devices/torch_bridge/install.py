@@ -4,7 +4,7 @@ import types
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -14,18 +14,33 @@ from ...dispatcher.call.aten import ATEN_OPS, is_composite, op_of
 from ...dispatcher.call.forms import in_place_forms
 from ...dispatcher.call.op import Op
 from ...dispatcher.call.policy import COPY
+from ...dispatcher.compiled.load import core
 from ...dispatcher.device import Bridge
-from . import autocast, collectives, copies, device_module, interrupts, plumbing, rnn_cells, storages
+from ...dispatcher.errors import Unsupported
+from . import (
+    autocast,
+    collectives,
+    copies,
+    data_parallel,
+    device_module,
+    interrupts,
+    plumbing,
+    rnn_cells,
+    storages,
+    without_core,
+)
 from .constants import constant
 from .entry import composite_entry, entry
 from .fallback import serve_in_core
 from .host import on_host
 from .memory import Memory
+from .queue import Queue
 
 _KEY, _AUTOGRAD_KEY = "PrivateUse1", "AutogradPrivateUse1"
 _COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional", "CompositeImplicitAutograd")
 # Their composite kernels would look for a backend's own kernel, or refuse the device.
 _NOT_PORTABLE = ("aten::convolution", "aten::_convolution", "aten::convolution_backward", "aten::mode.values")
+_OTHER_LAYOUTS = {"Sparse": "sparse", "SparseCsr": "sparse", "Quantized": "quantized", "NestedTensor": "nested"}
 
 _libraries: dict[str, torch.library.Library] = {}  # A library's kernels last only as long as it does.
 _registered: set[tuple[str, str]] = set()
@@ -33,18 +48,21 @@ _registered: set[tuple[str, str]] = set()
 
 def install(device: Device) -> None:
     module = types.ModuleType(f"torch.{device.name}")
-    torch_private.take_slot(device.name, module)
-    memory = Memory(device)
+    memory = Memory(queue := Queue(device))
+    _take_slot(queue, module)
     device._bridge = Bridge(
         memory.buffer,
         memory.host_tensor,
         partial(on_host, memory),
         partial(_claim, memory.place),
         partial(constant, memory),
+        queue.launching,
     )
     device_module.fill(module, memory)
     storages.patch(memory)
-    interrupts.install()
+    data_parallel.patch(memory.place)
+    torch_private.compile_without_inductor(device.name)
+    interrupts.repeat_lost_ones()
 
     _install_plumbing(memory)
     plumbed = {name for name, _ in _registered}
@@ -62,6 +80,19 @@ def install(device: Device) -> None:
                 _register(name, kernel, _KEY)
 
 
+def _take_slot(queue: Queue, module: types.ModuleType) -> None:
+    torch_private.take_slot(queue.device.name, module)
+    if core is not None:
+        core.register_guard(queue)
+        core.register_hooks()
+        return
+    torch_private.register_python_guard(without_core.refuse)
+    without_core.patch(queue)
+    _register("aten::_pin_memory", without_core.pin, "CPU")
+    _register("aten::is_pinned", without_core.is_pinned, "CPU")
+    interrupts.hold_until_safe(queue.device.name)
+
+
 def _install_plumbing(memory: Memory) -> None:
     for name, kernel in (plumbing.kernels(memory) | copies.kernels(memory)).items():
         _register(f"aten::{name}", kernel, _KEY)
@@ -69,8 +100,8 @@ def _install_plumbing(memory: Memory) -> None:
     _register("aten::_copy_from", torch.library.fallthrough_kernel, "Conjugate", "Negative")
     # Without this, Module.to replaces each Parameter, and so unties tied weights.
     _register("aten::_has_compatible_shallow_copy_type", _can_swap_data, _KEY, _AUTOGRAD_KEY)
-    # DataLoader pins for the current accelerator, and ours has no use for it.
-    _register("aten::_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
+    for key, layout in _OTHER_LAYOUTS.items():
+        _library("_").fallback(partial(_refuse_layout, memory.device.name, layout), f"{key}{_KEY}")
     # This answer keeps nn.TransformerEncoder from packing its input into a nested tensor.
     _register("aten::_nested_tensor_from_mask_left_aligned", lambda tensor, mask: False, _KEY)
     _register("aten::_thnn_fused_lstm_cell", rnn_cells.lstm_cell, _KEY, _AUTOGRAD_KEY)
@@ -116,13 +147,17 @@ def _claim(place: torch.device, op: Op) -> None:
             _register(op.name, composite_entry(op, place), _KEY, _AUTOGRAD_KEY)
 
 
+def _refuse_layout(device: str, layout: str, /, *args: Any, **kwargs: Any) -> NoReturn:
+    raise Unsupported(f"{device} holds no {layout} tensors; use dense ones, or keep this part on the CPU")
+
+
 def _can_swap_data(tensor: Tensor, other: Tensor) -> bool:
     return all(t.layout == torch.strided and not (t.is_meta or t.is_quantized or t.is_nested) for t in (tensor, other))
 
 
 def _library(namespace: str) -> torch.library.Library:
     if namespace not in _libraries:
-        _libraries[namespace] = torch.library.Library(namespace, "IMPL")
+        _libraries[namespace] = torch_private.lasting_library(namespace, "IMPL")
     return _libraries[namespace]
 
 

@@ -1,14 +1,12 @@
-"""Makes Ctrl-C safe while a device is enabled.
-
-torch calls the Python device guard from C++ that may not throw, and Python runs signal handlers there too. A
-KeyboardInterrupt at that moment would abort the process. So the interrupt is held for the next op on the device,
-and is raised wherever the program is only if no op comes soon.
-"""
+"""Sees that Ctrl-C is neither lost nor fatal while a device is enabled."""
 
 import _thread
 import signal
+import sys
 import threading
 import time
+import warnings
+from collections.abc import Callable
 
 _GRACE_SECONDS = 0.05
 
@@ -16,10 +14,34 @@ held: list[float] = []
 """When the interrupt that is being held came, if there is one."""
 
 
-def install() -> None:
-    """Leaves a program's own handler alone."""
-    on_main = threading.current_thread() is threading.main_thread()
-    if on_main and hasattr(signal, "pthread_kill") and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+def repeat_lost_ones() -> None:
+    """Python drops an exception that is raised in a finaliser, and a plugin's buffers may well have one."""
+    report = sys.unraisablehook
+
+    def hook(unraisable: "sys.UnraisableHookArgs") -> None:
+        if unraisable.exc_type is KeyboardInterrupt and _can_signal():
+            _signal_later()
+        else:
+            report(unraisable)
+
+    sys.unraisablehook = hook
+
+
+def hold_until_safe(device: str) -> None:
+    """For the device guard in Python, which torch calls from C++ that may not throw.
+
+    Python runs signal handlers there too, and a KeyboardInterrupt would abort the process. So the interrupt is held for
+    the next op on the device, and is raised wherever the program is only if no op comes soon. A program's own handler
+    is left alone.
+    """
+    handler = signal.getsignal(signal.SIGINT)
+    if "ipykernel" in sys.modules or (callable(handler) and handler is not signal.default_int_handler):
+        warnings.warn(
+            f"this program handles SIGINT itself, as Jupyter does, so an interrupt during an op on {device} can abort "
+            "the process; to prevent that, run `pyboost build`",
+            stacklevel=4,
+        )
+    elif _can_signal() and handler is signal.default_int_handler:
         signal.signal(signal.SIGINT, _hold)
 
 
@@ -29,13 +51,20 @@ def deliver() -> None:
         raise KeyboardInterrupt
 
 
+def _can_signal() -> bool:
+    return threading.current_thread() is threading.main_thread() and hasattr(signal, "pthread_kill")
+
+
 def _hold(number: int, frame: object) -> None:
     deliver()
     held.append(came := time.monotonic())
-    _thread.start_new_thread(_signal_again, (threading.get_ident(), came))  # `threading` takes locks; this does not.
+    _signal_later(lambda: came in held)
 
 
-def _signal_again(thread: int, came: float) -> None:
-    time.sleep(_GRACE_SECONDS)
-    if came in held:
-        signal.pthread_kill(thread, signal.SIGINT)
+def _signal_later(is_needed: Callable[[], bool] = lambda: True) -> None:
+    def wait_and_signal(thread: int) -> None:
+        time.sleep(_GRACE_SECONDS)
+        if is_needed():
+            signal.pthread_kill(thread, signal.SIGINT)
+
+    _thread.start_new_thread(wait_and_signal, (threading.get_ident(),))  # `threading` takes locks; this does not.

@@ -2,7 +2,6 @@
 
 import ctypes
 import gc
-import threading
 import weakref
 from collections.abc import Sequence
 from functools import partial
@@ -11,12 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher import Device, profiler, torch_private
+from ...dispatcher import profiler, torch_private
 from ...dispatcher.call.op import CPU
 from ...dispatcher.compiled.load import core
+from ...dispatcher.device import defines
 from ...dispatcher.errors import ArgumentValueError, DeviceError, OutOfMemoryError, Unsupported, describe
+from ...dispatcher.locks import fork_safe_lock
 from ...dispatcher.tensors import bytes_needed
 from .cache import Cache
+from .counts import Count
+from .queue import Queue
 
 set_storage = torch_private.cpu_kernel(torch.ops.aten.set_.source_Storage_storage_offset)
 
@@ -27,7 +30,7 @@ FIRST_MADE_UP_ADDRESS = 1 << 60
 class Block:
     """One buffer. A storage owns its block through an attribute, so the buffer goes when the last view does."""
 
-    __slots__ = ("__weakref__", "address", "buffer", "host", "last", "lease", "memory", "nbytes")
+    __slots__ = ("__weakref__", "address", "buffer", "counted", "host", "last", "lease", "memory", "nbytes")
 
     def __init__(self, memory: "Memory", buffer: Any, nbytes: int, address: int, owner: object) -> None:
         """`owner` keeps the bytes at `address` alive, if the host can address them; otherwise it is None."""
@@ -38,14 +41,8 @@ class Block:
             self.host.pyboost_owners = buffer, owner  # A CPU alias may outlive the device tensor.
         self.lease: object = None  # what keeps an opaque buffer out of the cache
         self.last: Any = None  # the latest result of `host_tensor`, and its layout
-        memory.blocks[address] = weakref.ref(self)
-        memory.allocated += nbytes
-        if memory.allocated > memory.peak:
-            memory.peak = memory.allocated
-
-    def __del__(self) -> None:
-        self.memory.blocks.pop(self.address, None)
-        self.memory.allocated -= self.nbytes
+        self.counted = memory.in_use.add(nbytes)
+        self._list()
 
     def host_tensor(self, tensor: Tensor) -> Tensor:
         """`alias(tensor, self.host)`, which takes longer to make than to recognise. It must only be read."""
@@ -55,11 +52,20 @@ class Block:
         return last[1]  # type: ignore[no-any-return]
 
     def swap(self, other: "Block") -> None:
-        for field in ("address", "buffer", "host", "last", "lease", "nbytes"):
-            mine = getattr(self, field)
-            setattr(self, field, getattr(other, field))
-            setattr(other, field, mine)
-        self.memory.blocks.update({block.address: weakref.ref(block) for block in (self, other)})
+        # With no call or loop among these lines, an interrupt comes before them all or after.
+        self.address, other.address = other.address, self.address
+        self.nbytes, other.nbytes = other.nbytes, self.nbytes
+        self.buffer, other.buffer = other.buffer, self.buffer
+        self.host, other.host = other.host, self.host
+        self.last, other.last = other.last, self.last
+        self.lease, other.lease = other.lease, self.lease
+        self.counted, other.counted = other.counted, self.counted
+        self._list()
+        other._list()
+
+    def _list(self) -> None:
+        blocks = self.memory.blocks
+        blocks[self.address] = weakref.ref(self, partial(blocks.pop, self.address))
 
 
 class Memory:
@@ -69,34 +75,50 @@ class Memory:
     storage is a slice of another.
     """
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.place = torch.device(device.name, 0)
-        self.allocated = self.peak = self.reserved_peak = 0
+    def __init__(self, queue: Queue) -> None:
+        self.queue, self.device, self.place = queue, queue.device, queue.place
+        self.in_use = Count()
+        self.peak = self.reserved_peak = 0
         self.cache = Cache()
         self.constants: dict[object, Tensor] = {}
         self.blocks: dict[int, weakref.ref[Block]] = {}  # by address
-        self.adopts = type(device).adopt is not Device.adopt
+        self.adopts = defines(self.device, "adopt")
+        self._is_addressable = defines(self.device, "host_view")
         self._next_address = FIRST_MADE_UP_ADDRESS
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
+
+    @property
+    def allocated(self) -> int:
+        return self.in_use.total()
 
     @property
     def reserved(self) -> int:
-        return self.allocated + self.cache.spare
+        return self.allocated + self.cache.spare.total()
 
     def empty_cache(self) -> None:
         self.constants.clear()
         self.cache.empty()
 
     def new_storage(self, nbytes: int) -> Any:
-        return self._storage_over(self._new_block(nbytes))
+        return self._first_storage_over(self._new_block(nbytes))
+
+    def wait(self, overwritten: Any = None) -> None:
+        """Call it before the host takes a view of any memory, with the storage that it will only write, if that is all.
+
+        Opaque memory needs no such wait, since each copy of it has its own.
+        """
+        if self._is_addressable and not self._is_unused(overwritten):
+            self.queue.synchronize()
+
+    def _is_unused(self, storage: Any) -> bool:
+        return storage is not None and storage.data_ptr() == self.queue.unused_address
 
     def storage_from(self, source: torch.UntypedStorage) -> Any:
         """A device storage with the bytes of a CPU storage that nothing else will use."""
         nbytes = source.nbytes()
         if self.adopts and nbytes:
             buffer = self._obtain(self.device.adopt, source, nbytes)
-            return self._storage_over(Block(self, buffer, nbytes, source.data_ptr(), source))
+            return self._first_storage_over(Block(self, buffer, nbytes, source.data_ptr(), source))
         storage = self.new_storage(nbytes)
         self.upload(storage, source, 0, nbytes)
         return storage
@@ -118,11 +140,17 @@ class Memory:
         replacement = self.new_storage(nbytes)
         if kept := min(nbytes, block.nbytes):
             whole = self._storage_over(block)
+            self.wait()
             self.upload(replacement, self.host_storage(whole) or self.download(whole, None, 0, kept), 0, kept)
-        block.swap(replacement.pyboost_block)
         if not torch_private.CAN_REPOINT:
+            block.swap(replacement.pyboost_block)
             return self._storage_over(block)  # Older views keep a stale address, but reach bytes through the block.
-        torch_private.repoint(storage, block.address, nbytes)
+        try:
+            block.swap(replacement.pyboost_block)
+            torch_private.repoint(storage, block.address, block.nbytes)
+        except KeyboardInterrupt:  # The storage must not be left with the buffer that is about to be freed.
+            torch_private.repoint(storage, block.address, block.nbytes)
+            raise
         return storage
 
     def locate(self, storage: Any) -> None:
@@ -131,10 +159,9 @@ class Memory:
         if not nbytes:
             storage.pyboost_block, storage.pyboost_start = self._new_block(0), 0
             return
-        with self._lock:
-            if core is not None and (adopted := core.hand_over(address)):
-                whole, buffer, host = adopted
-                whole.pyboost_block, whole.pyboost_start = Block(self, buffer, host.nbytes(), host.data_ptr(), host), 0
+        if core is not None:
+            with self._lock:
+                core.hand_over(address, self._take_over)
         exact = self.blocks.get(address)
         for reference in [exact] if exact else list(self.blocks.values()):
             block = reference()
@@ -142,6 +169,9 @@ class Memory:
                 storage.pyboost_block, storage.pyboost_start = block, address - block.address
                 return
         raise DeviceError(f"a storage of {nbytes} bytes at {address:#x} is not in the memory of {self.device.name}")
+
+    def _take_over(self, storage: Any, buffer: Any, host: Any) -> None:
+        storage.pyboost_block, storage.pyboost_start = Block(self, buffer, host.nbytes(), host.data_ptr(), host), 0
 
     def host_storage(self, storage: Any) -> Any:
         """A CPU storage over the same bytes, or None if the host cannot address them."""
@@ -153,15 +183,16 @@ class Memory:
         if target is None:
             target = torch.empty(size=(storage.nbytes(),), dtype=torch.uint8, device=CPU).untyped_storage()
         if start < stop:
-            self._move(self.device.read, storage, start, target, start, stop)
+            self._move(self.device.read, storage, start, target, start, stop, waits=True)
         return target
 
     def upload(self, storage: Any, source: Any, start: int, stop: int, shift: int = 0) -> None:
         """Copies a range of a CPU storage's bytes to the device, `shift` bytes further on."""
         if start < stop:
-            self._move(self.device.write, storage, start + shift, source, start, stop)
+            waits = not self._is_unused(storage)
+            self._move(self.device.write, storage, start + shift, source, start, stop, waits)
 
-    def _move(self, method: Any, storage: Any, offset: int, host: Any, start: int, stop: int) -> None:
+    def _move(self, method: Any, storage: Any, offset: int, host: Any, start: int, stop: int, waits: bool) -> None:
         """Has the device read or write a range of a CPU storage, at `offset` in its own."""
         if (end := offset + stop - start) > storage.nbytes():
             raise DeviceError(f"a tensor reaches byte {end} of a storage that was resized to {storage.nbytes()}")
@@ -169,7 +200,8 @@ class Memory:
         window = torch_private.storage_at(host.data_ptr() + start, CPU, stop - start)
         window.pyboost_owners = host
         data: Any = torch.empty(size=(0,), dtype=torch.uint8, device=CPU).set_(window).numpy()
-        self.device.synchronize()
+        if waits and not self.device.queues_copies:
+            self.queue.synchronize()
         method(storage.pyboost_block.buffer, storage.pyboost_start + offset, memoryview(data))
         profiler.count_copy(stop - start)
 
@@ -177,13 +209,15 @@ class Memory:
         storage = self._storage_of(tensor)
         if storage.pyboost_start:
             raise Unsupported("a tensor lies on a slice of a storage")
+        self.queue.unused_address = None
         return storage.pyboost_block.buffer
 
     def host_tensor(self, tensor: Tensor) -> Tensor:
         host = self.host_storage(self._storage_of(tensor))
         if host is None:
             raise DeviceError(f"{self.device.name} has no host_view; use read and write, or tensor.cpu()")
-        self.device.synchronize()
+        self.queue.synchronize()
+        self.queue.unused_address = None
         return alias(tensor, host)
 
     def _storage_of(self, tensor: Tensor) -> Any:
@@ -196,10 +230,12 @@ class Memory:
         if not nbytes:
             return Block(self, None, 0, 0, b"")
         if self.device.caches_memory:
-            lease = self._obtain(partial(self.cache.lease, allocate=self.device.allocate), nbytes, nbytes)
-            buffer, self.reserved_peak = lease.buffer, max(self.reserved_peak, self.reserved + nbytes)
+            buffer, is_new, lease = self._obtain(
+                partial(self.cache.lease, allocate=self.device.allocate), nbytes, nbytes
+            )
+            self.reserved_peak = max(self.reserved_peak, self.reserved + nbytes)
         else:
-            buffer, lease = self._obtain(self.device.allocate, nbytes, nbytes), None
+            buffer, is_new, lease = self._obtain(self.device.allocate, nbytes, nbytes), True, None
         view = self.device.host_view(buffer)
         if view is None:
             with self._lock:
@@ -207,10 +243,12 @@ class Memory:
                 self._next_address += -(-nbytes // 512) * 512
             block = Block(self, buffer, nbytes, address, None)
             block.lease = lease
-            return block
-        if not isinstance(view, memoryview) or view.readonly or not view.c_contiguous or view.nbytes < nbytes:
+        elif not isinstance(view, memoryview) or view.readonly or not view.c_contiguous or view.nbytes < nbytes:
             raise DeviceError(f"{self.device.name}.host_view must give a writable memoryview of all {nbytes} bytes")
-        return Block(self, buffer, nbytes, ctypes.addressof(ctypes.c_char.from_buffer(view)), (view, lease))
+        else:
+            block = Block(self, buffer, nbytes, ctypes.addressof(ctypes.c_char.from_buffer(view)), (view, lease))
+        self.queue.unused_address = block.address if is_new else None
+        return block
 
     def _obtain(self, method: Any, argument: object, nbytes: int) -> Any:
         try:
@@ -226,6 +264,10 @@ class Memory:
             f"{self.device.name} is out of memory: tried to allocate {nbytes:,} bytes, "
             f"with {self.allocated:,} bytes in use{detail}"
         )
+
+    def _first_storage_over(self, block: Block) -> Any:
+        self.peak = max(self.peak, self.in_use.total())
+        return self._storage_over(block)
 
     def _storage_over(self, block: Block) -> Any:
         storage = torch_private.storage_at(block.address, self.place, block.nbytes)

@@ -10,7 +10,6 @@ from torch import Tensor
 from ...dispatcher import torch_private
 from ...dispatcher.call.op import CPU
 from ...dispatcher.call.steps import NeedsData, thread
-from ...dispatcher.errors import DeviceError
 from ...dispatcher.tensors import bytes_needed
 from . import interrupts
 from .host import Stage
@@ -70,7 +69,7 @@ def _allocate_like(memory: Memory, outline: Tensor, device: torch.device | None)
     """A meta tensor has had its sizes checked and its strides worked out by torch."""
     interrupts.deliver()
     if device is not None and device.index:
-        raise DeviceError(f"there is no {device}: the only one is {memory.place}")
+        memory.queue.check_device(device)
     storage = memory.new_storage(outline.untyped_storage().nbytes())
     return memory.tensor(storage, outline.dtype, 0, outline.shape, outline.stride())
 
@@ -109,5 +108,5 @@ def set_to_window(
 def item(memory: Memory, tensor: Tensor) -> Any:
     if thread.rehearsing:
         raise NeedsData
-    memory.device.synchronize()
+    memory.wait()
     return Stage(memory).host_tensor(tensor).item()

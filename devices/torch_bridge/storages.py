@@ -1,11 +1,13 @@
-"""Mends the methods of UntypedStorage that would crash, since Python cannot give torch an allocator."""
+"""Mends the methods of UntypedStorage that would crash, since torch has no allocator for the device."""
 
-from typing import Any
+from multiprocessing.reduction import ForkingPickler
+from typing import Any, NoReturn
 
 import torch
 
 from ...dispatcher import torch_private
-from ...dispatcher.errors import Unsupported
+from ...dispatcher.compiled.load import core
+from ...dispatcher.errors import DeviceError, Unsupported
 from .memory import Memory
 
 
@@ -34,11 +36,33 @@ def patch(memory: Memory) -> None:
     def refuse(original: Any, storage: Any, *args: Any, **kwargs: Any) -> Any:
         raise Unsupported(f"a storage on {name} cannot be shared with another process or byte-swapped; use .cpu()")
 
+    def to(original: Any, storage: Any, *, device: Any, non_blocking: bool = False) -> Any:
+        return original(storage, device=device)  # The flag would ask for pinned memory.
+
     cls.__new__ = staticmethod(__new__)
-    replacements = {"new": new, "resize_": resize_}
+    replacements: dict[str, Any] = {"new": new, "resize_": resize_} | ({"to": to} if core is None else {})
     for method, replacement in {**replacements, **dict.fromkeys(torch_private.HOST_ONLY_METHODS, refuse)}.items():
         setattr(cls, method, _on_device_only(name, getattr(cls, method), replacement))
     cls.pyboost_block, cls.pyboost_start = _Located(memory, "pyboost_block"), _Located(memory, "pyboost_start")
+    ForkingPickler.register(cls, _on_device_only(name, torch.multiprocessing.reductions.reduce_storage, _send))
+
+
+def _send(share: Any, storage: Any) -> Any:
+    """A DataLoader's worker sends a copy of its batch. Anyone else expects shared memory, and is refused."""
+    if torch.utils.data.get_worker_info() is None:
+        return share(storage)
+    try:
+        return _receive, (storage.cpu(), storage.device)
+    except DeviceError as error:  # Raised here, it would only be printed, and the loop would wait for ever.
+        return _raise, (error,)
+
+
+def _receive(host: torch.UntypedStorage, device: torch.device) -> Any:
+    return host.to(device=device)
+
+
+def _raise(error: Exception) -> NoReturn:
+    raise error
 
 
 class _Located:

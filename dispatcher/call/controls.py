@@ -1,11 +1,11 @@
 """The blocks that change routes for as long as they are open: a profile, a fallback policy, an interceptor."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from .. import profiler
+from ..locks import fork_safe_lock
 from . import steps
 from .op import Op, declared
 from .policy import Policy, make_rule, rules, warned
@@ -13,7 +13,7 @@ from .route import invalidate
 
 T = TypeVar("T")
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
 @contextlib.contextmanager

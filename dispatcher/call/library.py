@@ -57,7 +57,7 @@ def define(op: Op) -> None:
     if not (schemas and all(map(torch_private.can_parse, schemas.values()))) or op.name in vars(torch.ops.pyboost):
         return
 
-    library = torch.library.Library("pyboost", "FRAGMENT")
+    library = torch_private.lasting_library("pyboost", "FRAGMENT")
     _defined[op.name] = _Definition(op, schemas, library)
     for numbers, schema in schemas.items():
         name = schema.partition("(")[0]

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import threading
 import warnings
 from collections import Counter
 from collections.abc import Iterable
@@ -13,6 +12,7 @@ import torch
 
 from .. import profiler
 from ..errors import ArgumentValueError, FallbackError, PyboostError, describe, named, suggest
+from ..locks import fork_safe_lock
 from ..schema.values import as_items, wrong_type
 from .aten import find_op
 from .op import OPS
@@ -33,7 +33,7 @@ rules: list[Rule] = []  # later ones win
 warned: set[str] = set()
 _counts: dict[str, int] = {}
 core_counts: dict[str, int] = {}  # The compiled core adds to these, and does not take the lock.
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 class FallbackWarning(UserWarning):

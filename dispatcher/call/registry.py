@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import threading
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ import torch
 from .. import plugins
 from ..device import bridge_of
 from ..errors import ArgumentValueError, SchemaError, errors_of, named
+from ..locks import fork_safe_lock
 from ..schema.enums import DEVICE_ALIASES
 from ..schema.loader import read_schemas
 from ..schema.model import Cast, OpSchema
@@ -31,7 +31,7 @@ _MEMORY_OPS = frozenset(
     for name in ("empty", "empty_strided", "resize_", "set_", "_copy_from", "_to_copy", "_local_scalar_dense")
 )
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
 def load_ops(path: str | os.PathLike[str], replace: bool = False) -> list[str]:

@@ -4,7 +4,6 @@ A call of a YAML op comes to `launch` from `dispatch.py`, and one of an ATen op 
 function saves the trip when the CPU's route is one direct call.
 """
 
-import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -13,13 +12,15 @@ import torch
 
 from .. import plugins, profiler
 from ..compiled.entries import entry_for, may_have_entry
+from ..device import bridge_of
 from ..errors import Unsupported
+from ..locks import fork_safe_lock
 from ..profiler import watched
 from . import autograd, decomposition, forms, policy, steps
 from .aten import ATEN_OPS
 from .op import CPU, PLAIN, Args, Boxed, Op, Route, Step, declared
 
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
 def launch(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
@@ -112,7 +113,7 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
 
 
 def _kernel(op: Op, place: torch.device) -> Callable[..., Any]:
-    return watched(op.name, place.type, steps.kernel_step(op, place))
+    return watched(op.name, place.type, bridge_of(plugins.enabled[place.type]).launching(steps.kernel_step(op, place)))
 
 
 def _kernels_of(op: Op, place: torch.device) -> list[Callable[..., Any]]:

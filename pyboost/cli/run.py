@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import os
 import sys
 import traceback
 import types
@@ -31,6 +32,9 @@ def run(args: argparse.Namespace) -> int:
     tally = mismatch = None
     with stdout_to_stderr() if args.json else contextlib.nullcontext():
         device = enable_device(args.device).type
+        # Hugging Face's libraries know devices by name: accelerate must be told ours, and `kernels` would refuse it.
+        os.environ.setdefault("ACCELERATE_TORCH_DEVICE", device)
+        os.environ.setdefault("USE_HUB_KERNELS", "NO")
         with profile(keep_events=False) as collected:
             try:
                 with shadow() if args.shadow else contextlib.nullcontext() as tally:

@@ -12,7 +12,6 @@ from strategies import moved, values
 from testing.fixtures import restored_registry  # noqa: F401
 
 import pyboost as pb
-from pyboost.devices.torch_bridge import interrupts
 from pyboost.dispatcher import plugins, torch_private
 from pyboost.dispatcher.call.policy import FallbackWarning
 from pyboost.dispatcher.errors import FallbackError, OutOfMemoryError
@@ -112,12 +111,6 @@ def test_it_waits_for_the_device(x, device, monkeypatch):
     result = torch.neg(x)
     monkeypatch.undo()
     assert result[0].item() == -1
-
-
-def test_an_interrupt_that_is_being_held_is_delivered(x):
-    interrupts.held.append(0.0)
-    with pytest.raises(KeyboardInterrupt):
-        torch.neg(x)
 
 
 @pytest.mark.parametrize("use", [lambda result: None, torch.Tensor.cpu], ids=["unused", "read by Python"])

@@ -9,8 +9,8 @@ from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
-from opaque_device import enable
 from processes import python
+from queued_device import enable
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -331,11 +331,9 @@ def test_running_out_of_memory_leaves_the_device_usable():
     [
         lambda x: x.to_sparse(),
         lambda x: x.cpu().to_sparse().to(DEVICE),
-        lambda x: torch.Generator(DEVICE),
         lambda x: x.numpy(),
         lambda x: torch.from_dlpack(x),
         lambda x: ForkingPickler.dumps(x),
-        lambda x: torch.empty(1, pin_memory=True),
     ],
 )
 def test_what_cannot_work_raises(attempt):

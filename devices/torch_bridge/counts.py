@@ -1,0 +1,38 @@
+"""Counts of bytes that go down when a tensor dies.
+
+No Python code may run at that moment: a Ctrl-C that lands in a finaliser is lost, and leaves its work half done.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+
+class OnDrop:
+    """Calls `method(argument)` when it is dropped. The method must be a built-in one."""
+
+    __slots__ = ("__del__",)
+
+    def __init__(self, method: Callable[[Any], object], argument: object) -> None:
+        self.__del__ = partial(method, argument)
+
+
+class Count:
+    """A sum that any thread or finaliser may change, with no lock. adopted.cpp changes it too."""
+
+    def __init__(self) -> None:
+        self.settled = 0
+        self.pending: list[int] = []
+
+    def add(self, amount: int) -> OnDrop:
+        """The amount counts for as long as the result lives."""
+        undo = OnDrop(self.pending.append, -amount)
+        self.settled += amount
+        return undo
+
+    def total(self) -> int:
+        while True:  # Python changes threads, and handles signals, only at a call or at the end of a loop's body.
+            if not self.pending:
+                return self.settled
+            self.settled += self.pending[-1]
+            del self.pending[-1]

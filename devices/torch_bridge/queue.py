@@ -1,0 +1,91 @@
+"""The device's work, as one queue that all of torch's streams share."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from ...dispatcher.device import Device, DeviceEvent, defines
+from ...dispatcher.errors import DeviceError, describe
+
+_NEED_THE_DRIVER = ("allocate", "adopt", "read", "write", "synchronize", "record_event")
+
+
+class Queue:
+    """Says when work is done, by the device's events if it has them and otherwise by `Device.synchronize`."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self.place = torch.device(device.name, 0)
+        self.is_asynchronous = defines(device, "synchronize")
+        self.is_lost = False  # to a fork
+        self.unused_address: int | None = None  # that of the newest buffer, until a kernel may have been given it
+        self.tickets = itertools.count(1)
+        self.done_before = 0  # All that was queued before this ticket was drawn is done.
+        if self.is_asynchronous and not device.survives_fork and hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._lose)
+
+    def synchronize(self) -> None:
+        ticket = next(self.tickets)
+        self.device.synchronize()
+        self.done_before = ticket
+
+    def record(self, timed: bool) -> DeviceEvent:
+        return self.device.record_event() if defines(self.device, "record_event") else _HostEvent(self, timed)
+
+    def launching(self, run_kernel: Callable[..., Any]) -> Callable[..., Any]:
+        def launch(*args: Any) -> Any:
+            if self.is_lost:
+                self._refuse()
+            self.unused_address = None
+            try:
+                return run_kernel(*args)
+            finally:
+                self.unused_address = None
+
+        return launch if self.is_asynchronous else run_kernel
+
+    def check_device(self, device: Any) -> None:
+        """Refuses all but this device, its index, and None or a negative index, which mean the current one."""
+        if device is None:
+            return
+        if not isinstance(device, (int, str, torch.device)):
+            raise DeviceError(f"expected a device or its index, but got {describe(device)}")
+        given = torch.device(self.place.type, max(device, 0)) if isinstance(device, int) else torch.device(device)
+        if given.type != self.place.type or given.index:
+            raise DeviceError(f"there is no {given} on this accelerator: the only one is {self.place}")
+
+    def _lose(self) -> None:
+        """The threads that would finish the device's work are not in the child, so a wait would never end."""
+        self.is_lost = True
+        vars(self.device).update({name: self._refuse for name in _NEED_THE_DRIVER if defines(self.device, name)})
+
+    def _refuse(self, *args: object) -> NoReturn:
+        raise DeviceError(
+            f"{self.place.type} cannot be used after a fork, since its queue stayed in the parent process; keep to CPU "
+            'tensors in the child, or start it with "spawn"'
+        )
+
+
+class _HostEvent:
+    """An event for a device that has none. The host can tell the time at which work ends only by waiting for it."""
+
+    def __init__(self, queue: Queue, timed: bool) -> None:
+        self._queue, self._ticket = queue, next(queue.tickets)
+        if timed:
+            self.synchronize()
+        self._seconds = time.perf_counter()
+
+    def synchronize(self) -> None:
+        if self._queue.done_before < self._ticket:
+            self._queue.synchronize()
+
+    def query(self) -> bool:
+        self.synchronize()
+        return True
+
+    def elapsed_time(self, end: "_HostEvent") -> float:
+        return (end._seconds - self._seconds) * 1e3

@@ -1,0 +1,94 @@
+"""The parts of torch that people train with. test_queue.py runs these on other devices."""
+
+import copy
+from pathlib import Path
+
+import pytest
+import torch
+from processes import torchrun
+from queued_device import enable
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import pyboost as pb
+
+DEVICE = enable()
+
+
+def same(actual, expected):
+    torch.testing.assert_close(actual, expected, check_device=False)
+
+
+def step(model, x):
+    output = model(x)
+    output.square().sum().backward()
+    return output, [parameter.grad for parameter in model.parameters()]
+
+
+@pytest.mark.parametrize("inputs_on", ["cpu", DEVICE])
+def test_data_parallel(inputs_on):
+    model, x = nn.Linear(2, 2), torch.rand(3, 2)
+    on_cpu, wrapped_first, moved_first = (copy.deepcopy(model) for _ in range(3))
+    expected = step(model, x)
+    torch.testing.assert_close(step(nn.DataParallel(on_cpu), x), expected)
+    same(step(nn.DataParallel(wrapped_first).to(DEVICE), x.to(inputs_on)), expected)
+    same(step(nn.DataParallel(moved_first.to(DEVICE), device_ids=[0]), x.to(inputs_on)), expected)
+
+
+@pytest.mark.parametrize("target", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("source", [torch.float32, torch.bfloat16])
+def test_autocast_promotes_as_on_the_cpu(target, source):
+    def run(device):
+        x, rows = torch.zeros(3, dtype=target, device=device), torch.ones(1, dtype=source, device=device)
+        with torch.autocast(x.device.type, dtype=torch.bfloat16):
+            return x.index_copy(0, torch.tensor([1], device=device), rows), torch.cat([x, rows])
+
+    same(run(DEVICE), run("cpu"))
+
+
+def test_a_grad_scaler_skips_a_step_that_overflows():
+    x = torch.ones(2, device=DEVICE, requires_grad=True)
+    optimizer, scaler = torch.optim.SGD([x], lr=1), torch.amp.GradScaler(DEVICE.type, init_scale=4)
+    for factor in torch.inf, 3:
+        optimizer.zero_grad()
+        scaler.scale((x * factor).sum()).backward()
+        scaler.step(optimizer), scaler.update()
+    assert x.tolist() == [-2, -2] and scaler.get_scale() == 2
+
+
+@pytest.mark.parametrize(
+    "attempt",
+    [
+        lambda ids: nn.Embedding(5, 2, sparse=True).to(DEVICE)(ids).sum().backward(),
+        lambda ids: nn.EmbeddingBag(5, 2, sparse=True).to(DEVICE)(ids).sum().backward(),
+        lambda ids: nn.EmbeddingBag(5, 2, sparse=True, mode="sum").to(DEVICE)(ids).sum().backward(),
+        lambda ids: torch.sparse_coo_tensor(ids, ids[0], (3,), check_invariants=False),
+        lambda ids: ids.to_sparse(),
+        lambda ids: ids.cpu().to_sparse().to(DEVICE),
+        lambda ids: ids.cpu().to_sparse_csr().to(DEVICE),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_tensors_are_refused_in_few_words(attempt):
+    with pytest.raises(pb.Unsupported, match=f"{DEVICE.type} holds no sparse") as caught:
+        attempt(torch.tensor([[1, 2]], device=DEVICE))
+    assert len(str(caught.value)) < 200
+
+
+@pytest.mark.parametrize("batch_size", [2, None])
+def test_a_loaders_workers_give_batches_or_an_error(batch_size):
+    x = torch.arange(4.0, device=DEVICE)
+    loader = DataLoader(TensorDataset(x), batch_size, num_workers=1, multiprocessing_context="fork", timeout=100)
+    if DEVICE.type == "npusim":
+        same(torch.hstack([batch for (batch,) in loader]), x)
+        assert next(iter(loader))[0].device == DEVICE
+    else:
+        with pytest.raises(pb.PyboostError, match=f"{DEVICE.type} cannot be used after a fork"):
+            list(loader)
+
+
+@pytest.mark.sweep
+@pytest.mark.skipif(DEVICE.type != "npusim", reason="this names its own devices")
+@pytest.mark.parametrize("name", ["npusim", "queued"])
+def test_training_over_gloo_and_compiled(name, tmp_path):
+    assert torchrun(Path(__file__).with_name("training_worker.py"), name, tmp_path).count("agreed") == 2
