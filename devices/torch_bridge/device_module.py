@@ -12,6 +12,7 @@ from ...dispatcher import torch_private
 from ...dispatcher.errors import Unsupported
 from .memory import Memory
 from .queue import Queue
+from .stand_in import StandIn
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,29 +101,27 @@ def _of_device(queue: Queue) -> dict[str, Any]:
 
 
 def _of_streams(queue: Queue) -> dict[str, Any]:
-    """The classes are torch's, with the parameters and defaults of `torch.cuda`'s."""
+    """The classes take the parameters of `torch.cuda`'s. They make torch's own objects, as its methods demand."""
 
-    class Event(torch.Event):
+    class Event(torch.Event, metaclass=StandIn):
+        stands_for = torch.Event
+
         def __new__(cls, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False) -> Any:
             options = {"enable_timing": enable_timing, "blocking": blocking, "interprocess": interprocess}
-            return super().__new__(cls, queue.place, **options)
+            return super().__new__(torch.Event if cls is Event else cls, queue.place, **options)
 
-    class Stream(torch.Stream):
-        def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Any:
+    class Stream(torch.Stream, metaclass=StandIn):
+        stands_for = torch.Stream
+
+        def __new__(cls, device: Any = None, priority: int = 0) -> Any:
             queue.check_device(device)
-            if identity:
-                return super().__new__(cls, **identity)
-            return super().__new__(cls, queue.place, priority=priority)
+            return super().__new__(torch.Stream if cls is Stream else cls, queue.place, priority=priority)
 
-        def record_event(self, event: Any = None) -> Any:
-            event = Event() if event is None else event
-            event.record(self)
-            return event
+    def default_stream() -> torch.Stream:
+        return torch.Stream(stream_id=0, device_index=0, device_type=current_stream().device_type)
 
-    def current_stream(stream_id: int | None = None) -> Any:
-        current = torch.accelerator.current_stream()
-        stream_id = current.stream_id if stream_id is None else stream_id
-        return Stream(stream_id=stream_id, device_index=0, device_type=current.device_type)
+    def current_stream() -> torch.Stream:
+        return torch.accelerator.current_stream(0)
 
     def set_stream(stream: torch.Stream | None) -> None:
         if stream is not None:
@@ -143,7 +142,7 @@ def _of_streams(queue: Queue) -> dict[str, Any]:
         "Event": Event,
         "Stream": Stream,
         "current_stream": _taking_a_device(queue, current_stream),
-        "default_stream": _taking_a_device(queue, lambda: current_stream(stream_id=0)),
+        "default_stream": _taking_a_device(queue, default_stream),
         "set_stream": set_stream,
         **dict.fromkeys(["stream", "StreamContext"], on_stream),
         "is_current_stream_capturing": lambda: False,

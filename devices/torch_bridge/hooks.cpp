@@ -31,8 +31,8 @@ struct DeviceGenerator final : c10::GeneratorImpl {
   uint64_t seed() override { return locked(&GeneratorImpl::seed); }
   uint64_t current_seed() const override { return locked(&GeneratorImpl::current_seed); }
   void set_current_seed(uint64_t seed) override { locked(&GeneratorImpl::set_current_seed, seed); }
-  uint64_t get_offset() const override { return locked(&GeneratorImpl::get_offset); }
-  void set_offset(uint64_t offset) override { locked(&GeneratorImpl::set_offset, offset); }
+  uint64_t get_offset() const override { return 0; }  // Pickling asks for it. The state holds the position.
+  void set_offset(uint64_t offset) override { TORCH_CHECK(offset == 0, "this generator has no offset; use set_state"); }
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override { return locked(&GeneratorImpl::get_state); }
   void set_state(const c10::TensorImpl& state) override { locked(&GeneratorImpl::set_state, state); }
   DeviceGenerator* clone_impl() const override { return new DeviceGenerator(host.clone()); }

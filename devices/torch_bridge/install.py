@@ -48,8 +48,9 @@ _registered: set[tuple[str, str]] = set()
 
 def install(device: Device) -> None:
     module = types.ModuleType(f"torch.{device.name}")
+    torch_private.take_slot(device.name, module)
     memory = Memory(queue := Queue(device))
-    _take_slot(queue, module)
+    _install_guard_and_hooks(queue)
     device._bridge = Bridge(
         memory.buffer,
         memory.host_tensor,
@@ -80,8 +81,7 @@ def install(device: Device) -> None:
                 _register(name, kernel, _KEY)
 
 
-def _take_slot(queue: Queue, module: types.ModuleType) -> None:
-    torch_private.take_slot(queue.device.name, module)
+def _install_guard_and_hooks(queue: Queue) -> None:
     if core is not None:
         core.register_guard(queue)
         core.register_hooks()

@@ -14,6 +14,7 @@ from ...dispatcher import torch_private
 from ...dispatcher.device import DeviceEvent
 from ...dispatcher.errors import ArgumentValueError, DeviceError, Unsupported
 from .queue import Queue
+from .stand_in import StandIn
 
 
 def patch(queue: Queue) -> None:
@@ -36,17 +37,6 @@ def is_pinned(tensor: Tensor, device: torch.device | None = None) -> bool:
     return hasattr(tensor.untyped_storage(), "pyboost_pinned")
 
 
-class _InPlaceOfBase(type):
-    """Makes a class that took the name of its base answer `isinstance` and `issubclass` as the base does."""
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return issubclass(type(instance), cls)
-
-    def __subclasscheck__(cls, other: type) -> bool:
-        base = cls.__mro__[1]
-        return super().__subclasscheck__(other) if isinstance(base, _InPlaceOfBase) else issubclass(other, base)
-
-
 def _rebind(kind: type) -> None:
     kind.__module__, kind.__qualname__ = "torch", kind.__name__
     setattr(torch, kind.__name__, kind)
@@ -67,7 +57,8 @@ def _patch_streams(queue: Queue) -> None:
         queue.check_device(index)
         queue.synchronize()
 
-    class Event(torch.Event, metaclass=_InPlaceOfBase):
+    class Event(torch.Event, metaclass=StandIn):
+        stands_for = base_event
         _timed = False
         _recorded: DeviceEvent | None = None
 
@@ -101,7 +92,9 @@ def _patch_streams(queue: Queue) -> None:
                 raise DeviceError("elapsed_time needs two events that are completed; synchronize first")
             return self._recorded.elapsed_time(end._recorded)
 
-    class Stream(torch.Stream, metaclass=_InPlaceOfBase):
+    class Stream(torch.Stream, metaclass=StandIn):
+        stands_for = base_stream
+
         def __new__(cls, *args: Any, **options: Any) -> Any:
             plain = base_stream(*args, **options)
             if plain.device.type != queue.place.type and cls is Stream:
@@ -151,9 +144,12 @@ def _patch_streams(queue: Queue) -> None:
 
 def _patch_generator(queue: Queue) -> None:
     base = torch.Generator
+    metaclass = type("StandIn", (StandIn, type(base)), {})  # In some releases of torch, it has one of its own.
 
-    class Generator(torch.Generator, metaclass=_InPlaceOfBase):
+    class Generator(torch.Generator, metaclass=metaclass):
         """On the device, a CPU generator that reports the device as its own."""
+
+        stands_for = base
 
         def __new__(cls, device: Any = "cpu") -> Any:
             if torch.device(device).type != queue.place.type:

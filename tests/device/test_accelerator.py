@@ -51,6 +51,7 @@ def test_set_stream(owner):
     assert current_ids() == {0}
 
 
+@pytest.mark.filterwarnings("ignore:The AccumulateGrad")  # as on CUDA
 def test_gradients_across_streams():
     x, side = torch.arange(3.0, device=DEVICE, requires_grad=True), MODULE.Stream()
     side.wait_stream(MODULE.current_stream())

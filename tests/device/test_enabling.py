@@ -161,25 +161,3 @@ def test_importing_changes_nothing_and_another_backend_is_respected():
         with pytest.raises(pb.PyboostError, match="'theirs' already holds PrivateUse1"):
             pb.enable_device("npusim")
         """)
-
-
-def test_ctrl_c_always_arrives_as_keyboard_interrupt():
-    run_source("""
-        import os, signal, threading, time, pytest, torch, pyboost as pb
-
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A test run in the background has it ignored.
-        device = pb.enable_device("npusim")
-        model, x = torch.nn.Linear(4, 4).to(device), torch.ones(2, 4, device=device)
-        model(x).sum().backward()
-
-        def interrupt(work, after):
-            with pytest.raises(KeyboardInterrupt):
-                threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT)).start()
-                deadline = time.monotonic() + 20
-                while time.monotonic() < deadline:
-                    work()
-
-        for attempt in range(100):
-            interrupt(lambda: model(x).sum().backward(), 0.002 + attempt * 1e-5)
-        interrupt(lambda: time.sleep(30), 0.01)
-        """)

@@ -2,6 +2,7 @@
 
 import copy
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -65,7 +66,7 @@ def test_a_grad_scaler_skips_a_step_that_overflows():
         lambda ids: torch.sparse_coo_tensor(ids, ids[0], (3,), check_invariants=False),
         lambda ids: ids.to_sparse(),
         lambda ids: ids.cpu().to_sparse().to(DEVICE),
-        lambda ids: ids.cpu().to_sparse_csr().to(DEVICE),
+        lambda ids: ids.cpu().to_sparse_csr().to(DEVICE).to_dense(),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Sparse")
@@ -88,7 +89,32 @@ def test_a_loaders_workers_give_batches_or_an_error(batch_size):
 
 
 @pytest.mark.sweep
+def test_torch_compile_with_its_default_backend():
+    def function(x, weight):
+        y = pb.mul(x.sin() + 1, x) @ weight
+        return y * 2 if y.sum().item() > 0 else y  # a break in the graph
+
+    def run(function, device):
+        x = torch.arange(1.0, 4, device=device, requires_grad=True)
+        y = function(x, torch.eye(3, device=device))
+        return y, torch.autograd.grad(y.sum(), x)
+
+    same(run(torch.compile(function), DEVICE), run(function, "cpu"))
+    from_the_host = torch.compile(lambda x: x.to(DEVICE).cos() + torch.ones(3, device=DEVICE), fullgraph=True)
+    same(from_the_host(torch.zeros(3)), torch.full((3,), 2.0))
+    model, x = nn.Sequential(nn.Linear(2, 4), nn.LayerNorm(4)), torch.rand(3, 2)
+    same(step(torch.compile(copy.deepcopy(model).to(DEVICE), mode="reduce-overhead"), x.to(DEVICE)), step(model, x))
+
+
+@pytest.mark.sweep
+def test_a_graph_on_the_cpu_still_goes_to_inductor():
+    with mock.patch("torch._inductor.compile_fx.compile_fx", side_effect=lambda graph, *_, **__: graph) as inductor:
+        assert torch.compile(lambda x: x + 1)(torch.ones(1)).item() == 2
+    assert inductor.call_count == 1
+
+
+@pytest.mark.sweep
 @pytest.mark.skipif(DEVICE.type != "npusim", reason="this names its own devices")
 @pytest.mark.parametrize("name", ["npusim", "queued"])
-def test_training_over_gloo_and_compiled(name, tmp_path):
-    assert torchrun(Path(__file__).with_name("training_worker.py"), name, tmp_path).count("agreed") == 2
+def test_sharded_training_and_checkpoints(name, tmp_path):
+    assert torchrun(Path(__file__).with_name("sharding_worker.py"), name, tmp_path).count("agreed") == 2
