@@ -3,8 +3,8 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from kernels import refuse, routes, through_the_cpu
 from ops.support import ENTRIES, assert_same, copied, good_calls, is_ordinary
+from plain_kernels import refuse, routes, through_the_cpu
 
 import pyboost as pb
 from pyboost.dispatcher.call.op import OPS

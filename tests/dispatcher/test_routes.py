@@ -5,7 +5,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
-from kernels import routes
+from plain_kernels import routes
 from torch import Tensor
 
 import pyboost as pb

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from kernels import routes, through_the_cpu
+from plain_kernels import routes, through_the_cpu
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.flop_counter import FlopCounterMode

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from kernels import routes, through_the_cpu
+from plain_kernels import routes, through_the_cpu
 
 import pyboost as pb
 

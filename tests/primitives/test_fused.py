@@ -3,7 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from kernels import refuse, routes, through_the_cpu
+from plain_kernels import refuse, routes, through_the_cpu
 
 import pyboost as pb
 

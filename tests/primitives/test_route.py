@@ -3,7 +3,7 @@
 import primitive_kernels
 import pytest
 import torch
-from kernels import routes, through_the_cpu
+from plain_kernels import routes, through_the_cpu
 
 import pyboost as pb
 from pyboost.dispatcher.call.decomposition import RULES, Rule
