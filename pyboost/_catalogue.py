@@ -1,6 +1,7 @@
 """Loads the built-in ops."""
 
 import contextlib
+import functools
 import gc
 import importlib
 import pkgutil
@@ -23,12 +24,13 @@ def collector_paused() -> Iterator[None]:
 def load() -> list[str]:
     """Declares the built-in ops, registers their rules and portable functions, and returns their names."""
     from . import dispatcher
+    from .dispatcher.call.decomposition import rule_loaders
 
     # The files lie beside the dispatcher in every install. In a checkout without symlinks, that is not in pyboost/.
     files = Path(dispatcher.__file__).parents[1] / "ops_yaml"
     ops = dispatcher.load_ops(files, replace=True)  # An import that Ctrl-C cut short starts again.
     import_all("pyboost.customize.cpu")
-    import_all("pyboost.customize.decompositions")
+    rule_loaders.append(functools.cache(functools.partial(import_all, "pyboost.customize.decompositions")))
     importlib.import_module("pyboost.customize.comm")
     return ops
 

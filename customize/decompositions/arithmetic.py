@@ -13,6 +13,9 @@ from .operands import Operand, common, each, real, require, result_dtype, where
 @decomposes("add.Tensor", primitive="PrimAdd")
 def add(x: Operand, y: Operand, alpha: Any) -> Tensor:
     x, y = common(x, y)
+    if x.is_complex():
+        y = _scaled(y, alpha)
+        return torch.complex(add(x.real, y.real, 1), add(x.imag, y.imag, 1))
     return each("PrimMaximum" if x.dtype == torch.bool else "PrimAdd", x, _scaled(y, alpha))
 
 
@@ -33,7 +36,11 @@ def _scaled(x: Tensor, factor: Any) -> Tensor:
 
 @decomposes("mul.Tensor", primitive="PrimMul")
 def mul(x: Operand, y: Operand) -> Tensor:
-    return each("PrimAnd" if result_dtype(x, y) == torch.bool else "PrimMul", x, y)
+    if (dtype := result_dtype(x, y)).is_complex:  # Some models rotate their positions this way.
+        x, y = common(x, y)
+        real_part = each("PrimSub", mul(x.real, y.real), mul(x.imag, y.imag))
+        return torch.complex(real_part, each("PrimAdd", mul(x.real, y.imag), mul(x.imag, y.real)))
+    return each("PrimAnd" if dtype == torch.bool else "PrimMul", x, y)
 
 
 @decomposes("neg")

@@ -108,6 +108,11 @@ def threshold_backward(grad: Tensor, x: Tensor, threshold: Any) -> Tensor:
     return where((x > threshold) | x.isnan(), grad, 0)
 
 
+@decomposes("hardshrink_backward", "softshrink_backward")
+def shrink_backward(grad: Tensor, x: Tensor, limit: Any) -> Tensor:
+    return where(x.abs() <= limit, 0, grad)
+
+
 @decomposes("fmax")
 def fmax(x: Tensor, y: Tensor) -> Tensor:
     return where((x > y) | y.isnan(), x, y)

@@ -15,8 +15,14 @@ from .operands import Operand, as_tensor, empty, gather_last, iota, primitive, r
 
 @decomposes("copy_", widens=False, checks=True)
 def copy_(out: Tensor, x: Tensor, non_blocking: bool = False) -> Tensor:
-    require(x.dtype in DTYPES["PrimCopy"], "a dtype that PrimCopy takes")
+    require(not (out.is_conj() or out.is_neg()), "a target that is no lazy view")
     check_writable(out, "self")
+    if out.dtype.is_complex and x.dtype.is_complex:
+        copy_(torch.view_as_real(out), torch.view_as_real(x))
+        return out
+    if out.dtype.is_complex:
+        return copy_(out, _paired(x, as_tensor(0, x.dtype), out.dtype.to_real()))
+    require(x.dtype in DTYPES["PrimCopy"], "a dtype that PrimCopy takes")
     if (sharing := overlap(out, x)) != "none":
         check_not_overlapping(out, "self", x)
         if sharing == "same":
@@ -24,6 +30,25 @@ def copy_(out: Tensor, x: Tensor, non_blocking: bool = False) -> Tensor:
         x = primitive("PrimCopy", empty(x.shape, x.dtype), x)
     x = x if x.shape == out.shape else x.expand(out.shape)
     return primitive("PrimCopy", out, x) if out.numel() else out
+
+
+def _paired(real: Tensor, imag: Tensor, dtype: torch.dtype) -> Tensor:
+    pairs = empty((*torch.broadcast_shapes(real.shape, imag.shape), 2), dtype)
+    copy_(pairs[..., 0], real)
+    copy_(pairs[..., 1], imag)
+    return torch.view_as_complex(pairs)
+
+
+@decomposes("complex.out", widens=False, checks=True)
+def complex_from(real: Tensor, imag: Tensor, out: Tensor) -> Tensor:
+    require(out.is_complex() and real.dtype == imag.dtype == out.dtype.to_real(), "parts of the result's precision")
+    return _write(out, _paired(real, imag, real.dtype))
+
+
+@decomposes("polar.out", widens=False, checks=True)
+def polar(size: Tensor, angle: Tensor, out: Tensor) -> Tensor:
+    require(size.dtype == angle.dtype and size.element_size() > 2, "floats of one dtype")
+    return complex_from(size * angle.cos(), size * angle.sin(), out)
 
 
 @decomposes("fill_.Scalar", "fill_.Tensor", widens=False, checks=True)
@@ -73,6 +98,19 @@ def roll(x: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
         tail = shift % out.shape[dim]
         out = torch.cat(out.split([out.shape[dim] - tail, tail], dim)[::-1], dim)
     return out.reshape(x.shape)
+
+
+def _write(out: Tensor, values: Tensor) -> Tensor:
+    require(out.shape == values.shape or not out.numel(), "an out that is empty or of the result's shape")
+    return out.resize_(values.shape).copy_(values)
+
+
+@decomposes("eye.m_out", widens=False, checks=True)
+def eye(rows: int, columns: int, out: Tensor) -> Tensor:
+    return _write(out, iota(rows)[:, None] == iota(columns))
+
+
+decomposes("eye.out", widens=False, checks=True)(lambda size, out: eye(size, size, out))
 
 
 def _write_range(out: Tensor, values: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from ...dispatcher import torch_private
 from ...dispatcher.call.decomposition import FROM_TORCH, decomposes
 from .indexing import check_range
 from .operands import require
+from .resampling import check_grid
 
 _ACTIVATIONS = """
     _log_softmax_backward_data _prelu_kernel _prelu_kernel_backward _softmax_backward_data elu elu_backward gelu
@@ -26,7 +27,7 @@ _LOSSES = """
     nll_loss2d_forward nll_loss_backward nll_loss_forward smooth_l1_loss smooth_l1_loss_backward
 """
 _NORMS = """
-    _weight_norm_interface linalg_vector_norm native_batch_norm_backward native_group_norm_backward
+    _weight_norm_interface batch_norm_backward linalg_vector_norm native_batch_norm_backward native_group_norm_backward
     native_layer_norm_backward norm renorm
 """
 _MATHEMATICS = """
@@ -71,7 +72,4 @@ def _several_classes(x: Tensor, target: Tensor, reduction: int) -> None:
     require(x.isfinite().all(), "finite scores")
 
 
-@_after("grid_sampler_2d", widens=False)
-def _tame_grid(x: Tensor, grid: Tensor, *options: Any) -> None:
-    require(x.element_size() > 2, "floats of 32 bits or more")  # In 16, the CPU rounds the coordinates.
-    require(x.isfinite().all() and (grid.abs() < 2**10).all(), "finite values, and a grid near the image")
+_after("grid_sampler_2d", widens=False)(lambda x, grid, *options: check_grid(x, grid))

@@ -276,21 +276,3 @@ def index_put_(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accu
         arranged = x.permute(selection.order)
         arranged.copy_(rows.view(arranged.shape))
     return x
-
-
-@decomposes("embedding_dense_backward")
-def embedding_backward(grad: Tensor, indices: Tensor, count: int, padding: int, by_frequency: bool) -> Tensor:
-    check_range(indices, count)
-    indices, width = indices.long().reshape(-1), grad.shape[-1]
-    out = grad.new_zeros(count, width)
-    scatter_last("PrimScatterAdd", out.t(), indices, grad.reshape(len(indices), width).t())
-    if padding >= 0:
-        out[padding].zero_()
-    return out / indices.bincount(minlength=count).clamp(min=1).unsqueeze(1) if by_frequency else out
-
-
-@decomposes("embedding_renorm_")
-def embedding_renorm_(table: Tensor, indices: Tensor, most: float, p: float) -> Tensor:
-    rows = table[indices]
-    lengths = torch.linalg.vector_norm(rows, p, -1, True)
-    return table.index_put_((indices,), where(lengths > most, rows * (most / (lengths + 1e-7)), rows))

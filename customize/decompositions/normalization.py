@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
-from .operands import require, where
+from .operands import common, require, where
 from .reductions import centred, count_of
 
 Triple = tuple[Tensor, Tensor, Tensor]
@@ -103,3 +103,11 @@ def batch_norm_with_update(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, var: Tensor, momentum: float, eps: float
 ) -> tuple[Tensor, ...]:
     return *batch_norm(x, weight, bias, mean, var, True, momentum, eps), x.new_empty(0, dtype=torch.uint8)
+
+
+@decomposes("_weight_norm_interface_backward", widens=False, checks=True)
+def weight_norm_backward(grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    require(v.dim() > 1 and grad.shape == v.shape and g.dim() == norms.dim() == v.dim(), "what the forward saved")
+    grad, units = common(grad)[0], v / norms
+    along = (grad * units).sum([axis for axis in range(v.dim()) if axis != dim], True)
+    return ((grad - units * along) * (g / norms)).to(v.dtype), along.to(g.dtype)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
-from .operands import as_tensor, primitive, require
+from .operands import as_tensor, primitive, require, where
 
 
 @decomposes("bmm")
@@ -58,3 +58,11 @@ def cdist(x: Tensor, y: Tensor, p: float, mode: int | None) -> Tensor:
 def pdist(x: Tensor, p: float) -> Tensor:
     first, second = torch.triu_indices(len(x), len(x), 1, device="cpu")
     return _lengths(x[first] - x[second], p)
+
+
+@decomposes("_cdist_backward")
+def cdist_backward(grad: Tensor, x: Tensor, y: Tensor, p: float, lengths: Tensor) -> Tensor:
+    require(p in (1, 2), "a p of 1 or 2")
+    differences, lengths = x[..., None, :] - y[..., None, :, :], lengths[..., None]
+    slopes = differences.sign() if p == 1 else where(lengths == 0, 0, differences / lengths)
+    return (slopes * grad[..., None]).sum(-2)

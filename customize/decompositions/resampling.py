@@ -4,6 +4,7 @@ Along one axis, each output element comes from a few input elements: its taps. T
 works them out as a small table. The forward op gathers by that table, and the backward op scatters by it.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -228,3 +229,34 @@ for _rank in 1, 2, 3:
 for _name, _plan in _UPSAMPLINGS.items():
     decomposes(_name)(partial(_resample, _plan))
     decomposes(f"{_name}_backward")(partial(_upsample_backward, _plan))
+
+
+# Sampling by a grid. The forward op has torch's rule.
+
+
+def check_grid(x: Tensor, grid: Tensor) -> None:
+    require(x.element_size() > 2, "floats of 32 bits or more")  # In 16, the CPU rounds the coordinates.
+    require(x.isfinite().all() and (grid.abs() < 2**10).all(), "finite values, and a grid near the image")
+
+
+@decomposes("grid_sampler_2d_backward", widens=False)
+def grid_backward(
+    grad: Tensor, x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool, wanted: list[bool]
+) -> tuple[Tensor | None, Tensor]:
+    require((mode, padding) == (0, 0), "bilinear sampling with zeros outside")
+    check_grid(x, grid)
+    height, width = x.shape[2:]
+    scales = [(size - align_corners) / 2 for size in (width, height)]
+    across, down = ((grid[:, None, ..., k].flatten(2) + 1) * scales[k] - (not align_corners) / 2 for k in (0, 1))
+    pixels, out = x.flatten(2), x.new_zeros(*x.shape[:2], height * width)
+    slopes = [torch.zeros_like(across)] * 2
+    for right, below in itertools.product((0, 1), repeat=2):
+        column, row = across.floor() + right, down.floor() + below
+        is_inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+        places, share = where(is_inside, row.long() * width + column.long(), 0), where(is_inside, grad.flatten(2), 0)
+        wide, tall = 1 - (across - column).abs(), 1 - (down - row).abs()
+        scatter_last("PrimScatterAdd", out, places, share * (wide * tall))
+        pull = (gather_last(pixels, places) * share).sum(1, True)
+        slopes = [slopes[0].add(pull * tall, alpha=2 * right - 1), slopes[1].add(pull * wide, alpha=2 * below - 1)]
+    grid_grad = torch.stack([slope * scale for slope, scale in zip(slopes, scales, strict=True)], -1)
+    return out.view(x.shape) if wanted[0] else None, grid_grad.view(grid.shape)

@@ -7,8 +7,22 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.infer.checks import INDICES
 from .indexing import check_range
-from .operands import Operand, as_tensor, common, empty, gather_last, iota, last, primitive, put_back, require, where
+from .operands import (
+    Operand,
+    as_tensor,
+    common,
+    each,
+    empty,
+    gather_last,
+    iota,
+    last,
+    primitive,
+    put_back,
+    require,
+    where,
+)
 from .reductions import largest
 
 Pair = tuple[Tensor, Tensor]
@@ -127,6 +141,11 @@ def unique(x: Tensor, in_order: bool, wants_inverse: bool, wants_counts: bool) -
     return _unique(x, None, True, wants_inverse or wants_counts, wants_counts)
 
 
+@decomposes("_unique", widens=False, checks=True)
+def unique_without_counts(x: Tensor, in_order: bool, wants_inverse: bool) -> list[Tensor]:
+    return _unique(x, None, True, wants_inverse, False)[:2]
+
+
 @decomposes("unique_dim", widens=False, checks=True)
 def unique_slices(x: Tensor, dim: int, in_order: bool, wants_inverse: bool, wants_counts: bool) -> list[Tensor]:
     return _unique(x, dim, True, wants_inverse, wants_counts)
@@ -151,13 +170,16 @@ def bincount(x: Tensor, weights: Tensor | None, least: int) -> Tensor:
 
 @decomposes("histc", widens=False, checks=True)
 def histc(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
-    require(x.dtype in (torch.float32, torch.float64) and bins > 0, "floats, and a bin")
+    """Unlike the CPU's, it counts integers too. Models ask that of every other device, to route tokens to experts."""
+    require(x.dtype in (torch.float32, torch.float64, *INDICES) and bins > 0, "floats or indices, and a bin")
     if low == high and x.numel():
         low, high = (bound.item() for bound in x.aminmax())
     low, high = (low - 1, high + 1) if low == high else (low, high)
-    require(low < high and (high - low) * bins < torch.finfo(x.dtype).max, "a finite range")
-    low, high = (as_tensor(bound, x.dtype) for bound in (low, high))
-    x = x.reshape(-1)
-    is_inside = (x >= low) & (x <= high)
-    place = where(is_inside, (x - low) * bins / (high - low), 0).long().clamp(max=bins - 1)
+    most = torch.finfo(x.dtype).max if x.is_floating_point() else 2**63
+    require(low < high and (high - low) * bins < most, "a finite range")
+    require(x.is_floating_point() or (low % 1, high % 1) == (0, 0), "whole bounds for integers")
+    values = x.reshape(-1) if x.is_floating_point() else x.reshape(-1).long()
+    low, high = (as_tensor(bound, values.dtype) for bound in (low, high))
+    is_inside = (values >= low) & (values <= high)
+    place = where(is_inside, each("PrimDiv", (values - low) * bins, high - low), 0).long().clamp(max=bins - 1)
     return x.new_zeros(bins).scatter_add(0, place, is_inside.to(x.dtype))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...dispatcher import profiler, torch_private
 from ...dispatcher.call.aten import find_op
+from ...dispatcher.call.decomposition import has_primitives
 from ...dispatcher.call.policy import COPY
 from ...dispatcher.call.route import launch, route_of
 from ...dispatcher.errors import Unsupported
@@ -44,7 +45,9 @@ def copy_from(memory: Memory, source: Tensor, target: Tensor, non_blocking: bool
     route, args = route_of(_COPY, place), (target, source, False)
     if not target.numel() or not (route.steps or _is_opaque(memory, target) or _is_opaque(memory, source)):
         _transfer(memory, source, target)  # The data stays in the device's memory.
-    elif source.is_conj() or source.is_neg():
+    elif source.is_conj() and target.is_complex() and not _is_lazy(target) and has_primitives(place.type):
+        copy_from(memory, source.conj(), target).imag.neg_()
+    elif _is_lazy(source):
         route.otherwise(args, [Unsupported("its source is a lazy view, which only a copy could resolve")])
     else:
         launch(_COPY, place, args)

@@ -44,6 +44,9 @@ RULES: dict[str, Rule] = {}
 FROM_TORCH: set[str] = set()
 """The ops for which torch's own rules are sound. Each name covers its overloads."""
 
+rule_loaders: list[Callable[[], None]] = []
+"""They fill those two. Only a device with primitives pays for that."""
+
 
 def decomposes(
     *names: str, widens: bool = True, checks: bool = False, primitive: str | None = None
@@ -69,6 +72,8 @@ def step(op: Op, place: torch.device) -> Run | None:
     """The step that decomposes `op`, if there is a rule for it and the device has primitives."""
     if op.name in DTYPES or not has_primitives(place.type):
         return None
+    for load in rule_loaders:
+        load()
     run = _by_cpu_function(op, place) if op.overload is None else _by_rule(op, place)
     return run and profiler.watched(op.name, place.type, run, "decomposed")
 

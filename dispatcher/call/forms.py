@@ -34,6 +34,7 @@ def sources(op: Op) -> tuple[Op, ...]:
     return tuple(sorted(fitting, key=lambda other: _types(other) != _types(op)))
 
 
+@functools.cache
 def in_place_forms(op: Op) -> list[Op]:
     forms = map(op_of, torch_private.overloads_of(f"{op.name.partition('.')[0]}_"))
     return [form for form in forms if op in sources(form) and _types(form) == _types(op)]
@@ -107,7 +108,9 @@ def _check_target(op: Op, slot: int, target: Tensor, inputs: list[Tensor], point
     if op.name.startswith(_WRITE_TO_EXPANDED) and is_expanded(target):
         raise Unsupported(f"{name} is an expanded view")
     check_writable(target, name)
-    for tensor in inputs if _is_out(op, slot) else inputs[1:]:
+    # An `out` that is the first argument makes the call the in-place one, if the op has that.
+    is_in_place = _is_in_place(op) or (inputs and target is inputs[0] and in_place_forms(sources(op)[0]))
+    for tensor in inputs[1:] if is_in_place else inputs:
         if pointwise:
             check_not_overlapping(target, name, tensor)
         elif overlap(target, tensor) != "none":

@@ -27,7 +27,7 @@ DTYPES = {
     **_taking(_NUMBERS, "Bmm"),
     **_taking(_REALS, "Gather Scatter"),
     **_taking(_NUMBERS, "ScatterAdd ScatterMax"),
-    **_taking((*_REALS, torch.complex32, torch.complex64, torch.complex128), "Copy"),
+    **_taking(_REALS, "Copy"),
     **_taking((torch.int64,), "Iota"),
     **_taking((torch.float32,), "Uniform"),
 }

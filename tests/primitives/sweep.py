@@ -9,6 +9,7 @@ import json
 import math
 import sys
 import warnings
+from functools import partial
 
 import primitive_kernels
 import torch
@@ -27,12 +28,21 @@ TOLERANCES = {torch.bfloat16: (2e-2, 2e-2), torch.float16: (4e-3, 4e-3)}
 ANY_OF_EQUALS = {"topk", "kthvalue", "mode"}
 
 
+# On the CPU these write to a strided `out` as if it were contiguous, or refuse a layout or dtype that does no harm.
+FUSSY_ABOUT_FORMS = {"addr", "narrow_copy", "native_group_norm", "nn.functional.avg_pool3d", "nn.functional.gelu"}
+# torch checks the range of q only on the CPU.
+UNCHECKED_ON_DEVICES = {"quantile", "nanquantile"}
+
+
 def spread(samples, count=SAMPLES):
     samples = list(itertools.islice(samples, 40 * count))
     return samples[: count // 2] + samples[count // 2 :: max(1, 2 * len(samples) // count)]
 
 
 def assert_close(actual, expected, scale=1.0):
+    if expected is NotImplemented:
+        assert actual is NotImplemented
+        return None
     if not tensors(expected):
         return torch.testing.assert_close(actual, expected, equal_nan=True)
     for ours, theirs in zip(tensors(actual), tensors(expected), strict=True):
@@ -46,11 +56,17 @@ def assert_close(actual, expected, scale=1.0):
     return None
 
 
-def compare(info, sample, device, scale=1.0):
+def compare(info, sample, device, scale=1.0, assert_close=assert_close):
+    if info.name in ("sort", "argsort"):  # Otherwise the CPU may put equals in any order.
+        sample = _changed(
+            sample,
+            args=(),
+            kwargs=dict(zip(("dim", "descending"), sample.args, strict=False)) | sample.kwargs | {"stable": True},
+        )
     try:
         cpu_inputs, expected = call(info, sample, CPU)
     except Exception:
-        return refused(info, sample, device)
+        return None if info.name in UNCHECKED_ON_DEVICES else refused(info, sample, device)
     draws = primitive_kernels.launches["PrimUniform"]
     inputs, actual = call(info, sample, device)
     if (
@@ -113,14 +129,30 @@ EXTREMES = {
 def extremes(info, device):
     for sample in spread(info.sample_inputs("cpu", torch.float32), 4):
         for name, (change, scale) in EXTREMES.items():
-            changed = sample.transform(lambda x, f=change: f(x) if torch.is_tensor(x) and x.is_floating_point() else x)
+            changed = sample.transform(partial(_on_floats, change))
             before = sum(pb.fallback_counts().values())
             try:
-                compare(info, changed, device, scale or _size_of_result(info, changed))
+                close = _assert_close_but_for_overflow if scale is None else assert_close
+                compare(info, changed, device, scale or _size_of_result(info, changed), close)
             except AssertionError as error:
                 raise AssertionError(f"{name}: {error}") from None
             if sum(pb.fallback_counts().values()) > before and info.name.startswith(("linalg", "fft")):
                 return
+
+
+def _on_floats(change, x):
+    return change(x) if torch.is_tensor(x) and x.is_floating_point() else x
+
+
+def _assert_close_but_for_overflow(actual, expected, scale=1.0):
+    """The order of a sum whose terms overflow decides between NaN and infinity. The CPU's cosh overflows early."""
+
+    def capped(x):
+        if not (torch.is_tensor(x) and x.is_floating_point()):
+            return x
+        return torch.where(x.cpu().abs() < 1e38, x.cpu(), math.inf)
+
+    assert_close(tree_map(capped, actual), tree_map(capped, expected), scale)
 
 
 def _size_of_result(info, sample):
@@ -158,10 +190,11 @@ OUTS = (
 
 def forms(info, device):
     """With gaps between the elements, in place, and into an `out` that is empty, strided or of another dtype."""
+    if "as_strided" in info.name or info.name in FUSSY_ABOUT_FORMS:
+        return
     for sample in spread(info.sample_inputs("cpu", torch.float32), 2):
-        if "as_strided" not in info.name:
-            compare(info, sample.noncontiguous(), device)
-        if info.inplace_variant and "as_strided" not in info.name:
+        compare(info, sample.noncontiguous(), device)
+        if info.inplace_variant:
             compare(_changed(info, op=info.inplace_variant), sample, device)
         if info.supports_out and info.name not in ANY_OF_EQUALS and tensors(result := call(info, sample, CPU)[1]):
             for make in OUTS:
@@ -190,11 +223,12 @@ def _large_integers(info, device):
                 compare(info, sample, device)
 
 
+OTHER_DTYPES = {name: getattr(torch, name) for name in ("bool", "uint8", "int32", "float16", "float64", "complex64")}
 PASSES = {
     "float32": (torch.float32, plain(torch.float32)),
     "int64": (torch.int64, _large_integers),
     "bfloat16": (torch.bfloat16, plain(torch.bfloat16)),
-    "bool": (torch.bool, plain(torch.bool)),
+    **{name: (dtype, plain(dtype)) for name, dtype in OTHER_DTYPES.items()},
     "extremes": (torch.float32, extremes),
     "backward": (torch.float32, backward),
     "forms": (torch.float32, forms),

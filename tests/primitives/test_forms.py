@@ -10,7 +10,7 @@ import pyboost as pb
 @pytest.fixture
 def kernels(plugin):
     names = "Mul", "aten::add.Tensor", "aten::gt.Tensor", "aten::pow.Tensor_Tensor", "aten::sin", "aten::max.dim"
-    for name in (*names, "aten::mm", "aten::masked_fill.Scalar"):
+    for name in (*names, "aten::mm", "aten::addmv", "aten::masked_fill.Scalar"):
         pb.register(name, "npusim")(through_the_cpu)
     return plugin
 
@@ -27,6 +27,7 @@ CALLS = {
     "in place, with a cast": lambda x, y: x.gt_(y),
     "out": lambda x, y: torch.sin(x, out=torch.empty_like(x).t()),
     "out, which is an input": lambda x, y: torch.add(y, x, out=x),
+    "out, as in place": lambda x, y: torch.addmv(y, x, x[0], out=y),
     "out, resized": lambda x, y: torch.mm(x, x, out=x.new_empty(0)),
     "out, of another name": lambda x, y: tuple(torch.max(x, 1, out=(y, y.new_empty(2, dtype=torch.int64)))),
     "number": lambda x, y: x > 0.75,

@@ -26,10 +26,12 @@ CASES = {
     "variance far from zero": (lambda x: (x.var(), x.std()), tensor([1e6, 1e6 + 1, 1e6 + 2])),
     "variance near overflow": (torch.std, tensor([3e30, -3e30, 1e30])),
     "softmax of huge values": (lambda x: (x.softmax(-1), x.log_softmax(-1)), tensor([1e30, 1e30, -INF])),
+    "a norm of NaN": (lambda x: F.layer_norm(x, [5]), TIES),
     "ties and NaN": (lambda x: (*x.max(1), *x.min(1), *x.sort(stable=True, descending=True), *x.cummax(1)), TIES),
     "pooling ties and NaN": (lambda x: F.max_pool2d(x[None], 2, 1, 1, return_indices=True), TIES),
     "large integers": (lambda n: (n // 7, n % -7, n.sum(), n.argmax(), n >> 3, n**2), tensor([BIG, BIG + 1, -BIG - 3])),
     "integer quotients": (lambda a, b: (a // b, a % b, a.clone().floor_divide_(b)), tensor([7, -7]), tensor([-2, 2])),
+    "complex rotations": (lambda x: (z := torch.polar(x, x)) * z[0].conj() + z * 2, GRID / 4),
     "promotion": (lambda n, x: (n + x, n * 0.5, n / 2, n > 1.5, (n > 1) + (n > 0)), tensor([1, 2]).int(), tensor(0.5)),
     "a number beside 16 bits": (lambda x: (x * 65536, x + 1e-3), tensor([1e-3, 0.25]).half()),
     "a long sum in 16 bits": (torch.sum, torch.ones(1000).bfloat16()),
@@ -50,6 +52,21 @@ def test_it_stays_on_the_device_and_agrees_with_the_cpu(chip, name):
         torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True, **tolerances)
         assert all(ours.untyped_storage() is not x.untyped_storage() for x in moved)
     assert not primitive_kernels.launches[torch.float64]
+
+
+def test_histc_counts_integers_as_it_does_on_a_gpu(chip):
+    """Hugging Face's mixtures of experts count on that wherever the device is not the CPU."""
+    experts = tensor([0, 3, 3, 1, 4, -1], dtype=torch.int32)
+    with pb.fallback_policy("error"):
+        counts = torch.histc(experts.to(chip), bins=4, min=0, max=3)
+    assert counts.dtype == torch.int32 and counts.tolist() == torch.histc(experts.float(), 4, 0, 3).tolist()
+
+
+def test_a_norm_whose_variance_overflows_is_left_to_the_cpu(chip):
+    x = GRID * 1e30
+    torch.testing.assert_close(
+        *(F.batch_norm(each, None, None, training=True) for each in (x.to(chip), x)), check_device=False
+    )
 
 
 WRONG = {

@@ -1,0 +1,100 @@
+"""Embedding tables, and bags of their rows."""
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.infer.checks import INDICES
+from .indexing import check_range
+from .operands import common, iota, require, scatter_last, where
+
+_SUM, _MEAN, _MAX = range(3)
+
+
+@decomposes("embedding_dense_backward")
+def embedding_backward(grad: Tensor, indices: Tensor, count: int, padding: int, by_frequency: bool) -> Tensor:
+    check_range(indices, count)
+    indices, width = indices.long().reshape(-1), grad.shape[-1]
+    out = grad.new_zeros(count, width)
+    scatter_last("PrimScatterAdd", out.t(), indices, grad.reshape(len(indices), width).t())
+    if padding >= 0:
+        out[padding].zero_()
+    return out / indices.bincount(minlength=count).clamp(min=1).unsqueeze(1) if by_frequency else out
+
+
+@decomposes("embedding_renorm_")
+def embedding_renorm_(table: Tensor, indices: Tensor, most: float, p: float) -> Tensor:
+    rows = table[indices]
+    lengths = torch.linalg.vector_norm(rows, p, -1, True)
+    return table.index_put_((indices,), where(lengths > most, rows * (most / (lengths + 1e-7)), rows))
+
+
+def _bag_of_each(indices: Tensor, offsets: Tensor) -> Tensor:
+    starts = torch.zeros(len(indices) + 1, dtype=torch.int64, device=indices.device)
+    return starts.scatter_add(0, offsets.long(), starts.new_ones(len(offsets)))[:-1].cumsum(0) - 1
+
+
+@decomposes("_embedding_bag", "_embedding_bag_forward_only", widens=False, checks=True)
+def embedding_bag(
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    by_frequency: bool,
+    mode: int,
+    sparse: bool,
+    weights: Tensor | None,
+    has_end: bool,
+    padding: int,
+) -> tuple[Tensor, ...]:
+    """Also gives what the backward needs: each index's bag, each bag's size, and the rows that held the largest."""
+    require(table.dim() == 2 and table.is_floating_point() and mode in (_SUM, _MEAN, _MAX), "a table, and a mode")
+    require(all(x.dim() == 1 and x.dtype in INDICES for x in (indices, offsets)), "vectors of indices")
+    require(
+        weights is None or (mode, weights.shape, weights.dtype) == (_SUM, indices.shape, table.dtype), "fit weights"
+    )
+    count = len(offsets) - has_end
+    require(count > 0 and int(offsets[0]) == 0 and (offsets[1:] >= offsets[:-1]).all(), "offsets that rise from 0")
+    require(not has_end or int(offsets[-1]) == len(indices), "a last offset at the end")
+
+    rows, bags = common(table.index_select(0, indices))[0], _bag_of_each(indices, offsets)
+    kept = where(indices == padding, count, bags)  # Padding goes to a bag of its own, which is dropped.
+    sizes = kept.new_zeros(count + 1).scatter_add(0, kept, torch.ones_like(kept))[:-1]
+    rows, places = rows if weights is None else rows * weights[:, None], kept[:, None].expand(rows.shape)
+    out, winners = rows.new_zeros(count + 1, table.shape[1]), sizes
+    if mode == _MAX:
+        require(len(indices) and not rows.isnan().any(), "values that have an order")
+        out = out.scatter_reduce(0, places, rows, "amax", include_self=False)
+        order = where(rows == out.gather(0, places), iota(len(rows))[:, None], len(rows))
+        winners = indices[order.new_zeros(out.shape).scatter_reduce(0, places, order, "amin", include_self=False)[:-1]]
+    else:
+        out = out.scatter_add(0, places, rows)
+    out = out[:-1] / sizes.clamp(min=1)[:, None] if mode == _MEAN else out[:-1]
+    dtype = torch.promote_types(indices.dtype, offsets.dtype)
+    return out.to(table.dtype), bags.to(dtype), sizes.to(dtype), winners.to(dtype)
+
+
+@decomposes("_embedding_bag_backward", widens=False, checks=True)
+def embedding_bag_backward(
+    grad: Tensor,
+    indices: Tensor,
+    offsets: Tensor,
+    bags: Tensor,
+    sizes: Tensor,
+    winners: Tensor,
+    count: int,
+    by_frequency: bool,
+    mode: int,
+    sparse: bool,
+    weights: Tensor | None,
+    padding: int,
+) -> Tensor:
+    require(not (sparse or by_frequency), "a dense gradient that is not scaled")
+    shares = common(grad)[0]
+    if mode == _MAX:
+        is_filled = sizes[: len(grad), None] > 0
+        places = where(is_filled, winners[: len(grad)], 0).long()
+        return shares.new_zeros(count, grad.shape[1]).scatter_add(0, places, where(is_filled, shares, 0)).to(grad.dtype)
+    shares = shares / sizes[: len(grad), None].clamp(min=1) if mode == _MEAN else shares
+    shares = shares.index_select(0, _bag_of_each(indices, offsets))
+    shares = shares if weights is None else shares * weights[:, None]
+    return embedding_backward(shares, indices, count, padding, False).to(grad.dtype)
