@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
 from ...dispatcher.infer.checks import HALVES
+from ...dispatcher.tensors import is_inexact
 from .operands import Operand, common, each, real, require, result_dtype, where
 
 
@@ -56,7 +57,7 @@ def absolute(x: Tensor) -> Tensor:
 @decomposes("addcmul")
 def addcmul(x: Tensor, a: Tensor, b: Tensor, value: Any) -> Tensor:
     x, a, b = common(x, a, b)
-    return x + _scaled(a, value if x.is_floating_point() else int(value)) * b
+    return x + _scaled(a, value if is_inexact(x) else int(value)) * b
 
 
 @decomposes("addcdiv")

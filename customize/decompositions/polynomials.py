@@ -15,8 +15,8 @@ Step = Callable[[Tensor, int, Tensor, Tensor], Tensor]
 _HIGHEST_DEGREE = 32  # Each costs launches, and some accuracy.
 
 
-def _polynomial(first: Callable[[Tensor], Tensor], step: Step, x: Operand, degree: Operand) -> Tensor:
-    x, degree = torch.broadcast_tensors(*common(x, degree, floats=True))
+def _polynomial(first: Callable[[Tensor], Tensor], step: Step, *operands: Operand) -> Tensor:
+    x, degree = torch.broadcast_tensors(*common(*operands, floats=True))
     require((degree.abs() <= _HIGHEST_DEGREE).all(), f"a degree of at most {_HIGHEST_DEGREE}")
     degree = degree.long()
     below, current, out = torch.ones_like(x), first(x), (degree == 0).to(x.dtype)

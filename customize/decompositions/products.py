@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.tensors import is_inexact
 from .operands import as_tensor, primitive, require, where
 
 
@@ -34,7 +35,7 @@ def _added(
     out = multiply(x, y)
     if alpha != 1:
         out = out * as_tensor(alpha, out.dtype) if alpha else torch.zeros_like(out)
-    return out.add(bias, alpha=beta if out.is_floating_point() else int(beta)) if beta else out
+    return out.add(bias, alpha=beta if is_inexact(out) else int(beta)) if beta else out
 
 
 decomposes("addmm")(partial(_added, torch.mm))
