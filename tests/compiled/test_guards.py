@@ -26,6 +26,7 @@ PAIRS = {
 }
 FACTORIES = {"empty": lambda x: pb.empty((4,)), "empty_like": pb.empty_like}
 ALL = {name: ours for name, (ours, _) in PAIRS.items()} | FACTORIES
+ALL["tile that Python makes with cat"] = lambda x: pb.tile(x, (2,))
 
 
 def each(*names):
@@ -100,6 +101,11 @@ def test_a_fake_mode_gets_a_fake_tensor():
 )
 def test_a_tensor_that_is_more_than_its_memory(ours, torchs, make):
     assert ours(make()).clone().tolist() == torchs(make()).clone().tolist()
+
+
+@each("mul", "mul by a number")
+def test_a_tensor_that_has_no_storage(ours, torchs):
+    assert torch.equal(ours(vector().to_sparse()).to_dense(), torchs(vector()))
 
 
 @each()
