@@ -1,0 +1,77 @@
+"""The ops that are left to torch's own rules.
+
+An op is listed only if its rule agrees with the CPU on extreme values, needs no float64 and no quadratic memory, and
+keeps every check of values. So a rule that a later torch adds is not used until it has been tried.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from ...dispatcher import torch_private
+from ...dispatcher.call.decomposition import FROM_TORCH, decomposes
+from .indexing import check_range
+from .operands import require
+
+_ACTIVATIONS = """
+    _log_softmax_backward_data _prelu_kernel _prelu_kernel_backward _softmax_backward_data elu elu_backward gelu
+    gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh
+    hardtanh_backward leaky_relu leaky_relu_backward log_sigmoid_backward log_sigmoid_forward logit logit_backward mish
+    mish_backward native_dropout_backward sigmoid_backward silu silu_backward softplus softplus_backward softshrink
+    tanh_backward threshold
+"""
+_LOSSES = """
+    binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward nll_loss2d_backward
+    nll_loss2d_forward nll_loss_backward nll_loss_forward smooth_l1_loss smooth_l1_loss_backward
+"""
+_NORMS = """
+    _weight_norm_interface linalg_vector_norm native_batch_norm_backward native_group_norm_backward
+    native_layer_norm_backward norm renorm
+"""
+_MATHEMATICS = """
+    _addmm_activation addr count_nonzero heaviside isin lcm linalg_cross logaddexp logaddexp2 nan_to_num nansum sinc
+    special_entr special_xlog1py trace xlogy
+"""
+_LAYOUTS = """
+    channel_shuffle col2im im2col max_unpool2d max_unpool3d narrow_copy pixel_shuffle pixel_unshuffle tril tril_indices
+    triu triu_indices unfold_backward
+"""
+
+FROM_TORCH.update(f"aten::{name}" for name in (_ACTIVATIONS + _LOSSES + _NORMS + _MATHEMATICS + _LAYOUTS).split())
+
+
+def _after(name: str, widens: bool = True) -> Callable[[Callable[..., None]], None]:
+    """A decorator for the check of values that torch's rule for `name` needs before it is sound."""
+
+    def decorate(check: Callable[..., None]) -> None:
+        @decomposes(name, widens=widens)
+        def rule(*args: Any) -> Any:
+            check(*args)
+            function = torch_private.decomposition_of(torch_private.overload_named(f"aten::{name}"))
+            return function(*args) if function else NotImplemented
+
+    return decorate
+
+
+@_after("binary_cross_entropy")
+def _probabilities(x: Tensor, target: Tensor, *options: Any) -> None:
+    require(((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)).all(), "probabilities")
+
+
+@_after("multi_margin_loss")
+def _one_class(x: Tensor, target: Tensor, *options: Any) -> None:
+    check_range(target, x.shape[-1] if x.dim() else 1)
+    require(x.isfinite().all(), "finite scores")  # The CPU leaves out a margin that is NaN.
+
+
+@_after("multilabel_margin_loss_forward")
+def _several_classes(x: Tensor, target: Tensor, reduction: int) -> None:
+    check_range(target, x.shape[-1] if x.dim() else 1, -1)
+    require(x.isfinite().all(), "finite scores")
+
+
+@_after("grid_sampler_2d", widens=False)
+def _tame_grid(x: Tensor, grid: Tensor, *options: Any) -> None:
+    require(x.element_size() > 2, "floats of 32 bits or more")  # In 16, the CPU rounds the coordinates.
+    require(x.isfinite().all() and (grid.abs() < 2**10).all(), "finite values, and a grid near the image")
