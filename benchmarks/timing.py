@@ -4,6 +4,7 @@ import os
 import platform
 import random
 import statistics
+import time
 import timeit
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,6 +12,9 @@ from pathlib import Path
 import torch
 
 from pyboost.dispatcher.compiled.load import core
+
+# On a busy machine only processor time is steady. It is fair to calls that run on one thread and never wait.
+CLOCK = time.thread_time if os.environ.get("BENCH_CLOCK") == "cpu" else time.perf_counter
 
 
 def interleaved(
@@ -23,7 +27,7 @@ def interleaved(
 
     A call given as a statement runs in `scope` with no wrapper, which would flatter the ratio of two cheap calls.
     """
-    timers = {name: timeit.Timer(call, globals=scope) for name, call in calls.items()}
+    timers = {name: timeit.Timer(call, timer=CLOCK, globals=scope) for name, call in calls.items()}
     batches = {name: max(1, round(batch_seconds / min(timer.repeat(3, 1)))) for name, timer in timers.items()}
     samples: dict[str, list[float]] = {name: [] for name in calls}
     shuffler = random.Random(0)

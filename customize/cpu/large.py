@@ -56,7 +56,7 @@ def pad(input: Tensor, paddings: tuple[tuple[int, int], ...], value: Number) -> 
         strides = strides_in_order(shape, order)
     else:
         return None  # torch chooses a layout by subtler rules.
-    out = inside = pages.empty(shape, strides, input.dtype).fill_(value)  # type: ignore[arg-type]
+    out = inside = pages.empty(shape, strides, input.dtype).fill_(value)
     for axis, (before, _) in enumerate(paddings):
         inside = inside.narrow(axis, before, input.shape[axis])
     inside.copy_(input)

@@ -52,7 +52,8 @@ def entry_for(op: Op, function: Callable[..., Any], devices: tuple[str, ...]) ->
     """What can stand in for `function` on tensors of these devices, if anything can."""
     for marked, mark in _marks.get(op.name, {}).items():
         if marked is function and mark.schema == op.schema:
-            return _entry(op.name, marked, devices)
+            entry: Callable[..., Any] = _entry(op.name, marked, devices)
+            return entry
     return None
 
 
