@@ -229,6 +229,8 @@ def register_python_guard(refuse: Callable[[str], NoReturn]) -> None:
                 failure.error = error
             return kind
 
+    hide_from_dynamo(Guard.type_)
+
     class Engine(_engine_on_this_thread()):  # type: ignore[misc]
         def run_backward(self, *args: Any, **kwargs: Any) -> Any:
             try:
@@ -278,6 +280,13 @@ def compile_without_inductor(device_type: str) -> None:
         return with_inductor(self, graph, inputs, **options)
 
     backend.__call__ = compile_graph
+
+
+def hide_from_dynamo(kernel: Any) -> None:
+    """At a break in a graph, torch.compile would trace any Python that an op runs. This costs a call nothing."""
+    if code := getattr(getattr(kernel, "func", kernel), "__code__", None):
+        frames = _C._dynamo.eval_frame
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(*[frames._FrameAction.SKIP] * 2))
 
 
 def hide_from_data_parallel(device_type: str) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -43,7 +43,7 @@ class _Windows(NamedTuple):
         places = self.view(torch.arange(math.prod(padded), device="cpu").view(padded)).flatten()
         out = windows.new_zeros(*windows.shape[:-1], math.prod(padded))
         scatter_last("PrimScatterAdd", out, as_tensor(places, torch.int64), windows)
-        inside = [slice(p, p + size) for size, p in zip(self.image, self.padding, strict=True)]
+        inside: list[Any] = [slice(p, p + size) for size, p in zip(self.image, self.padding, strict=True)]
         return out.view(*out.shape[:-1], *padded)[(..., *inside)]
 
 

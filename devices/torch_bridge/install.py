@@ -117,6 +117,7 @@ def _install_entries(place: torch.device) -> None:
             found = entries[id(op.overload)] = entry(op, place)
         return found(*args, **kwargs)
 
+    torch_private.hide_from_dynamo(by_overload)
     _library("_").fallback(by_overload, _KEY)
 
     # A composite kernel beats a fallback, and would turn one `add` into an `empty` and an `add.out`.
@@ -164,6 +165,7 @@ def _library(namespace: str) -> torch.library.Library:
 def _register(name: str, kernel: Callable[..., Any], *keys: str) -> None:
     """Registers with torch, unless pyboost already serves this op: the first kernel stays."""
     namespace, _, overload = name.partition("::")
+    torch_private.hide_from_dynamo(kernel)
     for key in keys:
         if (name, key) not in _registered:
             _registered.add((name, key))

@@ -22,13 +22,29 @@ C_TYPES = {
 }
 
 
+class Event:
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self.marker = cl.enqueue_marker(queue)
+        queue.flush()  # A driver may hold work back until it is told to start.
+
+    def query(self) -> bool:
+        return self.marker.command_execution_status <= cl.command_execution_status.COMPLETE
+
+    def synchronize(self) -> None:
+        self.marker.wait()
+
+    def elapsed_time(self, end: "Event") -> float:
+        return (end.marker.profile.end - self.marker.profile.end) / 1e6
+
+
 class OpenCL(pb.Device):
     name = "ocl"
-    caches_memory = True
+    caches_memory = queues_copies = True
 
     def __init__(self) -> None:
         self._context = cl.create_some_context(interactive=False)
-        self._queue = cl.CommandQueue(self._context)
+        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self.product_name, self.total_memory = self._queue.device.name, self._queue.device.global_mem_size
         self._lock = threading.Lock()  # A kernel object holds its arguments, so threads must take turns.
         self._kernels: dict[torch.dtype, dict[str, cl.Kernel]] = {}
         # One size for all work groups, since a driver may compile a kernel again for each size.
@@ -43,13 +59,16 @@ class OpenCL(pb.Device):
             raise MemoryError(str(error)) from error
 
     def write(self, buffer: cl.Buffer, offset: int, data: memoryview) -> None:
-        cl.enqueue_copy(self._queue, buffer, data, dst_offset=offset, is_blocking=True)
+        cl.enqueue_copy(self._queue, buffer, self._snapshot(data), dst_offset=offset, byte_count=data.nbytes)
 
     def read(self, buffer: cl.Buffer, offset: int, out: memoryview) -> None:
         cl.enqueue_copy(self._queue, out, buffer, src_offset=offset, is_blocking=True)
 
     def synchronize(self) -> None:
         self._queue.finish()
+
+    def record_event(self) -> Event:
+        return Event(self._queue)
 
     def launch(
         self, name: str, dtype: torch.dtype, shape: Sequence[int], tensors: Sequence[Tensor], extra: int = 0
@@ -62,7 +81,7 @@ class OpenCL(pb.Device):
             layout[0, column], layout[2:, column] = tensor.storage_offset(), tensor.stride()[:rank]
             if tensor.dim() > rank:
                 layout[1, 0], layout[1, column] = tensor.shape[-1], tensor.stride(-1)
-        table = cl.Buffer(self._context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=layout)
+        table = self._snapshot(layout.data)
         buffers = [*map(self.buffer, tensors), *[table] * (4 - len(tensors))]
         with self._lock:
             if dtype not in self._kernels:
@@ -70,6 +89,10 @@ class OpenCL(pb.Device):
             sizes = (-(-count // group) * group,), (group,)
             self._kernels[dtype][name](self._queue, *sizes, table, np.int64(rank), np.int64(extra), *buffers)
         return tensors[0]
+
+    def _snapshot(self, data: memoryview) -> cl.Buffer:
+        """A copy that is made at once, with no wait for the queue."""
+        return cl.Buffer(self._context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
 
     def _compile(self, dtype: torch.dtype) -> dict[str, cl.Kernel]:
         macros = dict(zip("TU", C_TYPES[dtype], strict=True))

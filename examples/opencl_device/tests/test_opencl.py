@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyboost_opencl
+import pyopencl as cl
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
 import pyboost as pb
+from pyboost.dispatcher import plugins
 from pyboost.testing import conformance_tests, shadow
 
 device = pb.enable_device("ocl")
@@ -135,6 +137,29 @@ def test_threads_share_the_kernels():
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(multiply, range(8)))
+
+
+def test_work_and_uploads_are_queued_and_events_time_them():
+    x, plugin = torch.ones(64, 64, device=device), plugins.enabled["ocl"]
+    start, end = torch.Event(enable_timing=True), torch.Event(enable_timing=True)
+    gate = cl.UserEvent(plugin._context)
+    cl.enqueue_barrier(plugin._queue, wait_for=[gate])
+    try:
+        start.record()
+        y = x @ x * 2.5 + torch.ones(64).to(device)
+        end.record()
+        assert not end.query() and not torch.ocl.current_stream().query()
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    end.synchronize()
+    assert end.query() and start.elapsed_time(end) > 0 and y[0, 0].item() == 161
+    assert torch.ocl.get_device_name() != "ocl" and 0 < torch.ocl.mem_get_info()[0] < torch.ocl.mem_get_info()[1]
+
+
+def test_a_forked_worker_is_refused():
+    loader = torch.utils.data.DataLoader(torch.ones(4, device=device), num_workers=1, multiprocessing_context="fork")
+    with pytest.raises(pb.PyboostError, match="fork"):
+        list(loader)
 
 
 def test_it_is_short():
