@@ -9,7 +9,7 @@ READY := $(VENV)/.ready
 PINNED_TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 TORCHRUN := $(BIN)/python -m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1
 CPP := $(wildcard */*/*.cpp */*/*.h)
-BENCHMARKS ?= dispatch small_ops import_time middle large fallback npusim comm
+BENCHMARKS ?= dispatch small_ops import_time middle large fallback primitives npusim comm
 
 .PHONY: setup core demo test test-versions sweep lint generate bench bench-mindspore soak
 
