@@ -65,6 +65,8 @@ CASES = {  # name: what makes a step, and the steps in a burst
     "ping-pong, 8 B": (partial(ping_pong, 8), 40),
     "ping-pong, 64 KiB": (partial(ping_pong, 64 * KIB), 40),
     "ping-pong, 128 KiB": (partial(ping_pong, 128 * KIB), 20),
+    "ping-pong, 512 KiB": (partial(ping_pong, 512 * KIB), 10),
+    "ping-pong, 640 KiB": (partial(ping_pong, 640 * KIB), 10),
     "ping-pong, 1 MiB": (partial(ping_pong, MIB), 10),
     "ping-pong, 16 MiB": (partial(ping_pong, 16 * MIB), 3),
     "barrier": (barrier, 20),

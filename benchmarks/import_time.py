@@ -1,5 +1,6 @@
-"""What `import pyboost` adds to `import torch`, in fresh processes."""
+"""What `import pyboost`, and the entry point that torch runs, add to `import torch`, in fresh processes."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -9,16 +10,18 @@ from timing import print_table
 PROBE = """
 from time import perf_counter as now
 start = now(); import torch
-middle = now(); import pyboost
-print(middle - start, now() - middle)
+loaded = now(); import torch_pyboost; torch_pyboost.register()
+registered = now(); import pyboost
+print(loaded - start, registered - loaded, now() - registered)
 """
 
 
 def main() -> None:
-    runs = [subprocess.check_output([sys.executable, "-c", PROBE]).split() for _ in range(9)]
-    torch_ms, pyboost_ms = (statistics.median(map(float, column)) * 1e3 for column in zip(*runs, strict=True))
-    row = (f"{torch_ms:.0f}", f"{pyboost_ms:.0f}", f"{pyboost_ms / torch_ms:.1%}")
-    print_table(("import torch, ms", "then import pyboost, ms", "added"), [row])
+    environment = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}  # The probe runs the entry point itself.
+    runs = [subprocess.check_output([sys.executable, "-c", PROBE], env=environment).split() for _ in range(9)]
+    torch_ms, entry_ms, pyboost_ms = (statistics.median(map(float, column)) * 1e3 for column in zip(*runs, strict=True))
+    row = (f"{torch_ms:.0f}", f"{entry_ms:.2f}", f"{pyboost_ms:.0f}", f"{pyboost_ms / torch_ms:.1%}")
+    print_table(("import torch, ms", "its entry point, ms", "then import pyboost, ms", "added"), [row])
 
 
 if __name__ == "__main__":

@@ -24,8 +24,8 @@ from ...devices.gloo.tensors import is_watchable
 from ...dispatcher import ArgumentValueError, torch_private
 from .all_to_all import plan_all_to_all, plan_all_to_all_single
 from .broadcast import plan_broadcast, plan_scatter
-from .common import Plan, enter, plan_coalesced
-from .gather import plan_all_gather, plan_all_gather_single, plan_gather
+from .common import Plan, check_pairs, enter, plan_coalesced
+from .gather import plan_all_gather, plan_all_gather_coalesced, plan_all_gather_single, plan_gather
 from .point_to_point import start_receive, start_send
 from .reduce import (
     plan_all_reduce,
@@ -83,8 +83,6 @@ def _with_short_forms(method: Callable[..., Work]) -> Callable[..., Work]:
 def _read(tensor: Tensor) -> Tensor:
     if type(tensor) is not Tensor and hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
         tensor = tensor.trigger_wait()
-    if tensor.is_cuda:  # It is copied on another thread, and so on another stream.
-        torch.cuda.current_stream(tensor.device).synchronize()
     return tensor
 
 
@@ -168,17 +166,8 @@ class CheckedProcessGroup(c10d.ProcessGroup):
     def allgather_coalesced(
         self, output_lists: Sequence[Sequence[Tensor]], input_list: Sequence[Tensor], opts: object = None
     ) -> Work:
-        """Each rank has a list of outputs, with one item for each input."""
-
-        def plan(call: Call, group: Group) -> Collective:
-            for outputs in output_lists:
-                _check_pairs(call, outputs, input_list)
-            plans = [
-                partial(plan_all_gather, [_written(outputs[index]) for outputs in output_lists], _read(input))
-                for index, input in enumerate(input_list)
-            ]
-            return plan_coalesced(plans, call, group)
-
+        rows = [_each(_written, row) for row in output_lists]
+        plan = partial(plan_all_gather_coalesced, rows, _each(_read, input_list))
         return self._run("all_gather", plan, _options(opts), [output for row in output_lists for output in row])
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: object = None) -> Work:
@@ -286,16 +275,11 @@ def _plan_pairs(
     call: Call,
     group: Group,
 ) -> Collective:
-    _check_pairs(call, outputs, inputs)
+    check_pairs(call, outputs, inputs)
     plans = [
         partial(plan, _written(output), _read(input), *rest) for output, input in zip(outputs, inputs, strict=True)
     ]
     return plan_coalesced(plans, call, group)
-
-
-def _check_pairs(call: Call, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
-    if not inputs or len(outputs) != len(inputs):
-        raise call.error(ArgumentValueError, f"there are {len(inputs)} input(s) and {len(outputs)} output(s)")
 
 
 def create(options: Any, *, in_place_of_gloo: bool) -> CheckedProcessGroup:

@@ -6,7 +6,7 @@ from itertools import islice
 import torch.distributed as c10d
 from torch import Tensor
 
-from ...devices.gloo import registry
+from ...devices.gloo import registry, streams
 from ...devices.gloo.errors import Call
 from ...devices.gloo.group import Collective, Group, Steps
 from ...devices.gloo.handle import Handle, complete
@@ -21,6 +21,8 @@ def enter(call: Call, group: Group, plan: Plan, blocking: bool, timeout: float =
     group.check_envelope(call)
     try:
         collective = plan(call, group)
+        if events := streams.record([*collective.inputs, *collective.outputs]):
+            collective = collective._replace(events=events)
     except Exception as caught:
         error = call.wrap(caught)
         group.excuse(call.verb, error)
@@ -99,6 +101,11 @@ def check_list(
             raise call.error(ArgumentValueError, cause)
     if written:
         check_apart(call, tensors, name)
+
+
+def check_pairs(call: Call, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+    if not inputs or len(outputs) != len(inputs):
+        raise call.error(ArgumentValueError, f"there are {len(inputs)} input(s) and {len(outputs)} output(s)")
 
 
 def check_whole(call: Call, group: Group, name: str, whole: Tensor, part: Tensor) -> None:

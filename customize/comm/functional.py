@@ -12,13 +12,16 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ...devices.gloo.errors import Call
-from ...devices.gloo.group import WORLD, Group
+from ...devices.gloo.group import WORLD, Collective, Group
 from ...devices.gloo.handle import Handle, complete, to_seconds
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
 from ...dispatcher.call.op import OPS
 from ...dispatcher.errors import describe
 from ...dispatcher.schema.values import as_int
+from .common import conclude, enter
+from .gather import plan_all_gather_coalesced
 from .process_groups import GroupLike, resolve
+from .reduce import plan_all_reduce_coalesced
 from .reduction import op_type_of
 
 # A handle if `async_op`, and None if not. `Handle | None` would make every `.wait()` a type error.
@@ -202,6 +205,46 @@ def reduce_scatter_single(
 ) -> MaybeHandle:
     """Reduce `input` across the group, and give each rank an equal part of the result."""
     return _reduce_scatter("DistCommReduceScatterTensor", "reduce_scatter_tensor", output, input, op, group, async_op)
+
+
+def all_reduce_coalesced(
+    tensors: Tensor | Sequence[Tensor],
+    op: ReduceOpLike = c10d.ReduceOp.SUM,
+    group: GroupLike = None,
+    async_op: bool = False,
+) -> MaybeHandle:
+    """Reduce several tensors of one dtype across the group, in place, as one collective."""
+
+    def plan(call: Call, members: Group) -> Collective:
+        listed = _list_of(Tensor, call, "tensors", [tensors] if isinstance(tensors, Tensor) else tensors)
+        return plan_all_reduce_coalesced(listed, op, call, members)
+
+    members = resolve(group)
+    return conclude(enter(Call(None, "all_reduce", members.place), members, plan, not async_op), async_op)
+
+
+def all_gather_coalesced(
+    output_tensor_lists: Sequence[Sequence[Tensor]],
+    input_tensor_list: Sequence[Tensor],
+    group: GroupLike = None,
+    async_op: bool = False,
+) -> MaybeHandle:
+    """Fill each item of `output_tensor_lists` with the list of tensors of the rank with its index."""
+
+    def plan(call: Call, members: Group) -> Collective:
+        lists = _list_of(Sequence, call, "output_tensor_lists", output_tensor_lists)
+        rows = [_list_of(Tensor, call, "each of output_tensor_lists", row) for row in lists]
+        inputs = _list_of(Tensor, call, "input_tensor_list", input_tensor_list)
+        return plan_all_gather_coalesced(rows, inputs, call, members)
+
+    members = resolve(group)
+    return conclude(enter(Call(None, "all_gather", members.place), members, plan, not async_op), async_op)
+
+
+def _list_of(kind: type, call: Call, name: str, items: object) -> list[Any]:
+    if not isinstance(items, Sequence) or not all(isinstance(item, kind) for item in items):
+        raise call.error(ArgumentTypeError, f"{name} must be a list of {kind.__name__}s, not {describe(items)}")
+    return list(items)
 
 
 def all_to_all(

@@ -9,9 +9,9 @@ from torch import Tensor
 from ...devices.gloo.errors import Call
 from ...devices.gloo.group import Collective, Group, Steps
 from ...devices.gloo.handle import Handle
-from ...devices.gloo.tensors import as_bytes, check_input, check_output, deliver, deliver_all, landing
+from ...devices.gloo.tensors import as_bytes, check_apart, check_input, check_output, deliver, deliver_all, landing
 from ...dispatcher import OpRunner, register
-from .common import check_list, check_root, check_whole, contents, run_op
+from .common import check_list, check_pairs, check_root, check_whole, contents, plan_coalesced, run_op
 
 
 @register("DistCommGather", device="*")
@@ -73,6 +73,18 @@ def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: G
         deliver_all(parts, landed)
 
     return Collective(f"all_gather of {contents(input)}", [input], parts, steps)
+
+
+def plan_all_gather_coalesced(
+    rows: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor], call: Call, group: Group
+) -> Collective:
+    """Each rank has a row of outputs, with one item for each input."""
+    for row in rows or [()]:
+        check_pairs(call, row, inputs)
+    plans = [partial(plan_all_gather, [row[index] for row in rows], input) for index, input in enumerate(inputs)]
+    collective = plan_coalesced(plans, call, group)
+    check_apart(call, collective.outputs, "output_tensor_lists")
+    return collective
 
 
 def plan_all_gather_single(output: Tensor, input: Tensor, call: Call, group: Group) -> Collective:

@@ -138,7 +138,7 @@ def plan_sparse_all_reduce(tensor: Tensor, op: object, call: Call, group: Group)
         deliver(tensor, buffer)
 
     description = f"all_reduce (sum) of {contents(tensor)} with {tensor.sparse_dim()} sparse dimension(s)"
-    return Collective(description, [], [], steps)
+    return Collective(description, [], [tensor], steps)
 
 
 def plan_reduce(tensor: Tensor, op: object, root: int, call: Call, group: Group) -> Collective:

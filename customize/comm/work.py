@@ -57,7 +57,8 @@ class Work(c10d.Work):
 
 class _HandleFuture(Future[list[Tensor]]):
     def __init__(self, handle: Handle, outputs: list[Tensor]) -> None:
-        super().__init__()
+        # With these, torch orders what the callbacks queue before the stream of whoever waits for their futures.
+        super().__init__(devices=list({output.device for output in outputs if output.is_cuda}))
         self._handle, self._outputs = handle, outputs
         if handle.is_completed():
             self._complete()

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import hashlib
 import threading
 import time
-from collections import deque
 from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
@@ -15,7 +15,8 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ...dispatcher.errors import ArgumentValueError, PyboostError
-from . import agreement, wire
+from ...dispatcher.torch_private import in_dispatch_mode
+from . import agreement, streams, wire
 from .errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError, name_ranks
 from .group import Collective, Group
 from .handle import LONGEST_WAIT, Handle, failed
@@ -28,6 +29,7 @@ from .transport import Transport
 from .waits import BRIEF_TIMEOUT, Need, note_caller
 
 _POLL = timedelta(seconds=0.5)
+_PROMPT = 0.005  # Seconds that the caller of a small collective waits for the others, before the job thread does.
 _DESTROYED = "the process group was destroyed"
 
 
@@ -78,7 +80,7 @@ class CheckedGroup(Group):
         self._links = [transport.links[peer] for peer in self._peers]
         self._ordering = threading.Lock()
         self._joined = 0
-        self._pending: deque[CollectiveHandle] = deque()
+        self._pending: dict[CollectiveHandle, None] = {}  # In order.
         self._jobs: JobThread | None = None
         self._backend: c10d.ProcessGroup | None = None
         self._running = False
@@ -148,10 +150,31 @@ class CheckedGroup(Group):
             self._joined += 1
             handle._number, handle._join = self._joined, Join(abridge(description), data)
             self._jobs = self._jobs or JobThread(f"collectives of {self.name}")
-            self._pending.append(handle)
+            self._pending[handle] = None
             self._tell(wire.JOIN, *handle._join)
-            self._jobs.submit(partial(self._run_job, handle, timeout or self.timeout))
+            try:
+                if blocking and len(self._pending) == 1:
+                    self._try_on_the_spot(handle)
+            finally:
+                if not handle._done:
+                    self._jobs.submit(partial(self._run_job, handle, timeout or self.timeout))
         return handle
+
+    def _try_on_the_spot(self, handle: CollectiveHandle) -> None:
+        """Spare an inline collective two switches of thread, if the others come promptly and agree."""
+        collective, own = handle._collective, handle._join
+        # A mode must see the same ops every time, however prompt the others are: checkpointing counts them.
+        if not (collective and collective.inline and own.data) or in_dispatch_mode():
+            return
+        joins = self._status.await_joins(self._id, self._peers, handle._number, _PROMPT)
+        if joins is None or self.abandoned():
+            return
+        joins[self.global_rank] = own
+        if all(join.data and join.description == own.description for join in joins.values()):
+            # It reads only the joins. So if this is interrupted, the job thread can do it all again.
+            with contextlib.suppress(Exception):
+                collective.inline.combine([joins[rank].data for rank in self.ranks])
+                self._conclude(handle, None)
 
     def _prepare(self, handle: CollectiveHandle, collective: Collective, blocking: bool) -> bytes:
         """Read now what is safe to read now, and return the data that goes with the description."""
@@ -176,6 +199,7 @@ class CheckedGroup(Group):
         collective, error = handle._collective, None
         try:
             joins = self._agree(handle, timeout)
+            streams.wait_for(collective.events if collective else ())
             if collective is None:
                 self._await_arrivals()
             elif collective.inline and all(join.data for join in joins.values()):
@@ -184,13 +208,17 @@ class CheckedGroup(Group):
                 self._run_natively(handle, collective)
         except Exception as caught:
             error = handle._call.wrap(caught)
-        handle._collective = handle._inputs = None  # The caller may keep the handle for long.
-        self._pending.popleft()
+        self._conclude(handle, error)
+
+    def _conclude(self, handle: CollectiveHandle, error: PyboostError | None) -> None:
+        self._pending.pop(handle, None)
         handle._finish(error)
+        handle._collective = handle._inputs = None  # The caller may keep the handle for long.
+        self._status.forget_joins(self._id, self._peers, handle._number)
 
     def _agree(self, handle: CollectiveHandle, timeout: float) -> dict[int, Join]:
         call, collective = handle._call, handle._collective
-        joins = self._status.take_joins(self._id, self._peers, handle._number, timeout)
+        joins = self._status.await_joins(self._id, self._peers, handle._number, timeout)
         if handle._deadlock:
             raise call.error(DeadlockError, handle._deadlock)
         if joins is None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from ...dispatcher.errors import ArgumentValueError, PyboostError
 from .errors import Call
 from .handle import Handle
+from .streams import Event
 from .tensors import host_copy, is_dense, share_storage
 
 WORLD = "mccl_world_group"
@@ -47,6 +48,7 @@ class Collective(NamedTuple):
     steps: Callable[[c10d.ProcessGroup, list[Tensor]], Steps]
     splits: Splits | None = None
     inline: Inline | None = None
+    events: Sequence[Event] = ()  # To be waited for, before any thread but the caller's touches the tensors.
 
     def staged_inputs(self, *, copy: bool) -> list[Tensor]:
         """The inputs as dense host memory that no output overwrites."""
@@ -114,7 +116,7 @@ class Group(ABC):
 
     @abstractmethod
     def run(self, call: Call, collective: Collective, blocking: bool, timeout: float = 0.0) -> Handle:
-        """If `blocking`, nothing can change the inputs before the handle is done."""
+        """If `blocking`, the caller is about to wait, so nothing can change the inputs before the handle is done."""
 
     @abstractmethod
     def excuse(self, verb: str, error: PyboostError) -> None:

@@ -9,15 +9,17 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import torch.distributed as c10d
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from . import wire
+from . import streams, wire
 from .errors import Call, CommError, MismatchError, PeerError, connection_lost
 from .handle import Handle
+from .job_thread import JobThread
 from .tensors import State, check_input, deliver, host_empty, memory_of, signature, state_of
 from .waits import Need
 
@@ -26,7 +28,7 @@ _arrivals = itertools.count()
 
 
 class Message(NamedTuple):
-    """What has come of a message that no receive has asked for: its bytes, or the serial of its offer."""
+    """What has come of a message that no receive has asked for: its bytes, the serial of its offer, or both."""
 
     signature: bytes
     data: bytes
@@ -35,7 +37,8 @@ class Message(NamedTuple):
 
 
 class Receive(Handle):
-    __slots__ = ("_inboxes", "_key", "_signature", "_state", "_tensor")
+    __slots__ = ("_events", "_inboxes", "_key", "_signature", "_state", "_tensor")
+    _events: Sequence[streams.Event]  # What must be over before the tensor is written.
     _inboxes: Sequence[Inbox]  # Several while it would take a message from any of them.
     _key: wire.Key
     _tensor: Tensor
@@ -62,7 +65,7 @@ class Receive(Handle):
 
 def new_receive(call: Call, key: wire.Key, tensor: Tensor, dense: bool, timeout: float) -> Receive:
     receive = Receive(call, timeout)
-    receive._key, receive._tensor = key, tensor
+    receive._key, receive._tensor, receive._events = key, tensor, () if dense else streams.record([tensor])
     receive._signature, receive._state = signature(tensor), state_of(tensor) if dense else None
     return receive
 
@@ -90,6 +93,8 @@ class Inbox:
         self._posted: dict[wire.Key, deque[Receive]] = {}
         self._arrived: dict[wire.Key, deque[Message]] = {}
         self._landing: dict[int, tuple[Receive, Tensor, c10d.Work]] = {}
+        self._delivering: deque[Receive] = deque()  # These have their bytes, and wait for a stream.
+        self._jobs: JobThread | None = None
         self._left: dict[int, str] = {}  # group: why no more messages will come in it
         self._ended: str | None = None  # Why no more frames will come.
 
@@ -106,7 +111,7 @@ class Inbox:
                 else:
                     self._posted.setdefault(key, deque()).append(receive)
                 return
-            owes_ack = not message.serial and self._wire.consume(len(message.data))
+            owes_ack = (message.data or not message.serial) and self._wire.consume(len(message.data))
         self._match(receive, message.signature, message.data, message.serial)
         if owes_ack:
             self._wire.send(wire.ACK)
@@ -120,9 +125,19 @@ class Inbox:
             if receive._call.peer != self.peer:
                 receive._withdraw()
                 receive._inboxes = (self,)
-            if not serial:
+            if data or not serial:
                 self._wire.consume(len(data))
         self._match(receive, text, data, serial)
+
+    def on_withdrawn(self, key: wire.Key, serial: int) -> None:
+        """The offer stays without its bytes, so the receive that takes it asks for them, and hears what happened."""
+        with self.lock:
+            messages = self._arrived.get(key, deque())
+            for index, message in enumerate(messages):
+                if message.serial == serial and message.data:
+                    messages[index] = message._replace(data=b"")
+                    self._wire.consume(len(message.data))
+                    return
 
     def _match(self, receive: Receive, text: bytes, data: bytes | memoryview, serial: int) -> None:
         tensor, call = receive._tensor, receive._call
@@ -136,17 +151,37 @@ class Inbox:
                     raise call.error(MismatchError, f"{sender} sent {sent} but the buffer is {expected.decode()}")
                 if not check_input(call, tensor):
                     landed = host_empty(tensor)
-            if serial:
+            if serial and not data:
                 self._accept(receive, landed, serial)
                 return
             memory_of(landed, landed.nbytes)[:] = data
-            deliver(tensor, landed)
+            self._deliver(receive, landed)
         except Exception as error:
-            if serial:
-                self._wire.send(wire.DECLINE, serial=serial)
             receive._finish(call.wrap(error))
+        if serial:
+            self._wire.send(wire.MATCHED, serial=serial)
+
+    def _deliver(self, receive: Receive, landed: Tensor) -> None:
+        """End a receive whose bytes have come. Only a thread of its own may wait for a stream, never the reader."""
+        if not receive._events:
+            deliver(receive._tensor, landed)
+            receive._finish()
+            return
+        with self.lock:
+            self._jobs = self._jobs or JobThread(f"deliveries from rank {self.peer}")
+            self._delivering.append(receive)
+            self._jobs.submit(partial(self._deliver_in_turn, receive, landed))
+
+    def _deliver_in_turn(self, receive: Receive, landed: Tensor) -> None:
+        try:
+            streams.wait_for(receive._events)
+            deliver(receive._tensor, landed)
+        except Exception as error:
+            receive._finish(receive._call.wrap(error))
         else:
             receive._finish()
+        with self.lock:
+            self._delivering.popleft()
 
     def _accept(self, receive: Receive, landed: Tensor, serial: int) -> None:
         increment_version(receive._tensor)  # A backward pass must notice a write that is under way, too.
@@ -162,16 +197,14 @@ class Inbox:
 
     def on_sent(self, serial: int, fault: bytes) -> None:
         receive, landed, work = self._landing[serial]
-        error = None
         try:
             work.wait(wire.FOREVER)  # No real wait: the payload came ahead of this frame.
             if fault:
                 cause = f"the send failed on the peer: {fault.decode(errors='replace')}"
                 raise receive._call.error(CommError, cause)
-            deliver(receive._tensor, landed)
-        except Exception as caught:
-            error = receive._call.wrap(caught)
-        receive._finish(error)
+            self._deliver(receive, landed)
+        except Exception as error:
+            receive._finish(receive._call.wrap(error))
         with self.lock:
             del self._landing[serial]
 
@@ -190,6 +223,8 @@ class Inbox:
     def obstacle(self, receive: Receive) -> str:
         if self.holds(receive):
             return f"rank {self.peer} has sent nothing with this tag{self.other_tags(receive._key)}"
+        if receive in self._delivering.copy():
+            return f"the message from rank {self.peer} has come, but the stream's earlier work is still running"
         return f"the message from rank {self.peer} is still arriving"
 
     def other_tags(self, key: wire.Key) -> str:
@@ -223,7 +258,11 @@ class Inbox:
 
     def arriving(self) -> list[Receive]:
         with self.lock:
-            return [receive for receive, _, _ in self._landing.values()]
+            return [*self._delivering, *(receive for receive, _, _ in self._landing.values())]
+
+    def close(self, seconds: float) -> None:
+        if self._jobs is not None:
+            self._jobs.close(seconds)
 
     def unmatched(self, group: int) -> list[Receive]:
         with self.lock:

@@ -63,10 +63,12 @@ class Link:
                 self._status.on_join(self.peer, group, Join(text.decode(errors="replace"), bytes(data)))
             elif kind == wire.ACCEPT:
                 self.outbox.on_accept(serial)
-            elif kind == wire.DECLINE:
-                self.outbox.on_decline(serial)
+            elif kind == wire.MATCHED:
+                self.outbox.on_matched(serial)
             elif kind == wire.SENT:
                 self.inbox.on_sent(serial, text)
+            elif kind == wire.WITHDRAWN:
+                self.inbox.on_withdrawn((group, tag), serial)
             elif kind == wire.GIVE_UP:
                 self._status.on_give_up(group, text.decode(errors="replace"))
             elif kind == wire.LEAVE:
@@ -95,4 +97,5 @@ class Link:
         """Wait for the threads, once the connection has been severed."""
         self._detector.wires.remove(self.wire)
         self._sentry.join(seconds)
+        self.inbox.close(seconds)
         self.outbox.close(seconds)

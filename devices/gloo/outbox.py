@@ -1,7 +1,7 @@
 """Checked sends to one peer.
 
-A small message leaves whole, in one frame, and its send is over at once. A large one is offered first, and
-moves straight from the caller's tensor when a receive accepts it.
+A small message leaves whole, in one frame, and its send is over at once. Any other is offered, and its send lasts
+until a receive takes it. A medium one's bytes go with the offer; a large one's move straight from the caller's tensor.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from .errors import Call, CommError, PeerError, connection_lost
 from .group import LAST_TAG
 from .handle import SUCCEEDED, Handle, failed
 from .job_thread import JobThread
-from .tensors import SMALL, Source, memory_of, signature
+from .tensors import SMALL, Source, is_watchable, memory_of, signature
 from .waits import Need
 
 
@@ -54,7 +54,7 @@ class Offer(Handle):
         return f"rank {self._call.peer} has not received the message"
 
     def _withdraw(self) -> bool:
-        return self._outbox.take(self._serial) is not None
+        return self._outbox.withdraw(self)
 
 
 class Outbox:
@@ -80,7 +80,8 @@ class Outbox:
                 return SUCCEEDED
             return failed(call, call.error(PeerError, self._ended or connection_lost(self.peer)))
 
-        source = Source(tensor, frozen=frozen)
+        is_enclosed = SMALL < nbytes <= wire.MEDIUM and self._wire.has_room()
+        source = Source(tensor, frozen=frozen or (is_enclosed and not is_watchable(tensor)))  # One copy is enough.
         with self._lock:
             if cause := self._refusal(key[0]):
                 return failed(call, call.error(PeerError, cause))
@@ -88,19 +89,25 @@ class Outbox:
             self._serial = self._serial % (LAST_TAG - 1) + 1
             offer = self._offered[self._serial] = Offer(call, timeout)
             offer._outbox, offer._key, offer._serial, offer._source = self, key, self._serial, source
-        self._wire.send(wire.OFFER, *key, offer._serial, text)  # If this fails, `end` is on its way.
+        data = memory_of(tensor, nbytes) if is_enclosed else b""
+        self._wire.send(wire.OFFER, *key, offer._serial, text, data)  # If this fails, `end` is on its way.
         return offer
 
     def holds(self, serial: int) -> bool:
         return serial in self._offered
 
-    def take(self, serial: int) -> Offer | None:
+    def _take(self, serial: int) -> Offer | None:
         with self._lock:
             return self._offered.pop(serial, None)
 
-    def on_decline(self, serial: int) -> None:
-        # The error is the receiver's, as it is for a small message.
-        if (offer := self.take(serial)) is not None:
+    def withdraw(self, offer: Offer) -> bool:
+        if was_offered := self._take(offer._serial) is not None:
+            self._wire.send(wire.WITHDRAWN, *offer._key, offer._serial)
+        return was_offered
+
+    def on_matched(self, serial: int) -> None:
+        # If the buffer was wrong, the error is the receiver's, as it is for a small message.
+        if (offer := self._take(serial)) is not None:
             offer._finish()
 
     def on_accept(self, serial: int) -> None:

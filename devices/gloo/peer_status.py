@@ -1,7 +1,7 @@
 """What the peers have said about their collectives, and who is no longer there to say anything."""
 
 import threading
-from collections import Counter, defaultdict, deque
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,8 +18,8 @@ class Join(NamedTuple):
 class PeerStatus:
     def __init__(self) -> None:
         self._changed = threading.Condition(threading.Lock())
-        # These three are by group and peer.
-        self._joins: defaultdict[tuple[int, int], deque[Join]] = defaultdict(deque)
+        self._joins: dict[tuple[int, int, int], Join] = {}  # By group, peer and the collective's number.
+        # These two are by group and peer.
         self._joined: Counter[tuple[int, int]] = Counter()
         self._left: set[tuple[int, int]] = set()
         self._gone: dict[int, str] = {}  # peer: why its link has ended
@@ -28,8 +28,8 @@ class PeerStatus:
 
     def on_join(self, peer: int, group: int, join: Join) -> None:
         with self._changed:
-            self._joins[group, peer].append(join)
-            self._joined[group, peer] += 1
+            number = self._joined[group, peer] + 1
+            self._joins[group, peer, number], self._joined[group, peer] = join, number
             self._changed.notify_all()
 
     def on_give_up(self, group: int, cause: str) -> None:
@@ -62,8 +62,8 @@ class PeerStatus:
         """As `departures`, but only those that may have cut a collective short."""
         return [self._gone[peer] for peer in peers if peer in self._lost and (group, peer) not in self._left]
 
-    def take_joins(self, group: int, peers: Sequence[int], number: int, seconds: float) -> dict[int, Join] | None:
-        """Each peer's join of the oldest open collective, or None if they have not all come in time, or cannot."""
+    def await_joins(self, group: int, peers: Sequence[int], number: int, seconds: float) -> dict[int, Join] | None:
+        """Each peer's join of a collective, or None if they have not all come in time, or cannot."""
 
         def settled() -> bool:
             absent = self.absent(group, peers, number)
@@ -73,7 +73,11 @@ class PeerStatus:
             self._changed.wait_for(settled, seconds)
             if self.absent(group, peers, number):
                 return None
-            return {peer: self._joins[group, peer].popleft() for peer in peers}
+            return {peer: self._joins[group, peer, number] for peer in peers}
+
+    def forget_joins(self, group: int, peers: Sequence[int], number: int) -> None:
+        for peer in peers:
+            self._joins.pop((group, peer, number), None)
 
     def await_bad_news(self, group: int, peers: Sequence[int], seconds: float) -> bool:
         with self._changed:

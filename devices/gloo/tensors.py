@@ -13,6 +13,7 @@ from torch.autograd.graph import increment_version
 
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError
 from ...dispatcher.torch_private import version_of
+from . import streams
 from .errors import Call
 
 SMALL = 64 * 1024  # Up to this many bytes, a copy is cheaper than any care not to make one.
@@ -142,8 +143,11 @@ def host_copy(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
 
 
 def share_storage(some: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
-    addresses = {tensor.untyped_storage().data_ptr() for tensor in some}
-    return bool(addresses) and any(tensor.untyped_storage().data_ptr() in addresses for tensor in others)
+    return bool(some) and not _storages(some).isdisjoint(_storages(others))
+
+
+def _storages(tensors: Sequence[Tensor]) -> set[int]:
+    return {tensor.untyped_storage().data_ptr() for tensor in tensors if not tensor.is_sparse}
 
 
 def landing(tensor: Tensor) -> Tensor:
@@ -161,6 +165,8 @@ def deliver(tensor: Tensor, landed: Tensor) -> None:
         return
     with torch.inference_mode(tensor.is_inference()), torch.no_grad():
         tensor.copy_(landed)
+    if not tensor.is_cpu:
+        streams.drain(tensor)
 
 
 def deliver_all(tensors: Sequence[Tensor], landed: Sequence[Tensor]) -> None:

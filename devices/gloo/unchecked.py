@@ -17,6 +17,7 @@ from torch.autograd.graph import increment_version
 
 from ...dispatcher.errors import PyboostError
 from ...dispatcher.torch_private import gloo_of, source_rank, version_of
+from . import streams
 from .errors import Call, CommError, CommTimeoutError, PeerError
 from .group import Collective, Group
 from .handle import Handle, failed
@@ -35,7 +36,8 @@ class Transfer(Handle):
     # the class, and there is no gate until somebody has to wait at it.
     _done = _observed = False
     _error = None
-    _after: Callable[[], None] | None = None  # Runs when the Work has ended well.
+    _after: Callable[[], None] | None = None  # Runs when the Work has ended well, and the events.
+    _events: Sequence[streams.Event] = ()
     _sent: tuple[Tensor, int, torch.UntypedStorage] | None = None  # With its version, and its memory kept alive.
     _has_gate = False
     _any_source: c10d.Work
@@ -92,6 +94,7 @@ class Transfer(Handle):
             if (sent := self._sent) and version_of(sent[0]) != sent[1] and is_watchable(sent[0]):
                 raise self._call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
             if self._after is not None:
+                streams.wait_for(self._events)
                 self._after()
         except BaseException as error:
             self._fail(error)
@@ -174,7 +177,7 @@ class UncheckedGroup(Group):
         transfer = Transfer(self, call, work)
         increment_version(tensor)  # It may be written at any moment from now on.
         if not dense:
-            transfer._after = partial(deliver, tensor, landed)
+            transfer._after, transfer._events = partial(deliver, tensor, landed), streams.record([tensor])
         if peer is None:
             transfer._any_source = work
         return transfer
@@ -191,7 +194,7 @@ class UncheckedGroup(Group):
         except RuntimeError as error:
             return failed(call, _explain(call, error))
         transfer = Transfer(self, call, work)
-        transfer._after = partial(_wait_for_each, steps)
+        transfer._after, transfer._events = partial(_wait_for_each, steps), collective.events
         return transfer
 
     def excuse(self, verb: str, error: PyboostError) -> None:

@@ -7,46 +7,48 @@ few full-size slots posted on one tag, and everything but a large payload travel
 from __future__ import annotations
 
 import contextlib
+import mmap
 import struct
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 
-import numpy as np
 import torch
 import torch.distributed as c10d
 
 from .group import LAST_TAG
 from .handle import LONGEST_WAIT
-from .tensors import MAX_TEXT, SMALL
+from .tensors import MAX_TEXT
 
 # What a frame says.
 DATA = 1  # A small message: its signature and its bytes.
-OFFER = 2  # A large message is ready: its signature, and a serial number that the next three quote.
+OFFER = 2  # A larger message is ready: its signature, its bytes if they fit, and a serial that the next four quote.
 ACCEPT = 3  # Its receive is posted, on the serial number as gloo tag.
-DECLINE = 4  # It met a buffer that does not fit, so it need not be sent.
+MATCHED = 4  # It has met a receive, and nothing more need be sent: its bytes came with it, or the buffer is wrong.
 SENT = 5  # Its bytes went before this frame. A text says why they must not be trusted.
-JOIN = 6  # This rank has entered a group's next collective, which the text describes. Data may go with it.
-GIVE_UP = 7  # This rank has abandoned a group's collectives, for the reason in the text.
-LEAVE = 8  # This rank will start nothing new in a group.
-ACK = 9  # Nothing but the counters that every frame carries.
-PING = 10  # Asks for an ACK.
-WAITING = 11  # What this rank is blocked on, or with no data that it no longer is.
-DEADLOCK = 12  # These waits will never end.
-CLOSE = 13  # The last frame. The peer answers in kind.
+WITHDRAWN = 6  # Its send was called off, so bytes that came with it must not be delivered.
+JOIN = 7  # This rank has entered a group's next collective, which the text describes. Data may go with it.
+GIVE_UP = 8  # This rank has abandoned a group's collectives, for the reason in the text.
+LEAVE = 9  # This rank will start nothing new in a group.
+ACK = 10  # Nothing but the counters that every frame carries.
+PING = 11  # Asks for an ACK.
+WAITING = 12  # What this rank is blocked on, or with no data that it no longer is.
+DEADLOCK = 13  # These waits will never end.
+CLOSE = 14  # The last frame. The peer answers in kind.
 # The kinds below ACK are news: each may end a wait. Those below LEAVE must have been read before the wire closes.
 
 # kind, text length, data length, group, tag, serial, frames read so far, backlog consumed so far
 HEADER = struct.Struct("<IIIQIIQQ")
-SLOT = HEADER.size + MAX_TEXT + SMALL
+MEDIUM = 512 * 1024  # Up to this many bytes, two copies cost less than the round trip that would avoid them.
+SLOT = HEADER.size + MAX_TEXT + MEDIUM
 SLOTS = 16
 TINY = 256  # A frame up to this size is padded to it, as filling a used tensor is far cheaper than making one.
 FRAME_TAG = 0
 FOREVER = timedelta(seconds=LONGEST_WAIT)
 
 ACK_EVERY = 64  # frames
-BACKLOG = 128 << 20  # Bytes of small messages that a peer may have to hold before its receives take them.
+BACKLOG = 128 << 20  # Bytes of messages that a peer may have to hold before its receives take them.
 MESSAGE_COST = 512  # What holding one costs beyond its bytes.
 
 Slot = tuple[list[torch.Tensor], memoryview]
@@ -55,9 +57,9 @@ Frame = tuple[int, int, int, int, bytes, memoryview]  # kind, group, tag, serial
 
 
 def _new_slot(nbytes: int) -> Slot:
-    # Fresh pages of zeros: they take no memory until written, and padding shows the peer nothing of ours.
-    memory = np.zeros(nbytes, np.uint8)
-    return [torch.from_numpy(memory)], memory.data
+    # Zeros, so that padding shows the peer nothing of ours. Mapped pages take no memory until a frame reaches them.
+    memory = bytearray(nbytes) if nbytes <= TINY else mmap.mmap(-1, nbytes, access=mmap.ACCESS_COPY)
+    return [torch.frombuffer(memory, dtype=torch.uint8)], memoryview(memory)
 
 
 class Wire:
@@ -118,7 +120,7 @@ class Wire:
                 self.news_sent += 1
             if kind < LEAVE:
                 self._last_message = self._sent
-            if kind == DATA:
+            if kind == DATA or (kind == OFFER and data):
                 self._backlog_sent += len(data) + MESSAGE_COST
                 self._repost()
         return True
@@ -154,7 +156,7 @@ class Wire:
                 if spare := self._unread.popleft()[1]:
                     self._spares.append(spare)
                 self._released += 1
-            if len(self._posted) <= (1 if kind in (OFFER, ACCEPT) else SLOTS // 2):
+            if len(self._posted) <= (1 if kind in (OFFER, ACCEPT) and not data_size else SLOTS // 2):
                 with self._sending:
                     self._repost()
             if self._read - self._read_reported >= ACK_EVERY or self._owes_credit():
@@ -174,11 +176,11 @@ class Wire:
             pass  # The peer has gone, but the other slots may hold its last words.
 
     def has_room(self) -> bool:
-        """Whether the peer can be asked to hold one more small message."""
+        """Whether the peer can be asked to hold the bytes of one more message."""
         return self._backlog_sent - self._backlog_cleared < BACKLOG
 
     def consume(self, nbytes: int) -> bool:
-        """Count a small message as taken; the caller serialises this. True if the peer is due an ACK."""
+        """Count a message's bytes as taken; the caller serialises this. True if the peer is due an ACK."""
         self._consumed += nbytes + MESSAGE_COST
         return self._owes_credit()
 

@@ -10,7 +10,7 @@ import pyboost.distributed as dist
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated:FutureWarning")
 
 
-def call_everything(api, group, n, dtype, device="cpu"):
+def call_everything(api, group, n, dtype, device="cpu", coalesced_gather=True):
     rank, size = api.get_rank(), api.get_world_size()
     source, last = torch.Generator().manual_seed(rank), size - 1
     results = {}
@@ -38,6 +38,9 @@ def call_everything(api, group, n, dtype, device="cpu"):
     run("all_to_all_single", new(size * n), new(size * n))
     sent, expected = [rank * peer for peer in range(size)], [peer * rank for peer in range(size)]
     run("all_to_all_single", new(sum(expected), n), new(sum(sent), n), expected, sent)
+    run("all_reduce_coalesced", [new(n), new(2, n)], ReduceOp.SUM)
+    if coalesced_gather:
+        run("all_gather_coalesced", [[new(n), new(2, n)] for _ in range(size)], [new(n), new(2, n)])
     api.gather(new(n), gathered := news() if rank == last else None, last, group)
 
     ring = [
@@ -89,12 +92,12 @@ def test_tensors_on_a_plugin_device(gloo):
 @pytest.mark.ranks(2, init=False)
 def test_an_unchecked_rank_beside_a_plain_one(rank, plain_gloo):
     c10d.init_process_group("gloo")
-    expected = call_everything(c10d, None, 3, torch.float32)
+    expected = call_everything(c10d, None, 3, torch.float32, coalesced_gather=False)
     if rank == 0:
         dist.init_process_group(checked=False)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(c10d, "monitored_barrier", c10d.barrier)  # Gloo's own has a protocol apart.
-        assert_same(call_everything(c10d if rank else dist, None, 3, torch.float32), expected)
+        assert_same(call_everything(c10d if rank else dist, None, 3, torch.float32, coalesced_gather=False), expected)
 
 
 @pytest.mark.ranks(4)
@@ -111,9 +114,6 @@ def test_objects(gloo):
 def test_coalesced_sparse_and_short_forms(rank, gloo):
     def call(group):
         torch.manual_seed(rank)
-        reduced, gathered = [torch.randn(3), torch.randn(2, 2)], [[torch.empty(3), torch.empty(2)] for _ in range(4)]
-        c10d.all_reduce_coalesced(reduced, group=group, async_op=True).wait()
-        c10d.all_gather_coalesced(gathered, [torch.randn(3), torch.randn(2)], group)
         wholes, parts = [torch.empty(8), torch.empty(4)], [torch.empty(2), torch.empty(1)]
         group.allgather_into_tensor_coalesced(wholes, [torch.randn(2), torch.randn(1)]).wait()
         group.reduce_scatter_tensor_coalesced(parts, [torch.randn(8), torch.randn(4)]).wait()
@@ -128,7 +128,7 @@ def test_coalesced_sparse_and_short_forms(rank, gloo):
         group.scatter(short[7], short[3:7] if rank == 2 else [], root=2).wait()
         group._allgather_base(base := torch.empty(8), short[7]).wait()
         group.barrier().wait()
-        return reduced, gathered, wholes, parts, sparse.to_dense(), short, base
+        return wholes, parts, sparse.to_dense(), short, base
 
     assert_same(call(c10d.group.WORLD), call(gloo))
 

@@ -1,7 +1,9 @@
 import functools
+import time
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import pyboost as pb
 import pyboost.distributed as dist
@@ -356,3 +358,34 @@ def test_objects_that_do_not_fit_are_refused_on_all_ranks(rank):
     else:
         with pytest.raises(dist.MismatchError, match=r"rank 0 sent 2 object\(s\), but object_list has 1"):
             dist.recv_object_list([None], 0)
+
+
+@pytest.mark.ranks(2)
+def test_bad_lists_for_coalesced_calls_are_refused_on_all_ranks(rank):
+    x, y, shared = torch.ones(2), torch.ones(2), [torch.empty(2), torch.empty(2)]
+    for call, words in [
+        (lambda: dist.all_reduce_coalesced([x, 1.0]), "tensors must be a list of Tensors"),
+        (lambda: dist.all_reduce_coalesced([x, y.int()]), "one dtype"),
+        (lambda: dist.all_gather_coalesced(shared, [x]), "output_tensor_lists must be a list of Sequences"),
+        (lambda: dist.all_gather_coalesced([], []), r"0 input\(s\)"),
+        (lambda: dist.all_gather_coalesced([shared], [x, y]), "the group's size is 2"),
+        (lambda: dist.all_gather_coalesced([shared, shared[::-1]], [x, y]), "overlap"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=words):
+            call() if rank else dist.barrier()
+
+
+@pytest.mark.ranks(2)
+def test_a_dispatch_mode_sees_the_same_ops_however_prompt_the_peer_is(rank):
+    class Log(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            logs[-1].append(func)
+            return func(*args, **kwargs or {})
+
+    logs, total = [], torch.ones(1)
+    for late in range(2):
+        logs.append([])
+        time.sleep(0.05 * (rank == late))
+        with Log():
+            dist.all_reduce(total)
+    assert logs[0] == logs[1] and total == 4

@@ -15,8 +15,9 @@ from pyboost.devices.gloo import wire
 
 pytestmark = pytest.mark.ranks(2)
 
-SMALL, LARGE = 4, 1 << 18  # float32 elements: one frame, and an offer
-both_sizes = pytest.mark.parametrize("n", [SMALL, LARGE], ids=["small", "large"])
+# float32 elements: one frame, an offer that holds its bytes, and one that does not
+SMALL, MEDIUM, LARGE = 4, 1 << 15, 1 << 18
+each_size = pytest.mark.parametrize("n", [SMALL, MEDIUM, LARGE], ids=["small", "medium", "large"])
 DTYPES = [
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
     *(torch.uint16, torch.uint32, torch.uint64, torch.float8_e4m3fn, torch.float8_e5m2),
@@ -60,6 +61,7 @@ def test_every_dtype_and_shape_arrives_bit_for_bit(rank, checked):
         ((4,), (2, 2), torch.float32),
         ((0,), (), torch.float32),
         ((4,), (LARGE,), torch.float32),
+        ((MEDIUM,), (MEDIUM,), torch.int32),
         ((LARGE,), (2,), torch.float32),
         ((LARGE,), (LARGE + 1,), torch.float32),
         ((LARGE,), (LARGE,), torch.int32),
@@ -94,7 +96,7 @@ def test_a_mismatch_shows_both_sides_and_harms_nothing(rank, sent, shape, dtype,
     assert torch.equal(following, ramp(LARGE))
 
 
-@both_sizes
+@each_size
 def test_strided_tensors_work_at_both_ends(rank, checked, device, n):
     source = ramp(3 * n).reshape(n, 3).to(device)
     views = [source[:, 1], source.t(), source[0, :1].expand(n)]
@@ -109,7 +111,7 @@ def test_strided_tensors_work_at_both_ends(rank, checked, device, n):
         assert (frame[..., 1].cpu() == -1).all()
 
 
-@both_sizes
+@each_size
 def test_lazy_conjugates_and_negations_are_resolved(rank, checked, n):
     values = torch.complex(ramp(n), ramp(n) + 1)
     if rank == 0:
@@ -194,7 +196,7 @@ def test_one_tag_is_first_in_first_out(rank, checked):
         assert (buffer == index).all()
 
 
-@both_sizes
+@each_size
 def test_tags_may_be_received_out_of_order(rank, checked, n):
     if rank == 0:
         handles = [dist.isend(ramp(n) + tag, 1, tag=tag) for tag in range(5)]
@@ -206,7 +208,7 @@ def test_tags_may_be_received_out_of_order(rank, checked, n):
         assert torch.equal(buffer, ramp(n) + tag)
 
 
-@both_sizes
+@each_size
 def test_dropped_handles_and_tensors_still_deliver(rank, checked, n):
     if rank == 0:
         for index in range(3):
@@ -242,7 +244,7 @@ def test_a_failure_that_nobody_waited_for_is_reported(rank):
             gc.collect()
 
 
-@both_sizes
+@each_size
 def test_a_finished_call_keeps_no_tensor_alive(rank, checked, n):
     tensor = ramp(n)
     reference = weakref.ref(tensor.untyped_storage())
@@ -276,6 +278,35 @@ def test_changing_a_large_send_raises_at_both_ends(rank, change):
     with pytest.raises(dist.CommError, match=f"rank {rank}, peer {1 - rank}, tag 3: .*modified in place"):
         (handle if rank == 0 else dist.irecv(tensor, 0, tag=3)).wait()
     assert rank == 0 or not tensor.any()
+    dist.barrier()
+
+
+def test_changing_a_medium_send_raises_for_the_sender_and_the_old_values_arrive(rank):
+    tensor = ramp(MEDIUM) if rank == 0 else torch.zeros(MEDIUM)
+    if rank == 0:
+        handle = dist.isend(tensor, 1)
+        tensor.fill_(-1)
+        assert not handle.is_completed()
+    dist.barrier()
+    if rank == 0:
+        with pytest.raises(dist.CommError, match="modified in place"):
+            handle.wait()
+    else:
+        dist.recv(tensor, 0)
+        assert torch.equal(tensor, ramp(MEDIUM))
+
+
+@pytest.mark.parametrize("n", [MEDIUM, LARGE], ids=["medium", "large"])
+def test_a_send_that_was_called_off_is_never_delivered(rank, n):
+    group, buffer = dist.new_group(timeout=timedelta(seconds=0.05 if rank == 0 else 30)), torch.zeros(n)
+    if rank == 0:
+        with pytest.raises(dist.CommTimeoutError, match="rank 1 has not received the message"):
+            dist.send(ramp(n), 1, group)
+    dist.barrier()
+    if rank == 1:
+        with pytest.raises(dist.CommError, match="the send failed on the peer: its wait had timed out"):
+            dist.recv(buffer, 0, group)
+        assert not buffer.any()
     dist.barrier()
 
 
@@ -322,7 +353,7 @@ def test_a_buffer_freed_after_it_was_posted_is_not_written(rank):
         handle.wait()
 
 
-@both_sizes
+@each_size
 def test_polling_turns_true_and_waiting_twice_returns(rank, checked, n):
     tensor = ramp(n) if rank == 0 else torch.zeros(n)
     if rank == 1:
@@ -337,7 +368,7 @@ def test_polling_turns_true_and_waiting_twice_returns(rank, checked, n):
     assert handle.wait() and handle.wait() and handle.wait(timedelta(0)) and handle.is_completed()
 
 
-@both_sizes
+@each_size
 def test_an_expired_wait_leaves_the_op_pending(rank, checked, n):
     tensor = ramp(n) if rank == 0 else torch.zeros(n)
     if rank == 1:
@@ -389,7 +420,7 @@ def test_a_sender_far_ahead_is_held_back(rank, monkeypatch):
         dist.recv(torch.empty(1), 0)
 
 
-@both_sizes
+@each_size
 def test_autograd_notices_a_receive(rank, checked, device, n):
     if rank == 0:
         dist.send(torch.full((n,), 100.0, requires_grad=True), 1)
@@ -407,7 +438,7 @@ def test_autograd_notices_a_receive(rank, checked, device, n):
     assert torch.equal(weight.detach().cpu(), ramp(n)) and weight.is_leaf
 
 
-@both_sizes
+@each_size
 def test_inference_tensors(rank, checked, n):
     with torch.inference_mode():
         matrix = torch.zeros(n, 2)
