@@ -359,6 +359,15 @@ def add_private_names(group_class: Any, work_class: Any) -> None:
     work_class._source_rank = work_class.source_rank
 
 
+def hide_from_compiler(*classes: type) -> None:
+    """Keeps torch.compile out of the classes' methods and all that they call. Unlike `uncompiled`, it is free."""
+    frames = _C._dynamo.eval_frame
+    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
+    for method in [value for kind in classes for value in vars(kind).values() if hasattr(value, "__code__")]:
+        method._torchdynamo_disable = True  # For a call from a frame that is being traced.
+        frames.set_code_exec_strategy(method.__code__, skip)  # For one from C++, or after a graph break.
+
+
 def in_backward() -> bool:
     return bool(_C._current_graph_task_id() != -1)
 

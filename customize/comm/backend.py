@@ -98,6 +98,11 @@ def _written(tensor: Tensor) -> Tensor:
     return tensor.detach() if tensor.requires_grad else tensor
 
 
+def _message(tensor: Tensor) -> Tensor:
+    """A scalar counts as a vector of one. torch 2.10's pipelines send the one and receive the other."""
+    return tensor.detach().view(1) if not tensor.ndim and tensor.layout is torch.strided else tensor
+
+
 def _each(convert: Callable[[Tensor], Tensor], tensors: Sequence[Tensor]) -> list[Tensor]:
     return [convert(tensor) for tensor in tensors]
 
@@ -121,11 +126,13 @@ class CheckedProcessGroup(c10d.ProcessGroup):
 
     def send(self, tensors: Sequence[Tensor], dstRank: int, tag: int) -> Work:
         call, group = self._address("send", dstRank, tag), self._group
-        return Work(start_send(call, group, _read(self._one("send", tensors)), dstRank, tag, False), group, tensors)
+        tensor = _message(_read(self._one("send", tensors)))
+        return Work(start_send(call, group, tensor, dstRank, tag, False), group, tensors)
 
     def recv(self, tensors: Sequence[Tensor], srcRank: int | None, tag: int) -> Work:
         call, group = self._address("recv", srcRank, tag), self._group
-        return Work(start_receive(call, group, _written(self._one("recv", tensors)), srcRank, tag), group, tensors)
+        tensor = _message(_written(self._one("recv", tensors)))
+        return Work(start_receive(call, group, tensor, srcRank, tag), group, tensors)
 
     def recv_anysource(self, tensors: Sequence[Tensor], tag: int) -> Work:
         return self.recv(tensors, None, tag)
@@ -340,4 +347,5 @@ def _allow_monitored_barrier() -> None:
 
 
 torch_private.add_private_names(CheckedProcessGroup, Work)
+torch_private.hide_from_compiler(CheckedProcessGroup)
 lifecycle.at_exit.append(join_callbacks)

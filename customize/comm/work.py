@@ -102,3 +102,6 @@ def join_callbacks() -> None:
     for thread in threading.enumerate():
         if thread in _callback_threads and thread.is_alive() and thread is not threading.current_thread():
             thread.join(GRACE)
+
+
+torch_private.hide_from_compiler(Work, _HandleFuture)

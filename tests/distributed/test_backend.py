@@ -68,6 +68,13 @@ def test_a_disagreement_raises_on_both_ranks_and_harms_nothing(rank, how):
 
 
 @two
+def test_a_scalar_may_be_received_as_a_vector_of_one_and_the_reverse(rank, backend):
+    for shapes in ([(), (1,)], [(1,), ()]):
+        (c10d.recv if rank else c10d.send)(tensor := torch.full(shapes[rank], 1.0 - rank), 1 - rank)
+        assert tensor.item() == 1 and tensor.shape == shapes[rank]
+
+
+@two
 def test_a_mismatch_in_the_backward_pass_of_ddp_is_an_exception(rank, backend):
     model = DistributedDataParallel(torch.nn.Linear(2, 1))
     loss = model(torch.ones(1, 2)).sum()

@@ -110,6 +110,29 @@ def test_the_deadlock_example_is_explained(start, backend, switch):
         ("1", "all_reduce", "loss.backward()"),
     }, output
     assert job.returncode == 1 and "terminate called" not in output and "SIGSEGV" not in output
+    assert shown_error("distributed.md") in output.replace(f"{ROOT}/", "")
+
+
+def blocks_of(page, language):
+    blocks = re.findall(r"^```(\w*)\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+    return [text for kind, text in blocks if kind == language]
+
+
+def shown_error(page):
+    """What follows the page's first command."""
+    return " ".join(blocks_of(page, "")[0].splitlines()[1:])
+
+
+@pytest.mark.sweep
+def test_the_script_in_the_docs_fails_as_shown(start, script):
+    job = start(*torchrun_command(script(*blocks_of("distributed-api.md", "python"))))
+    assert shown_error("distributed-api.md") in job.communicate(timeout=120)[0]
+
+
+@pytest.mark.sweep
+def test_the_marked_test_in_the_docs_passes(start, script, tmp_path):
+    path = script(*blocks_of("distributed-testing.md", "python"))
+    assert "2 passed" in finish(start(sys.executable, "-m", "pytest", path, cwd=tmp_path))
 
 
 @pytest.mark.sweep

@@ -76,6 +76,23 @@ def ddp_with_sparse_gradients(folder):
     return train(model, data=lambda step: batch(step).abs().mul(4).long())
 
 
+def compiled(folder):
+    from torch.distributed import _functional_collectives as functional
+
+    def traced(x):
+        dist.all_reduce(x := x + 1)
+        return functional.all_reduce(x * 2, "max", dist.group.WORLD) + 1
+
+    def broken_up(x):
+        dist.all_reduce(x := x + 1, async_op=True).wait()
+        dist.broadcast(x := x * 2, 0, async_op=True).get_future().wait()
+        return x + 1
+
+    torch.compiler.reset()
+    results = [torch.compile(f, backend="aot_eager", fullgraph=f is traced)(batch(0)) for f in (traced, broken_up)]
+    return results, train(torch.compile(DistributedDataParallel(mlp()), backend="aot_eager"))
+
+
 def zero(folder):
     from torch.distributed.optim import ZeroRedundancyOptimizer
 
@@ -153,7 +170,7 @@ def experts(folder):
 DDP = [ddp, ddp_with_unused_parameters, ddp_with_comm_hooks, ddp_with_uneven_inputs, ddp_with_sparse_gradients]
 
 
-@pytest.mark.parametrize("program", [*DDP, zero, fsdp2, tensor_parallel, pipelining, checkpoints, experts])
+@pytest.mark.parametrize("program", [*DDP, compiled, zero, fsdp2, tensor_parallel, pipelining, checkpoints, experts])
 @pytest.mark.parametrize("size", [pytest.param(size, marks=pytest.mark.ranks(size, timeout=150)) for size in (2, 4)])
 def test_the_results_are_plain_gloos(size, program, monkeypatch, shared_tmp_path):
     results = []
