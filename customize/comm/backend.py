@@ -25,7 +25,7 @@ from ...dispatcher import ArgumentValueError, torch_private
 from .all_to_all import plan_all_to_all, plan_all_to_all_single
 from .broadcast import plan_broadcast, plan_scatter
 from .common import Plan, check_pairs, enter, plan_coalesced
-from .gather import plan_all_gather, plan_all_gather_coalesced, plan_all_gather_single, plan_gather
+from .gather import plan_all_gather, plan_all_gather_coalesced, plan_all_gather_single, plan_gather, plan_gather_single
 from .point_to_point import start_receive, start_send
 from .reduce import (
     plan_all_reduce,
@@ -163,6 +163,13 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         outputs, options = self._one_list("gather", output_tensors), _options(*args, **kwargs)
         plan = partial(plan_gather, _each(_written, outputs), _read(self._one("gather", input_tensors)), options.root)
         return self._run("gather", plan, options, outputs)
+
+    def gather_single(self, output: Tensor, input: Tensor, opts: object = None) -> Work:
+        options = _options(opts)
+        plan = partial(plan_gather_single, _written(output), _read(input), options.root)
+        return self._run("gather", plan, options, [output])
+
+    gather_into_tensor = gather_single  # torch has both from 2.14 on.
 
     @_with_short_forms
     def allgather(self, output_tensors: OneList, input_tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:

@@ -9,7 +9,16 @@ from torch import Tensor
 from ...devices.gloo.errors import Call
 from ...devices.gloo.group import Collective, Group, Steps
 from ...devices.gloo.handle import Handle
-from ...devices.gloo.tensors import as_bytes, check_apart, check_input, check_output, deliver, deliver_all, landing
+from ...devices.gloo.tensors import (
+    as_bytes,
+    check_apart,
+    check_input,
+    check_output,
+    deliver,
+    deliver_all,
+    host_empty,
+    landing,
+)
 from ...dispatcher import OpRunner, register
 from .common import check_list, check_pairs, check_root, check_whole, contents, plan_coalesced, run_op
 
@@ -61,6 +70,22 @@ def plan_gather(parts: Sequence[Tensor], input: Tensor, root: int, call: Call, g
         deliver_all(outputs, landed)
 
     return Collective(f"gather of {contents(input)} to rank {group.ranks[root]}", [input], outputs, steps)
+
+
+def plan_gather_single(output: Tensor, input: Tensor, root: int, call: Call, group: Group) -> Collective:
+    if group.rank() != root:
+        return plan_gather([], input, root, call, group)
+    check_input(call, input, "the input")
+    check_output(call, output, "the output")
+    check_whole(call, group, "the output", output, input)
+    landed = host_empty(output)
+    gather = plan_gather(landed.view(group.size(), *input.shape).unbind(), input, root, call, group)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        yield from gather.steps(gloo, staged)
+        deliver(output, landed)
+
+    return gather._replace(outputs=[output], steps=steps)
 
 
 def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: Group) -> Collective:

@@ -75,6 +75,16 @@ def test_a_scalar_may_be_received_as_a_vector_of_one_and_the_reverse(rank, backe
 
 
 @two
+def test_a_gather_into_one_tensor(rank, backend):
+    options, whole = c10d.GatherOptions(), torch.zeros(2, 2).t()[: 2 * rank]
+    options.rootRank = 1
+    c10d.group.WORLD.gather_single(whole, torch.arange(2.0) + 2 * rank, options).wait()
+    assert whole.tolist() == [[0, 1], [2, 3]] * rank
+    with pytest.raises(ValueError, match=r"must hold 2 times torch.float32 \(3,\)"):
+        c10d.group.WORLD.gather_single(whole, torch.ones(3), options).wait()
+
+
+@two
 def test_a_mismatch_in_the_backward_pass_of_ddp_is_an_exception(rank, backend):
     model = DistributedDataParallel(torch.nn.Linear(2, 1))
     loss = model(torch.ones(1, 2)).sum()
