@@ -75,7 +75,10 @@ def gloo(backend):
     return group
 
 
-@pytest.mark.parametrize("size", [pytest.param(size, marks=pytest.mark.ranks(size)) for size in (2, 4)])
+@pytest.mark.parametrize(
+    "size",
+    [pytest.param(2, marks=pytest.mark.ranks(2)), pytest.param(4, marks=[pytest.mark.ranks(4), pytest.mark.sweep])],
+)
 def test_tensors(size, gloo):
     dist.init_process_group()
     for n, dtype in [(3, torch.float32), (3, torch.bfloat16), (3, torch.int64), (20001, torch.float32)]:
