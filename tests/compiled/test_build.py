@@ -1,6 +1,7 @@
 """`pyboost build` and the cache. Most tests use a stand-in compiler, which copies the core that is in use."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -92,6 +93,11 @@ def test_a_failed_build_says_why_and_leaves_no_core(compiler, monkeypatch, capfd
     assert not list(cache.folder().glob("*.so")) and not list(cache.folder().glob("*partial*"))
 
 
+def test_a_compiler_that_is_no_command(monkeypatch, capfd):
+    monkeypatch.setenv("CXX", "g++ '-O2")
+    assert main(["build"]) == 2 and "CXX is not a command" in capfd.readouterr().err
+
+
 def test_a_cache_that_cannot_be_written(compiler, tmp_path, capfd):
     compiler("true")
     (tmp_path / "cache").touch()
@@ -142,3 +148,11 @@ def test_under_the_address_and_undefined_behaviour_sanitizers(compiler):
     assert b"__asan_report" in cache.library().read_bytes()
     files = [f"tests/compiled/test_{name}.py" for name in ("kernels", "entries", "guards", "fallback")]
     assert "skipped" not in python("-m", "pytest", "-q", "--capture=sys", *files[: 4 if CAN_REPOINT else 3], **options)
+
+
+@needs_core
+def test_the_commands_of_the_docs(compiler, capfd):
+    compiler(copy_the_core())
+    commands = re.findall(r"^pyboost ([a-z ]+?) +#", (ROOT / "docs/core.md").read_text(), re.MULTILINE)
+    assert [main(command.split()) for command in commands] == [0, 0]
+    assert re.search("Built in.*core: compiled", capfd.readouterr().out, re.DOTALL)
