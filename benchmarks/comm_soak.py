@@ -4,6 +4,7 @@ It fails unless memory and thread count stay flat. An argument gives another num
 `--backend` the calls are torch.distributed's, on the backend "pyboost".
 """
 
+import itertools
 import os
 import random
 import subprocess
@@ -59,6 +60,17 @@ def exchange(rank: int, chance: random.Random, noise: torch.Tensor) -> int:
     return len(receives)
 
 
+def fill_buffers(rank: int, noise: torch.Tensor) -> None:
+    """Each link's buffers take their memory as frames reach them, which would look like a slow leak."""
+    content = noise[: 768 << 10].clone()
+    for source, destination in itertools.permutations(range(RANKS), 2):
+        for _ in range(16):  # One at a time, or malloc would keep spare memory in which a leak could hide.
+            if rank == source:
+                dist.send(content, destination)
+            elif rank == destination:
+                dist.recv(content, source)
+
+
 def usage() -> list[int]:
     """This process's resident MiB and threads, native ones included."""
     status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
@@ -71,6 +83,7 @@ def soak(messages: int) -> None:
     rank, chance = dist.get_rank(), random.Random(0)
     noise = torch.randint(256, (2 * LARGEST,), dtype=torch.uint8)
     dist.broadcast(noise, 0)  # Also starts the threads of the collectives, before any are counted.
+    fill_buffers(rank, noise)
     rounds = max(messages // PER_ROUND // CHECKPOINTS, 1)
     verified, history, start = 0, [], time.perf_counter()
     if rank == 0:

@@ -42,7 +42,7 @@ CLOSE = 14  # The last frame. The peer answers in kind.
 HEADER = struct.Struct("<IIIQIIQQ")
 MEDIUM = 768 * 1024  # Up to this many bytes, two copies cost less than the round trip that would avoid them.
 SLOT = HEADER.size + MAX_TEXT + MEDIUM
-SLOTS = 16
+SLOTS = 8
 TINY = 256  # A frame up to this size is padded to it, as filling a used tensor is far cheaper than making one.
 FRAME_TAG = 0
 FOREVER = timedelta(seconds=LONGEST_WAIT)
