@@ -117,7 +117,7 @@ def _watch(op: str, device: str, route: Route, function: Callable[..., Any], *ar
             event.seconds = time.perf_counter() - start
     finally:
         _thread.open_events.pop()
-    if whole:
+    if whole and whole.device == device:  # A kernel may call an op on the CPU.
         whole.launches += 1
     with _lock:
         for collected in tuple(active):

@@ -39,7 +39,7 @@ def register(device, names=pb.PRIMITIVES, dtypes=None):
 
 
 @contextlib.contextmanager
-def staying_on(place):
+def staying_on(place, most_read=8):
     """Fails if the block falls back, has the host read more than a scalar, or needs float64."""
     device, before, doubles = plugins.enabled[place.type], pb.fallback_counts(), launches[torch.float64]
     read, sizes = device.read, [0]
@@ -51,5 +51,5 @@ def staying_on(place):
     with pb.fallback_policy("error"), mock.patch.object(device, "read", measured):
         yield
     assert pb.fallback_counts() == before, "a copy fell back"
-    assert max(sizes) <= 8, f"the host read {max(sizes)} bytes at once"
+    assert max(sizes) <= most_read, f"the host read {max(sizes)} bytes at once"
     assert launches[torch.float64] == doubles, "it needed float64"

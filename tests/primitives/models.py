@@ -32,7 +32,8 @@ def main():
     primitive_kernels.register("opaque")
     for name, model, inputs in *tiny_models.models(), *other_models():
         moved = copy.deepcopy(model).to(device), {key: value.to(device) for key, value in inputs.items()}
-        with primitive_kernels.staying_on(device):
+        # torch's own grouped product reads where each of the four experts' tokens end.
+        with primitive_kernels.staying_on(device, most_read=16 if name == "Mixtral" else 8):
             found = tiny_models.run(*moved)
         torch.testing.assert_close(found, tiny_models.run(model, inputs), check_device=False, rtol=1e-3, atol=1e-5)
         print(name, flush=True)

@@ -33,6 +33,13 @@ def test_the_profile_shows_each_decomposed_op_with_its_launches(chip):
     assert str(profile).splitlines()[1].split()[:5] == ["aten::_softmax", "npusim", "decomposed", "1", "5"]
 
 
+def test_a_kernels_own_calls_on_the_cpu_are_no_launches(chip):
+    pb.register("PrimExp", "npusim")(lambda op, x: op(x.cpu()).to(chip))
+    with pb.profile() as profile:
+        torch.ones(2).to(chip).exp()
+    assert profile.events[-1].launches == 1
+
+
 def test_each_further_kernel_replaces_a_rule(chip):
     x = torch.randn(2, 3).to(chip)
     pb.register("aten::_softmax", "npusim", [torch.float32])(through_the_cpu)
