@@ -61,6 +61,8 @@ if CAN_REPOINT:  # FSDP frees a parameter by resizing its storage.
     restored = sharded()
     dcp.load(restored.state_dict(), checkpoint_id=folder / "sharded")
     agrees(restored)
+    with pytest.raises((AssertionError, RuntimeError)):
+        sharded()[0].reset_parameters()
 
 model = copy.deepcopy(start)
 model.register_parameter("unused", nn.Parameter(torch.ones(1)))
@@ -70,6 +72,10 @@ if core is None:
         trained(model, mine)
 else:
     agrees(trained(model, mine))
+
+if device.type != "npusim":
+    with pytest.raises(pb.Unsupported, match="opaque memory"):
+        dist.recv(mine, 1 - dist.get_rank())
 
 dist.barrier()
 dist.destroy_process_group()

@@ -158,6 +158,12 @@ def test_factories_pin(make):
     assert make(pin_memory=True).is_pinned() and not make().is_pinned()
 
 
+@pytest.mark.skipif(core is not None, reason="the compiled core is in use")
+def test_without_the_core_factories_refuse_to_pin():
+    with pytest.raises(NotImplementedError, match="PrivateUse1HooksInterface"):
+        torch.empty(3, pin_memory=True)
+
+
 def test_a_storage_comes_to_the_host_without_blocking():
     storage = torch.tensor([1, 2], dtype=torch.uint8, device=DEVICE).untyped_storage()
     assert storage.to(device="cpu", non_blocking=True).tolist() == [1, 2]

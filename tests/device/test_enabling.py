@@ -161,3 +161,33 @@ def test_importing_changes_nothing_and_another_backend_is_respected():
         with pytest.raises(pb.PyboostError, match="'theirs' already holds PrivateUse1"):
             pb.enable_device("npusim")
         """)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("core", ["compiled", "python"])
+def test_the_docs_list_every_name_that_enabling_replaces(core):
+    run_source(
+        r"""
+        import re, signal, sys, warnings, torch, pyboost as pb
+        from pyboost.dispatcher.compiled.load import core
+
+        def names():
+            modules = [module for name, module in sys.modules.copy().items() if name.partition(".")[0] == "torch"]
+            classes = [value for module in modules for value in vars(module).values() if isinstance(value, type)]
+            owners = modules + classes
+            return {(id(owner), name): (owner, value) for owner in owners for name, value in vars(owner).items()}
+
+        before = names()
+        signal.signal(signal.SIGINT, lambda *_: None)
+        with warnings.catch_warnings(record=True) as caught:
+            pb.enable_device("npusim")
+        assert ["pyboost build" in str(warning.message) for warning in caught] == [True] * (core is None)
+
+        replaced = {name for (_, name), (owner, value) in before.items() if vars(owner).get(name) is not value}
+        replaced -= {"_privateuse1_backend_name", "name", "__repr__", "__str__"}  # torch does this, to name the device.
+        page = open("docs/accelerator.md").read().partition("## What enabling replaces")[2]
+        listed = {*re.findall(r"(\w+)`", page if core is None else page.partition("Without the compiled core")[0])}
+        assert "_execution_engine" in replaced and replaced <= listed, replaced - listed
+        """,
+        PYBOOST_CORE=core,
+    )

@@ -5,6 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
+import safetensors.torch
 import torch
 from processes import torchrun
 from queued_device import enable
@@ -74,6 +75,13 @@ def test_sparse_tensors_are_refused_in_few_words(attempt):
     with pytest.raises(pb.Unsupported, match=f"{DEVICE.type} holds no sparse") as caught:
         attempt(torch.tensor([[1, 2]], device=DEVICE))
     assert len(str(caught.value)) < 200
+
+
+def test_safetensors_takes_the_index_but_not_the_name(tmp_path):
+    safetensors.torch.save_file({"x": torch.ones(2, device=DEVICE)}, path := tmp_path / "x.safetensors")
+    torch.testing.assert_close(safetensors.torch.load_file(path, device=0), {"x": torch.ones(2, device=DEVICE)})
+    with pytest.raises(safetensors.SafetensorError, match=DEVICE.type):
+        safetensors.torch.load_file(path, device=DEVICE.type)
 
 
 @pytest.mark.parametrize("batch_size", [2, None])
