@@ -189,8 +189,8 @@ def take_slot(name: str, module: object) -> None:
     # which would forbid backward in forked children, and it matters not whether the user ran one before.
     with torch.inference_mode(False), torch.enable_grad():
         torch.zeros((), device="cpu", requires_grad=True).backward()
-    torch.utils.rename_privateuse1_backend(name)
-    torch.utils.generate_methods_for_privateuse1_backend()
+    torch.utils.backend_registration.rename_privateuse1_backend(name)
+    torch.utils.backend_registration.generate_methods_for_privateuse1_backend()
     torch._register_device_module(name, module)
     torch.autograd.Variable._execution_engine = _engine_on_this_thread()()
 

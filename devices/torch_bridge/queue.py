@@ -9,7 +9,8 @@ from typing import Any, NoReturn
 import torch
 
 from ...dispatcher.device import Device, DeviceEvent, defines
-from ...dispatcher.errors import DeviceError, describe
+from ...dispatcher.errors import ArgumentValueError, DeviceError
+from ...dispatcher.schema.values import wrong_type
 
 _NEED_THE_DRIVER = ("allocate", "adopt", "read", "write", "synchronize", "record_event")
 
@@ -50,13 +51,17 @@ class Queue:
 
     def check_device(self, device: Any) -> None:
         """Refuses all but this device, its index, and None or a negative index, which mean the current one."""
-        if device is None:
-            return
-        if not isinstance(device, (int, str, torch.device)):
-            raise DeviceError(f"expected a device or its index, but got {describe(device)}")
-        given = torch.device(self.place.type, max(device, 0)) if isinstance(device, int) else torch.device(device)
-        if given.type != self.place.type or given.index:
-            raise DeviceError(f"there is no {given} on this accelerator: the only one is {self.place}")
+        if isinstance(device, (str, torch.device)):
+            given = torch.device(device)
+            kind, index = given.type, given.index or 0
+        elif device is None or isinstance(device, int):
+            kind, index = self.place.type, device or 0
+        else:
+            raise wrong_type("device", "a device or its index", device)
+        if kind != self.place.type:
+            raise ArgumentValueError(f"expected a device of the type {self.place.type}, but got {device}")
+        if index > 0:
+            raise DeviceError(f"there is no {kind}:{index}: the only one is {self.place}")
 
     def _lose(self) -> None:
         """The threads that would finish the device's work are not in the child, so a wait would never end."""

@@ -57,6 +57,10 @@ def _patch_streams(queue: Queue) -> None:
         queue.check_device(index)
         queue.synchronize()
 
+    def exchange_device(index: int) -> int:
+        queue.check_device(index)
+        return 0
+
     class Event(torch.Event, metaclass=StandIn):
         stands_for = base_event
         _timed = False
@@ -138,7 +142,7 @@ def _patch_streams(queue: Queue) -> None:
         setStream=set_stream,
         synchronizeDevice=synchronize,
         setDeviceIndex=queue.check_device,
-        exchangeDevice=lambda index: queue.check_device(index) or 0,
+        exchangeDevice=exchange_device,
     )
 
 
@@ -146,7 +150,7 @@ def _patch_generator(queue: Queue) -> None:
     base = torch.Generator
     metaclass = type("StandIn", (StandIn, type(base)), {})  # In some releases of torch, it has one of its own.
 
-    class Generator(torch.Generator, metaclass=metaclass):
+    class Generator(torch.Generator, metaclass=metaclass):  # type: ignore[metaclass]
         """On the device, a CPU generator that reports the device as its own."""
 
         stands_for = base
