@@ -192,26 +192,16 @@ def take_slot(name: str, module: object) -> None:
     torch.utils.backend_registration.rename_privateuse1_backend(name)
     torch.utils.backend_registration.generate_methods_for_privateuse1_backend()
     torch._register_device_module(name, module)
-    torch.autograd.Variable._execution_engine = _engine_on_this_thread()()
-
-
-def _engine_on_this_thread() -> Any:
-    run, is_threaded, set_threaded = (
-        _C._ImperativeEngine.run_backward,
-        _C._is_multithreading_enabled,
-        _C._set_multithreading_enabled,
-    )
 
     class Engine(_C._ImperativeEngine):  # type: ignore[misc]
         def run_backward(self, *args: Any, **kwargs: Any) -> Any:
-            before = is_threaded()
-            try:
-                set_threaded(False)
-                return run(self, *args, **kwargs)
-            finally:
-                set_threaded(before)
+            _set_multithreading(False)  # Each thread has its own setting.
+            return _run_backward(self, *args, **kwargs)
 
-    return Engine
+    torch.autograd.Variable._execution_engine = Engine()
+
+
+_run_backward, _set_multithreading = _find("_C._ImperativeEngine.run_backward"), _find("_C._set_multithreading_enabled")
 
 
 def register_python_guard(refuse: Callable[[str], NoReturn]) -> None:
@@ -231,10 +221,11 @@ def register_python_guard(refuse: Callable[[str], NoReturn]) -> None:
 
     hide_from_dynamo(Guard.type_)
 
-    class Engine(_engine_on_this_thread()):  # type: ignore[misc]
+    class Engine(_C._ImperativeEngine):  # type: ignore[misc]
         def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+            _set_multithreading(False)
             try:
-                return super().run_backward(*args, **kwargs)
+                return _run_backward(self, *args, **kwargs)
             except RuntimeError as error:
                 if "getPinnedMemoryAllocator" in str(error):
                     refuse("allocating pinned memory, as DDP does to find unused parameters,")

@@ -42,7 +42,7 @@ class Block:
         self.lease: object = None  # what keeps an opaque buffer out of the cache
         self.last: Any = None  # the latest result of `host_tensor`, and its layout
         self.counted = memory.in_use.add(nbytes)
-        self._list()
+        memory.blocks[address] = weakref.ref(self, partial(memory.blocks.pop, address))
 
     def host_tensor(self, tensor: Tensor) -> Tensor:
         """`alias(tensor, self.host)`, which takes longer to make than to recognise. It must only be read."""
@@ -60,12 +60,8 @@ class Block:
         self.last, other.last = other.last, self.last
         self.lease, other.lease = other.lease, self.lease
         self.counted, other.counted = other.counted, self.counted
-        self._list()
-        other._list()
-
-    def _list(self) -> None:
         blocks = self.memory.blocks
-        blocks[self.address] = weakref.ref(self, partial(blocks.pop, self.address))
+        blocks.update({each.address: weakref.ref(each, partial(blocks.pop, each.address)) for each in (self, other)})
 
 
 class Memory:
@@ -107,11 +103,8 @@ class Memory:
 
         Opaque memory needs no such wait, since each copy of it has its own.
         """
-        if self._is_addressable and not self._is_unused(overwritten):
+        if self._is_addressable and (overwritten is None or overwritten.data_ptr() != self.queue.unused_address):
             self.queue.synchronize()
-
-    def _is_unused(self, storage: Any) -> bool:
-        return storage is not None and storage.data_ptr() == self.queue.unused_address
 
     def storage_from(self, source: torch.UntypedStorage) -> Any:
         """A device storage with the bytes of a CPU storage that nothing else will use."""
@@ -189,7 +182,7 @@ class Memory:
     def upload(self, storage: Any, source: Any, start: int, stop: int, shift: int = 0) -> None:
         """Copies a range of a CPU storage's bytes to the device, `shift` bytes further on."""
         if start < stop:
-            waits = not self._is_unused(storage)
+            waits = storage.data_ptr() != self.queue.unused_address
             self._move(self.device.write, storage, start + shift, source, start, stop, waits)
 
     def _move(self, method: Any, storage: Any, offset: int, host: Any, start: int, stop: int, waits: bool) -> None:
@@ -201,7 +194,7 @@ class Memory:
         window.pyboost_owners = host
         data: Any = torch.empty(size=(0,), dtype=torch.uint8, device=CPU).set_(window).numpy()
         if waits and not self.device.queues_copies:
-            self.queue.synchronize()
+            self.device.synchronize()
         method(storage.pyboost_block.buffer, storage.pyboost_start + offset, memoryview(data))
         profiler.count_copy(stop - start)
 
