@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import importlib
+import os
 import pkgutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,6 +30,8 @@ def load() -> list[str]:
     ops = dispatcher.load_ops(files, replace=True)  # An import that Ctrl-C cut short starts again.
     import_all("pyboost.customize.cpu")
     importlib.import_module("pyboost.customize.comm")
+    if os.environ.get("PYBOOST_TRITON") == "1":  # They have yet to run on a GPU, so they are nobody's default.
+        importlib.import_module("pyboost.customize.cuda.ops")
     return ops
 
 

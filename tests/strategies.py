@@ -42,7 +42,7 @@ def tensors(draw, shape=None, dtypes=DTYPES):
     if layout == "sliced":
         return values([2 * extent + 1 for extent in shape], dtype, seed)[(slice(1, None, 2),) * len(shape)]
     if layout == "expanded":
-        return values([min(extent, draw(st.sampled_from([1, 9]))) for extent in shape], dtype, seed).expand(shape)
+        return values([min(extent, draw(st.sampled_from([1, 99]))) for extent in shape], dtype, seed).expand(shape)
     return dense
 
 

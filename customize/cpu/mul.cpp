@@ -99,6 +99,7 @@ PyObject* mul(const Call& call) {
   const Tensor *input = call.tensor(call.args[0]), *other = call.tensor(call.args[1]);
   if (input && other) {
     if (input->device() != other->device()) return kDeclined;
+    if (is_large_off_cpu(*input, double(input->numel()) * double(other->numel()))) return kDeclined;
     check_storage(*input);
     check_storage(*other);
     PyObject* product = mul_directly(*input, *other);

@@ -52,14 +52,13 @@ PyObject* pad_directly(const Tensor& input, at::IntArrayRef amounts, const at::S
   });
 }
 
-// Whether ATen will fill two elements or more. With fewer it does not check the value, and pad.py does.
-bool aten_checks_value(const Tensor& input, at::IntArrayRef amounts) {
+double output_elements(const Tensor& input, at::IntArrayRef amounts) {
   double elements = 1;
   for (int64_t back = 0; back < input.dim(); ++back) {
     elements *=
         double(amounts[2 * back]) + double(input.sizes()[input.dim() - 1 - back]) + double(amounts[2 * back + 1]);
   }
-  return elements > 1;
+  return elements;
 }
 
 PyObject* pad(const Call& call) {
@@ -77,7 +76,10 @@ PyObject* pad(const Call& call) {
 
   const bool grows = *std::max_element(amounts.begin(), amounts.end()) > 0;
   if (PyObject* padded = grows ? pad_directly(*input, amounts, *value) : kDeclined) return padded;
-  if (value->toDouble() != 0 && !(grows && aten_checks_value(*input, amounts))) return kDeclined;
+  const double elements = output_elements(*input, amounts);
+  if (is_large_off_cpu(*input, elements)) return kDeclined;
+  // Unless ATen fills two elements or more it does not check the value, and pad.py does.
+  if (value->toDouble() != 0 && !(grows && elements > 1)) return kDeclined;
   return THPVariable_Wrap(without_gil([&, input = *input] { return at::constant_pad_nd(input, amounts, *value); }));
 }
 

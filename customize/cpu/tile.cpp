@@ -20,6 +20,7 @@ PyObject* tile(const Call& call) {
   // tile.py deals with outputs that are empty or too large, and with negative counts, which ATen does not always see.
   const auto copies = count_elements(*dims);
   if (!copies || !count_elements({*copies, input->numel()})) return kDeclined;
+  if (is_large_off_cpu(*input, double(*copies) * double(input->numel()))) return kDeclined;
   check_storage(*input);
 
   if (!is_bare(*input) || !is_common_dtype(input->scalar_type()) || !may_skip_dispatcher()) {

@@ -1,6 +1,6 @@
 """Where a call of a YAML op begins: converts its arguments, finds its device, and sees who else must know of it.
 
-A generated function comes here with whatever it cannot send straight to a CPU function.
+A generated function comes here with whatever it cannot send straight to a customize function.
 """
 
 from typing import Any

@@ -5,17 +5,18 @@ CPU's route is one direct call, makes it at once. Anything else goes to `dispatc
 
     def Round(input, decimals):
         __route = __op.cpu_route
-        if not (__isinstance(input, __Tensor) and input.is_cpu): return __dispatch(__op, (input, decimals))
+        if not (__isinstance(input, __Tensor) and input.is_cpu): return __op.call_off_cpu(input, decimals)
         __1 = decimals
         if not (__type(__1) is __int):
             if __isinstance(__1, __Value) and not __route.takes_boxed: __1 = __1.value
             if not (__type(__1) is __int): return __dispatch(__op, (input, decimals))
         if __route.traceable or (__route.direct and not __is_traced()):
-            try: return __route.direct(__runner, input, __1)
+            try: return __route.direct(__route.runner, input, __1)
             except __Exception as __error: __diagnose(__op, (input, decimals), __error); raise
         return __dispatch(__op, (input, decimals))
 
 If the compiled core is loaded and knows the op, the function first offers the call to the route's entry.
+`call_off_cpu` is the same function for any one device, whose route it looks up.
 
 Only names, which the loader has checked to be identifiers, go into the text. Defaults are attached as objects.
 """
@@ -31,11 +32,12 @@ from ..errors import PyboostError, named
 from ..schema.model import REQUIRED, Argument, Cast, Kind
 from . import generated
 from .dispatch import dispatch
-from .op import CPU, Op
-from .runner import bound_runner
+from .op import Op
 
-# An expression that is true if `{0}` is in plain form and needs no device but the CPU.
-_IS_PLAIN = {
+Tests = dict[Kind, str]
+"""For each kind, an expression that is true if `{0}` is in plain form and on the right device."""
+
+_ON_CPU: Tests = {
     Kind.TENSOR: "__isinstance({0}, __Tensor) and {0}.is_cpu",
     Kind.INT: "__type({0}) is __int",
     Kind.FLOAT: "__type({0}) is __float",
@@ -45,6 +47,11 @@ _IS_PLAIN = {
     Kind.DTYPE: "__type({0}) is __dtype",
     Kind.DEVICE: "__type({0}) is __device and {0} == __CPU",
     Kind.ANY: "True",
+}
+# The first tensor or device names the place, and the others must agree.
+_ON_ONE_DEVICE = _ON_CPU | {
+    Kind.TENSOR: "__isinstance({0}, __Tensor) and ({0}.device == __place if __place else (__place := {0}.device))",
+    Kind.DEVICE: "__type({0}) is __device and ({0} == __place if __place else (__place := {0}))",
 }
 
 
@@ -65,15 +72,23 @@ def generate_when_called(op: Op) -> Callable[..., Any]:
 
 
 def generate(op: Op) -> Callable[..., Any]:
-    scope: dict[str, object] = {"__op": op, "__runner": bound_runner(op, CPU)}
+    def first_call_off_cpu(*args: Any) -> Any:
+        op.call_off_cpu = _compile(op, _source_off_cpu(op), f"<pyboost op {op.name}, off the CPU>")
+        return op.call_off_cpu(*args)
+
+    op.call_off_cpu = first_call_off_cpu
+    return _compile(op, _source_for_cpu(op), f"<pyboost op {op.name}>")
+
+
+def _compile(op: Op, lines: list[str], filename: str) -> Callable[..., Any]:
+    scope: dict[str, object] = {"__op": op}
     for slot, argument in enumerate(op.schema.args):
         if argument.words:
             scope[f"__ids_{slot}"] = {word: number for number, word in enumerate(argument.words)}
-    body = "\n".join(f"    {line}" for line in _source(op))
+    body = "\n        ".join([f"    def {op.name}({_given(op)}):", *lines])
     # What belongs to one op goes in a closure: torch.compile takes a function's globals to be its module's.
     source = f"def __make({', '.join(scope)}):\n{body}\n    return {op.name}\n"
 
-    filename = f"<pyboost op {op.name}>"
     linecache.cache[filename] = (len(source), None, source.splitlines(keepends=True), filename)
     made: dict[str, Any] = {}
     exec(compile(source, filename, "exec"), vars(generated), made)
@@ -87,44 +102,78 @@ def generate(op: Op) -> Callable[..., Any]:
     return call
 
 
-def _source(op: Op) -> list[str]:
-    given = "".join(f"{name}, " for name in op.names)
-    general = f"return __dispatch(__op, ({given}))"
-    on_error = f"    except __Exception as __error: __diagnose(__op, ({given}), __error); raise"
-    lines, passed = ["__route = __op.cpu_route"], []
+def _source_for_cpu(op: Op) -> list[str]:
+    given = _given(op)
+    lines = ["__route = __op.cpu_route"]
     if may_have_entry(op):
         lines += [
             "if not __is_compiling() and (__entry := __route.compiled) is not None:",
             f"    try: __result = __entry({given})",
-            on_error,
+            _on_error(op),
             "    if __result is not None: return __result",
         ]
-    for slot, argument in enumerate(op.schema.args):
-        spellings = _spellings(argument, slot)
-        name = f"__{slot}" if spellings else argument.name
-        refuse = f"if not ({_test(argument, name)}): {general}"
-        if spellings:
-            lines += [f"{name} = {argument.name}", f"if not ({_test(argument, name)}):"]
-            lines += [f"    {line}" for line in (*spellings, refuse)]
-        else:
-            lines.append(refuse)
-        lines += _item_tests(argument, name, general)
-        passed.append(name)
-    lines += [
-        "if __route.traceable or (__route.direct and not __is_traced()):",
-        f"    try: return __route.direct(__runner, {', '.join(passed)})",
-        on_error,
-        general,
+    # torch.compile would guard on the function and the routes that it found, and compile again when they changed.
+    off_cpu = f"return __dispatch(__op, ({given})) if __is_compiling() else __op.call_off_cpu({given})"
+    tests, passed = _argument_tests(op, _ON_CPU, "not __route.takes_boxed", off_cpu)
+    return [*lines, *tests, *_direct_call(op, passed)]
+
+
+def _source_off_cpu(op: Op) -> list[str]:
+    tests, passed = _argument_tests(op, _ON_ONE_DEVICE, "(__unboxed := True)", _general(op))
+    return [
+        "__place = __unboxed = None",
+        *tests,
+        "__route = __op.routes.get(__place)",
+        f"if __route is None or (__unboxed and __route.takes_boxed): {_general(op)}",
+        *_direct_call(op, passed),
     ]
-    return [f"def {op.name}({given}):", *(f"    {line}" for line in lines)]
 
 
-def _spellings(argument: Argument, slot: int) -> list[str]:
+def _given(op: Op) -> str:
+    return "".join(f"{name}, " for name in op.names)
+
+
+def _general(op: Op) -> str:
+    return f"return __dispatch(__op, ({_given(op)}))"
+
+
+def _on_error(op: Op) -> str:
+    return f"    except __Exception as __error: __diagnose(__op, ({_given(op)}), __error); raise"
+
+
+def _direct_call(op: Op, passed: list[str]) -> list[str]:
+    return [
+        "if __route.traceable or (__route.direct and not __is_traced()):",
+        f"    try: return __route.direct(__route.runner, {', '.join(passed)})",
+        _on_error(op),
+        _general(op),
+    ]
+
+
+def _argument_tests(op: Op, is_plain: Tests, may_unbox: str, elsewhere: str) -> tuple[list[str], list[str]]:
+    """The statements, and the names that then hold the arguments. A tensor or a device that fails goes `elsewhere`."""
+    lines, passed = [], []
+    for slot, argument in enumerate(op.schema.args):
+        spellings = _spellings(argument, slot, may_unbox)
+        name = f"__{slot}" if spellings else argument.name
+        test = _test(argument, name, is_plain)
+        otherwise = elsewhere if argument.type.kind in (Kind.TENSOR, Kind.DEVICE) else _general(op)
+        if spellings:
+            lines += [f"{name} = {argument.name}", f"if not ({test}):"]
+            lines += [f"    {line}" for line in (*spellings, f"if not ({test}): {otherwise}")]
+        else:
+            lines.append(f"if not ({test}): {otherwise}")
+        lines += _item_tests(argument, name, is_plain, otherwise)
+        passed.append(name)
+    return lines, passed
+
+
+def _spellings(argument: Argument, slot: int, may_unbox: str) -> list[str]:
     """Statements that bring the commonest other spellings of an argument to its plain form."""
     name, kind, depth = f"__{slot}", argument.type.kind, argument.type.depth
     if kind is Kind.TENSOR and not depth and Cast.NUMBER not in argument.casts:
         return []
-    lines = [f"if __isinstance({name}, __Value) and not __route.takes_boxed: {name} = {name}.value"]
+    lines = [f"if __isinstance({name}, __Value) and {may_unbox}: {name} = {name}.value"]
     if depth:
         lines.append(f"elif __isinstance({name}, __SEQUENCES): {name} = __tuple({name})")
         if Cast.ITEM in argument.casts and Cast.PAIR not in argument.casts and depth == 1:
@@ -136,7 +185,7 @@ def _spellings(argument: Argument, slot: int) -> list[str]:
     return lines
 
 
-def _test(argument: Argument, name: str) -> str:
+def _test(argument: Argument, name: str, is_plain: Tests) -> str:
     if Cast.LAST_TWO in argument.casts:
         test = f"__type({name}) is __tuple and {name}.__len__() != 4"
     elif argument.type.depth:
@@ -144,18 +193,18 @@ def _test(argument: Argument, name: str) -> str:
     elif argument.words:
         test = f"__type({name}) is __int and 0 <= {name} < {len(argument.words)}"
     else:
-        test = _IS_PLAIN[argument.type.kind].format(name)
+        test = is_plain[argument.type.kind].format(name)
     if Cast.NUMBER in argument.casts:
-        test += f" or {_IS_PLAIN[Kind.NUMBER].format(name)}"
+        test += f" or {is_plain[Kind.NUMBER].format(name)}"
     return f"{name} is None or {test}" if argument.optional else test
 
 
-def _item_tests(argument: Argument, name: str, otherwise: str) -> list[str]:
+def _item_tests(argument: Argument, name: str, is_plain: Tests, otherwise: str) -> list[str]:
     """Loops that take `otherwise` at the first item of a sequence that is not plain."""
     if not argument.type.depth or argument.type.kind is Kind.ANY:
         return []
     items = f"{name} or ()" if argument.optional else name
-    test = f"if not ({_IS_PLAIN[argument.type.kind].format('__item')}): {otherwise}"
+    test = f"if not ({is_plain[argument.type.kind].format('__item')}): {otherwise}"
     if argument.type.depth == 1:
         return [f"for __item in {items}:", f"    {test}"]
     return [

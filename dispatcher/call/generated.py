@@ -2,7 +2,7 @@
 
 import torch
 
-from ..schema.enums import CPU_BY_SPELLING, DTYPE_BY_SPELLING
+from ..schema.enums import DEVICE_BY_SPELLING, DTYPE_BY_SPELLING
 from ..schema.values import Value
 from ..torch_private import is_traced
 from .diagnose import diagnose
@@ -15,4 +15,4 @@ __type, __isinstance, __Exception = type, isinstance, Exception
 __tuple, __int, __float, __bool, __str = tuple, int, float, bool, str
 __Tensor, __dtype, __device, __Value, __CPU = torch.Tensor, torch.dtype, torch.device, Value, CPU
 __NUMBERS, __SEQUENCES, __NAMES = (float, int, bool, complex), (list, tuple), (str, int)
-__DTYPES, __DEVICES = DTYPE_BY_SPELLING, CPU_BY_SPELLING
+__DTYPES, __DEVICES = DTYPE_BY_SPELLING, DEVICE_BY_SPELLING

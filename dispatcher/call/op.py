@@ -41,6 +41,7 @@ class Route:
     traceable: bool = False  # and a tracer that follows it records all that it does
     takes_boxed: bool = False  # some overload wants its arguments boxed
     compiled: Callable[..., Any] | None = None  # the compiled core's entry, which can stand in for `direct`
+    runner: Any = None  # the OpRunner that `direct` is given
     counted_as: str | None = None  # the fallback's name, if to run on the host and count it is all that the route does
 
 
@@ -56,6 +57,8 @@ class Op:
 
     call: Callable[..., Any]
     """What an OpRunner calls: the generated function, or torch's op."""
+    call_off_cpu: Callable[..., Any]
+    """Where the generated function sends the calls of other devices."""
     cpu_route: Route
     """`routes[CPU]`, where the generated function finds it fastest."""
 

@@ -1,7 +1,7 @@
 """Works out how an op is served on a device, keeps the answer, and sends calls that way.
 
 A call of a YAML op comes to `launch` from `dispatch.py`, and one of an ATen op from the torch bridge. A generated
-function saves the trip when the CPU's route is one direct call.
+function saves the trip when the route is one direct call.
 """
 
 import threading
@@ -12,12 +12,13 @@ from typing import Any
 import torch
 
 from .. import plugins, profiler
-from ..compiled.entries import entry_for, may_have_entry
+from ..compiled.entries import are_marked_alike, entry_for, may_have_entry
 from ..errors import Unsupported
 from ..profiler import watched
 from . import autograd, policy, steps
 from .aten import ATEN_OPS
 from .op import CPU, PLAIN, Args, Boxed, Op, Route, Step, declared
+from .runner import bound_runner
 
 _lock = threading.RLock()
 
@@ -72,12 +73,14 @@ def _on_torch_device(op: Op, place: torch.device) -> Route:
     traceable = best.built_in and not best.reads_values
     takes_boxed = any(kernel.boxed for kernel in first)
     compiled = _entry(op, best.function) if place == CPU and may_have_entry(op) and not takes_boxed else None
-    return Route(tuple(found), refuse, best.function, best.built_in, traceable, takes_boxed, compiled)
+    runner = bound_runner(op, place)
+    return Route(tuple(found), refuse, best.function, best.built_in, traceable, takes_boxed, compiled, runner)
 
 
 def _entry(op: Op, function: Callable[..., Any]) -> Callable[..., Any] | None:
-    """The CPU's entry also takes the tensors of those devices whose route is the same function."""
-    others = [name for name in ("cuda", "meta") if _on_torch_device(op, torch.device(name)).direct is function]
+    """The CPU's entry also takes the tensors of those devices whose function it can stand in for as well."""
+    routes = {name: _on_torch_device(op, torch.device(name)) for name in ("cuda", "meta")}
+    others = [name for name, route in routes.items() if are_marked_alike(op, route.direct, function)]
     return entry_for(op, function, ("cpu", *others))
 
 

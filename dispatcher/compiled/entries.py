@@ -44,6 +44,11 @@ def may_have_entry(op: Op) -> bool:
     return op.name in _marks
 
 
+def are_marked_alike(op: Op, function: object, other: object) -> bool:
+    marks = [mark for each in (function, other) for marked, mark in _marks[op.name].items() if marked is each]
+    return len(marks) == 2 and marks[0] == marks[1]
+
+
 def entry_for(op: Op, function: Callable[..., Any], devices: tuple[str, ...]) -> Callable[..., Any] | None:
     """What can stand in for `function` on tensors of these devices, if anything can."""
     for marked, mark in _marks.get(op.name, {}).items():

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..schema.enums import CPU_BY_SPELLING, DTYPE_BY_SPELLING
+from ..schema.enums import DEVICE_BY_SPELLING, DTYPE_BY_SPELLING
 from ..schema.values import Value
 from . import cache
 
@@ -15,7 +15,7 @@ def open_library(path: Path) -> Any:
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    module.set_spellings(Value, DTYPE_BY_SPELLING, CPU_BY_SPELLING)
+    module.set_spellings(Value, DTYPE_BY_SPELLING, DEVICE_BY_SPELLING)
     return module
 
 
