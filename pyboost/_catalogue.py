@@ -29,6 +29,7 @@ def load() -> list[str]:
     files = Path(dispatcher.__file__).parents[1] / "ops_yaml"
     ops = dispatcher.load_ops(files, replace=True)  # An import that Ctrl-C cut short starts again.
     import_all("pyboost.customize.cpu")
+    import_all("pyboost.customize.decompositions")
     importlib.import_module("pyboost.customize.comm")
     if os.environ.get("PYBOOST_TRITON") == "1":  # They have yet to run on a GPU, so they are nobody's default.
         importlib.import_module("pyboost.customize.cuda.ops")

@@ -15,7 +15,7 @@ from .. import plugins, profiler
 from ..compiled.entries import are_marked_alike, entry_for, may_have_entry
 from ..errors import Unsupported
 from ..profiler import watched
-from . import autograd, policy, steps
+from . import autograd, decomposition, forms, policy, steps
 from .aten import ATEN_OPS
 from .op import CPU, PLAIN, Args, Boxed, Op, Route, Step, declared
 from .runner import bound_runner
@@ -96,6 +96,7 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
 
     found = [Step("kernel", _kernel(op, place))] if has_own else []
     found += [Step("equivalent", partial(steps.run_equivalent, o, call, _kernel(o, place))) for o, call in others]
+    found += [Step("derived", forms.derived(op, o, run)) for o in forms.sources(op) for run in _kernels_of(o, place)]
     if found and has_host and rule == "force":
         found = [Step(found[0].kind, steps.skip)]
     elif tracked and op.schema.differentiable:
@@ -103,11 +104,19 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
         found = [Step(kind, partial(autograd.track, op, backward, run)) for kind, run in found]
     if kernels := steps.portable_kernels(op, place, or_cpu=op.schema.view and tracked):
         found.append(Step("portable", watched(op.name, place.type, partial(steps.run_portable, op, place, kernels))))
+    elif rule != "force" and (by_rule := decomposition.step(op, place)):
+        found.append(Step("decomposition", by_rule))
     if not has_host:
         return Route(tuple(found), partial(steps.refuse, op, place))
     host = watched(name, place.type, steps.host_step(op, place, name, rule))
-    return Route(tuple(found), host, counted_as=None if found or rule != "allow" or profiler.active else name)
+    # Within a rule nothing may fall back, and only the host step knows whether one is running.
+    is_plain = not (found or rule != "allow" or profiler.active or decomposition.has_primitives(place.type))
+    return Route(tuple(found), host, counted_as=name if is_plain else None)
 
 
 def _kernel(op: Op, place: torch.device) -> Callable[..., Any]:
     return watched(op.name, place.type, steps.kernel_step(op, place))
+
+
+def _kernels_of(op: Op, place: torch.device) -> list[Callable[..., Any]]:
+    return [step.run for step in route_of(op, place).steps if step.kind in ("kernel", "equivalent", "derived")]

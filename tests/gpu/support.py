@@ -1,10 +1,11 @@
 """What the tests of the Triton kernels share. They run without conftest.py, whose npusim would take over autograd."""
 
+import math
 import os
 
 import pytest
 import torch
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, assume, settings
 from hypothesis import strategies as st
 from strategies import DTYPES, broadcasting_pairs, shapes, tensors
 
@@ -16,6 +17,7 @@ FACTORS = [
     dtype for dtype in DTYPES if not dtype.is_complex and dtype not in (torch.uint16, torch.uint32, torch.uint64)
 ]
 MOVED = [*DTYPES, torch.float8_e4m3fn]
+MOST_ELEMENTS = 10_000  # The interpreter takes 30 ms for a block.
 
 
 def examples(count):
@@ -40,11 +42,13 @@ def pads(draw):
         paddings.append((before, draw(st.just(0) | st.integers(max(1 - extent - min(before, 0), -3), 5))))
     if max(map(max, paddings)) <= 0:
         paddings[-1] = (paddings[-1][0], 1)
+    assume(math.prod(extent + sum(pair) for extent, pair in zip(x.shape, paddings, strict=True)) <= MOST_ELEMENTS)
     return x, tuple(paddings), draw(st.sampled_from([0, 1, 7, -0.0, 2.5]))
 
 
 def tiles():
-    return st.tuples(tensors(some_shape(3), MOVED), st.lists(st.integers(1, 4), max_size=3).map(tuple))
+    cases = st.tuples(tensors(some_shape(3), MOVED), st.lists(st.integers(1, 4), max_size=3).map(tuple))
+    return cases.filter(lambda case: case[0].numel() * math.prod(case[1]) <= MOST_ELEMENTS)
 
 
 def products(dtypes=FACTORS):

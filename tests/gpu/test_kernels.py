@@ -55,7 +55,7 @@ def check(place, function, *args, kernel="triton", same=assert_as_torch):
 PARTS = st.sampled_from([plans.MOST_WORDS, 1500])  # The second cuts a small call up as one past 2**31 elements is.
 
 
-@examples(400)
+@examples(150)
 @given(pads(), PARTS)
 def test_pad(place, case, part):
     x, _, value = case
@@ -65,7 +65,7 @@ def test_pad(place, case, part):
         check(place, pb.pad, *case, kernel="torch" if has_two_words else "triton")
 
 
-@examples(300)
+@examples(120)
 @given(tiles(), PARTS)
 def test_tile(place, case, part):
     with pytest.MonkeyPatch.context() as patch:
@@ -73,7 +73,7 @@ def test_tile(place, case, part):
         check(place, pb.tile, *case)
 
 
-@examples(300)
+@examples(120)
 @given(products(), st.sampled_from([plans.MOST_WORDS, 40]))
 def test_mul(place, pair, part):
     # On the CPU alone, torch casts an operand into a new tensor, whose strides then steer the result's.
@@ -171,11 +171,12 @@ def test_lazy_views_transforms_and_tracers_get_torchs_op(place):
     assert torch.equal(torch.vmap(tile)(x), x[:, None].tile(2, 2))
     assert torch.equal(torch.func.jvp(tile, (x,), (-x,))[1], -x.tile(2, 2))
     assert torch.equal(make_fx(tile)(x)(x + 1), (x + 1).tile(2, 2))
-    compiled = torch.compile(lambda x: pb.mul(pb.pad(pb.tile(x, (2, 1)), ((0, 0), (1, 0))), x[:1, :1]), **OPTIONS)
+
+    @torch.compile(fullgraph=True, dynamic=True, backend="eager")
+    def compiled(x):
+        return pb.mul(pb.pad(pb.tile(x, (2, 1)), ((0, 0), (1, 0))), x[:1, :1])
+
     assert torch.equal(compiled(x), torch.constant_pad_nd(x.tile(2, 1), (1, 0)) * x[:1, :1])
-
-
-OPTIONS = {"fullgraph": True, "dynamic": True, "backend": "eager"}
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ from ...dispatcher import ArgumentValueError, Device, plugins
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.kernel import call_dtypes
 from ...dispatcher.call.op import ANY_DEVICE, Args, Op
+from ...dispatcher.call.policy import op_names
+from ...dispatcher.call.primitives import DTYPES
 from ...dispatcher.errors import dtype_name
 from . import memory_checks
 from .calls import ops_of, size_of
@@ -57,7 +59,7 @@ def check_device(device: DeviceLike, ops: Iterable[str] | str | None = None) -> 
 def select(device: str, names: Iterable[str] | str | None) -> list[Op]:
     if names is None:
         return ops_of(device)
-    ops = list(dict.fromkeys(map(find_op, [names] if isinstance(names, str) else names)))
+    ops = list(dict.fromkeys(map(find_op, op_names(names))))
     for op in ops:
         if device not in op.kernels:
             raise ArgumentValueError(f"{device} has no kernel for {op.name}; `pyboost devices` lists those it has")
@@ -183,6 +185,7 @@ class _Examination:
         notes = [f"{counts['skipped']} skipped: {reasons['skipped']}"] if "skipped" in reasons else []
         notes += [f"{counts['random']} random cases agree only in form"] * bool(counts["random"])
         declared = {dtype for kernel in kernels for dtype in kernel.dtypes or ()}
+        declared &= set(DTYPES.get(self.op.name, declared))  # A primitive is never called in the others.
         if missed := sorted(map(dtype_name, declared - self.dtypes)):
             notes.append(f"no case for {', '.join(missed)}")
         unreached = [kernel.function for position, kernel in enumerate(kernels) if position not in self.kernels]

@@ -16,7 +16,7 @@ from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.op import Args, Op
 from ...dispatcher.call.policy import reason_of
 from ...dispatcher.call.route import invalidate
-from ...dispatcher.errors import PyboostError, named
+from ...dispatcher.errors import errors_of, named
 from ...dispatcher.tensors import tensors_in
 from .calls import call, check_on_cpu, describe_arguments
 from .comparison import compare_outcomes, is_uninitialised
@@ -47,11 +47,11 @@ def assert_matches_cpu(device: DeviceLike, op: str, /, *args: Any, **kwargs: Any
     for those that require one. A call that falls back checks nothing, so it raises Unsupported.
     """
     place, target = enable(device), find_op(op)
-    try:
+    with errors_of(target.name):
         bound = target.bind(args, kwargs)
+        for convert, value in zip(target.converters if target.overload is None else (), bound, strict=False):
+            convert(value)
         check_on_cpu(target, bound)
-    except PyboostError as error:
-        raise named(error, target.name) from None
     if place.type not in target.kernels:
         raise named(Unsupported(f"{place.type} has no kernel for it"), target.name)
     with checking(place):
@@ -167,7 +167,7 @@ class _Spy:
 @contextlib.contextmanager
 def _poisoning(device: Device) -> Iterator[None]:
     """Fills new buffers with NaN, or -1, so that an element that a kernel never writes is wrong every time."""
-    allocate, overridden = device.allocate, "allocate" in vars(device)
+    allocate, before = device.allocate, dict(vars(device))
 
     def poisoned(nbytes: int) -> Any:
         buffer = allocate(nbytes)
@@ -175,13 +175,14 @@ def _poisoning(device: Device) -> Iterator[None]:
         device.write(buffer, 0, memoryview(bytearray(b"\xff") * nbytes))
         return buffer
 
-    vars(device)["allocate"] = poisoned
+    overrides = {"allocate": poisoned, "caches_memory": False}  # A cached buffer may hold the last, right, result.
+    vars(device).update(overrides)
     try:
         yield
     finally:
-        del vars(device)["allocate"]
-        if overridden:
-            vars(device)["allocate"] = allocate
+        for name in overrides:
+            del vars(device)[name]
+        vars(device).update({name: before[name] for name in overrides if name in before})
 
 
 def _bad_bools(op: Op, actual: Outcome, expected: Outcome) -> Fault | None:
