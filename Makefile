@@ -8,10 +8,12 @@ INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
 PINNED_TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
 TORCHRUN := $(BIN)/python -m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1
+TRITON_VERSION ?= 3.7.1
+TRITON := $(VENV)/triton-$(TRITON_VERSION)
 CPP := $(wildcard */*/*.cpp */*/*.h)
-BENCHMARKS ?= dispatch small_ops import_time middle large fallback npusim comm
+BENCHMARKS ?= dispatch small_ops import_time middle large gpu fallback npusim comm
 
-.PHONY: setup core demo test test-versions sweep lint generate bench bench-mindspore soak
+.PHONY: setup core demo test test-versions test-triton test-gpu sweep lint generate bench bench-mindspore soak
 
 setup: $(READY) core
 
@@ -67,6 +69,18 @@ define test-with
 	$(VENV)-$(2)/bin/pytest -q
 	$(VENV)-$(2)/bin/pyboost check npusim
 endef
+
+# Triton has a folder of its own, since torch behaves differently once it can import it.
+$(TRITON): | $(READY)
+	$(BIN)/pip install --quiet --no-deps --target $@ triton==$(TRITON_VERSION)
+
+# Without conftest.py, which hides the GPU and enables npusim.
+test-triton: setup $(TRITON)
+	PYTHONPATH=$(TRITON) TRITON_INTERPRET=1 $(BIN)/pytest -q --noconftest -m triton tests/gpu/test_kernels.py
+	PYTHONPATH=$(TRITON) $(BIN)/pytest -q --noconftest -m triton tests/gpu/test_compilation.py
+
+test-gpu: setup
+	PYBOOST_TRITON=1 $(BIN)/pytest -q -rs --noconftest -m gpu tests/gpu
 
 sweep: setup
 	$(BIN)/pytest -q -m sweep

@@ -22,7 +22,12 @@ MOST_ELEMENTS = 10_000  # The interpreter takes 30 ms for a block.
 
 def examples(count):
     return settings(
-        max_examples=count, phases=[Phase.generate], derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+        max_examples=count,
+        phases=[Phase.generate],
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(HealthCheck),
     )
 
 
