@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..dispatcher.tensors import strides_in_order
+from ..dispatcher.tensors import memory_order, strides_in_order
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -40,13 +40,15 @@ def pad_order(input: Layout) -> tuple[int, ...]:
     return order
 
 
-def elementwise_order(operands: Sequence[Layout], shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The order in memory of the axes of torch's result for these operands, the outermost first."""
+def elementwise_strides(operands: Sequence[Layout], shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The strides of torch's result for these operands, which broadcast to `shape`."""
     order = list(range(len(shape)))
     if all(operand.shape == shape for operand in operands):
         for usual in [order, (0, 2, 3, 1)] if len(shape) == 4 else [order]:
             if all(operand.lies_in(usual) for operand in operands):
-                return tuple(usual)
+                return strides_in_order(shape, usual)
+        if len(set(operands)) == 1 and operands[0].lies_in(memory_order(operands[0].strides)):
+            return operands[0].strides
     all_strides = [operand.strides_beside(shape) for operand in operands]
 
     def is_outside(a: int, b: int) -> bool | None:
@@ -64,4 +66,4 @@ def elementwise_order(operands: Sequence[Layout], shape: tuple[int, ...]) -> tup
                 order[place], order[moving], moving = order[moving], order[place], place
             elif verdict is not None:
                 break
-    return tuple(reversed(order))
+    return strides_in_order(shape, order[::-1])

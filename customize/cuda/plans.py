@@ -6,8 +6,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ...dispatcher.infer.shapes import Shape, broadcast_shape, left_pad
-from ...dispatcher.tensors import strides_in_order
-from ..strides import Layout, dense_strides, elementwise_order, pad_order
+from ...dispatcher.tensors import memory_order, strides_in_order
+from ..strides import Layout, dense_strides, elementwise_strides, pad_order
 
 MOST_AXES = 6
 """Each rank is a kernel of its own to compile, so torch gets the rare calls that have more once merged."""
@@ -54,10 +54,10 @@ class Plan(NamedTuple):
 @lru_cache(maxsize=1024)
 def plan_mul(input: Layout, other: Layout, itemsize: int) -> Plan:
     shape = broadcast_shape(input.shape, other.shape, "input", "other")
-    order = elementwise_order([input, other], shape)
+    output = Layout(shape, elementwise_strides([input, other], shape))
     strides = [operand.strides_beside(shape) for operand in (input, other)]
-    axes = [Axis(shape[k], 0, shape[k], (strides[0][k], strides[1][k])) for k in reversed(order)]
-    return Plan(Layout(shape, strides_in_order(shape, order)), Walk(_merged(axes), (0, 0)), itemsize)
+    axes = [Axis(shape[k], 0, shape[k], (strides[0][k], strides[1][k])) for k in memory_order(output.strides)]
+    return Plan(output, Walk(_merged(axes[::-1]), (0, 0)), itemsize)
 
 
 @lru_cache(maxsize=1024)

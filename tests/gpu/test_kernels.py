@@ -83,6 +83,14 @@ def test_mul(place, pair, part):
         check(place, pb.mul, *pair, same=assert_as_torch if has_same_strides else assert_same_bits)
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, torch.bfloat16], ids=str)
+@pytest.mark.parametrize("width", [13, 16, 37])
+def test_a_group_of_words_may_run_into_the_next_row(place, dtype, width):
+    x = values((7, 9, width + 1), dtype)[..., 1:]
+    check(place, pb.pad, x, ((1, 2), (-1, 3), (2, 1)), 7)
+    check(place, pb.tile, x, (2, 2, 1))
+
+
 def hard_values(dtype):
     """Those that overflow, underflow, or round one way directly and the other by way of float32."""
     if dtype.is_floating_point:

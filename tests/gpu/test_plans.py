@@ -1,6 +1,7 @@
 """The plans and the rule, which need neither Triton nor a GPU."""
 
 import math
+import os
 
 import pytest
 import torch
@@ -22,13 +23,14 @@ def dense(*shape):
 
 
 def test_the_kernels_are_off_unless_asked_for():
-    assert not any("cuda" in op.kernels for op in OPS.values())
+    assert ("cuda" in OPS["Pad"].kernels) == (os.environ.get("PYBOOST_TRITON") == "1")
 
 
 @examples(100)
 @given(products([torch.float32]))
 def test_a_product_has_torchs_strides(pair):
     assert plans.plan_mul(*map(layout, pair), 4).output == layout(torch.mul(*pair))
+    assert plans.plan_mul(layout(pair[0]), layout(pair[0]), 4).output == layout(pair[0] * pair[0])
 
 
 @examples(60)
