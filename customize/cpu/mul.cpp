@@ -97,11 +97,11 @@ PyObject* mul_through_aten(Tensor input, Tensor other) {
 
 PyObject* mul(const Call& call) {
   const Tensor *input = call.tensor(call.args[0]), *other = call.tensor(call.args[1]);
+  if (input) check_storage(*input);
+  if (other) check_storage(*other);
   if (input && other) {
     if (input->device() != other->device()) return kDeclined;
     if (is_large_off_cpu(*input, double(input->numel()) * double(other->numel()))) return kDeclined;
-    check_storage(*input);
-    check_storage(*other);
     PyObject* product = mul_directly(*input, *other);
     return product ? product : mul_through_aten(*input, *other);
   }
@@ -109,7 +109,6 @@ PyObject* mul(const Call& call) {
   const Tensor* tensor = input ? input : other;
   const auto number = read_number(call.args[input ? 1 : 0]);
   if (!tensor || !number) return kDeclined;
-  check_storage(*tensor);
   PyObject* product = mul_directly(*tensor, *number);
   return product ? product : mul_through_aten(*tensor, wrapped(*number));
 }

@@ -117,7 +117,7 @@ def _factor(
     if not DENSE:
         offset, _ = _locate(at, axes, 0, OPERAND, False)
     value = tl.load(x + offset, mask)
-    if dtype == tl.float16 or dtype == tl.bfloat16:  # noqa: SIM109
+    if dtype == tl.float16 or dtype == tl.bfloat16:
         if value.dtype != dtype:
             value = value.to(tl.float32).to(dtype)
         value = value.to(tl.float32)
