@@ -11,7 +11,7 @@ TORCHRUN := $(BIN)/python -m torch.distributed.run --rdzv-backend c10d --rdzv-en
 TRITON_VERSION ?= 3.7.1
 TRITON := $(VENV)/triton-$(TRITON_VERSION)
 CPP := $(wildcard */*/*.cpp */*/*.h)
-BENCHMARKS ?= dispatch small_ops import_time middle large gpu fallback npusim comm
+BENCHMARKS ?= dispatch small_ops import_time middle large gpu fallback primitives npusim comm
 
 .PHONY: setup core demo test test-versions test-triton test-gpu sweep lint generate bench bench-mindspore soak
 

@@ -9,9 +9,18 @@ from torch import Tensor
 from ...devices.gloo.errors import Call
 from ...devices.gloo.group import Collective, Group, Steps
 from ...devices.gloo.handle import Handle
-from ...devices.gloo.tensors import as_bytes, check_input, check_output, deliver, deliver_all, landing
+from ...devices.gloo.tensors import (
+    as_bytes,
+    check_apart,
+    check_input,
+    check_output,
+    deliver,
+    deliver_all,
+    host_empty,
+    landing,
+)
 from ...dispatcher import OpRunner, register
-from .common import check_list, check_root, check_whole, contents, run_op
+from .common import check_list, check_pairs, check_root, check_whole, contents, plan_coalesced, run_op
 
 
 @register("DistCommGather", device="*")
@@ -63,6 +72,22 @@ def plan_gather(parts: Sequence[Tensor], input: Tensor, root: int, call: Call, g
     return Collective(f"gather of {contents(input)} to rank {group.ranks[root]}", [input], outputs, steps)
 
 
+def plan_gather_single(output: Tensor, input: Tensor, root: int, call: Call, group: Group) -> Collective:
+    if group.rank() != root:
+        return plan_gather([], input, root, call, group)
+    check_input(call, input, "the input")
+    check_output(call, output, "the output")
+    check_whole(call, group, "the output", output, input)
+    landed = host_empty(output)
+    gather = plan_gather(landed.view(group.size(), *input.shape).unbind(), input, root, call, group)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        yield from gather.steps(gloo, staged)
+        deliver(output, landed)
+
+    return gather._replace(outputs=[output], steps=steps)
+
+
 def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: Group) -> Collective:
     check_input(call, input)
     check_list(call, group, "gather_list", parts, input, written=True)
@@ -73,6 +98,18 @@ def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: G
         deliver_all(parts, landed)
 
     return Collective(f"all_gather of {contents(input)}", [input], parts, steps)
+
+
+def plan_all_gather_coalesced(
+    rows: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor], call: Call, group: Group
+) -> Collective:
+    """Each rank has a row of outputs, with one item for each input."""
+    for row in rows or [()]:
+        check_pairs(call, row, inputs)
+    plans = [partial(plan_all_gather, [row[index] for row in rows], input) for index, input in enumerate(inputs)]
+    collective = plan_coalesced(plans, call, group)
+    check_apart(call, collective.outputs, "output_tensor_lists")
+    return collective
 
 
 def plan_all_gather_single(output: Tensor, input: Tensor, call: Call, group: Group) -> Collective:
