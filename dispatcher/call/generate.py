@@ -119,6 +119,9 @@ def _source_for_cpu(op: Op) -> list[str]:
 
 
 def _source_off_cpu(op: Op) -> list[str]:
+    types = [argument.type for argument in op.schema.args]
+    if any(each.kind is Kind.ANY or (each.kind is Kind.DEVICE and each.depth) for each in types):
+        return [_general(op)]  # What such an argument holds does not name the place, and may have to be moved there.
     tests, passed = _argument_tests(op, _ON_ONE_DEVICE, "(__unboxed := True)", _general(op))
     return [
         "__place = __unboxed = None",
