@@ -19,6 +19,7 @@ pytestmark = [pytest.mark.triton, pytest.mark.skipif("TRITON_INTERPRET" in os.en
 @pytest.fixture
 def compile_for(monkeypatch, tmp_path):
     """`compile_for(90)` gives the ops' module, and a list that gets the compiled kernel of each launch."""
+    pytest.importorskip("triton")
     from triton.backends.compiler import GPUTarget
     from triton.runtime import JITFunction, driver
 
