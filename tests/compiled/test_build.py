@@ -136,7 +136,7 @@ def test_a_killed_build_harms_neither_an_import_nor_the_next_build(compiler):
 
 @needs_core
 @pytest.mark.sweep
-@pytest.mark.timeout(900)
+@pytest.mark.timeout(1200)
 def test_under_the_address_and_undefined_behaviour_sanitizers(compiler):
     # The compiler itself runs without them. -O1 comes last, since it takes half the time to compile.
     flags = "-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -O1"
@@ -147,7 +147,8 @@ def test_under_the_address_and_undefined_behaviour_sanitizers(compiler):
     python("-m", "pyboost", "build", timeout=600, **options)
     assert b"__asan_report" in cache.library().read_bytes()
     files = [f"tests/compiled/test_{name}.py" for name in ("kernels", "entries", "guards", "fallback")]
-    assert "skipped" not in python("-m", "pytest", "-q", "--capture=sys", *files[: 4 if CAN_REPOINT else 3], **options)
+    report = python("-m", "pytest", "-q", "--capture=sys", *files[: 4 if CAN_REPOINT else 3], timeout=600, **options)
+    assert "skipped" not in report
 
 
 @needs_core
