@@ -1,6 +1,7 @@
 """pyboost beside raw gloo, on two ranks over loopback. Arguments choose cases, by a part of their name.
 
 The variants take turns in short, shuffled bursts within one run. Each figure is the median of all its samples.
+On a busy machine medians show little but the scheduler, so `--busy` takes the 5th percentile instead.
 """
 
 import os
@@ -98,7 +99,8 @@ def measure(name: str, backend: c10d.ProcessGroup) -> dict[str, float]:
             for variant, step in order.sample(variants, len(variants)):
                 samples[variant] += burst(step, count)
         dist.destroy_process_group()
-    return {variant: statistics.median(times) for variant, times in samples.items()}
+    cut = 0 if "--busy" in sys.argv else 9
+    return {variant: statistics.quantiles(times, n=20, method="inclusive")[cut] for variant, times in samples.items()}
 
 
 def row(name: str, medians: dict[str, float]) -> list[str]:
@@ -115,7 +117,8 @@ def main() -> None:
         sys.exit(subprocess.call([*torchrun, "--nproc-per-node=2", *sys.argv], env=environment))
     c10d.init_process_group("gloo")
     backend = c10d.new_group(backend="pyboost")
-    names = [name for name in CASES if any(word in name for word in sys.argv[1:] or [""])]
+    words = [word for word in sys.argv[1:] if word != "--busy"] or [""]
+    names = [name for name in CASES if any(word in name for word in words)]
     rows = [row(name, measure(name, backend)) for name in names]
     if c10d.get_rank() == 0:
         print_table(("Case", "Raw gloo, µs", "Backend / raw", "Checked / raw", "Unchecked / raw"), rows)
