@@ -129,6 +129,7 @@ def test_results_are_counted_until_their_last_view_goes(x, device, use):
 
 
 def test_the_budget_holds(x, device, monkeypatch):
+    torch.npusim.empty_cache()
     monkeypatch.setattr(device.memory, "capacity", device.memory.used + 30)
     kept = torch.neg(x)
     monkeypatch.setattr(gc, "collect", lambda: None)  # Other tests' garbage would make room.
