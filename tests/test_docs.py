@@ -6,7 +6,7 @@ from processes import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/calling-ops.md", "docs/torch-device.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/calling-ops.md", "docs/tracing.md", "docs/torch-device.md"])
 def test_the_code_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks
