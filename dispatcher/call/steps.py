@@ -16,18 +16,25 @@ from ..tensors import is_bare, map_tensors, needs_grad, tensors_in
 from . import aten, autograd, outputs, policy
 from .kernel import Kernel, call_dtypes, choose, number_as_tensor, operands
 from .op import ANY_DEVICE, CPU, PLAIN, Args, Boxed, Op
+from .primitives import DTYPES
 from .runner import OpRunner, bound_runner
 
 interceptors: list[Callable[[Op, torch.device, Args, Callable[[], Any]], Any]] = []
 """If there are any, the last is given each call of a plugin's kernel, and a function that runs it."""
 
 
+class NeedsData(Exception):
+    """Ends the rehearsal of a rule, whose tensors hold no values."""
+
+
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.running: list[Op] = []  # the ops whose kernels have begun and not ended
+        self.decomposing: list[Op | None] = []  # the same for rules; None for one that has not checked its call
+        self.rehearsing = False  # A rule is being tried for what it needs, with no kernel run.
 
 
-_thread = _Thread()
+thread = _Thread()
 
 
 def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
@@ -36,7 +43,9 @@ def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
 
     def run_kernel(args: Args, boxed: Boxed) -> Any:
         kernel = _choose(op, kernels, args, boxed)
-        running, grad_mode = _thread.running, torch.is_grad_enabled()
+        if thread.rehearsing:
+            return _stand_in(op, runner, args)
+        running, grad_mode = thread.running, torch.is_grad_enabled()
         running.append(op)
         try:
             torch_private.set_grad_enabled(False)  # A kernel may use torch ops, but its gradient comes from elsewhere.
@@ -54,10 +63,16 @@ def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
     return run_kernel
 
 
+def _stand_in(op: Op, runner: OpRunner, args: Args) -> Any:
+    if op.name not in DTYPES:
+        raise NeedsData
+    return args[0] if op.written_slots else runner.empty(op.infer(*args))
+
+
 def run_equivalent(
     other: Op, mapping: Callable[..., Any], run_kernel: Callable[[Args, Boxed], Any], args: Args, boxed: Boxed
 ) -> Any:
-    if other in _thread.running:
+    if other in thread.running:
         raise Unsupported(f"the kernel of {other.name} is its caller")
 
     def run(*mapped: Any) -> Any:
@@ -109,6 +124,8 @@ def host_step(op: Op, place: torch.device, name: str, rule: policy.Policy) -> Ca
     run, is_watched = bridge_of(plugins.enabled[place.type]).on_host(op, function), rule != "allow" or profiler.active
 
     def fall_back(args: Args, refusals: list[Unsupported]) -> Any:
+        if thread.decomposing:  # The rule's op falls back once, instead of each of its parts.
+            raise Unsupported(f"it needs {name} ({_reason(refusals)})")
         if is_watched:
             policy.admit(name, rule, place.type, _reason(refusals))
         result = run(args)
