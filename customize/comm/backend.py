@@ -24,8 +24,8 @@ from ...devices.gloo.tensors import is_watchable
 from ...dispatcher import ArgumentValueError, torch_private
 from .all_to_all import plan_all_to_all, plan_all_to_all_single
 from .broadcast import plan_broadcast, plan_scatter
-from .common import Plan, enter, plan_coalesced
-from .gather import plan_all_gather, plan_all_gather_single, plan_gather
+from .common import Plan, check_pairs, enter, plan_coalesced
+from .gather import plan_all_gather, plan_all_gather_coalesced, plan_all_gather_single, plan_gather, plan_gather_single
 from .point_to_point import start_receive, start_send
 from .reduce import (
     plan_all_reduce,
@@ -83,8 +83,6 @@ def _with_short_forms(method: Callable[..., Work]) -> Callable[..., Work]:
 def _read(tensor: Tensor) -> Tensor:
     if type(tensor) is not Tensor and hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
         tensor = tensor.trigger_wait()
-    if tensor.is_cuda:  # It is copied on another thread, and so on another stream.
-        torch.cuda.current_stream(tensor.device).synchronize()
     return tensor
 
 
@@ -98,6 +96,11 @@ def _written(tensor: Tensor) -> Tensor:
     if not is_whole:
         return tensor.data  # This has a version counter of its own.
     return tensor.detach() if tensor.requires_grad else tensor
+
+
+def _message(tensor: Tensor) -> Tensor:
+    """A scalar counts as a vector of one. torch 2.10's pipelines send the one and receive the other."""
+    return tensor.detach().view(1) if not tensor.ndim and tensor.layout is torch.strided else tensor
 
 
 def _each(convert: Callable[[Tensor], Tensor], tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -123,11 +126,13 @@ class CheckedProcessGroup(c10d.ProcessGroup):
 
     def send(self, tensors: Sequence[Tensor], dstRank: int, tag: int) -> Work:
         call, group = self._address("send", dstRank, tag), self._group
-        return Work(start_send(call, group, _read(self._one("send", tensors)), dstRank, tag, False), group, tensors)
+        tensor = _message(_read(self._one("send", tensors)))
+        return Work(start_send(call, group, tensor, dstRank, tag, False), group, tensors)
 
     def recv(self, tensors: Sequence[Tensor], srcRank: int | None, tag: int) -> Work:
         call, group = self._address("recv", srcRank, tag), self._group
-        return Work(start_receive(call, group, _written(self._one("recv", tensors)), srcRank, tag), group, tensors)
+        tensor = _message(_written(self._one("recv", tensors)))
+        return Work(start_receive(call, group, tensor, srcRank, tag), group, tensors)
 
     def recv_anysource(self, tensors: Sequence[Tensor], tag: int) -> Work:
         return self.recv(tensors, None, tag)
@@ -159,6 +164,13 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         plan = partial(plan_gather, _each(_written, outputs), _read(self._one("gather", input_tensors)), options.root)
         return self._run("gather", plan, options, outputs)
 
+    def gather_single(self, output: Tensor, input: Tensor, opts: object = None) -> Work:
+        options = _options(opts)
+        plan = partial(plan_gather_single, _written(output), _read(input), options.root)
+        return self._run("gather", plan, options, [output])
+
+    gather_into_tensor = gather_single  # torch has both from 2.14 on.
+
     @_with_short_forms
     def allgather(self, output_tensors: OneList, input_tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
         outputs = self._one_list("all_gather", output_tensors)
@@ -168,17 +180,8 @@ class CheckedProcessGroup(c10d.ProcessGroup):
     def allgather_coalesced(
         self, output_lists: Sequence[Sequence[Tensor]], input_list: Sequence[Tensor], opts: object = None
     ) -> Work:
-        """Each rank has a list of outputs, with one item for each input."""
-
-        def plan(call: Call, group: Group) -> Collective:
-            for outputs in output_lists:
-                _check_pairs(call, outputs, input_list)
-            plans = [
-                partial(plan_all_gather, [_written(outputs[index]) for outputs in output_lists], _read(input))
-                for index, input in enumerate(input_list)
-            ]
-            return plan_coalesced(plans, call, group)
-
+        rows = [_each(_written, row) for row in output_lists]
+        plan = partial(plan_all_gather_coalesced, rows, _each(_read, input_list))
         return self._run("all_gather", plan, _options(opts), [output for row in output_lists for output in row])
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: object = None) -> Work:
@@ -286,16 +289,11 @@ def _plan_pairs(
     call: Call,
     group: Group,
 ) -> Collective:
-    _check_pairs(call, outputs, inputs)
+    check_pairs(call, outputs, inputs)
     plans = [
         partial(plan, _written(output), _read(input), *rest) for output, input in zip(outputs, inputs, strict=True)
     ]
     return plan_coalesced(plans, call, group)
-
-
-def _check_pairs(call: Call, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
-    if not inputs or len(outputs) != len(inputs):
-        raise call.error(ArgumentValueError, f"there are {len(inputs)} input(s) and {len(outputs)} output(s)")
 
 
 def create(options: Any, *, in_place_of_gloo: bool) -> CheckedProcessGroup:
@@ -356,4 +354,5 @@ def _allow_monitored_barrier() -> None:
 
 
 torch_private.add_private_names(CheckedProcessGroup, Work)
+torch_private.hide_from_compiler(CheckedProcessGroup)
 lifecycle.at_exit.append(join_callbacks)
