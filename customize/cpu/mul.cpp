@@ -101,6 +101,7 @@ PyObject* mul(const Call& call) {
   if (other) check_storage(*other);
   if (input && other) {
     if (input->device() != other->device()) return kDeclined;
+    if (is_large_off_cpu(*input, double(input->numel()) * double(other->numel()))) return kDeclined;
     PyObject* product = mul_directly(*input, *other);
     return product ? product : mul_through_aten(*input, *other);
   }
