@@ -32,9 +32,14 @@ def decorating(decorator, function):
     return call
 
 
-@functools.wraps(testing.check_device)
 def check_device(device, ops):
     return testing.check_device(device, () if ops is None else ops)  # None is right, and means a long check.
+
+
+def launch(op, inputs, outputs, block_dim=1, tiling_key=0, ub_slack=0, pipelined=False, inouts=(), workspace=()):
+    """What a kernel raises is its own affair, so the kernel is not varied."""
+    options = {"block_dim": block_dim, "tiling_key": tiling_key, "ub_slack": ub_slack, "pipelined": pipelined}
+    npusim.launch(op, lambda *_: None, inputs, outputs, inouts=inouts, workspace=workspace, **options)
 
 
 RIGHT_CALLS = [
@@ -74,6 +79,9 @@ RIGHT_CALLS = [
     (npusim.Chip,),
     (npusim.NpuSim,),
     (npusim.current_chip,),
+    (launch, None, [X.to("npusim")], []),
+    (npusim.plan_pad, (2, 3), torch.float32, [(1, 1), (0, 2)]),
+    (npusim.plan_tile, (2, 3), torch.float32, (2, 2)),
     (npusim.sanitize,),
     (npusim.trace,),
     (npusim.use_chip, npusim.Chip()),
@@ -106,6 +114,15 @@ def unwrapped(function):
 @pytest.mark.parametrize("call", RIGHT_CALLS, ids=lambda call: unwrapped(call[0]).__qualname__)
 def test_a_function(call):
     assert raw_errors(*call) == {}
+
+
+def test_every_public_function_is_here():
+    """Those of pyboost.distributed are with its own tests. Users are handed the rest of the classes."""
+    handed_out = {"Core", "Device", "Pipe", "Plan", "Queue", "Result", "TilingKey", "Trace", "View"}
+    public = {name: getattr(module, name) for module in (pb, npusim, testing, infer) for name in module.__all__}
+    is_error = {name for name, value in public.items() if inspect.isclass(value) and issubclass(value, Exception)}
+    tried = {unwrapped(call[0]).__name__ for call in RIGHT_CALLS}
+    assert {name for name, value in public.items() if callable(value)} - is_error - handed_out <= tried
 
 
 @pytest.mark.sweep

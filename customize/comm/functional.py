@@ -17,8 +17,8 @@ from ...devices.gloo.handle import Handle, complete, to_seconds
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
 from ...dispatcher.call.op import OPS
 from ...dispatcher.errors import describe
-from ...dispatcher.schema.values import as_int
-from .common import conclude, enter
+from ...dispatcher.schema.values import as_int, is_set
+from .common import Plan, conclude, enter
 from .gather import plan_all_gather_coalesced
 from .process_groups import GroupLike, resolve
 from .reduce import plan_all_reduce_coalesced
@@ -92,7 +92,7 @@ def barrier(
     except (ArgumentTypeError, ArgumentValueError) as error:
         members.excuse("barrier", error)
         raise
-    return OPS["DistCommBarrier"].call(members.name, bool(async_op), seconds)[1]
+    return OPS["DistCommBarrier"].call(members.name, is_set(async_op, "async_op", "barrier"), seconds)[1]
 
 
 def monitored_barrier(group: GroupLike = None, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
@@ -219,8 +219,7 @@ def all_reduce_coalesced(
         listed = _list_of(Tensor, call, "tensors", [tensors] if isinstance(tensors, Tensor) else tensors)
         return plan_all_reduce_coalesced(listed, op, call, members)
 
-    members = resolve(group)
-    return conclude(enter(Call(None, "all_reduce", members.place), members, plan, not async_op), async_op)
+    return _without_an_op("all_reduce", plan, group, async_op)
 
 
 def all_gather_coalesced(
@@ -237,8 +236,12 @@ def all_gather_coalesced(
         inputs = _list_of(Tensor, call, "input_tensor_list", input_tensor_list)
         return plan_all_gather_coalesced(rows, inputs, call, members)
 
-    members = resolve(group)
-    return conclude(enter(Call(None, "all_gather", members.place), members, plan, not async_op), async_op)
+    return _without_an_op("all_gather", plan, group, async_op)
+
+
+def _without_an_op(verb: str, plan: Plan, group: GroupLike, async_op: bool) -> MaybeHandle:
+    members, async_op = resolve(group), is_set(async_op, "async_op", verb)
+    return conclude(enter(Call(None, verb, members.place), members, plan, not async_op), async_op)
 
 
 def _list_of(kind: type, call: Call, name: str, items: object) -> list[Any]:
@@ -284,7 +287,7 @@ class P2POp:
     group_peer: int | None = None
 
     def __post_init__(self) -> None:
-        if self.op not in (isend, irecv):
+        if self.op is not isend and self.op is not irecv:
             raise ArgumentValueError(f"P2POp: op must be pyboost.distributed's isend or irecv, not {describe(self.op)}")
 
 
@@ -309,7 +312,7 @@ def _collective(
 ) -> MaybeHandle:
     members = resolve(group)
     try:
-        return OPS[op].call(*arguments(members), members.name, bool(async_op))[1]
+        return OPS[op].call(*arguments(members), members.name, is_set(async_op, "async_op", op))[1]
     except (ArgumentTypeError, ArgumentValueError) as error:
         members.excuse(verb, error)  # The call may have been refused before it reached the op.
         raise

@@ -15,7 +15,7 @@ from ...devices.gloo.group import WORLD, Group
 from ...devices.gloo.handle import LONGEST_WAIT, to_seconds
 from ...dispatcher import ArgumentTypeError, ArgumentValueError, PyboostError
 from ...dispatcher.errors import describe
-from ...dispatcher.schema.values import as_bool, as_int
+from ...dispatcher.schema.values import as_bool, as_int, is_iterable, is_set
 
 GroupLike: TypeAlias = "Group | c10d.ProcessGroup | str | None"
 
@@ -68,7 +68,7 @@ def init_process_group(
     if not isinstance(store, c10d.Store | None):
         raise call.error(ArgumentTypeError, f"store must be a torch.distributed.Store, not {describe(store)}")
     rank, size = as_int(rank, "rank"), as_int(world_size, "world_size")
-    if rank < -1 or size < -1 or size == 0 or 0 < size <= rank:
+    if rank < -1 or not -1 <= size < 2**31 or size == 0 or 0 < size <= rank:
         raise call.error(ArgumentValueError, f"there is no rank {rank} in a world of size {size}")
     world.start(init_method, store, rank, size, seconds, as_bool(checked, "checked"))
 
@@ -132,16 +132,17 @@ def new_group(
     """
     everyone = resolve(None)
     call = Call(None, "new_group", everyone.place)
+    members_only = is_set(use_local_synchronization, "use_local_synchronization", "new_group")
     try:
         _check_backend(call, backend)
         seconds = everyone.timeout if timeout is None else _timeout(call, timeout)
         members = list(everyone.ranks) if ranks is None else _check_ranks(call, ranks, everyone)
+        members = sorted(members) if is_set(sort_ranks, "sort_ranks", "new_group") else members
     except PyboostError as error:
-        if not use_local_synchronization:
+        if not members_only:
             everyone.excuse("new_group", error)
         raise
-    members = sorted(members) if sort_ranks else members
-    return world.current().new_group(call, members, seconds, use_local_synchronization)
+    return world.current().new_group(call, members, seconds, members_only)
 
 
 def new_subgroups(
@@ -171,7 +172,7 @@ def new_subgroups_by_enumeration(
     """Make a group of each list of ranks. Returns this rank's new group, if it is in one, and all of them."""
     everyone = resolve(None)
     call = Call(None, "new_subgroups_by_enumeration", everyone.place)
-    if not isinstance(ranks_per_subgroup_list, Iterable):
+    if not is_iterable(ranks_per_subgroup_list):
         raise call.error(ArgumentTypeError, f"it takes lists of ranks, not {describe(ranks_per_subgroup_list)}")
     lists = [_check_ranks(call, ranks, everyone) for ranks in ranks_per_subgroup_list]
     _check_ranks(call, [rank for ranks in lists for rank in ranks], everyone)
@@ -208,7 +209,7 @@ def _timeout(call: Call, timeout: object) -> float:
 
 
 def _check_ranks(call: Call, ranks: object, everyone: Group) -> list[int]:
-    if not isinstance(ranks, Iterable):
+    if not is_iterable(ranks):
         raise call.error(ArgumentTypeError, f"ranks must be a list of ints, not {describe(ranks)}")
     members = [as_int(rank, "each of ranks") for rank in ranks]
     if not members or len(set(members)) < len(members):

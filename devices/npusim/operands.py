@@ -14,7 +14,7 @@ def as_int(name: str, value: int) -> int:
     """Numpy's integers and a tensor that `read` has given will do too."""
     try:
         return operator.index(value)
-    except TypeError:
+    except (TypeError, ValueError, RuntimeError):  # The last two are a tensor's, if it has no value.
         raise ArgumentTypeError(f"{name} must be an int, got {value!r}") from None
 
 

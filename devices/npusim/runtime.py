@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -52,7 +53,10 @@ def launch(
             raise ArgumentTypeError(f"launch takes a function as its kernel, got {type(kernel).__name__}")
         if not 1 <= (block_dim := as_int("block_dim", block_dim)) <= chip.core_num:
             raise ArgumentValueError(f"block_dim must be from 1 to the {chip.core_num} cores, got {block_dim}")
-        state = Launch(name, int(tiling_key), block_dim, chip.ub_size + ub_slack, pipelined, sanitizing())
+        if not isinstance(pipelined, int):
+            raise ArgumentTypeError(f"pipelined must be a bool, got {type(pipelined).__name__}")
+        ub_capacity = chip.ub_size + as_int("ub_slack", ub_slack)
+        state = Launch(name, as_int("tiling_key", tiling_key), block_dim, ub_capacity, pipelined, sanitizing())
         record_if_traced(state)
         scratch = [_scratch(device, spec) for spec in _listed("workspace", workspace)]
         groups = ("input", inputs), ("output", outputs), ("inout", inouts), ("workspace", scratch)
@@ -115,7 +119,7 @@ def _device_of(op: OpRunner | None) -> NpuSim:
 
 def _listed(name: str, items: Sequence[T]) -> Sequence[T]:
     # A tensor is iterable too, and would pass for a list of its rows.
-    if isinstance(items, Tensor) or not hasattr(items, "__iter__"):
+    if isinstance(items, Tensor) or not np.iterable(items):
         raise ArgumentTypeError(f"launch takes a list as its {name}, got {type(items).__name__}")
     return items
 

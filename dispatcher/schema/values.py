@@ -3,12 +3,12 @@
 import numbers
 import operator
 from collections.abc import Iterable, Iterator
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeGuard, TypeVar
 
 import numpy as np
 import torch
 
-from ..errors import ArgumentOverflowError, ArgumentTypeError, describe, named
+from ..errors import ArgumentOverflowError, ArgumentTypeError, describe, has_shape, named
 from ..tensors import is_inexact
 
 Number = bool | int | float | complex
@@ -61,9 +61,16 @@ def is_set(flag: Any, name: str, function: str) -> bool:
         raise named(wrong_type(name, "a bool", flag), function) from None
 
 
+def is_iterable(values: Any) -> TypeGuard[Iterable[Any]]:
+    """A 0-d array or tensor claims to be, but is not."""
+    if isinstance(values, torch.Tensor) and not has_shape(values):
+        return False
+    return isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0
+
+
 def as_items(values: Any, name: str, expected: str) -> tuple[Any, ...]:
     """The items of a collection. A tensor is iterable too, but would pass for a list of its rows."""
-    if not isinstance(values, (tuple, list)) and (isinstance(values, torch.Tensor) or not np.iterable(values)):
+    if not isinstance(values, (tuple, list)) and (isinstance(values, torch.Tensor) or not is_iterable(values)):
         raise wrong_type(name, expected, values)
     return tuple(values)
 
