@@ -26,7 +26,7 @@ def greater(x: Operand, y: Operand) -> Tensor:
 @decomposes("le.Tensor", widens=False)
 def at_most(x: Operand, y: Operand) -> Tensor:
     x, y = common(x, y)
-    return less(x, y) | equal(x, y) if x.is_floating_point() else ~less(y, x)
+    return equal(maximum(x, y), y)
 
 
 @decomposes("ge.Tensor", widens=False)
@@ -105,7 +105,7 @@ def relu(x: Tensor) -> Tensor:
 
 @decomposes("threshold_backward")
 def threshold_backward(grad: Tensor, x: Tensor, threshold: Any) -> Tensor:
-    return where((x > threshold) | x.isnan(), grad, 0)
+    return where(x <= threshold, 0, grad)
 
 
 @decomposes("hardshrink_backward", "softshrink_backward")

@@ -28,15 +28,18 @@ def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
     return x - x.exp().sum(dim, True).log()
 
 
-def _standardised(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`x` with mean 0 and variance 1; and its mean, its variance and the factor that it took."""
+def _standardised(x: Tensor, dims: list[int], eps: float, sums: bool = False) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`x` with mean 0 and variance 1; and its mean, its variance and the factor that it took.
+
+    The mean of values with an infinity is NaN, unless the CPU `sums` them to find it.
+    """
     deviations, mean = centred(x, dims)
     variance = (deviations * deviations).mean(dims, True)
     factor = (variance + eps).rsqrt()
     if variance.numel() and not math.isfinite(variance.amax()):
         is_finite = x.isfinite().all(dims, True)
         require(not (is_finite & ~variance.isfinite()).any(), "a variance that does not overflow")
-        mean = where(is_finite, mean, x.mean(dims, True))
+        mean = where(is_finite, mean, x.mean(dims, True)) if sums else mean
     return deviations * factor, mean, variance, factor
 
 
@@ -78,7 +81,7 @@ def batch_norm(
         out = (x - running_mean.view(shape)) * (running_var.to(x.dtype).view(shape) + eps).rsqrt()
         return _affine(out, weight, bias, shape), x.new_empty(0), x.new_empty(0)
 
-    out, mean, variance, factor = _standardised(x, dims, eps)
+    out, mean, variance, factor = _standardised(x, dims, eps, sums=True)
     out, count = _affine(out, weight, bias, shape), count_of(x, dims)
     if running_mean is not None and running_var is not None:
         require(count > 1, "more than one value in a channel")

@@ -41,7 +41,7 @@ def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     operands = [leaf for leaf in _leaves([*args, *kwargs.values()]) if isinstance(leaf, _Operand)]
     # Small extents that compare with each other, and with 0 and 1, as the real ones do.
     small = {extent: rank for rank, extent in enumerate(sorted({0, 1}.union(*(x.shape for x in operands))))}
-    kind = id(overload), *kwargs, _kind([*args, *kwargs.values()], small)
+    kind = id(overload), torch.get_default_dtype(), *kwargs, _kind([*args, *kwargs.values()], small)
     if (answers := _answers.get(kind)) is None:
         answers = _ask_the_cpu(call, small)
         if len(_answers) >= _KINDS_KEPT:

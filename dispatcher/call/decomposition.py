@@ -68,27 +68,27 @@ def has_primitives(device: str) -> bool:
     return any(device in OPS[name].kernels for name in PRIMITIVES)
 
 
-def step(op: Op, place: torch.device) -> Run | None:
-    """The step that decomposes `op`, if there is a rule for it and the device has primitives."""
-    if op.name in DTYPES or not has_primitives(place.type):
-        return None
+def applies(op: Op, device: str) -> bool:
+    """Whether there is a rule for the op, and the device has primitives."""
+    if op.name in DTYPES or not has_primitives(device):
+        return False
     for load in rule_loaders:
         load()
-    run = _by_cpu_function(op, place) if op.overload is None else _by_rule(op, place)
-    return run and profiler.watched(op.name, place.type, run, "decomposed")
-
-
-def _by_cpu_function(op: Op, place: torch.device) -> Run | None:
-    """pyboost's CPU functions are made of torch ops, and so are rules for their YAML ops."""
+    if op.overload is not None:
+        return _find_rule(op)[1] is not None
+    # pyboost's CPU functions are made of torch ops, and so are rules for their YAML ops.
     kernels = op.kernels.get("cpu", ())
-    if (
-        not kernels
-        or op.written_slots
-        or op.schema.is_comm_op
-        or any(k.reads_values or not k.built_in for k in kernels)
-    ):
-        return None
-    return partial(_as_parts, partial(steps.run_portable, op, place, kernels))
+    is_plain = not (op.written_slots or op.schema.is_comm_op)
+    return bool(kernels) and is_plain and all(kernel.built_in and not kernel.reads_values for kernel in kernels)
+
+
+def step(op: Op, place: torch.device) -> Run:
+    """The step that decomposes an op to which that `applies`."""
+    if op.overload is None:
+        run: Run = partial(_as_parts, partial(steps.run_portable, op, place, op.kernels["cpu"]))
+    else:
+        run = _by_rule(op, place)
+    return profiler.watched(op.name, place.type, run, "decomposed")
 
 
 def _as_parts(function: Callable[..., Any], *args: Any) -> Any:
@@ -100,11 +100,15 @@ def _as_parts(function: Callable[..., Any], *args: Any) -> Any:
         thread.decomposing.pop()
 
 
-def _by_rule(op: Op, place: torch.device) -> Run | None:
+def _find_rule(op: Op) -> tuple[Op, Rule | None]:
+    """The rule, and the op that it is for: this one, or its functional form."""
     candidates = [(each, find(each)) for find in (_own_rule, _torchs_rule) for each in (op, *forms.sources(op))]
-    source, rule = next((pair for pair in candidates if pair[1]), (op, _composite_rule(op)))
-    if rule is None:
-        return None
+    return next((pair for pair in candidates if pair[1]), (op, _composite_rule(op)))
+
+
+def _by_rule(op: Op, place: torch.device) -> Run:
+    source, rule = _find_rule(op)
+    assert rule is not None
     run = _applying(source, rule)
     if source is not op:
         return _guarded(op, place, forms.derived(op, source, run))

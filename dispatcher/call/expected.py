@@ -51,6 +51,7 @@ def _pointwise_kind(value: Any) -> Any:
 
 
 def _remembered(kind: Hashable, find: Callable[[], T]) -> T:
+    kind = kind, torch.get_default_dtype()
     if kind not in _known:
         found = find()
         if len(_known) >= _KINDS_KEPT:

@@ -101,8 +101,8 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
         found = [Step(kind, partial(autograd.track, op, backward, run)) for kind, run in found]
     if kernels := steps.portable_kernels(op, place, or_cpu=op.schema.view and tracked):
         found.append(Step("portable", watched(op.name, place.type, partial(steps.run_portable, op, place, kernels))))
-    elif rule != "force" and (by_rule := decomposition.step(op, place)):
-        found.append(Step("decomposition", by_rule))
+    elif rule != "force" and decomposition.applies(op, place.type):
+        found.append(Step("decomposition", decomposition.step(op, place)))
     if not has_host:
         return Route(tuple(found), partial(steps.refuse, op, place))
     host = watched(name, place.type, steps.host_step(op, place, name, rule))

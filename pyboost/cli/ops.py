@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 from ..dispatcher import OpRunner
+from ..dispatcher.call import decomposition, forms
 from ..dispatcher.call.aten import find_op
 from ..dispatcher.call.op import Op
 from ..dispatcher.call.registry import takes_a_kernel
@@ -62,7 +63,11 @@ def _route(op: Op, device: str, kernels: list[dict[str, Any]]) -> str:
         return "none"
     if device == "cpu":
         return "kernel"
-    return "portable" if op.schema.view or not takes_a_kernel(op) else "fallback"
+    if op.schema.view or not takes_a_kernel(op):
+        return "portable"
+    if any(_kernels(source, device) for source in forms.sources(op)):
+        return "derived"
+    return "decomposed" if decomposition.applies(op, device) else "fallback"
 
 
 def _print_op(op: dict[str, Any]) -> None:

@@ -95,7 +95,7 @@ def _report(device: str, collected: Profile, tally: Tally | None) -> str:
         lines.append(f"No call on {device} fell back.")
     if decomposed:
         worst = max(decomposed, key=lambda row: row.launches - row.calls)
-        lines.append(f"{sum(row.calls for row in decomposed):,} calls were decomposed into {launches:,} launches.")
+        lines.append(f"Decomposed calls: {sum(row.calls for row in decomposed):,}. Their launches: {launches:,}.")
         if worst.launches > worst.calls:
             lines.append(f"A kernel for {worst.op} would save the most: {worst.launches - worst.calls:,}.")
     if tally is not None:

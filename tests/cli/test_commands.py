@@ -76,7 +76,13 @@ def test_one_op_shows_its_signature_and_rows(cli):
 
 
 @pytest.mark.parametrize(
-    ("name", "route"), [("aten::mul", "kernel"), ("aten::erfinv", "fallback"), ("aten::view", "portable")]
+    ("name", "route"),
+    [
+        ("aten::mul", "kernel"),
+        ("aten::mul_.Tensor", "derived"),
+        ("aten::erfinv", "fallback"),
+        ("aten::view", "portable"),
+    ],
 )
 def test_an_aten_op_shows_its_route(cli, name, route):
     assert json.loads(cli(f"ops {name} --json").out)["devices"]["npusim"] == route
@@ -108,3 +114,8 @@ def test_the_installed_command_survives_a_closed_pipe():
         process.stdout.close()
         assert process.stderr.read() == b""
     assert process.returncode == 141
+
+
+def test_devices_lists_the_primitives_that_one_lacks(cli, plant):
+    plant("PrimExp", lambda x: x.exp())
+    assert "npusim lacks 35 of the 36 primitives: PrimExpm1, PrimLog," in cli("devices npusim").out

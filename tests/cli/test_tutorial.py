@@ -37,5 +37,5 @@ def test_the_tutorial(shell):
             assert text.partition("\n")[2] in printed
             (shell.folder / "pasted.py").write_text(text)
             done = shell("python pasted.py")
-            assert done.status == 1 and "MismatchError: aten::mm: on mydev, the output differs" in done.err
+            assert done.status == 1 and "MismatchError: aten::addmm: on mydev, the output differs" in done.err
     assert shell("python pasted.py").status == 0

@@ -1,9 +1,12 @@
 """Decomposition as a step of the route: when it is taken, what the profile says, and what happens when it cannot be."""
 
+import re
+
 import primitive_kernels
 import pytest
 import torch
 from plain_kernels import routes, through_the_cpu
+from processes import ROOT
 
 import pyboost as pb
 from pyboost.dispatcher.call.decomposition import RULES, Rule
@@ -21,6 +24,13 @@ def test_the_primitives_are_few_and_leave_plain_names_to_users(chip, declare):
     pb.register("Add", "npusim")(lambda op, x, y: x)
     x = torch.ones(2).to(chip)
     assert (x + x).tolist() == [2, 2] and pb.OpRunner("Add")(x, x).tolist() == [1, 1]
+
+
+def test_the_table_of_contracts_has_each_primitive_with_its_arguments():
+    page = (ROOT / "docs/primitives.md").read_text()
+    rows = re.findall(r"^\| (Prim[A-Z].*?) \| `(.*?)` \|", page, re.MULTILINE)
+    listed = {name: arguments for names, arguments in rows for name in names.split(", ")}
+    assert listed == {name: ", ".join(a.name for a in pb.OpRunner(name).schema.args) for name in pb.PRIMITIVES}
 
 
 def test_the_profile_shows_each_decomposed_op_with_its_launches(chip):

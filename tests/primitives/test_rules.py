@@ -69,6 +69,16 @@ def test_a_norm_whose_variance_overflows_is_left_to_the_cpu(chip):
     )
 
 
+def test_the_default_dtype_is_followed(chip):
+    n = tensor([1, 3]).to(chip)
+    assert (n / 3).dtype == torch.float32
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert (n / 3).tolist() == [1 / 3, 1]
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 WRONG = {
     "an index past its axis": lambda x, i: x[i * 0, i + 3],
     "a negative gather": lambda x, i: x.gather(0, -i[None] - 1),
