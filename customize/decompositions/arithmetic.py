@@ -11,7 +11,8 @@ from ...dispatcher.tensors import is_inexact
 from .operands import Operand, common, each, real, require, result_dtype, where
 
 
-@decomposes("add.Tensor", primitive="PrimAdd")
+# Unlike a factor, a number that is added is first rounded to the tensor's dtype.
+@decomposes("add.Tensor", widens=False, primitive="PrimAdd")
 def add(x: Operand, y: Operand, alpha: Any) -> Tensor:
     x, y = common(x, y)
     if x.is_complex():
@@ -20,13 +21,13 @@ def add(x: Operand, y: Operand, alpha: Any) -> Tensor:
     return each("PrimMaximum" if x.dtype == torch.bool else "PrimAdd", x, _scaled(y, alpha))
 
 
-@decomposes("sub.Tensor", primitive="PrimSub")
+@decomposes("sub.Tensor", widens=False, primitive="PrimSub")
 def sub(x: Operand, y: Operand, alpha: Any) -> Tensor:
     x, y = common(x, y)
     return each("PrimSub", x, _scaled(y, alpha))
 
 
-@decomposes("rsub.Tensor")
+@decomposes("rsub.Tensor", widens=False)
 def rsub(x: Operand, y: Operand, alpha: Any) -> Tensor:
     return sub(y, x, alpha)
 
@@ -148,7 +149,7 @@ def power_of_tensor(x: Tensor, exponent: Any) -> Tensor:
     return power(x, exponent)
 
 
-@decomposes("pow.Tensor_Tensor")
+@decomposes("pow.Tensor_Tensor", widens=False)
 def power(x: Operand, y: Operand) -> Tensor:
     x, y = common(x, y)
     return each("PrimPow", x, y) if x.is_floating_point() else _integer_power(x, y)

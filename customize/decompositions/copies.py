@@ -56,7 +56,8 @@ def fill_(out: Tensor, value: Operand) -> Tensor:
     if isinstance(value, Tensor):
         require(not value.dim(), "a 0-d value")
     elif value not in (0, 1):
-        torch.empty((), dtype=out.dtype, device="cpu").fill_(value)  # It refuses what the dtype cannot hold.
+        # This refuses what the dtype cannot hold. For a single element, the CPU is less strict.
+        torch.empty(min(out.numel(), 2), dtype=out.dtype, device="cpu").fill_(value)
     # Unlike a copy, this may write to an expanded view.
     once = out[tuple(slice(None) if stride else slice(1) for stride in out.stride())] if 0 in out.stride() else out
     value = as_tensor(value, out.dtype)

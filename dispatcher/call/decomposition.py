@@ -5,6 +5,7 @@ once. So a rule must write to its arguments last, if at all.
 """
 
 import contextlib
+import operator
 import traceback
 from collections.abc import Callable, Hashable
 from functools import partial
@@ -151,7 +152,7 @@ def _with_shortcut(op: Op, primitive: Op, place: torch.device, otherwise: Run) -
             and x.shape == y.shape
             and x.is_contiguous()
             and x.numel()
-            and args[2:] == defaults
+            and all(map(operator.is_, args[2:], defaults))
         ):
             try:
                 return launch((x, y), PLAIN)

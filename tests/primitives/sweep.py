@@ -124,11 +124,15 @@ EXTREMES = {
     "nan": (_sprinkled([math.nan]), 1.0),
     "infinite": (_sprinkled([math.inf, -0.0, -math.inf]), 1.0),
 }
+# The CPU's own algebra makes NaN of an infinite or huge weight here, or hides one that meets the padding.
+ARTEFACTS = {"instance_norm": "infinite", "layer_norm": "huge", "conv1d": "infinite"}
 
 
 def extremes(info, device):
     for sample in spread(info.sample_inputs("cpu", torch.float32), 4):
         for name, (change, scale) in EXTREMES.items():
+            if ARTEFACTS.get(info.name.removeprefix("nn.functional.")) == name:
+                continue
             changed = sample.transform(partial(_on_floats, change))
             before = sum(pb.fallback_counts().values())
             try:

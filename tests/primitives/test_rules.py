@@ -33,7 +33,7 @@ CASES = {
     "integer quotients": (lambda a, b: (a // b, a % b, a.clone().floor_divide_(b)), tensor([7, -7]), tensor([-2, 2])),
     "complex rotations": (lambda x: (z := torch.polar(x, x)) * z[0].conj() + z * 2, GRID / 4),
     "promotion": (lambda n, x: (n + x, n * 0.5, n / 2, n > 1.5, (n > 1) + (n > 0)), tensor([1, 2]).int(), tensor(0.5)),
-    "a number beside 16 bits": (lambda x: (x * 65536, x + 1e-3), tensor([1e-3, 0.25]).half()),
+    "a number beside 16 bits": (lambda x: (x * 65536, x - 1e-3, 1e-3 - x), tensor([1e-3, 0.25]).half()),
     "a long sum in 16 bits": (torch.sum, torch.ones(1000).bfloat16()),
     "empty tensors": (lambda x: (x + 1, x.sum(0), x.t() @ x, x.softmax(1), x.cumsum(0)), torch.ones(0, 3)),
     "indices": (lambda x, i: (x[i], x[:, i], x[i, i], x[x > 4], x.index_put((i,), x[0], True)), GRID, tensor([-1, 2])),
