@@ -19,7 +19,8 @@ def _polynomial(first: Callable[[Tensor], Tensor], step: Step, *operands: Operan
     x, degree = torch.broadcast_tensors(*common(*operands, floats=True))
     require((degree.abs() <= _HIGHEST_DEGREE).all(), f"a degree of at most {_HIGHEST_DEGREE}")
     degree = degree.long()
-    below, current, out = torch.ones_like(x), first(x), (degree == 0).to(x.dtype)
+    out: Tensor = (degree == 0).to(x.dtype)
+    below, current = torch.ones_like(x), first(x)
     for k in range(1, int(degree.max()) + 1 if x.numel() else 0):
         out = where(degree == k, current, out)
         below, current = current, step(x, k, current, below)

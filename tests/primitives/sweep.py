@@ -124,8 +124,8 @@ EXTREMES = {
     "nan": (_sprinkled([math.nan]), 1.0),
     "infinite": (_sprinkled([math.inf, -0.0, -math.inf]), 1.0),
 }
-# The CPU's own algebra makes NaN of an infinite or huge weight here, or hides one that meets the padding.
-ARTEFACTS = {"instance_norm": "infinite", "layer_norm": "huge", "conv1d": "infinite"}
+# Here the CPU's own algebra overflows where the result does not, or hides an infinite weight that meets the padding.
+ARTEFACTS = {"instance_norm": "infinite", "layer_norm": "huge", "pdist": "huge", "conv1d": "infinite"}
 
 
 def extremes(info, device):
