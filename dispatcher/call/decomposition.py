@@ -143,12 +143,14 @@ def _with_shortcut(op: Op, primitive: Op, place: torch.device, otherwise: Run) -
     """Spares the commonest calls all but the launch."""
     launch = profiler.watched(primitive.name, place.type, steps.kernel_step(primitive, place))
     defaults, is_forced = op.defaults[2:], policy.policy_for(primitive.name, []) == "force"
+    dtypes = {dtype for dtype in DTYPES[primitive.name] if dtype.is_floating_point or primitive.name != "PrimDiv"}
 
     def run(args: Args, boxed: Boxed) -> Any:
         x, y = args[:2]
         if (
             type(x) is type(y) is Tensor
-            and x.dtype is y.dtype is torch.float32
+            and x.dtype is y.dtype
+            and x.dtype in dtypes
             and x.shape == y.shape
             and x.is_contiguous()
             and x.numel()

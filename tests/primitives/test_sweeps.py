@@ -1,6 +1,7 @@
 """Whole models and torch's OpInfo database, on opaque memory with only the primitives."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ pytestmark = [pytest.mark.sweep, pytest.mark.timeout(1200)]
 
 HERE = Path(__file__).parent
 # For each pass of sweep.py, the fewest ops that must stay on the device.
-PASSES = {"float32": 550, "int64": 410, "bfloat16": 500, "extremes": 510, "forms": 520, "backward": 440, "wrong": 660}
+PASSES = {"extremes": 515, "int64": 410, "wrong": 660, "float32": 550, "bfloat16": 505, "forms": 545, "backward": 440}
 
 
 def test_models_train_and_generate_as_on_the_cpu():
@@ -19,13 +20,20 @@ def test_models_train_and_generate_as_on_the_cpu():
     assert {"Llama", "GPT-2", "BERT", "T5", "ViT", "ResNet", "LSTM", "Mixtral"} <= set(passed)
 
 
+def sweep(names):
+    printed = python(HERE / "sweep.py", ",".join(names), timeout=1100)
+    return json.JSONDecoder().raw_decode(printed, printed.index("{"))[0]  # LAPACK prints complaints about NaN.
+
+
 @pytest.fixture(scope="module")
 def tallies():
-    printed = python(HERE / "sweep.py", ",".join(PASSES), timeout=1100)
-    return json.loads(printed[printed.index("{") :].partition("\n}")[0] + "}")  # LAPACK prints complaints about NaN.
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(sweep, [list(PASSES)[:3], list(PASSES)[3:]])
+    return first | second
 
 
 @pytest.mark.parametrize("name", PASSES)
 def test_most_ops_stay_on_the_device_and_none_is_wrong(tallies, name):
+    print(name, {outcome: len(ops) for outcome, ops in tallies[name].items()})
     assert tallies[name]["wrong"] == {}
     assert len(tallies[name]["stayed"]) >= PASSES[name]
