@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import importlib
+import os
 import pkgutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -32,6 +33,8 @@ def load() -> list[str]:
     import_all("pyboost.customize.cpu")
     rule_loaders.append(functools.cache(functools.partial(import_all, "pyboost.customize.decompositions")))
     importlib.import_module("pyboost.customize.comm")
+    if os.environ.get("PYBOOST_TRITON") == "1":  # They have yet to run on a GPU, so they are nobody's default.
+        importlib.import_module("pyboost.customize.cuda.ops")
     return ops
 
 
