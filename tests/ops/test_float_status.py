@@ -94,7 +94,7 @@ def test_moves_integers_fallbacks_and_untouched_elements_leave_it(name, args):
         ("x @ x", True),
         ("(x.float() * 2).half()", True),
         ("x + x", False),
-        ("x.mul_(x)", False),
+        ("x.mul_(x)", True),
         ("linear(x, x, x[0])", False),
     ],
 )
