@@ -86,13 +86,13 @@ def applies(op: Op, device: str) -> bool:
 def step(op: Op, place: torch.device) -> Run:
     """The step that decomposes an op to which that `applies`."""
     if op.overload is None:
-        run: Run = partial(_as_parts, partial(steps.run_portable, op, place, op.kernels["cpu"]))
+        run: Run = partial(as_parts, partial(steps.run_portable, op, place, op.kernels["cpu"]))
     else:
         run = _by_rule(op, place)
     return profiler.watched(op.name, place.type, run, "decomposed")
 
 
-def _as_parts(function: Callable[..., Any], *args: Any) -> Any:
+def as_parts(function: Callable[..., Any], *args: Any) -> Any:
     """Runs code that leaves its checks to the ops that it calls."""
     thread.decomposing.append(None)
     try:
@@ -136,7 +136,7 @@ def _composite_rule(op: Op) -> Rule | None:
     key = next((key for key in _COMPOSITE_KEYS if torch_private.has_kernel(op.name, key)), None)
     if key is None:
         return None
-    return Rule(partial(_as_parts, op.apply, torch_private.kernel_at(op.overload, key)), widens=False, checks=True)
+    return Rule(partial(as_parts, op.apply, torch_private.kernel_at(op.overload, key)), widens=False, checks=True)
 
 
 def _with_shortcut(op: Op, primitive: Op, place: torch.device, otherwise: Run) -> Run:

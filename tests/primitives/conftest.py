@@ -1,7 +1,7 @@
 import primitive_kernels
 import pytest
 import torch
-from dispatcher.conftest import bare, declare, opaque, plugin, restored_registry  # noqa: F401
+from registry_fixtures import bare, declare, opaque, plugin, restored_registry  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -31,7 +31,7 @@ CASES = {
     "pooling ties and NaN": (lambda x: F.max_pool2d(x[None], 2, 1, 1, return_indices=True), TIES),
     "large integers": (lambda n: (n // 7, n % -7, n.sum(), n.argmax(), n >> 3, n**2), tensor([BIG, BIG + 1, -BIG - 3])),
     "integer quotients": (lambda a, b: (a // b, a % b, a.clone().floor_divide_(b)), tensor([7, -7]), tensor([-2, 2])),
-    "complex rotations": (lambda x: (z := torch.polar(x, x)) * z[0].conj() + z * 2, GRID / 4),
+    "complex rotations": (lambda x: (z := torch.polar(x, x)) * z[0].conj() + z.addcmul(z, z, value=2.5), GRID / 4),
     "promotion": (lambda n, x: (n + x, n * 0.5, n / 2, n > 1.5, (n > 1) + (n > 0)), tensor([1, 2]).int(), tensor(0.5)),
     "a number beside 16 bits": (lambda x: (x * 65536, x - 1e-3, 1e-3 - x), tensor([1e-3, 0.25]).half()),
     "a long sum in 16 bits": (torch.sum, torch.ones(1000).bfloat16()),
@@ -155,3 +155,21 @@ def test_a_model_trains_with_no_fallback_and_the_host_reads_only_scalars(chip):
     with primitive_kernels.staying_on(chip):
         found = step(*on_chip)
     torch.testing.assert_close(found, step(*on_cpu), check_device=False)
+
+
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+@torch.no_grad()
+def test_torchs_fast_path_for_inference_stays_on_the_device(chip, options):
+    def calls(layer, x, padding, causal):
+        return [
+            *(layer(x, *masks) for masks in [(), (causal,), (None, padding), (causal, padding)]),
+            *layer.self_attn(x, x, x, padding, average_attn_weights=bool(options)),
+        ]
+
+    layer = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True, **options).eval()
+    on_cpu = layer, torch.randn(3, 3, 4), torch.eye(3).bool(), torch.ones(3, 3).triu(1).bool()
+    with pb.fallback_policy("error"), pb.profile() as profile:
+        found = calls(*[copy.deepcopy(each).to(chip) for each in on_cpu])
+    fused = {"aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_attention"}
+    assert fused <= {row.op for row in profile.rows()}
+    torch.testing.assert_close(found, calls(*on_cpu), check_device=False, equal_nan=True)
