@@ -13,15 +13,13 @@ from ...dispatcher.infer.shapes import Shape, left_pad
 from ...dispatcher.schema.values import Number
 from ...dispatcher.tensors import check_storage, is_bare, is_dense, strides_in_order
 from ...dispatcher.torch_private import is_traced
-from ..strides import dense_strides
+from ..strides import Layout, dense_strides, pad_order
 
 MOST_ELEMENTS = 1 << 36
 """Beyond this, torch is left to make the output, or to say that it cannot."""
 
 LONG_RUN_BYTES = 256
 """ATen pays about as much to start a row as to write this many bytes of it."""
-
-_CHANNELS_LAST = {4: (0, 2, 3, 1), 5: (0, 2, 3, 4, 1)}
 
 
 def mul(input: Tensor, other: Tensor | Number) -> Tensor | None:
@@ -47,15 +45,10 @@ def mul(input: Tensor, other: Tensor | Number) -> Tensor | None:
 
 def pad(input: Tensor, paddings: tuple[tuple[int, int], ...], value: Number) -> Tensor | None:
     shape = [before + extent + after for extent, (before, after) in zip(input.shape, paddings, strict=True)]
-    if not _may_take_over(input) or min(map(min, paddings)) < 0 or math.prod(shape) > MOST_ELEMENTS:
+    grows = min(map(min, paddings)) >= 0 and math.prod(shape) > input.numel()
+    if not _may_take_over(input) or not grows or math.prod(shape) > MOST_ELEMENTS:
         return None
-    order = _CHANNELS_LAST.get(input.dim())
-    if input.stride() == dense_strides(input.shape):
-        strides = dense_strides(shape)
-    elif order and 1 not in input.shape[1:] and input.stride() == strides_in_order(input.shape, order):
-        strides = strides_in_order(shape, order)
-    else:
-        return None  # torch chooses a layout by subtler rules.
+    strides = strides_in_order(shape, pad_order(Layout(tuple(input.shape), input.stride())))
     out = inside = pages.empty(shape, strides, input.dtype).fill_(value)
     for axis, (before, _) in enumerate(paddings):
         inside = inside.narrow(axis, before, input.shape[axis])
@@ -108,7 +101,7 @@ def _broadcast(x: Shape, y: Shape) -> Shape:
 
 
 def _product_strides(operands: list[Tensor], shape: Shape) -> Shape | None:
-    """The strides that torch would give a product, in the layouts where that is plain to see."""
+    """The strides that torch would give a product, in the layouts where its casts on the CPU cannot change them."""
     if all(x.stride() == dense_strides(x.shape) for x in operands):
         return dense_strides(shape)
     model, *others = [x for x in operands if x.dim()]
