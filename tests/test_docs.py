@@ -4,9 +4,10 @@ import pytest
 from processes import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNNABLE = ["calling-ops", "tracing", "torch-device", "accelerator"]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/calling-ops.md", "docs/tracing.md", "docs/torch-device.md"])
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in RUNNABLE)])
 def test_the_code_runs(page):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks

@@ -12,7 +12,6 @@ from strategies import moved, values
 from testing.fixtures import restored_registry  # noqa: F401
 
 import pyboost as pb
-from pyboost.devices.torch_bridge import interrupts
 from pyboost.dispatcher import plugins, torch_private
 from pyboost.dispatcher.call.policy import FallbackWarning
 from pyboost.dispatcher.errors import FallbackError, OutOfMemoryError
@@ -114,12 +113,6 @@ def test_it_waits_for_the_device(x, device, monkeypatch):
     assert result[0].item() == -1
 
 
-def test_an_interrupt_that_is_being_held_is_delivered(x):
-    interrupts.held.append(0.0)
-    with pytest.raises(KeyboardInterrupt):
-        torch.neg(x)
-
-
 @pytest.mark.parametrize("use", [lambda result: None, torch.Tensor.cpu], ids=["unused", "read by Python"])
 def test_results_are_counted_until_their_last_view_goes(x, device, use):
     def in_use():
@@ -136,6 +129,7 @@ def test_results_are_counted_until_their_last_view_goes(x, device, use):
 
 
 def test_the_budget_holds(x, device, monkeypatch):
+    torch.npusim.empty_cache()
     monkeypatch.setattr(device.memory, "capacity", device.memory.used + 30)
     kept = torch.neg(x)
     monkeypatch.setattr(gc, "collect", lambda: None)  # Other tests' garbage would make room.

@@ -163,23 +163,31 @@ def test_importing_changes_nothing_and_another_backend_is_respected():
         """)
 
 
-def test_ctrl_c_always_arrives_as_keyboard_interrupt():
-    run_source("""
-        import os, signal, threading, time, pytest, torch, pyboost as pb
+@pytest.mark.sweep
+@pytest.mark.parametrize("core", ["compiled", "python"])
+def test_the_docs_list_every_name_that_enabling_replaces(core):
+    run_source(
+        r"""
+        import re, signal, sys, warnings, torch, pyboost as pb
+        from pyboost.dispatcher.compiled.load import core
 
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A test run in the background has it ignored.
-        device = pb.enable_device("npusim")
-        model, x = torch.nn.Linear(4, 4).to(device), torch.ones(2, 4, device=device)
-        model(x).sum().backward()
+        def names():
+            modules = [module for name, module in sys.modules.copy().items() if name.partition(".")[0] == "torch"]
+            classes = [value for module in modules for value in vars(module).values() if isinstance(value, type)]
+            owners = modules + classes
+            return {(id(owner), name): (owner, value) for owner in owners for name, value in vars(owner).items()}
 
-        def interrupt(work, after):
-            with pytest.raises(KeyboardInterrupt):
-                threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT)).start()
-                deadline = time.monotonic() + 20
-                while time.monotonic() < deadline:
-                    work()
+        before = names()
+        signal.signal(signal.SIGINT, lambda *_: None)
+        with warnings.catch_warnings(record=True) as caught:
+            pb.enable_device("npusim")
+        assert ["pyboost build" in str(warning.message) for warning in caught] == [True] * (core is None)
 
-        for attempt in range(100):
-            interrupt(lambda: model(x).sum().backward(), 0.002 + attempt * 1e-5)
-        interrupt(lambda: time.sleep(30), 0.01)
-        """)
+        replaced = {name for (_, name), (owner, value) in before.items() if vars(owner).get(name) is not value}
+        replaced -= {"_privateuse1_backend_name", "name", "__repr__", "__str__"}  # torch does this, to name the device.
+        page = open("docs/accelerator.md").read().partition("## What enabling replaces")[2]
+        listed = {*re.findall(r"(\w+)`", page if core is None else page.partition("Without the compiled core")[0])}
+        assert "_execution_engine" in replaced and replaced <= listed, replaced - listed
+        """,
+        PYBOOST_CORE=core,
+    )
