@@ -24,6 +24,8 @@ from .route import launch
 Way = Callable[[Op, torch.device, Args, Boxed], Any]
 """A way to run a call whose arguments have been converted."""
 
+# Asked here, since torch 2.10 cannot compile the question.
+_AUTOCASTING = tuple(filter(torch.amp.is_autocast_available, ("cpu", "cuda", "xpu", "mps", "hpu", "mtia", "xla")))
 _NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -102,7 +104,7 @@ def _compiler_needs_node(op: Op, place: torch.device, args: Args) -> bool:
 
 def _follows_autocast(op: Op, place: torch.device) -> bool:
     """A rule knows nothing of the dtypes that autocast will choose for the function's torch ops."""
-    is_on = torch.amp.is_autocast_available(place.type) and torch.is_autocast_enabled(place.type)
+    is_on = (place.type in _AUTOCASTING or place.type in plugins.enabled) and torch.is_autocast_enabled(place.type)
     return is_on and not has_plugin_kernel(op, place)
 
 
