@@ -93,7 +93,7 @@ lint: $(READY)
 	$(BIN)/mypy --strict -m pytest_pyboost -m torch_pyboost
 
 generate: $(READY)
-	$(BIN)/python docs/generate_ops.py
+	$(BIN)/python docs/generate.py
 
 bench: setup
 	@for name in $(BENCHMARKS); do echo "## $$name"; $(BIN)/python benchmarks/$$name.py || exit 1; done

@@ -1,4 +1,4 @@
-"""The simulated chip's global memory: a budget of bytes, lent out as buffers."""
+"""The simulated chip's global memory: a budget of bytes, handed out as buffers."""
 
 from functools import partial
 

@@ -94,7 +94,7 @@ def _report(device: str, collected: Profile, tally: Tally | None) -> str:
         lines.append(f'No op ran on {device}. The script must put its tensors there, as with x.to("{device}").')
     elif fallbacks:
         fell, calls = sum(row.calls for row in fallbacks), sum(row.calls for row in rows) - launches
-        lines.append(f"{fell:,} of {calls:,} calls on {device} fell back. The dearest is {fallbacks[0].op}.")
+        lines.append(f"{fell:,} of {calls:,} calls on {device} fell back. The slowest is {fallbacks[0].op}.")
     else:
         lines.append(f"No call on {device} fell back.")
     if decomposed:

@@ -32,7 +32,7 @@ def test_it_prints_the_table_that_a_profile_does(cli):
 
     assert done.status == 0
     assert without_times(done.out.strip())[:3] == without_times(str(profile))
-    assert done.out.endswith("3 of 6 calls on npusim fell back. The dearest is aten::erfinv.\n")
+    assert done.out.endswith("3 of 6 calls on npusim fell back. The slowest is aten::erfinv.\n")
 
 
 def test_json_is_all_that_reaches_standard_output(cli):

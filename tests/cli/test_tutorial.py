@@ -7,7 +7,7 @@ from processes import ROOT
 
 def outline(line):
     """A line without what changes from run to run: its figures, its padding and the ranking by time."""
-    return " ".join(re.sub(r"-?\d[\d,.]*(e-\d+)?|The dearest is .*", "N", re.sub(r", \d+ warnings?", "", line)).split())
+    return " ".join(re.sub(r"-?\d[\d,.]*(e-\d+)?|The slowest is .*", "N", re.sub(r", \d+ warnings?", "", line)).split())
 
 
 def follow(shell, transcript):

@@ -1,4 +1,4 @@
-"""pytest's standard input and output, as lent to the ranks for one test: under `-s`, or to a debugger."""
+"""pytest's standard input and output, as handed to the ranks for one test: under `-s`, or to a debugger."""
 
 import sys
 

@@ -249,11 +249,11 @@ _lent = False
 
 @contextlib.contextmanager
 def _world(init: bool) -> Iterator[None]:
-    """Lend a test a checked world. If it initializes its own, pyboost's or torch's, this one gives way."""
+    """Give a test a checked world. If it initializes its own, pyboost's or torch's, this one gives way."""
     global _lent
     if init and not c10d.is_initialized():
         store, rank, size = next(c10d.rendezvous("env://"))
-        _init_process_group(store=c10d.PrefixStore("lent", store), rank=rank, world_size=size)
+        _init_process_group(store=c10d.PrefixStore("given", store), rank=rank, world_size=size)
         _lent = True
     try:
         yield

@@ -1,10 +1,12 @@
-"""Rewrites all that follows from the op files: the list in docs/ops.md, and the stub pyboost/__init__.pyi."""
+"""Rewrites all that follows from the op files and the docstrings: two pages, and the stub pyboost/__init__.pyi."""
 
 import ast
 import inspect
 import re
 import textwrap
 from pathlib import Path
+
+import api_page
 
 import pyboost as pb
 import pyboost.npusim  # Importing it registers its kernels.
@@ -14,7 +16,7 @@ from pyboost.dispatcher.schema.loader import read_schemas
 
 ROOT = Path(__file__).parent.parent
 PAGE, STUB = ROOT / "docs" / "ops.md", ROOT / "pyboost" / "__init__.pyi"
-MARKER = "<!-- generate_ops.py writes all that follows. -->\n"
+MARKER = "<!-- generate.py writes all that follows. -->\n"
 STUB_HEAD = """\
 # `make generate` writes this file from __init__.py and the op files.
 
@@ -97,7 +99,7 @@ def stub() -> str:
     return "\n\n".join([STUB_HEAD + "\n" + "\n".join(imports), "\n".join(names), *declarations]) + "\n"
 
 
-FILES = {PAGE: page, STUB: stub}
+FILES = {PAGE: page, STUB: stub, ROOT / "docs" / "api.md": api_page.page}
 
 if __name__ == "__main__":
     for path, render in FILES.items():
