@@ -52,6 +52,7 @@ def _serve_accelerator(memory: Memory) -> None:
     queue = memory.queue
     torch_private.serve_accelerator(
         isAllocatorInitialized=lambda: True,
+        synchronizeDevice=_taking_a_device(queue, queue.synchronize),  # torch may skip a device as not yet initialised.
         emptyCache=memory.empty_cache,
         emptyHostCache=lambda: None,
         getDeviceStats=_taking_a_device(queue, stats),

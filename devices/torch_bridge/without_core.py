@@ -53,10 +53,6 @@ def _patch_streams(queue: Queue) -> None:
         queue.check_device(stream.device)
         thread.stream = stream
 
-    def synchronize(index: int) -> None:
-        queue.check_device(index)
-        queue.synchronize()
-
     def exchange_device(index: int) -> int:
         queue.check_device(index)
         return 0
@@ -140,7 +136,6 @@ def _patch_streams(queue: Queue) -> None:
     torch_private.serve_accelerator(
         getStream=current_stream,
         setStream=set_stream,
-        synchronizeDevice=synchronize,
         setDeviceIndex=queue.check_device,
         exchangeDevice=exchange_device,
     )

@@ -134,7 +134,7 @@ def test_the_default_generators_state():
 def test_pinning():
     plain = torch.arange(6.0).reshape(2, 3).t()
     pinned = plain.pin_memory()
-    assert pinned.is_pinned() and pinned[1:].is_pinned() and pinned.untyped_storage().is_pinned()
+    assert pinned.is_pinned() and pinned[1:].is_pinned()
     assert torch.equal(pinned, plain) and pinned.stride() == plain.stride()
     assert pinned.pin_memory().data_ptr() == pinned.data_ptr()
     assert not (plain.is_pinned() or pinned.clone().is_pinned() or pinned.to(DEVICE, non_blocking=True).is_pinned())

@@ -6,10 +6,11 @@ from pathlib import Path
 import pytest
 import torch
 from processes import python
-from queued_device import KERNEL_SECONDS, enable
+from queued_device import KERNEL_SECONDS, Event, WithEvents, enable
 
 import pyboost as pb
 from pyboost.dispatcher import plugins
+from pyboost.testing.conformance import memory_checks
 
 DEVICE = enable()
 MODULE, PLUGIN = getattr(torch, DEVICE.type), plugins.enabled[DEVICE.type]
@@ -61,6 +62,20 @@ def test_streams_and_events_are_done_only_when_the_work_is(x, subject):
     x * x
     subject().synchronize()
     assert kernels_done() == 2
+
+
+@pytest.mark.parametrize("owner", [torch.accelerator, MODULE])
+def test_synchronize_waits(x, owner):
+    x * x
+    owner.synchronize()
+    assert kernels_done() == 1
+
+
+def test_the_check_of_a_device_finds_events_that_do_not_wait(monkeypatch):
+    memory_checks.events(WithEvents())
+    monkeypatch.setattr(Event, "synchronize", lambda self: None)
+    with pytest.raises(AssertionError, match="must be done"):
+        memory_checks.events(WithEvents())
 
 
 def test_an_event_does_not_wait_again_for_later_work(x):

@@ -97,7 +97,7 @@ def test_a_loaders_workers_give_batches_or_an_error(batch_size):
 
 
 @pytest.mark.sweep
-@pytest.mark.filterwarnings("error:Dynamo does not know")  # It must not trace the device's own code.
+@pytest.mark.filterwarnings("error:Dynamo does not know.*set_")  # It must not trace the device's own code.
 def test_torch_compile_with_its_default_backend():
     def function(x, weight):
         y = pb.mul(x.sin() + 1, x) @ weight

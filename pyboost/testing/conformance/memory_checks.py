@@ -76,6 +76,14 @@ def adopt(device: Device) -> None:
         assert set(out) == {7}, "adopt must return the storage's own memory, not a copy"
 
 
+def events(device: Device) -> None:
+    if type(device).record_event is not Device.record_event:
+        start, end = device.record_event(), device.record_event()
+        end.synchronize()
+        assert end.query() and start.query(), "after synchronize, an event and those before it must be done"
+        assert start.elapsed_time(end) >= 0, "elapsed_time must be the milliseconds from an event to a later one"
+
+
 def out_of_memory(device: Device) -> None:
     try:
         device.allocate(1 << 60)
@@ -97,5 +105,5 @@ def freeing(device: Device) -> None:
 
 CHECKS = (
     *(round_trip, read_at_offsets, write_at_offsets, write_copies, separate_buffers),
-    *(host_view, adopt, out_of_memory, freeing),
+    *(host_view, adopt, events, out_of_memory, freeing),
 )
