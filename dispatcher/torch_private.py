@@ -3,6 +3,7 @@
 Importing it never fails: an API that is missing raises only when it is called.
 """
 
+import atexit
 import ctypes
 import functools
 import importlib
@@ -163,12 +164,30 @@ def opinfo_database() -> Any:
 
 
 def lasting_library(namespace: str, kind: str) -> torch.library.Library:
-    """One that torch does not remove at exit, when other code may still call its ops."""
+    """One that serves every atexit handler. torch would remove it before those that were registered early."""
     library = torch.library.Library(namespace, kind)
     for reference in weakref.getweakrefs(library):
         if isinstance(finalizer := reference.__callback__, weakref.finalize):
             finalizer.atexit = False
+    _lasting.add(library)
     return library
+
+
+class _RemoveLibraries:
+    """An atexit handler, which Python drops once all have run. After that a kernel in Python could abort torch."""
+
+    is_exiting = False  # A child of multiprocessing drops its parent's handlers without running them.
+
+    def __call__(self) -> None:
+        self.is_exiting = True
+
+    def __del__(self) -> None:
+        for library in list(_lasting) if self.is_exiting else ():
+            destroy(library)
+
+
+_lasting: weakref.WeakSet[torch.library.Library] = weakref.WeakSet()
+atexit.register(_RemoveLibraries())
 
 
 def destroy(library: torch.library.Library) -> None:

@@ -9,9 +9,11 @@ import torch
 from ...dispatcher import Device, plugins, torch_private
 from ...dispatcher.call import policy
 from ...dispatcher.call.route import invalidate
+from ...dispatcher.compiled.load import core
 from ...dispatcher.errors import ArgumentValueError, DeviceError
 from ...dispatcher.schema.enums import DEVICE_ALIASES
 from ...dispatcher.schema.values import wrong_type
+from . import interrupts
 
 _lock = threading.RLock()
 
@@ -39,6 +41,7 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
             instance = _instantiate(plugins.load(name) if isinstance(device, str) else device)
             rules = policy.rules_from_environment()
             _warn_if_beside_a_gpu(name)
+            _warn_if_interrupts_can_abort(name)
 
             from .install import install  # Late, since it needs the private APIs that were just checked.
 
@@ -82,6 +85,15 @@ def _warn_if_beside_a_gpu(name: str) -> None:
             f"{name} becomes torch's accelerator in place of {gpus}, for the rest of this process. Forward calls on "
             f"{gpus} tensors still work, but a backward pass through them fails, and torch.accelerator and pinned "
             f"memory now mean {name}. Train on the GPU in another process",
+            stacklevel=3,
+        )
+
+
+def _warn_if_interrupts_can_abort(name: str) -> None:
+    if core is None and interrupts.has_foreign_handler():
+        warnings.warn(
+            f"this program handles SIGINT itself, as Jupyter does. If its handler raises during an op on {name}, the "
+            "process can abort; to prevent that, run `pyboost build`",
             stacklevel=3,
         )
 

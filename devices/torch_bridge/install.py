@@ -90,7 +90,7 @@ def _install_guard_and_hooks(queue: Queue) -> None:
     without_core.patch(queue)
     _register("aten::_pin_memory", without_core.pin, "CPU")
     _register("aten::is_pinned", without_core.is_pinned, "CPU")
-    interrupts.hold_until_safe(queue.device.name)
+    interrupts.hold_until_safe()
 
 
 def _install_plumbing(memory: Memory) -> None:

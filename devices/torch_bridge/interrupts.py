@@ -5,7 +5,6 @@ import signal
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable
 
 _GRACE_SECONDS = 0.05
@@ -27,22 +26,21 @@ def repeat_lost_ones() -> None:
     sys.unraisablehook = hook
 
 
-def hold_until_safe(device: str) -> None:
+def hold_until_safe() -> None:
     """For the device guard in Python, which torch calls from C++ that may not throw.
 
     Python runs signal handlers there too, and a KeyboardInterrupt would abort the process. So the interrupt is held for
     the next op on the device, and is raised wherever the program is only if no op comes soon. A program's own handler
     is left alone.
     """
-    handler = signal.getsignal(signal.SIGINT)
-    if "ipykernel" in sys.modules or (callable(handler) and handler is not signal.default_int_handler):
-        warnings.warn(
-            f"this program handles SIGINT itself, as Jupyter does, so an interrupt during an op on {device} can abort "
-            "the process; to prevent that, run `pyboost build`",
-            stacklevel=4,
-        )
-    elif _can_signal() and handler is signal.default_int_handler:
+    if _can_signal() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _hold)
+
+
+def has_foreign_handler() -> bool:
+    """Jupyter sets its handler anew for each cell."""
+    handler = signal.getsignal(signal.SIGINT)
+    return "ipykernel" in sys.modules or (callable(handler) and handler is not signal.default_int_handler)
 
 
 def deliver() -> None:

@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 import types
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,7 @@ def run(args: argparse.Namespace) -> int:
     tally = mismatch = None
     with stdout_to_stderr() if args.json else contextlib.nullcontext():
         device = enable_device(args.device).type
-        # Hugging Face's libraries know devices by name: accelerate must be told ours, and `kernels` would refuse it.
-        os.environ.setdefault("ACCELERATE_TORCH_DEVICE", device)
-        os.environ.setdefault("USE_HUB_KERNELS", "NO")
-        with profile(keep_events=False) as collected:
+        with _telling_hugging_face(device), profile(keep_events=False) as collected:
             try:
                 with shadow() if args.shadow else contextlib.nullcontext() as tally:
                     status = _execute(command, quiet=MismatchError if args.shadow else ())
@@ -49,6 +47,19 @@ def run(args: argparse.Namespace) -> int:
     if mismatch:
         print(f"\npyboost: shadow mode stopped the run at {mismatch}", file=sys.stderr)
     return status
+
+
+@contextlib.contextmanager
+def _telling_hugging_face(device: str) -> Iterator[None]:
+    """Its libraries know devices by name: accelerate must be told ours, and `kernels` would refuse it."""
+    wanted = {"ACCELERATE_TORCH_DEVICE": device, "USE_HUB_KERNELS": "NO"}
+    added = {name: value for name, value in wanted.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
 
 
 def _check_script(command: list[str]) -> None:

@@ -1,4 +1,5 @@
 import json
+import os
 import sys
 import textwrap
 from pathlib import Path
@@ -108,3 +109,11 @@ def test_the_profiles_ranges_show_in_a_torch_trace():
     with torch.profiler.profile() as trace, pb.profile():
         exec(SCRIPT)
     assert {"pyboost::Mul", "pyboost::aten::erfinv"} <= {event.name for event in trace.events()}
+
+
+def test_hugging_face_is_told_the_device_unless_the_user_has_told_it(cli, monkeypatch):
+    monkeypatch.delenv("ACCELERATE_TORCH_DEVICE", raising=False)
+    monkeypatch.setenv("USE_HUB_KERNELS", "YES")
+    path = script("import os; print(os.environ['ACCELERATE_TORCH_DEVICE'], os.environ['USE_HUB_KERNELS'])")
+    assert cli(f"run --device npusim {path}").out.startswith("npusim YES\n")
+    assert "ACCELERATE_TORCH_DEVICE" not in os.environ

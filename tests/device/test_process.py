@@ -96,6 +96,12 @@ def test_interrupts_a_fork_and_exit(name):
             pb.mul(torch.ones(1, requires_grad=True), 2).backward()
 
         in_a_child(child)
+
+        class UsedAtTeardown:
+            def __del__(self, x=x):  # It may raise, but must not abort.
+                (x.view(-1) * 2).tolist()
+
+        last = UsedAtTeardown()
         import gc; gc.collect()
         assert torch.accelerator.memory_allocated() == before
         """
