@@ -96,7 +96,7 @@ class Memory:
         self.cache.empty()
 
     def new_storage(self, nbytes: int) -> Any:
-        return self._first_storage_over(self._new_block(nbytes))
+        return self._storage_over(self._new_block(nbytes))
 
     def wait(self, overwritten: Any = None) -> None:
         """Call it before the host takes a view of any memory, with the storage that it will only write, if that is all.
@@ -104,14 +104,14 @@ class Memory:
         Opaque memory needs no such wait, since each copy of it has its own.
         """
         if self._is_addressable and (overwritten is None or overwritten.data_ptr() != self.queue.unused_address):
-            self.queue.synchronize()
+            self.device.synchronize()
 
     def storage_from(self, source: torch.UntypedStorage) -> Any:
         """A device storage with the bytes of a CPU storage that nothing else will use."""
         nbytes = source.nbytes()
         if self.adopts and nbytes:
             buffer = self._obtain(self.device.adopt, source, nbytes)
-            return self._first_storage_over(Block(self, buffer, nbytes, source.data_ptr(), source))
+            return self._storage_over(Block(self, buffer, nbytes, source.data_ptr(), source))
         storage = self.new_storage(nbytes)
         self.upload(storage, source, 0, nbytes)
         return storage
@@ -258,11 +258,8 @@ class Memory:
             f"with {self.allocated:,} bytes in use{detail}"
         )
 
-    def _first_storage_over(self, block: Block) -> Any:
-        self.peak = max(self.peak, self.in_use.total())
-        return self._storage_over(block)
-
     def _storage_over(self, block: Block) -> Any:
+        self.peak = max(self.peak, self.in_use.total())
         storage = torch_private.storage_at(block.address, self.place, block.nbytes)
         storage.pyboost_block, storage.pyboost_start = block, 0
         return storage
