@@ -191,6 +191,7 @@ wait $!
 ISOLATED = ["unshare", "--user", "--map-root-user", "--net"]
 
 
+@pytest.mark.sweep
 def test_the_pipeline_example_on_two_nodes(start):
     try:
         cable = ["ip", "link", "add", "eth0", "type", "veth", "peer", "name", "eth1"]

@@ -82,6 +82,7 @@ def test_a_send_that_gloo_never_ends_names_the_dead_peer(rank, monkeypatch):
         (dist.recv if rank else dist.send)(tensor, 1 - rank)
 
 
+@pytest.mark.sweep
 @pytest.mark.ranks(2, may_die=[1], timeout=20)
 def test_a_peer_killed_in_the_middle_of_a_frame_is_named(rank, monkeypatch):
     monkeypatch.setattr(wire, "SLOT", 1 << 27)  # A frame this long is sure to be cut short.
