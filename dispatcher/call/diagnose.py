@@ -54,6 +54,8 @@ def diagnose(op: Op, args: Sequence[Any], error: Exception) -> None:
     elif isinstance(error, (AssertionError, ImportError)) and op.device_slots:
         # This is how torch says that it was built without the device.
         raise named(errors.DeviceError(f"{_first_line(error)} (called with {call})"), op.name) from error
+    elif isinstance(error, AssertionError) and any(tensor.is_meta for tensor in tensors_in(args)):
+        _infer_or_refuse(op, args)  # This is how some of torch's meta kernels refuse a call.
     translate(error, op.name, f" (called with {call})")
 
 

@@ -170,6 +170,8 @@ def test_a_graph_keeps_a_kernel_that_has_no_backward(declare, trace, has_rule, n
 
 @each_tracer
 def test_a_graph_keeps_the_backward_of_an_op_without_a_rule(declare, trace):
+    if trace is compiled and torch.__version__ < "2.11":
+        pytest.skip("this torch breaks the graph there")
     declare(OP.format("snap", ""))
     pb.register("Snap", "cpu")(lambda op, input, k: input.round())
     pb.register_backward("Snap")(lambda grad, output, input, k: grad * k)

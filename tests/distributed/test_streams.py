@@ -117,7 +117,7 @@ def test_a_collective_comes_after_the_streams_earlier_work(rank, api, side, asyn
 
 def test_a_busy_stream_holds_up_only_its_own_message(rank, side):
     if rank == 0:
-        dist.barrier()
+        dist.recv(torch.empty(1), 1)  # A barrier would wait for a message that came just before it ended.
         for tag in range(2):
             dist.send(torch.ones(SMALL), 1, tag=tag)
         dist.barrier()
@@ -126,7 +126,7 @@ def test_a_busy_stream_holds_up_only_its_own_message(rank, side):
         stack.callback((gate := threading.Event()).set)
         side.queue(gate.wait)
         handle = dist.irecv(tensor := box(), 0)
-        dist.barrier()
+        dist.send(torch.empty(1), 0)
         dist.irecv(torch.empty(SMALL), 0, tag=1).wait(10)
         with pytest.raises(dist.CommTimeoutError, match="has come, but the stream's earlier work is still running"):
             handle.wait(0.01)

@@ -74,7 +74,9 @@ def _statistics_dtypes(make: TensorMaker) -> list[torch.dtype]:
 
 def _bn_infer_grad(grads: Tensor, scale: Tensor, variance: Tensor, epsilon: float = 1e-4) -> Tensor:
     x = grads.clone().requires_grad_()
-    return torch.autograd.grad(F.batch_norm(x, torch.zeros_like(scale), variance, scale, eps=epsilon), x, grads)[0]
+    # Not F.batch_norm, which in torch 2.10 refuses an epsilon of 0.
+    y = torch.batch_norm(x, scale, None, torch.zeros_like(scale), variance, False, 0.0, epsilon, False)
+    return torch.autograd.grad(y, x, grads)[0]
 
 
 @entry(
