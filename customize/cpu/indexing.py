@@ -23,7 +23,7 @@ from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
 from ...dispatcher.tensors import has_values
 from ...dispatcher.writes import check_not_frozen, check_writable
 
-_SCATTERED = (torch.bool, *NUMBERS)  # These ops are not torch's, so their functions hold calls to this list.
+_SCATTERED = (torch.bool, *NUMBERS)  # Every release of ATen adds these up, on each of its paths.
 _FEW = 64  # Up to this many indices, Python finds their bounds sooner than ATen does.
 
 
@@ -98,13 +98,16 @@ def infer_inplace_index_add(var: TensorSpec, indices: TensorSpec, updates: Tenso
 
 
 def _add_to_itself(var: Tensor) -> Tensor:
-    return var.index_add(0, torch.zeros(1, dtype=torch.int64, device="cpu"), var)
+    """An int32 index takes ATen's general path. The others may have more dtypes."""
+    return var.index_add(0, torch.zeros(1, dtype=torch.int32, device="cpu"), var)
 
 
 @register("InplaceIndexAdd", device="cpu")
 @reads_values
 def inplace_index_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
     check_not_frozen(var, "var")
+    if var.dtype not in _SCATTERED:
+        op.infer(var, indices, updates, axis)
     check_range(indices, var, "var", axis)
     return var.index_add_(axis, indices, updates)
 

@@ -4,6 +4,7 @@ import math
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
 from ...dispatcher.compiled.entries import compiled
@@ -45,6 +46,8 @@ def group_norm(
     op: OpRunner, input: Tensor, num_groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     batch, channels, *space = input.shape
+    if not is_dynamo_compiling() and type(elements := input.numel()) is int and not elements:
+        op.infer(input, num_groups, weight, bias, eps)  # Some releases of ATen check nothing then.
     # This kernel reads raw memory. Only the CPU's also knows the channels-last order.
     if not input.is_contiguous():
         order = _CHANNELS_LAST.get(input.dim()) if input.is_cpu and input.stride(1) == 1 else None

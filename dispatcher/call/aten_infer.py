@@ -37,7 +37,12 @@ def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         swap = partial(_replaced, make, torch.device(device))
         return function(*map(swap, args), **{name: swap(value) for name, value in kwargs.items()})
 
-    result = call("meta", lambda operand: _like(operand, operand.shape, "meta"))
+    try:
+        result = call("meta", lambda operand: _like(operand, operand.shape, "meta"))
+    except NotImplementedError as error:
+        if _cpu_says_the_same(call, error):  # Then it is the call that is wrong, and no meta kernel that is missing.
+            raise ArgumentTypeError(str(error).partition("\n")[0]) from None
+        raise
     operands = [leaf for leaf in _leaves([*args, *kwargs.values()]) if isinstance(leaf, _Operand)]
     # Small extents that compare with each other, and with 0 and 1, as the real ones do.
     small = {extent: rank for rank, extent in enumerate(sorted({0, 1}.union(*(x.shape for x in operands))))}
@@ -48,6 +53,15 @@ def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
             _answers.clear()
         _answers[kind] = answers
     return _specs(result, iter(answers))
+
+
+def _cpu_says_the_same(call: Callable[..., Any], refusal: Exception) -> bool:
+    try:
+        with _leaving_no_trace():
+            call("cpu", lambda operand: _like(operand, [min(extent, 1) for extent in operand.shape], "cpu"))
+    except Exception as error:
+        return str(error) == str(refusal)
+    return False
 
 
 def _ask_the_cpu(call: Callable[..., Any], small: dict[int, int], widened: bool = False) -> list[_Answer]:

@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from plain_kernels import refuse, routes, through_the_cpu
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import pyboost as pb
 
@@ -34,7 +35,8 @@ def test_the_kernel_runs_and_the_gradients_are_the_cpus(bare, name, twice):
     with pb.profile() as profile:
         found = gradients(function, leaves(bare, *shapes), twice)
     assert [event.route for event in profile.events if event.op == name] == ["kernel"]
-    expected = gradients(function, leaves("cpu", *shapes), twice)
+    with sdpa_kernel(SDPBackend.MATH):  # The CPU's fused kernel has no second derivative.
+        expected = gradients(function, leaves("cpu", *shapes), twice)
     torch.testing.assert_close(found, expected, check_device=False, rtol=1e-4, atol=1e-4)
 
 
