@@ -26,7 +26,7 @@ def on_cube(function, *args):
     """The result of a call that must be one launch on the AI Core, and the details of that launch."""
     with sanitize(), pb.fallback_policy("error"), pb.profile() as profile:
         result = function(*args)
-    (event,) = [event for event in profile.events if event.details]
+    (event,) = [event for event in profile.events if event.details and event.op != "TransData"]
     assert (event.route, event.details["unit"], result.device.type) == ("kernel", "aicore", "npusim")
     return result.cpu(), event.details
 
@@ -37,7 +37,8 @@ def test_every_way_to_multiply_matrices_reaches_the_cube(function, dtype, npu):
     a, b = integers(20, 30, dtype=dtype), integers(30, 10, dtype=dtype)
     result, details = on_cube(function, a.to(npu), b.to(npu))
     assert torch.equal(result, exact(a, b).to(dtype)) and result.dtype == dtype
-    assert details["dma_bytes"] == (600 + 300 + 200) * dtype.itemsize
+    m, k, n = (32, 32, 16) if "FRACTAL_NZ" in details["row"] else (20, 30, 10)
+    assert details["dma_bytes"] == (m * k + k * n + m * n) * dtype.itemsize
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)

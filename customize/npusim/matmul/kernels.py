@@ -1,11 +1,12 @@
 """MatMul's kernels. Tiles of the operands go through L1 to L0A and L0B, and the cube sums their products in L0C."""
 
 from itertools import islice, product
+from math import prod
 from typing import NamedTuple
 
 import torch
 
-from ....devices.npusim import Core, Pipe, Queue, View, ends_in_order
+from ....devices.npusim import FRACTAL, Core, Pipe, Queue, View, ends_in_order
 from ..aicore import MTE2, MTE3, V, pass_on
 from ..plan import Shape, nth_run, offset_of
 from .tiling import VECTOR_PIECE, MatMulPlan
@@ -23,14 +24,41 @@ class Layout(NamedTuple):
         return memory.strided((len(rows), len(columns)), (down, across), start)
 
 
-def matmul_direct(core: Core, a: View, b: View, out: View, plan: MatMulPlan, left: Layout, right: Layout) -> None:
+class Fractals(NamedTuple):
+    """One matrix in FRACTAL_NZ: strips of 16 columns, each row by row. A tile starts and ends on whole strips."""
+
+    height: int  # of a strip
+    is_transposed: bool = False
+
+    def tile(self, memory: View, matrix: int, rows: range, columns: range) -> View:
+        """The first two axes count the tile's rows, and the last two its columns."""
+        down, across = (columns, rows) if self.is_transposed else (rows, columns)
+        shape = (1, len(down)), (len(across) // FRACTAL, FRACTAL)
+        strides = (0, FRACTAL), (self.height * FRACTAL, 1)
+        first, second = (1, 0) if self.is_transposed else (0, 1)
+        start = across.start * self.height + down.start * FRACTAL
+        return memory.strided((*shape[first], *shape[second]), (*strides[first], *strides[second]), start)
+
+
+class Layouts(NamedTuple):
+    left: Layout | Fractals
+    right: Layout | Fractals
+    result: Layout | Fractals
+
+
+def row_major(plan: MatMulPlan) -> Layout:
+    """The result's matrices one after another, for each part of k."""
+    return Layout((max(plan.parts, 1) * plan.batch,), (plan.m * plan.n, plan.n, 1))
+
+
+def matmul_direct(core: Core, a: View, b: View, out: View, plan: MatMulPlan, layouts: Layouts) -> None:
     """Each core takes tiles in turn. `out` has a batch of matrices for each part of k, and casts the sums."""
     a_size, b_size = plan.tile_m * plan.tile_k, plan.tile_k * plan.tile_n
     a_l1, b_l1 = (core.queue(MTE2, Pipe.MTE1, size, a.dtype, memory="L1") for size in (a_size, b_size))
     a_l0 = core.queue(Pipe.MTE1, Pipe.M, a_size, a.dtype, memory="L0A")
     b_l0 = core.queue(Pipe.MTE1, Pipe.M, b_size, a.dtype, memory="L0B")
     sums = core.queue(Pipe.M, Pipe.FIX, plan.tile_m * plan.tile_n, torch.float32, memory="L0C")
-    results = Layout((plan.parts * plan.batch,), (plan.m * plan.n, plan.n, 1))
+    left, right, results = layouts
 
     for number in range(core.index, plan.job_count, core.block_dim):
         part, matrix, rows, columns = plan.job(number)
@@ -50,11 +78,11 @@ def matmul_direct(core: Core, a: View, b: View, out: View, plan: MatMulPlan, lef
 
 
 def matmul_summed(
-    core: Core, a: View, b: View, bias: View, out: View, partials: View, plan: MatMulPlan, left: Layout, right: Layout
+    core: Core, a: View, b: View, bias: View, out: View, partials: View, plan: MatMulPlan, layouts: Layouts
 ) -> None:
     """The cube leaves float32 sums in the workspace, and the vector unit finishes them. `bias` may be empty."""
     if plan.parts:
-        matmul_direct(core, a, b, partials, plan, left, right)
+        matmul_direct(core, a, b, partials, plan, layouts._replace(result=row_major(plan)))
         core.sync_all()
 
     height, width = plan.batch * plan.m, min(plan.n, VECTOR_PIECE)
@@ -74,7 +102,7 @@ def matmul_summed(
         result = _matrix(stores, len(rows), len(columns))
         core.compute(result, torch.clone, total)
         pass_on(stores, result)
-        core.copy(stacked.tile(out, 0, rows, columns), result)
+        core.copy(layouts.result.tile(out, 0, rows, columns), result)
         stores.free(result)
 
 
@@ -84,7 +112,8 @@ def _matrix(queue: Queue, rows: int, columns: int) -> View:
 
 def _load(core: Core, tile: View, queue: Queue, origin: Queue | None = None) -> View:
     """Copies a tile into a buffer of `queue`, for that queue's consumer. The tile goes back to its `origin`."""
-    buffer = _matrix(queue, *tile.shape)
+    half = len(tile.shape) // 2
+    buffer = _matrix(queue, prod(tile.shape[:half]), prod(tile.shape[half:]))
     core.copy(buffer, tile)
     if origin:
         origin.free(tile)
