@@ -8,7 +8,7 @@ import pyboost as pb
 from pyboost.dispatcher.call.dispatch import dispatch
 from pyboost.dispatcher.call.op import OPS
 from pyboost.dispatcher.call.outputs import new_in
-from pyboost.dispatcher.tensors import is_inexact, map_tensors
+from pyboost.dispatcher.tensors import is_inexact, map_tensors, tensors_in
 
 NAMES = [name for name in ENTRIES if name != "SequenceLen"]
 
@@ -40,6 +40,9 @@ def test_it_gives_the_eager_result(name):
 def test_opcheck(name):
     op, calls = OPS[name], list(torch_calls(name))
     for index, (torch_op, args) in enumerate(calls[:: max(1, len(calls) // 3)]):
+        results = tensors_in([torch_op(*map_tensors(torch.clone, args))])
+        if ENTRIES[name].reference and any(result.isnan().any() for result in results):
+            args = map_tensors(torch.abs, args)  # opcheck takes NaN for a difference.
         if index % 2 == 0 and op.schema.differentiable and not op.written_slots:
             args = map_tensors(lambda tensor: tensor.requires_grad_(is_inexact(tensor)), args)
         # The last check compares values, of which an op that only allocates has none.
