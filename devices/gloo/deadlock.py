@@ -61,7 +61,7 @@ class Detector:
         known = [need for need in needs if need is not None]
         if len(known) < len(needs) or news != self._count_news():
             return None
-        return Report(known, [wait.line for wait in blocked], news), blocked
+        return Report(known, [wait.line for wait in blocked], news, _latest(blocked)), blocked
 
     def _count_news(self) -> dict[int, tuple[int, int]]:
         news: dict[int, tuple[int, int]] = {}
@@ -77,7 +77,8 @@ class Detector:
         earlier, self._suspects = self._suspects, {rank: reports[rank] for rank in stuck}
         if self.rank not in stuck or self._suspects != earlier or not reports[self.rank].needs[0].peers:
             return None
-        return json.dumps([sorted(stuck), wait_graph.explain(self._suspects)[: SMALL // 16]]).encode()
+        judged = [[rank, report.since] for rank, report in self._suspects.items()]
+        return json.dumps([judged, wait_graph.explain(self._suspects)[: SMALL // 16]]).encode()
 
     def on_report(self, rank: int, data: bytes) -> None:
         if data:
@@ -86,9 +87,10 @@ class Detector:
             self.reports.pop(rank, None)
 
     def on_verdict(self, data: bytes) -> None:
-        ranks, account = json.loads(data)
+        judged, account = json.loads(data)
         with self._lock:
-            if self.rank not in ranks or not self._reported:
+            # A verdict comes from every rank in it, and the last may find this one in its next wait.
+            if not self._reported or [self.rank, _latest(self._reported)] not in judged:
                 return
             # Every rank passes it on before it raises. So no peer sees a rank leave without having heard why.
             self._tell_all(wire.DEADLOCK, data)
@@ -99,3 +101,7 @@ class Detector:
     def _tell_all(self, kind: int, data: bytes) -> None:
         for frames in self.wires.copy():
             frames.send(kind, data=data)
+
+
+def _latest(blocked: list[waits.Wait]) -> float:
+    return max(wait.since for wait in blocked)

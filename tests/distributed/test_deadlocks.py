@@ -100,6 +100,18 @@ def test_collectives_of_two_groups_in_opposite_orders(rank, api):
     api.barrier()
 
 
+@two
+def test_a_late_copy_of_a_verdict_spares_the_next_wait(rank, monkeypatch):
+    verdicts, act = [], deadlock.Detector.on_verdict
+    monkeypatch.setattr(deadlock.Detector, "on_verdict", lambda *args: (verdicts.append(args), act(*args)))
+    deadlock_of(dist.recv, torch.ones(1), 1 - rank)
+    if rank:
+        time.sleep(2 * A_WHILE)
+    else:
+        threading.Timer(A_WHILE, act, verdicts[0]).start()
+    dist.barrier()
+
+
 @four
 def test_groups_made_in_different_orders(rank, backend):
     if rank < 2:
