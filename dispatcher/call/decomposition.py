@@ -141,7 +141,7 @@ def _composite_rule(op: Op) -> Rule | None:
 
 def _with_shortcut(op: Op, primitive: Op, place: torch.device, otherwise: Run) -> Run:
     """Spares the commonest calls all but the launch."""
-    launch = profiler.watched(primitive.name, place.type, steps.kernel_step(primitive, place))
+    launch = steps.launcher(primitive, place)
     defaults, is_forced = op.defaults[2:], policy.policy_for(primitive.name, []) == "force"
     dtypes = {dtype for dtype in DTYPES[primitive.name] if dtype.is_floating_point or primitive.name != "PrimDiv"}
 

@@ -12,7 +12,6 @@ import torch
 
 from .. import plugins, profiler
 from ..compiled.entries import are_marked_alike, entry_for, may_have_entry
-from ..device import bridge_of
 from ..errors import Unsupported
 from ..locks import fork_safe_lock
 from ..profiler import watched
@@ -95,8 +94,9 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
     name = policy.COPY if op.name == "aten::_to_copy" else name
     rule = policy.policy_for(name, [op.name, *(other.name for other, _ in op.equivalents)])
 
-    found = [Step("kernel", _kernel(op, place))] if has_own else []
-    found += [Step("equivalent", partial(steps.run_equivalent, o, call, _kernel(o, place))) for o, call in others]
+    found = [Step("kernel", steps.launcher(op, place))] if has_own else []
+    for other, call in others:
+        found.append(Step("equivalent", partial(steps.run_equivalent, other, call, steps.launcher(other, place))))
     found += [Step("derived", forms.derived(op, o, run)) for o in forms.sources(op) for run in _kernels_of(o, place)]
     if found and has_host and rule == "force":
         found = [Step(found[0].kind, steps.skip)]
@@ -113,10 +113,6 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
     # Within a rule nothing may fall back, and only the host step knows whether one is running.
     is_plain = not (found or rule != "allow" or profiler.active or decomposition.has_primitives(place.type))
     return Route(tuple(found), host, counted_as=name if is_plain else None)
-
-
-def _kernel(op: Op, place: torch.device) -> Callable[..., Any]:
-    return watched(op.name, place.type, bridge_of(plugins.enabled[place.type]).launching(steps.kernel_step(op, place)))
 
 
 def _kernels_of(op: Op, place: torch.device) -> list[Callable[..., Any]]:

@@ -63,6 +63,12 @@ def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
     return run_kernel
 
 
+def launcher(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
+    """`kernel_step`, with the device's queue and any open profile told of it."""
+    launching = bridge_of(plugins.enabled[place.type]).launching
+    return profiler.watched(op.name, place.type, launching(kernel_step(op, place)))
+
+
 def _stand_in(op: Op, runner: OpRunner, args: Args) -> Any:
     if op.name not in DTYPES:
         raise NeedsData
