@@ -7,6 +7,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from importlib.metadata import entry_points
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -379,7 +380,8 @@ def test_another_release_of_pytest(project):
         def test_marked():
             assert [1] == [2], "why"
     """
-    others = [word for name in ("timeout", "pytest_cov", "hypothesispytest") for word in ("-p", f"no:{name}")]
+    plugins = entry_points(group="pytest11").names - {"pyboost"}  # These may need a newer pytest.
+    others = [word for name in plugins for word in ("-p", f"no:{name}")]
     results = project.run(tests, "-Wignore", *others, PYTHONPATH=folder)
     assert outcomes(results) == {"test_unmarked": "passed", "test_marked": "failure"}, project.output
     words = ["needs pytest 8"] if int(version.split(".")[0]) < 8 else ["AssertionError: why", "assert [1] == [2]"]
