@@ -383,6 +383,8 @@ def test_another_release_of_pytest(project):
     plugins = entry_points(group="pytest11").names - {"pyboost"}  # These may need a newer pytest.
     others = [word for name in plugins for word in ("-p", f"no:{name}")]
     results = project.run(tests, "-Wignore", *others, PYTHONPATH=folder)
-    assert outcomes(results) == {"test_unmarked": "passed", "test_marked": "failure"}, project.output
-    words = ["needs pytest 8"] if int(version.split(".")[0]) < 8 else ["AssertionError: why", "assert [1] == [2]"]
+    is_too_old = int(version.split(".")[0]) < 8
+    expected = {"test_unmarked": "passed", "test_marked": "error" if is_too_old else "failure"}
+    assert outcomes(results) == expected, project.output
+    words = ["needs pytest 8"] if is_too_old else ["AssertionError: why", "assert [1] == [2]"]
     assert all(word in results["test_marked"][1] for word in words), project.output
