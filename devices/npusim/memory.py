@@ -34,8 +34,8 @@ class Buffer:
             raise MemoryError(
                 f"npusim cannot allocate {nbytes} bytes: {memory.used} of its {memory.capacity} are in use"
             )
-        memory.taken += nbytes
         self.__del__ = partial(memory.freed.append, nbytes)  # A finaliser in Python could swallow a Ctrl-C.
+        memory.taken += nbytes  # With no call since the line above, Ctrl-C finds both done or neither.
         self._bytes = np.empty(nbytes, np.uint8).data if storage is None else storage
 
     @property

@@ -26,8 +26,9 @@ class Count:
 
     def add(self, amount: int) -> OnDrop:
         """The amount counts for as long as the result lives."""
-        undo = OnDrop(self.pending.append, -amount)
-        self.settled += amount
+        undo = OnDrop.__new__(OnDrop)
+        undo.__del__ = partial(self.pending.append, -amount)
+        self.settled += amount  # With no call since `undo` was armed, Ctrl-C finds both done or neither.
         return undo
 
     def total(self) -> int:

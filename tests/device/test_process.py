@@ -1,8 +1,10 @@
 """Interrupts, forks and exit, and what the device costs in memory."""
 
 import gc
+import signal
 import sys
 import tracemalloc
+from functools import partial
 
 import pytest
 import torch
@@ -10,6 +12,8 @@ from cores import core, needs_core
 from processes import run_source
 
 import pyboost as pb
+from pyboost.devices.npusim.memory import Buffer, GlobalMemory
+from pyboost.devices.torch_bridge.counts import Count
 from pyboost.dispatcher import plugins
 
 QUEUED = pytest.param("queued", marks=pytest.mark.sweep)
@@ -60,6 +64,20 @@ def test_no_python_runs_when_a_tensor_dies(npu, caches, monkeypatch):
     torch.npusim.empty_cache()
 
 
+@pytest.mark.parametrize("counter", ["torch's", "npusim's"])
+def test_ctrl_c_at_any_moment_leaves_the_count_of_bytes_right(counter):
+    count, memory = Count(), GlobalMemory(100)
+    take = partial(count.add, 8) if counter == "torch's" else partial(Buffer, memory, 8)
+    previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)  # SIGALRM is pytest-timeout's.
+    for _ in range(60):
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_VIRTUAL, 1e-3)
+            while True:
+                take()
+    signal.signal(signal.SIGVTALRM, previous)
+    assert (count.total(), memory.used) == (0, 0)
+
+
 @pytest.mark.parametrize("name", ["npusim", QUEUED])
 def test_interrupts_a_fork_and_exit(name):
     at_exit = """
@@ -102,6 +120,7 @@ def test_interrupts_a_fork_and_exit(name):
                 (x.view(-1) * 2).tolist()
 
         last = UsedAtTeardown()
+        step()  # torch keeps the gradients of an interrupted backward pass until the next.
         import gc; gc.collect()
         assert torch.accelerator.memory_allocated() == before
         """
