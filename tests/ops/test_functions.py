@@ -41,7 +41,7 @@ CALLS = [
     call("meshgrid", rand(2), rand(3), indexing="xy"),
     call("min", NAN),
     call("min", rand(2, 3), 0),
-    call("mm", rand(2, 3), mat2=rand(3, 2)),
+    call("mm", (rand(2, 3) * 8).round(), mat2=(rand(3, 2) * 8).round()),  # Whole numbers sum alike in any order.
     call("new_empty", rand(1), (2, 0), dtype=torch.float64, requires_grad=True),
     call("new_ones", rand(1), [2], device="cpu", requires_grad=True),
     call("new_zeros", rand(1), size=(2, 1), dtype=torch.int8, device="cpu"),
