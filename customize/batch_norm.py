@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .precision import widened
+from ..dispatcher.tensors import widened
 
 
 def infer_grad(grads: Tensor, scale: Tensor, batch_variance: Tensor, epsilon: float) -> Tensor:

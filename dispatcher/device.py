@@ -47,7 +47,7 @@ class Device(abc.ABC):
     """Optional: set it to have freed buffers kept for later tensors. Kernels must then run in the order of launch."""
 
     queues_copies = False
-    """Optional: set it if `read` and `write` take their turn behind queued kernels, with no `synchronize` first."""
+    """Optional: set it if `read` and `write` are queued behind earlier kernels, with no `synchronize` first."""
 
     survives_fork = False
     """Optional, with `synchronize`: set it if the device works in a forked child. Otherwise its use there raises."""

@@ -44,6 +44,11 @@ def is_inexact(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
+def widened(tensor: Tensor) -> Tensor:
+    """In float32 if it has 16-bit floats, so that a result is rounded once."""
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+
+
 def is_plain_type(tensor: Tensor) -> bool:
     """Whether it is an ordinary strided tensor, or a tracer's stand-in for one, rather than someone's subclass."""
     return type(tensor) in torch_private.PLAIN_TYPES and tensor.layout is torch.strided and not tensor.is_nested
@@ -98,6 +103,12 @@ def bytes_needed(offset: int, size: Sequence[int], stride: Sequence[int], itemsi
         return 0
     last: int = offset + sum(map(operator.mul, size, stride)) - sum(stride)
     return (last + 1) * itemsize
+
+
+def span(tensor: Tensor) -> tuple[int, int]:
+    """The range of its storage's bytes within which a tensor lies."""
+    start, itemsize = int(tensor.storage_offset()) * tensor.element_size(), tensor.element_size()
+    return start, start + bytes_needed(0, tensor.shape, tensor.stride(), itemsize)
 
 
 def check_storage(tensor: object, name: str) -> None:

@@ -299,6 +299,12 @@ def hide_from_dynamo(kernel: Any) -> None:
         frames.set_code_exec_strategy(code, frames._FrameExecStrategy(*[frames._FrameAction.SKIP] * 2))
 
 
+def hide_methods_from_dynamo(*classes: type) -> None:
+    for method in [value for kind in classes for value in vars(kind).values() if hasattr(value, "__code__")]:
+        method._torchdynamo_disable = True  # Unlike a kernel, it may be called from a frame that is being traced.
+        hide_from_dynamo(method)
+
+
 def hide_from_data_parallel(device_type: str) -> None:
     module: Any = importlib.import_module("torch.nn.parallel.data_parallel")
     find = module._get_available_device_type
@@ -477,15 +483,6 @@ def add_private_names(group_class: Any, work_class: Any) -> None:
     group_class._allgather_base = group_class.all_gather_single
     group_class._reduce_scatter_base = group_class.reduce_scatter_single
     work_class._source_rank = work_class.source_rank
-
-
-def hide_from_compiler(*classes: type) -> None:
-    """Keeps torch.compile out of the classes' methods and all that they call. Unlike `uncompiled`, it is free."""
-    frames = _C._dynamo.eval_frame
-    skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    for method in [value for kind in classes for value in vars(kind).values() if hasattr(value, "__code__")]:
-        method._torchdynamo_disable = True  # For a call from a frame that is being traced.
-        frames.set_code_exec_strategy(method.__code__, skip)  # For one from C++, or after a graph break.
 
 
 def in_backward() -> bool:

@@ -354,5 +354,5 @@ def _allow_monitored_barrier() -> None:
 
 
 torch_private.add_private_names(CheckedProcessGroup, Work)
-torch_private.hide_from_compiler(CheckedProcessGroup)
+torch_private.hide_methods_from_dynamo(CheckedProcessGroup)
 lifecycle.at_exit.append(join_callbacks)

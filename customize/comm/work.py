@@ -104,4 +104,4 @@ def join_callbacks() -> None:
             thread.join(GRACE)
 
 
-torch_private.hide_from_compiler(Work, _HandleFuture)
+torch_private.hide_methods_from_dynamo(Work, _HandleFuture)

@@ -7,8 +7,8 @@ from ...dispatcher import OpRunner, TensorSpec, register, register_infer
 from ...dispatcher.call.kernel import reads_values
 from ...dispatcher.infer.checks import FLOATS, INDICES, check_dtype, check_same_dtype, with_rank, with_shape
 from ...dispatcher.infer.shapes import joined
+from ...dispatcher.tensors import widened
 from ...dispatcher.writes import check_apart
-from ..precision import widened
 from .indexing import row_shape, to_fit
 
 

@@ -162,9 +162,7 @@ def silu_grad(op: OpRunner, dout: Tensor, x: Tensor) -> Tensor:
 
 
 def _is_integer(operand: Tensor | Number) -> bool:
-    if isinstance(operand, Tensor):
-        return not (operand.is_floating_point() or operand.is_complex())
-    return isinstance(operand, int)
+    return _is_integer_dtype(operand.dtype) if isinstance(operand, Tensor) else isinstance(operand, int)
 
 
 def _is_integer_dtype(dtype: torch.dtype) -> bool:

@@ -24,7 +24,7 @@ from ...dispatcher.infer.checks import (
 from ...dispatcher.infer.probe import aten_dtype
 from ...dispatcher.infer.shapes import broadcast_shape, inner_extent, replaced, transposed
 from ...dispatcher.schema.spec import UNKNOWN_RANK
-from ..precision import widened
+from ...dispatcher.tensors import widened
 
 
 @register_infer("MatMulExt")

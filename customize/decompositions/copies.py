@@ -10,7 +10,7 @@ from torch import Tensor
 from ...dispatcher.call.decomposition import decomposes
 from ...dispatcher.call.primitives import DTYPES
 from ...dispatcher.writes import check_not_overlapping, check_writable, overlap
-from .operands import Operand, as_tensor, empty, gather_last, iota, primitive, require
+from .operands import Operand, as_tensor, empty, gather_last, iota, primitive, require, unexpanded
 
 
 @decomposes("copy_", widens=False, checks=True)
@@ -59,7 +59,7 @@ def fill_(out: Tensor, value: Operand) -> Tensor:
         # This refuses what the dtype cannot hold. For a single element, the CPU is less strict.
         torch.empty(min(out.numel(), 2), dtype=out.dtype, device="cpu").fill_(value)
     # Unlike a copy, this may write to an expanded view.
-    once = out[tuple(slice(None) if stride else slice(1) for stride in out.stride())] if 0 in out.stride() else out
+    once = unexpanded(out)
     value = as_tensor(value, out.dtype)
     copy_(once, value.clone() if overlap(once, value) != "none" else value)
     return out

@@ -22,6 +22,7 @@ from .operands import (
     require,
     reversed_order,
     scatter_last,
+    unexpanded,
     where,
 )
 
@@ -30,7 +31,7 @@ _MASKS = (torch.bool, torch.uint8)
 
 def check_range(index: Tensor, size: int, first: int = 0) -> None:
     if index.numel():
-        once = index[tuple(slice(None) if stride else slice(1) for stride in index.stride())]
+        once = unexpanded(index)
         require(int(once.amax()) < size and not (once < first).any(), f"indices from {first} to {size - 1}")
 
 

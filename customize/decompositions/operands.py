@@ -13,9 +13,8 @@ from ...dispatcher.call.primitives import DTYPES
 from ...dispatcher.call.route import launch
 from ...dispatcher.device import bridge_of
 from ...dispatcher.errors import Unsupported, dtype_name
-from ...dispatcher.infer.checks import HALVES
 from ...dispatcher.schema.values import Number
-from ...dispatcher.tensors import memory_order
+from ...dispatcher.tensors import memory_order, widened
 
 Operand = Tensor | Number
 
@@ -75,8 +74,7 @@ def common(*operands: Operand, floats: bool = False) -> list[Tensor]:
     dtype = result_dtype(*operands)
     if floats and not (dtype.is_floating_point or dtype.is_complex):
         dtype = torch.get_default_dtype()
-    tensors = [as_tensor(x, dtype) for x in operands]
-    return [tensor.float() for tensor in tensors] if dtype in HALVES else tensors
+    return [widened(as_tensor(x, dtype)) for x in operands]
 
 
 def real(x: Tensor) -> Tensor:
@@ -117,6 +115,11 @@ def inverse(order: Sequence[int]) -> list[int]:
 def reversed_order(x: Tensor) -> Tensor:
     """Makes the smallest value the largest, and is its own inverse. It cannot overflow."""
     return -x if x.is_floating_point() else ~x
+
+
+def unexpanded(x: Tensor) -> Tensor:
+    """`x` with one index on each axis along which it is broadcast."""
+    return x[tuple(slice(None) if stride else slice(1) for stride in x.stride())] if 0 in x.stride() else x
 
 
 def last(x: Tensor, dim: int) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError
+from ...dispatcher.tensors import span
 from ...dispatcher.torch_private import version_of
 from . import streams
 from .errors import Call
@@ -67,7 +68,7 @@ def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
         present = storage.nbytes() if not tensor.is_cpu or storage.data_ptr() else 0
     except RuntimeError:  # Wrapper subclasses, and tensors inside vmap.
         raise call.error(ArgumentTypeError, f"{name} is a wrapper with no memory of its own") from None
-    if tensor.numel() and (tensor.storage_offset() + _span(tensor)) * tensor.element_size() > present:
+    if tensor.numel() and span(tensor)[1] > present:
         raise call.error(ArgumentValueError, f"the storage of {name} was freed or shrunk, to {present} bytes")
     return is_dense(tensor)
 
@@ -92,7 +93,7 @@ def check_output(call: Call, tensor: Tensor, name: str = "the tensor") -> None:
 def check_apart(call: Call, tensors: Sequence[Tensor], name: str) -> None:
     """Refuse a list of outputs that share memory, such as `[torch.empty(3)] * 2`."""
     extents = sorted(
-        (tensor.data_ptr(), tensor.data_ptr() + _span(tensor) * tensor.element_size(), index)
+        (tensor.data_ptr(), tensor.data_ptr() + _reach(tensor), index)
         for index, tensor in enumerate(tensors)
         if tensor.numel()
     )
@@ -104,16 +105,17 @@ def check_apart(call: Call, tensors: Sequence[Tensor], name: str) -> None:
         raise call.error(ArgumentValueError, f"the tensors of {name} overlap in memory; each needs its own")
 
 
-def _span(tensor: Tensor) -> int:
-    """The distance, in elements, from a non-empty tensor's first element to just past its last."""
-    return 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+def _reach(tensor: Tensor) -> int:
+    """The bytes from a tensor's first element to just past its last."""
+    start, stop = span(tensor)
+    return stop - start
 
 
 def _overlaps_itself(tensor: Tensor) -> bool:
     reach = 1
     for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
         if size > 1 and stride < reach:
-            return tensor.numel() > _span(tensor) or _has_repeats(_offsets(tensor))
+            return tensor.nbytes > _reach(tensor) or _has_repeats(_offsets(tensor))
         reach += (size - 1) * stride
     return False
 

@@ -47,7 +47,7 @@ class Chip:
             )
 
 
-# Not per thread: autograd runs a device's backward on a thread of its own.
+# It holds for every thread, as `pb.profile` does.
 _chip = Chip()
 
 

@@ -12,7 +12,7 @@ from .pipes import Pipe
 Kind = Literal["overflow", "bounds", "misaligned", "uninitialized", "unwritten", "hazard", "race", "flag", "deadlock"]
 SourceLine = tuple[str, int]
 
-# Not per thread: autograd runs a device's backward on a thread of its own.
+# It holds for every thread, as `pb.profile` does.
 _override: bool | None = None
 
 

@@ -35,7 +35,7 @@ class Trace:
         return self.svg() if self._launch else None
 
 
-# Not per thread: autograd runs a device's backward on a thread of its own.
+# It holds for every thread, as `pb.profile` does.
 _open: list[Trace] = []
 
 

@@ -3,20 +3,17 @@
 import torch
 from torch import Tensor
 
+from ...dispatcher.caches import remember
 from ...dispatcher.call.op import CPU
 from ...dispatcher.schema.values import Number
 from .memory import Memory
-
-_MOST_KEPT = 256
 
 
 def constant(memory: Memory, value: Number, dtype: torch.dtype) -> Tensor:
     """It must only be read."""
     key = repr(value), dtype  # The text keeps -0.0 from 0.0, and finds NaN.
     if (tensor := memory.constants.get(key)) is None:
-        if len(memory.constants) >= _MOST_KEPT:
-            memory.constants.clear()
-        tensor = memory.constants[key] = _upload(memory, value, dtype)
+        tensor = remember(memory.constants, key, _upload(memory, value, dtype), most=256)
     return tensor
 
 

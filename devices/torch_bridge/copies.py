@@ -13,8 +13,9 @@ from ...dispatcher.call.decomposition import has_primitives
 from ...dispatcher.call.policy import COPY
 from ...dispatcher.call.route import launch, route_of
 from ...dispatcher.errors import Unsupported
+from ...dispatcher.tensors import span
 from .host import Stage
-from .memory import Memory, span
+from .memory import Memory
 
 _COPY, _TO_COPY = find_op(COPY), find_op("aten::_to_copy")
 _allocate_and_copy = torch_private.cpu_kernel(_TO_COPY.overload)

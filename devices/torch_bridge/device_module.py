@@ -10,6 +10,7 @@ import torch
 
 from ...dispatcher import torch_private
 from ...dispatcher.errors import Unsupported
+from ...dispatcher.schema.enums import DTYPE_BY_NAME
 from .memory import Memory
 from .queue import Queue
 from .stand_in import StandIn
@@ -45,9 +46,8 @@ def _serve_accelerator(memory: Memory) -> None:
         return max(total - memory.reserved, 0), total
 
     def capability() -> dict[str, Any]:
-        dtypes = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
         # What no kernel takes falls back, so the device has every dtype but the quantized ones.
-        return {"supported_dtypes": {dtype for dtype in dtypes if not str(dtype).startswith("torch.q")}}
+        return {"supported_dtypes": {dtype for dtype in DTYPE_BY_NAME.values() if not str(dtype).startswith("torch.q")}}
 
     queue = memory.queue
     torch_private.serve_accelerator(

@@ -10,8 +10,8 @@ from ...dispatcher import torch_private
 from ...dispatcher.call.op import CPU, Args, Op
 from ...dispatcher.call.policy import COPY
 from ...dispatcher.errors import Unsupported
-from ...dispatcher.tensors import is_dense, tensors_in
-from .memory import Memory, alias, set_storage, span
+from ...dispatcher.tensors import is_dense, span, tensors_in
+from .memory import Memory, alias, set_storage
 
 _SCALARS = frozenset([int, float, bool, type(None)])  # `isinstance(value, Tensor)` is slow to say no.
 # The factories' ops, which write all of their only tensor and do not read it.
@@ -124,7 +124,7 @@ class Stage:
         stale = id(storage) in self.copies or id(data) not in self.origins
         layout = host.storage_offset(), host.shape, host.stride()
         if layout != (tensor.storage_offset(), tensor.shape, tensor.stride()):
-            if stop > storage.nbytes():
+            if host.numel() and stop > storage.nbytes():
                 storage = self.memory.resized(storage, stop)
             set_storage(tensor, storage, *layout)
         if host.is_conj() != tensor.is_conj() or host.is_neg() != tensor.is_neg():

@@ -16,7 +16,6 @@ from ...dispatcher.compiled.load import core
 from ...dispatcher.device import defines
 from ...dispatcher.errors import ArgumentValueError, DeviceError, OutOfMemoryError, Unsupported, describe
 from ...dispatcher.locks import fork_safe_lock
-from ...dispatcher.tensors import bytes_needed
 from .cache import Cache
 from .counts import Count
 from .queue import Queue
@@ -272,10 +271,3 @@ def alias(tensor: Tensor, host: Any) -> Tensor:
     if tensor.is_conj() or tensor.is_neg():
         torch_private.copy_lazy_bits(tensor, view)
     return view
-
-
-def span(tensor: Tensor) -> tuple[int, int]:
-    """The range of its storage's bytes within which a tensor lies."""
-    offset, itemsize = int(tensor.storage_offset()), tensor.element_size()
-    stop = bytes_needed(offset, tensor.shape, tensor.stride(), itemsize)
-    return min(offset * itemsize, stop), stop

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from .. import profiler, torch_private
+from ..caches import remember
 from ..errors import ArgumentTypeError
 from ..schema.spec import TensorSpec
 from ..tensors import memory_order, strides_in_order
@@ -23,7 +24,6 @@ from ..torch_private import Overload
 _Operand = Tensor | TensorSpec
 _Answer = tuple[torch.dtype, list[int], bool] | None  # of one result: its dtype, its memory order, and if it is unused
 
-_KINDS_KEPT = 4096
 _NO_CPU_KERNEL = "with arguments from the 'CPU' backend"
 _LACKS_SMALL_FLOAT = re.compile(r"not implemented for '(Half|BFloat16|ComplexHalf|Float[48])")
 
@@ -48,10 +48,7 @@ def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     small = {extent: rank for rank, extent in enumerate(sorted({0, 1}.union(*(x.shape for x in operands))))}
     kind = id(overload), torch.get_default_dtype(), *kwargs, _kind([*args, *kwargs.values()], small)
     if (answers := _answers.get(kind)) is None:
-        answers = _ask_the_cpu(call, small)
-        if len(_answers) >= _KINDS_KEPT:
-            _answers.clear()
-        _answers[kind] = answers
+        answers = remember(_answers, kind, _ask_the_cpu(call, small))
     return _specs(result, iter(answers))
 
 

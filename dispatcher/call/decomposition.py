@@ -15,10 +15,11 @@ import torch
 from torch import Tensor
 
 from .. import profiler, torch_private
+from ..caches import remember
 from ..errors import DeviceError, Unsupported
 from ..infer.checks import HALVES
 from ..schema.spec import TensorSpec
-from ..tensors import is_dense, map_tensors, tensors_in
+from ..tensors import is_dense, map_tensors, tensors_in, widened
 from . import expected, forms, policy, steps
 from .forms import Run
 from .op import CPU, OPS, PLAIN, Args, Boxed, Op
@@ -28,7 +29,6 @@ from .steps import NeedsData, thread
 F = TypeVar("F", bound=Callable[..., Any])
 
 _COMPOSITE_KEYS = ("CompositeExplicitAutograd", "CompositeImplicitAutograd")
-_KINDS_KEPT = 1024
 _NO_FAULT_OF_THE_CALL = (Unsupported, DeviceError, MemoryError, NeedsData, Warning)
 
 
@@ -198,9 +198,7 @@ def _rehearsed(run: Run) -> Run:
     def rehearsed(args: Args, boxed: Boxed) -> Any:
         if len(thread.decomposing) == 1:
             if (refusal := refusals.get(kind := expected.kind_of(args))) is None:
-                if len(refusals) >= _KINDS_KEPT:
-                    refusals.clear()
-                refusal = refusals[kind] = _rehearse(run, args, boxed)
+                refusal = remember(refusals, kind, _rehearse(run, args, boxed), most=1024)
             if refusal:
                 raise Unsupported(refusal)
         return run(args, boxed)
@@ -264,7 +262,7 @@ def _applying(op: Op, rule: Rule) -> Run:
         if not rule.checks and (has_halves or not _is_nested()):
             specs = expect(op, args)
         if has_halves and rule.widens:
-            args = tuple(value if slot in written else map_tensors(_widened, value) for slot, value in enumerate(args))
+            args = tuple(value if slot in written else map_tensors(widened, value) for slot, value in enumerate(args))
         result = rule.function(*args)
         if result is NotImplemented:
             raise Unsupported("torch's rule for it does not cover this call")
@@ -273,10 +271,6 @@ def _applying(op: Op, rule: Rule) -> Run:
         return _fitted(result, specs, inputs)
 
     return run
-
-
-def _widened(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.dtype in HALVES else tensor
 
 
 def _fitted(result: Any, spec: Any, taken: list[Tensor]) -> Any:

@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from ..caches import remember
 from ..schema.spec import UNKNOWN_RANK, TensorSpec
 from ..tensors import map_tensors
 from .op import CPU, Args, Op
 
 T = TypeVar("T")
 
-_KINDS_KEPT = 4096
 _UNTAGGED = ("aten::floor_divide",)
 
 _known: dict[Hashable, Any] = {}
@@ -52,13 +52,7 @@ def _pointwise_kind(value: Any) -> Any:
 
 def _remembered(kind: Hashable, find: Callable[[], T]) -> T:
     kind = kind, torch.get_default_dtype()
-    if kind not in _known:
-        found = find()
-        if len(_known) >= _KINDS_KEPT:
-            _known.clear()
-        _known[kind] = found
-        return found
-    return _known.get(kind) or find()  # Another thread may have cleared it.
+    return _known.get(kind) or remember(_known, kind, find())
 
 
 def _spec(tensor: Tensor) -> TensorSpec:

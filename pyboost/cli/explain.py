@@ -16,6 +16,7 @@ from ..customize.npusim.explanation import MOVEMENT, Explanation, explain_pad, e
 from ..devices.torch_bridge import enable_device
 from ..dispatcher import ArgumentValueError, OpRunner, TensorSpec
 from ..dispatcher.errors import dtype_name, suggest
+from ..dispatcher.schema.enums import DTYPE_BY_NAME
 from ..npusim import Chip, Plan, trace, use_chip
 from .explain_svg import draw
 
@@ -93,9 +94,8 @@ def _pairs(text: str) -> list[tuple[int, ...]]:
 
 
 def _dtype(name: str) -> torch.dtype:
-    known = {word: value for word, value in vars(torch).items() if isinstance(value, torch.dtype)}
-    if (dtype := known.get(name.removeprefix("torch."))) is None:
-        raise ArgumentValueError(f"--dtype {name!r} is not a torch dtype{suggest(name, known)}")
+    if (dtype := DTYPE_BY_NAME.get(name.removeprefix("torch."))) is None:
+        raise ArgumentValueError(f"--dtype {name!r} is not a torch dtype{suggest(name, DTYPE_BY_NAME)}")
     return dtype
 
 

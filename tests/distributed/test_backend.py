@@ -49,9 +49,9 @@ DISAGREEMENTS = {  # what rank 0 and rank 1 call, and what the error says
 
 @two
 @pytest.mark.filterwarnings("ignore:.*deprecated:FutureWarning")
-@pytest.mark.parametrize("how", ["by name", "by the mark", "lent"])
+@pytest.mark.parametrize("how", ["by name", "by the mark", "given"])
 def test_a_disagreement_raises_on_both_ranks_and_harms_nothing(rank, how):
-    if how != "lent":
+    if how != "given":
         c10d.init_process_group("pyboost" if how == "by name" else "gloo")
     assert c10d.get_backend() == c10d.group.WORLD.name() == ("pyboost" if how == "by name" else "gloo")
     for *calls, words in DISAGREEMENTS.values():

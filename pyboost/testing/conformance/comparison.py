@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.op import Args, Op
+from ...dispatcher.writes import is_expanded
 from .calls import Labelled, tensor_arguments, transform
 from .closeness import compare_forms, compare_values
 from .copying import element_bytes, layout, storage_bytes
@@ -58,14 +59,9 @@ def _aliasing(op: Op, args: Args, actual: Outcome, expected: Outcome) -> Fault |
         if missing := [name for name in on_cpu if name in owed and name not in on_device]:
             return Fault("aliasing", f"{label} is a new tensor, but it must be {'a view of ' * is_view}{missing[0]}")
     for (label, got), (_, want) in zip(actual.values, expected.values, strict=True):
-        if isinstance(want, Tensor) and _is_expanded(got) and not _is_expanded(want):
+        if isinstance(want, Tensor) and is_expanded(got) and not is_expanded(want):
             return Fault("aliasing", f"{label} has strides {got.stride()}, so its elements share memory")
     return None
-
-
-def _is_expanded(tensor: Tensor) -> bool:
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return tensor.numel() > 0 and any(extent > 1 and stride == 0 for extent, stride in steps)
 
 
 def _mutation(op: Op, args: Args, actual: Outcome, expected: Outcome) -> Fault | None:

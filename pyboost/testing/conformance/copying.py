@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.op import Args
-from ...dispatcher.tensors import tensors_in
+from ...dispatcher.call.op import CPU, Args
+from ...dispatcher.tensors import span, tensors_in
 
-CPU = torch.device("cpu")
 _WIDEST_ITEM = 16
 
 
@@ -63,13 +62,6 @@ def element_bytes(tensor: Tensor, raw: Tensor | None = None) -> Tensor:
     strides = [stride * size for stride in tensor.stride()]
     raw = storage_bytes(tensor) if raw is None else raw
     return raw.as_strided((*tensor.shape, size), (*strides, 1), tensor.storage_offset() * size)
-
-
-def span(tensor: Tensor) -> tuple[int, int]:
-    """The range of its storage's bytes within which a tensor lies."""
-    reach = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    start = int(tensor.storage_offset()) * tensor.element_size()
-    return start, start + (reach + 1) * tensor.element_size() * bool(tensor.numel())
 
 
 def layout(tensor: Tensor) -> tuple[Any, ...]:

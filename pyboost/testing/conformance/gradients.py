@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
-from ...dispatcher.call.op import Args, Op
+from ...dispatcher.call.op import CPU, Args, Op
 from ...dispatcher.tensors import is_inexact, map_tensors, tensors_in
 from .calls import Labelled, call, tensor_arguments
 from .closeness import compare_forms, compare_values
-from .copying import CPU, copy_arguments
+from .copying import copy_arguments
 from .declarations import Tolerance
 from .faults import Fault, summarise
 

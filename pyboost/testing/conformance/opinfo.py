@@ -17,13 +17,13 @@ from torch import Tensor
 
 from ...dispatcher import torch_private
 from ...dispatcher.call.aten import op_of
-from ...dispatcher.call.op import Args, Op
+from ...dispatcher.call.op import CPU, Args, Op
 from ...dispatcher.schema.model import REQUIRED, Kind, Type
 from ...dispatcher.schema.values import Number
 from ...dispatcher.tensors import map_tensors, tensors_in
 from . import layouts
 from .calls import call, is_pointwise, size_of, transform
-from .copying import CPU, copy_arguments
+from .copying import copy_arguments
 
 database = torch_private.opinfo_database()
 

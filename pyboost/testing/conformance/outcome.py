@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.op import Args, Op
+from ...dispatcher.tensors import span
 from .calls import Labelled, has_tag, labelled_results, tensor_arguments, unreturned_writes
-from .copying import copy_arguments, span
+from .copying import copy_arguments
 
 # Among equal elements, these may give the index of any.
 _SELECTIONS = frozenset(f"aten::{name}" for name in ("sort", "topk", "kthvalue", "mode", "median", "nanmedian"))

@@ -244,21 +244,21 @@ def _serve_store() -> c10d.TCPStore:
 
 
 _init_process_group = distributed.init_process_group
-_lent = False
+_is_given = False
 
 
 @contextlib.contextmanager
 def _world(init: bool) -> Iterator[None]:
     """Give a test a checked world. If it initializes its own, pyboost's or torch's, this one gives way."""
-    global _lent
+    global _is_given
     if init and not c10d.is_initialized():
         store, rank, size = next(c10d.rendezvous("env://"))
         _init_process_group(store=c10d.PrefixStore("given", store), rank=rank, world_size=size)
-        _lent = True
+        _is_given = True
     try:
         yield
     finally:
-        _lent = False
+        _is_given = False
         with warnings.catch_warnings():
             warnings.simplefilter("always")  # The test has been judged, so no filter may raise any more.
             distributed.destroy_process_group()
@@ -270,9 +270,9 @@ def _world(init: bool) -> Iterator[None]:
 def _giving_way(initialize: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(initialize)
     def wrapper(*args: Any, **kwargs: Any) -> None:
-        global _lent
-        if _lent:
-            _lent = False
+        global _is_given
+        if _is_given:
+            _is_given = False
             distributed.destroy_process_group()
         initialize(*args, **kwargs)
 
