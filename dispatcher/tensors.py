@@ -116,7 +116,7 @@ def check_storage(tensor: object, name: str) -> None:
     if type(tensor) is not Tensor and type(tensor) is not torch.nn.Parameter:
         return
     try:
-        held, offset = tensor.untyped_storage().nbytes(), tensor.storage_offset()
+        held, offset = len(tensor.untyped_storage()), tensor.storage_offset()
         if tensor.is_contiguous() and (offset and offset * tensor.itemsize) + tensor.nbytes <= held:
             return
         needed = bytes_needed(int(offset), tensor.shape, tensor.stride(), tensor.itemsize)

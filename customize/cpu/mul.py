@@ -1,5 +1,8 @@
 """Mul."""
 
+# mypy learns nothing from `type(x) in _PLAIN`, and an `isinstance` beside it would show in the cost of a call.
+# mypy: disable-error-code="union-attr, arg-type"
+
 from typing import Any
 
 import numpy as np
@@ -21,9 +24,6 @@ from . import large
 _mul = torch.mul  # spares a lookup on every call
 _PLAIN = (Tensor, torch.nn.Parameter)
 
-SMALL_BELOW = 64
-"""An input with fewer elements goes straight to ATen: even asking the other operand's size would show in its cost."""
-
 LARGE_FROM = 1 << 19
 """Below this many elements in an operand, the large path does not earn back its cost."""
 
@@ -40,44 +40,51 @@ def infer_mul(input: Operand, other: Operand) -> TensorSpec:
 @register("Mul", device="cpu")
 @compiled("Mul")
 def mul(op: OpRunner, input: Tensor | Number, other: Tensor | Number) -> Tensor:
-    if not isinstance(input, Tensor):
-        # torch keeps a number's precision only on the right-hand side.
-        return mul(op, other, input) if isinstance(other, Tensor) else torch.mul(input, other)
-    elements = input.numel()
-    # A tracer's sizes must not be compared: that would tie its graph to them.
-    if is_dynamo_compiling() or type(elements) is not int:
+    if is_dynamo_compiling() or type(input) not in _PLAIN:
+        return _mul_unusual(op, input, other)
+    # The whole of `check_storage` would cost half as much as a small product does.
+    try:
+        size, other_size = input.nbytes, 1
+        fits = size <= len(input.untyped_storage())
+        if type(other) in _PLAIN and (other_size := other.nbytes) > len(other.untyped_storage()):
+            fits = False
+    except RuntimeError:  # One is sparse, or a transform's wrapper.
         return _mul(input, other)
-    try:  # The whole of `check_storage` would cost half as much as a small product does.
-        may_be_short = (type(input) in _PLAIN and input.untyped_storage().nbytes() < input.nbytes) or (
-            type(other) in _PLAIN and other.untyped_storage().nbytes() < other.nbytes  # type: ignore[union-attr]
-        )
-    except RuntimeError:
-        may_be_short = False  # One is sparse or nested, or a transform's wrapper.
-    if may_be_short:
+    if not fits:
         check_storage(input, "input")
         check_storage(other, "other")
-    if elements < SMALL_BELOW:
+    if size * other_size < LARGE_FROM or not _may_gain(input, other):
         return _mul(input, other)
-    others = other.numel() if isinstance(other, Tensor) else 1
-    if type(others) is not int or (elements < LARGE_FROM and others < LARGE_FROM and elements * others < OUTER_FROM):
-        return _mul(input, other)
-    output = large.mul(input, other) if _may_gain(input, other) else None
+    output = large.mul(input, other)
     return _mul(input, other) if output is None else output
+
+
+def _mul_unusual(op: OpRunner, input: Tensor | Number, other: Tensor | Number) -> Tensor:
+    """For a number, a subclass or a tracer's tensor on the left."""
+    if not isinstance(input, Tensor) and isinstance(other, Tensor):
+        return mul(op, other, input)  # torch keeps a number's precision only on the right-hand side.
+    if not is_dynamo_compiling():
+        check_storage(other, "other")
+    return _mul(input, other)
 
 
 def _may_gain(input: Tensor, other: Tensor | Number) -> bool:
     """A quick no for most operands of middle size. Only an axis of extent 1 makes an output larger than both."""
-    if input.is_nested or not isinstance(other, Tensor):
-        return not input.is_nested
+    elements, others = input.numel(), other.numel() if isinstance(other, Tensor) else 1
+    if type(elements) is not int or type(others) is not int:
+        return False  # A tracer's sizes must not be compared: that would tie its graph to them.
+    if (elements < LARGE_FROM and others < LARGE_FROM and elements * others < OUTER_FROM) or input.is_nested:
+        return False
+    if not isinstance(other, Tensor):
+        return True
     if other.is_nested:
         return False
     shape, other_shape = input.shape, other.shape
     if shape != other_shape and (1 in shape or 1 in other_shape):
         return True
-    elements = max(shape.numel(), other_shape.numel())
     if input.dtype is other.dtype:
-        return elements * input.itemsize >= pages.HUGE_FROM_BYTES
-    return elements >= LARGE_FROM
+        return max(elements, others) * input.itemsize >= pages.HUGE_FROM_BYTES
+    return max(elements, others) >= LARGE_FROM
 
 
 def _from_aten(run: Run, input: Tensor | Number, other: Tensor | Number) -> Any:

@@ -24,7 +24,7 @@ run_lengths = st.sampled_from([1, 8, 24, 512])
 
 @contextlib.contextmanager
 def lowered(long_run=8):
-    settings = [(mul, "LARGE_FROM", 1), (mul, "SMALL_BELOW", 1), (tile, "LARGE_FROM", 1)]
+    settings = [(mul, "LARGE_FROM", 1), (tile, "LARGE_FROM", 1)]
     settings += [(pages, "HUGE_FROM_BYTES", 1), (large, "LONG_RUN_BYTES", long_run)]
     with in_python(), contextlib.ExitStack() as stack:
         for setting in settings:
