@@ -14,7 +14,7 @@ class OnDrop:
     __slots__ = ("__del__",)
 
     def __init__(self, method: Callable[[Any], object], argument: object) -> None:
-        self.__del__ = partial(method, argument)
+        self.__del__: Callable[[], object] = partial(method, argument)
 
 
 class Count:

@@ -52,7 +52,8 @@ def _pointwise_kind(value: Any) -> Any:
 
 def _remembered(kind: Hashable, find: Callable[[], T]) -> T:
     kind = kind, torch.get_default_dtype()
-    return _known.get(kind) or remember(_known, kind, find())
+    found: T = _known.get(kind) or remember(_known, kind, find())
+    return found
 
 
 def _spec(tensor: Tensor) -> TensorSpec:
