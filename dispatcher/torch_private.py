@@ -453,6 +453,13 @@ def store_of_default_backend(store: "torch.distributed.Store", group_name: str) 
     return store
 
 
+def around_store_creation(wrapper: Callable[[Callable[[], Any]], Any]) -> None:
+    """From now on, the rendezvous at `tcp://` and `env://` hand this the call that makes their store."""
+    module: Any = importlib.import_module("torch.distributed.rendezvous")
+    create = module._create_c10d_store
+    module._create_c10d_store = lambda *args, **kwargs: wrapper(functools.partial(create, *args, **kwargs))
+
+
 def gloo_of(group: "torch.distributed.ProcessGroup") -> "torch.distributed.ProcessGroup":
     """A group's backend for the CPU. It has a group's methods, and calling them skips torch's dispatcher."""
     return group._get_backend(torch.device("cpu"))  # type: ignore[return-value]

@@ -327,6 +327,7 @@ def _open_default(options: Any) -> CheckedGroup:
         store = rendezvous.reconnect(options.store, size)
         return open_with(torch_private.store_of_default_backend(store, options.group_id) if store else options.store)
 
+    rendezvous.give_torch_a_second_try()
     return rendezvous.with_second_try(partial(open_with, options.store), open_again)
 
 

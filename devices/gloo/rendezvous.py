@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import os
 import secrets
@@ -14,6 +15,7 @@ from typing import TypeVar
 
 import torch.distributed as c10d
 
+from ...dispatcher import torch_private
 from .errors import Call, CommTimeoutError, name_ranks
 from .polling import wait_while
 
@@ -66,6 +68,12 @@ def with_second_try(first: Callable[[], _Result], second: Callable[[], _Result])
         if not may_be_early:
             raise
     return second()
+
+
+@functools.cache
+def give_torch_a_second_try() -> None:
+    """The old store may close even as torch connects to it, before it has called any code of a backend's."""
+    torch_private.around_store_creation(lambda create: with_second_try(create, create))
 
 
 def reconnect(store: c10d.Store, size: int) -> c10d.TCPStore | None:

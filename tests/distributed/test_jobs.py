@@ -175,6 +175,21 @@ def test_worlds_follow_one_another_without_torchrun_when_the_host_is_late(start,
     assert [finish(job).count("round 2.0") for job in jobs] == [12, 12]
 
 
+@pytest.mark.sweep
+def test_the_last_worlds_store_may_close_while_torch_connects_to_it(start, script):
+    path = script("""
+        import torch.distributed as c10d
+        from unittest import mock
+        c10d.init_process_group("pyboost", "tcp://127.0.0.1:0", rank=0, world_size=1)
+        c10d.destroy_process_group()
+        outcomes = [c10d.DistNetworkError("Connection reset by peer"), c10d.HashStore()]
+        with mock.patch.object(sys.modules["torch.distributed.rendezvous"], "TCPStore", side_effect=outcomes):
+            c10d.init_process_group("pyboost", "tcp://127.0.0.1:0", rank=0, world_size=1)
+        print("a world of", c10d.get_world_size())
+    """)
+    assert "a world of 1" in finish(start(sys.executable, path))
+
+
 # The shell is one node, in a network namespace of its own. It makes a second one, and a cable between the two.
 # Nothing outside them is touched, or can be reached.
 TWO_NODES = """
