@@ -73,6 +73,7 @@ CASES = {  # name: what makes a step, and the steps in a burst
     "barrier": (barrier, 20),
     "all_reduce, 8 B": (partial(all_reduce, 8), 20),
     "all_reduce, 128 KiB": (partial(all_reduce, 128 * KIB), 10),
+    "all_reduce, 512 KiB": (partial(all_reduce, 512 * KIB), 10),
     "all_reduce, 16 MiB": (partial(all_reduce, 16 * MIB), 3),
     "DDP step, 10 million parameters": (partial(ddp_step, 1000), 2),
 }

@@ -75,6 +75,8 @@ def _with_short_forms(method: Callable[..., Work]) -> Callable[..., Work]:
 
     @functools.wraps(method)
     def renamed(*args: Any, **kwargs: Any) -> Work:
+        if not kwargs:
+            return method(*args)
         return method(*args, **{_LONG_KEYWORDS.get(name, name): value for name, value in kwargs.items()})
 
     return renamed

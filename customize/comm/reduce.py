@@ -15,7 +15,6 @@ from ...devices.gloo.errors import Call
 from ...devices.gloo.group import Collective, Group, Inline, Steps
 from ...devices.gloo.handle import Handle
 from ...devices.gloo.tensors import (
-    SMALL,
     check_apart,
     check_input,
     check_output,
@@ -29,6 +28,8 @@ from ...devices.gloo.tensors import (
 from ...dispatcher import ArgumentTypeError, ArgumentValueError, OpRunner, register
 from .common import check_list, check_root, check_whole, contents, enter, run_op
 from .reduction import Reduction, op_type_of, reduction_of
+
+INLINE = 512 * 1024  # Up to this many bytes from all the ranks together, copies cost less than gloo's collective.
 
 
 @register("DistCommAllReduce", device="*")
@@ -103,9 +104,9 @@ def plan_all_reduce(tensor: Tensor, op: object, call: Call, group: Group) -> Col
 
     def combine(packed: list[bytes]) -> None:
         result = reduction.fold([torch.frombuffer(bytearray(part), dtype=reduction.dtype) for part in packed])
-        deliver(tensor, result.view(tensor.shape))
+        deliver(tensor, result if tensor.ndim == 1 else result.view(tensor.shape))
 
-    is_small = tensor.numel() * reduction.dtype.itemsize * group.size() <= SMALL
+    is_small = tensor.numel() * reduction.dtype.itemsize * group.size() <= INLINE
     inline = Inline(pack, combine) if is_small and not reduction.depends_on_order() else None
     return Collective(_describe("all_reduce", reduction, tensor), [], [tensor], steps, None, inline)
 

@@ -165,7 +165,7 @@ def deliver(tensor: Tensor, landed: Tensor) -> None:
     if landed is tensor:
         increment_version(tensor)
         return
-    with torch.inference_mode(tensor.is_inference()), torch.no_grad():
+    with torch.inference_mode() if tensor.is_inference() else torch.set_grad_enabled(False):
         tensor.copy_(landed)
     if not tensor.is_cpu:
         streams.drain(tensor)

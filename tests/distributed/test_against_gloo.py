@@ -81,7 +81,8 @@ def gloo(backend):
 )
 def test_tensors(size, gloo):
     dist.init_process_group()
-    for n, dtype in [(3, torch.float32), (3, torch.bfloat16), (3, torch.int64), (20001, torch.float32)]:
+    floats = [(n, torch.float32) for n in (3, 20001, 70001)]
+    for n, dtype in [*floats, (3, torch.bfloat16), (3, torch.int64)]:
         expected = call_everything(c10d, gloo, n, dtype)
         for api in (c10d, dist):
             assert_same(call_everything(api, None, n, dtype), expected)

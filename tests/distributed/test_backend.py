@@ -150,7 +150,7 @@ def test_parameters_and_slices_may_be_written_but_not_saved_tensors(rank, backen
 
 
 @two
-@pytest.mark.parametrize("n", [2, 1 << 15], ids=["small", "large"])
+@pytest.mark.parametrize("n", [2, 1 << 17], ids=["small", "large"])
 def test_inference_mode(rank, backend, n):
     with torch.inference_mode():
         whole, part, sparse = torch.empty(2 * n), torch.ones(n), torch.ones(2).to_sparse()

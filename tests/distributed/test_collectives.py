@@ -282,7 +282,7 @@ STAGED = {
 
 
 @two
-@pytest.mark.parametrize("shape", [(2, 3), (2, 20000)], ids=["small", "large"])
+@pytest.mark.parametrize("shape", [(2, 3), (2, 70000)], ids=["small", "large"])
 def test_an_async_collective_sees_the_results_of_earlier_ones(rank, api, shape):
     for make in STAGED.values():
         x = make(shape)
@@ -306,7 +306,7 @@ def test_an_async_collective_sees_the_results_of_earlier_ones(rank, api, shape):
 
 
 @two
-@pytest.mark.parametrize("n", [2, 40000], ids=["small", "large"])
+@pytest.mark.parametrize("n", [2, 140000], ids=["small", "large"])
 def test_a_nan_on_any_rank_survives_min_and_max(rank, api, n):
     for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64):
         inputs = [torch.full((n,), r + 1.0, dtype=dtype) for r in range(2)]

@@ -262,10 +262,10 @@ def test_destroying_groups_frees_their_threads_and_files(api):
         api.barrier()
         return [len(os.listdir(f"/proc/self/{kind}")) for kind in ("task", "fd")]
 
-    api.all_reduce(torch.ones(1 << 16))
+    api.all_reduce(torch.ones(1 << 17))
     before = usage()
     for _ in range(20):
-        api.all_reduce(torch.ones(1 << 16), group=(group := api.new_group([0, 1])))
+        api.all_reduce(torch.ones(1 << 17), group=(group := api.new_group([0, 1])))
         api.destroy_process_group(group)
     del group
     assert all(now <= then + 1 for now, then in zip(usage(), before, strict=True))  # A thread may still be ending.

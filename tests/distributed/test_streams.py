@@ -100,7 +100,7 @@ def test_a_collective_comes_after_the_streams_earlier_work(rank, api, side, asyn
             handle.is_completed()
             handle.wait()
 
-    for n in (SMALL, MEDIUM):
+    for n in (SMALL, LARGE):
         side.fill_late(total := box(n), rank + 1.0)
         finish(api.all_reduce(total, async_op=async_op))
         assert side.read(total) == {3}
