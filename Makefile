@@ -11,9 +11,11 @@ TORCHRUN := $(BIN)/python -m torch.distributed.run --rdzv-backend c10d --rdzv-en
 TRITON_VERSION ?= 3.7.1
 TRITON := $(VENV)/triton-$(TRITON_VERSION)
 CPP := $(wildcard */*/*.cpp */*/*.h)
+FIRST_HALF := tests/cli tests/device tests/distributed
 BENCHMARKS ?= dispatch small_ops import_time middle large gpu fallback enabling primitives npusim comm
 
-.PHONY: setup core demo test test-versions test-triton test-gpu sweep lint generate bench bench-mindspore soak
+.PHONY: setup core demo test first-half second-half test-versions test-triton test-gpu sweep
+.PHONY: lint generate bench bench-mindspore soak
 
 setup: $(READY) core
 
@@ -55,7 +57,14 @@ demo: core
 	OMP_NUM_THREADS=1 $(TORCHRUN) --nproc-per-node 2 examples/demo.py
 
 test: setup
-	$(BIN)/pytest -q
+	@echo "Running the tests in two halves at once. Each reports when it ends, within five minutes."
+	@$(MAKE) --no-print-directory --jobs 2 $(if $(filter output-sync,$(.FEATURES)),--output-sync) first-half second-half
+
+first-half:
+	$(BIN)/pytest -q $(FIRST_HALF)
+
+second-half:
+	$(BIN)/pytest -q $(addprefix --ignore ,$(FIRST_HALF))
 
 # Each pair takes several GB, so .ci/run leaves this out.
 test-versions:
@@ -106,4 +115,5 @@ soak: $(READY)
 bench-mindspore:
 	$(PYTHON) -m venv $(VENV)-mindspore
 	$(VENV)-mindspore/bin/pip install --quiet $(PINNED_TORCH) mindspore==2.10.0 'numpy<2' --editable .
+	$(VENV)-mindspore/bin/pyboost build
 	$(VENV)-mindspore/bin/python benchmarks/versus_mindspore.py
