@@ -124,10 +124,12 @@ EXTREMES = {
     "nan": (_sprinkled([math.nan]), 1.0),
     "infinite": (_sprinkled([math.inf, -0.0, -math.inf]), 1.0),
 }
-# Here the CPU's own algebra overflows where the result does not, or hides an infinite weight that meets the padding.
-ARTEFACTS = {"instance_norm": "infinite", "layer_norm": "huge", "pdist": "huge", "conv1d": "infinite"}
+# Here the CPU's own algebra overflows where the result does not.
+ARTEFACTS = {"instance_norm": "infinite", "layer_norm": "huge", "pdist": "huge"}
 
 
+# What oneDNN makes of NaN and infinity depends on the processor, so torch's own kernels are the reference.
+@torch.backends.mkldnn.flags(enabled=False)
 def extremes(info, device):
     for sample in spread(info.sample_inputs("cpu", torch.float32), 4):
         for name, (change, scale) in EXTREMES.items():
