@@ -37,8 +37,18 @@ def infer_group_norm(
         raise ArgumentValueError(
             f"num_groups is {num_groups}, which does not divide the {channels} channels of input (shape {input.shape})"
         )
+    if 0 in input.shape[1:] and not _aten_takes_empty_groups():
+        raise ArgumentValueError(f"input has shape {input.shape}, but torch {torch.__version__} refuses empty groups")
     statistic = TensorSpec((max(input.shape[0], UNKNOWN), num_groups), dtype)
     return output, statistic, statistic
+
+
+def _aten_takes_empty_groups() -> bool:
+    try:
+        torch.native_group_norm(torch.empty(1, 1, 0, device="cpu"), None, None, 1, 1, 0, 1, 1e-5)
+    except RuntimeError:
+        return False
+    return True
 
 
 @register("GroupNorm", device="cpu")

@@ -18,7 +18,6 @@ DTYPES = [
 ]
 # These depend on values that infer does not read.
 BAD_DATA = ("indices holds", "running total", "ZeroDivisionError", "sorter index out of range", "is out of bounds")
-BAD_DATA += ("Expected HxW",)  # torch 2.14 alone refuses to normalise an image of no pixels.
 CORE = {"Mul", "Reshape", "Meshgrid", "Empty", "EmptyLike", "Pad", "Tile"}
 NAMES = sorted(set(ENTRIES) - CORE - {"NPUGetFloatStatusV2", "NPUClearFloatStatusV2"})
 
