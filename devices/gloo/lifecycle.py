@@ -123,6 +123,9 @@ def _exit() -> None:
     finally:
         for function in at_exit:
             function()
+        # Just after a collective, plain gloo's thread takes the GIL to drop its tensors. If Python is finalizing by
+        # then, the process aborts. torch has no way to wait for that thread, so it is offered the GIL now.
+        time.sleep(0.05)
 
 
 def _forget_in_child() -> None:

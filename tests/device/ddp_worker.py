@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -35,4 +36,5 @@ dist.all_gather_object(names, f"rank {rank}")
 assert names == ["rank 0", "rank 1"]
 dist.barrier()
 dist.destroy_process_group()
+time.sleep(0.2)  # Plain gloo can abort an exit that follows a collective at once.
 print("agreed")

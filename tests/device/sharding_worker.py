@@ -2,6 +2,7 @@
 
 import copy
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -79,4 +80,5 @@ if device.type != "npusim":
 
 dist.barrier()
 dist.destroy_process_group()
+time.sleep(0.2)  # Plain gloo can abort an exit that follows a collective at once.
 print("agreed")

@@ -52,6 +52,23 @@ def test_exit_flushes_sends_and_reports_what_is_pending(start, script, mode):
 
 
 @pytest.mark.sweep
+@pytest.mark.parametrize("mode", STARTS)
+def test_an_exit_right_after_a_collective_does_not_abort(script, mode):
+    path = script(f"""
+        {STARTS[mode]}
+        held = torch.distributed.group.WORLD  # As a DDP model does, which keeps gloo's threads alive.
+        sys.setswitchinterval(10)  # They get the GIL only when it is offered.
+        if hasattr(os, "sched_setaffinity"):
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(0, [cores[dist.get_rank() % len(cores)]])
+        for _ in range(3):
+            dist.all_gather([torch.ones(200_000), torch.ones(200_000)], torch.ones(200_000))
+        print("done")
+    """)
+    assert torchrun(path).count("done") == 2
+
+
+@pytest.mark.sweep
 def test_ctrl_c_ends_a_waiting_job(start, script):
     path = script("""
         import pyboost.distributed as dist

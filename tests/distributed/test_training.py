@@ -205,7 +205,7 @@ def test_dtensor_does_not_remember_the_groups_of_an_earlier_test(earlier_groups)
 ACCELERATE = """
     from accelerate import Accelerator
 
-    for os.environ["PYBOOST_CHECK_GLOO"] in "10":
+    for os.environ["PYBOOST_CHECK_GLOO"] in "01":  # Plain gloo can abort an exit that follows a collective.
         accelerator = Accelerator(cpu=True)
         torch.manual_seed(0)
         model, data = torch.nn.Linear(4, 1), torch.utils.data.DataLoader(torch.randn(32, 4), 4, shuffle=True)
@@ -223,5 +223,5 @@ ACCELERATE = """
 
 @pytest.mark.parametrize("size", [2, 4])
 def test_accelerate_under_the_switch(script, size):
-    checked, plain = torchrun(script(ACCELERATE), ranks=size, PYBOOST_CHECK_GLOO="1").splitlines()
+    plain, checked = torchrun(script(ACCELERATE), ranks=size, PYBOOST_CHECK_GLOO="1").splitlines()
     assert plain.startswith("ProcessGroup 8 [") and checked == f"Checked{plain}"
