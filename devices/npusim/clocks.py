@@ -40,14 +40,16 @@ class Clocks:
     def step(self, pipe: Pipe | None, kind: StepKind, call: str, *operands: str) -> Step:
         launch = self._launch
         launch.now += 1
-        step = Step(launch.now, launch.core, pipe, kind, call, kernel_line(), operands)
+        step = Step(launch.now, launch.core, pipe, kind, call, kernel_line(inside=3), operands)
         if launch.recording:
             launch.recording.steps.append(step)
         return step
 
     def finish(self, pipe: Pipe) -> None:
         """The pipe's work so far ends before its next operation starts."""
-        self._learn(pipe, self._after(pipe))
+        self.of[pipe][pipe] = self._launch.now
+        if pipe is _SCALAR:
+            self._learn(pipe, self.of[pipe])
 
     def barrier(self, pipe: Pipe | None, call: str) -> None:
         self.step(pipe, "barrier", call)
@@ -84,4 +86,4 @@ class Clocks:
     def _learn(self, pipe: Pipe, clock: Clock) -> None:
         # The scalar pipe issues every operation, so while it waits, all pipes do.
         for each in _PIPES if pipe is _SCALAR else (pipe,):
-            self.of[each] = list(map(max, self.of[each], clock))
+            self.of[each] = [known if known > news else news for known, news in zip(self.of[each], clock, strict=False)]

@@ -55,7 +55,7 @@ def _conflicts(touch: Touch, clock: Sequence[int]) -> Iterator[_Conflict]:
     for (pipe, mode), log in history.logs.items():
         # Between cores only sync_all orders. A core's clocks start each turn beyond the steps of all other cores.
         ended, until = (launch.round_start, launch.turn_start) if pipe is None else (clock[pipe], launch.now)
-        if min(log.last, until) > ended and (mode != touch.mode or mode in _EXCLUSIVE):
+        if log.last > ended and until > ended and (mode != touch.mode or mode in _EXCLUSIVE):
             earlier = log.latest(touch.footprint, until)
             if earlier and earlier.number > ended:
                 yield _Conflict(earlier, mode, log, touch)

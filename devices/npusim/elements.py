@@ -1,6 +1,7 @@
 """Elements are stored and moved as unsigned integers of their size, so every dtype is exact to the bit."""
 
 import sys
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,11 @@ def to_bytes(value: complex, dtype: torch.dtype) -> bytes:
 
 
 def to_bits(value: Element, dtype: torch.dtype) -> int:
-    if not isinstance(value, bytes):
-        value = to_bytes(value, dtype)
-    elif len(value) != dtype.itemsize:
+    return _bits_in(value if isinstance(value, bytes) else to_bytes(value, dtype), dtype)
+
+
+@lru_cache(maxsize=64)  # A kernel fills piece after piece with one value.
+def _bits_in(value: bytes, dtype: torch.dtype) -> int:
+    if len(value) != dtype.itemsize:
         raise ArgumentValueError(f"an element of {dtype} has {dtype.itemsize} bytes, got {len(value)}")
     return int.from_bytes(value, sys.byteorder)

@@ -1,6 +1,7 @@
 """Checks on the counts, views and indices that a core is given, and how their elements pair up."""
 
 import operator
+from functools import lru_cache
 
 import numpy as np
 
@@ -52,11 +53,16 @@ def store_rows(table: Array, starts: Array, rows: Array) -> None:
     width, size = rows.shape[-1], table.itemsize
     if rows.size and table.flags.c_contiguous:
         # numpy's cost is per index, so let it take each row for one opaque element.
-        row = np.dtype((np.void, width * size))
+        row = _opaque(width * size)
         places = np.ndarray((len(table) - width + 1,), row, table, 0, (size,))
         places[starts] = rows.copy().view(row)[..., 0]
     else:
         table[starts[..., None] + np.arange(width)] = rows
+
+
+@lru_cache(maxsize=64)
+def _opaque(nbytes: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, nbytes))
 
 
 def checked_index(operation: str, index: Array, shape: tuple[int, ...] | None, table: View, width: int = 1) -> Array:

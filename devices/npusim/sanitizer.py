@@ -48,10 +48,10 @@ class SanitizerError(PyboostError, RuntimeError):
     pipes: tuple[Pipe, Pipe] | None = None
 
 
-def kernel_line() -> SourceLine:
-    """The line that called into the simulator."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+def kernel_line(inside: int = 1) -> SourceLine:
+    """The line that called into the simulator. At least `inside` of the callers are the simulator's own."""
+    frame = sys._getframe(inside + 1)
+    while frame.f_globals.get("__package__") == __package__ and frame.f_back:
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 

@@ -1,6 +1,7 @@
 """The sanitizer's checks on each operation, and the marks that say which elements have been written."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -13,6 +14,8 @@ from .history import Footprint
 from .pipes import Pipe
 from .sanitizer import SanitizerError, SourceLine
 from .view import Region, View
+
+Ints = tuple[int, ...]
 
 _IN_ORDER = (Pipe.S, Pipe.V)  # Each of their operations ends before their next starts.
 
@@ -46,7 +49,7 @@ def check_operation(clocks: Clocks, pipe: Pipe, call: str, accesses: Sequence[Ac
 
 def _find_unwritten(view: View, index: Array | None) -> SanitizerError | None:
     marks = view._marks
-    if marks is None or (marks if index is None or index.size >= marks.size else marks[index]).min():
+    if marks is None or _are_written(marks if index is None or index.size >= marks.size else marks[index]):
         return None
     offsets, marks = _select(view, marks, index)
     if marks.all():
@@ -54,11 +57,15 @@ def _find_unwritten(view: View, index: Array | None) -> SanitizerError | None:
     return view._region.report("uninitialized", *_first_run(offsets[marks == 0]), "are read but were never written")
 
 
+def _are_written(marks: Array) -> bool:
+    return np.count_nonzero(marks) == marks.size  # A reduction such as all() takes several times as long to start.
+
+
 def _is_untouched(view: View) -> bool:
     """Whether these are unwritten elements of a tensor that no other overlaps. Most writes are, and need no search."""
     region = view._region
     is_alone = region.core is None and region.history is not None and not region.history.aliased
-    return is_alone and not region.launch.early_read and view._marks is not None and not view._marks.max()
+    return is_alone and not region.launch.early_read and view._marks is not None and not np.count_nonzero(view._marks)
 
 
 def _mark_written(access: Access, line: SourceLine) -> None:
@@ -70,7 +77,7 @@ def _mark_written(access: Access, line: SourceLine) -> None:
         region.launch.last_writes[region.number, core] = line
     if index is None:
         marks.fill(core + 1)
-    elif not marks.min():
+    elif not _are_written(marks):
         marks[index[..., None] + np.arange(width)] = core + 1
 
 
@@ -80,22 +87,26 @@ def _check_bursts(view: View, lands: bool) -> Footprint | None:
     Returns the bytes that they spoil.
     """
     bits, region = view._bits, view._region
-    shape, strides = list(bits.shape), list(bits.strides)
-    burst = size = bits.itemsize
-    while shape and (shape[-1] == 1 or strides[-1] == burst):
-        burst *= shape.pop()
-        strides.pop()
-
-    second_bursts = [stride for extent, stride in zip(shape, strides, strict=True) if extent > 1]
-    for step in 0, *reversed(second_bursts):
+    size = bits.itemsize
+    burst, shape, strides, steps = _bursts(bits.shape, bits.strides, size)
+    for step in steps:
         if (start := view._offset * size + step) % BLOCK:
             problem = f"are one burst of a DMA, which must start on a {BLOCK}-byte boundary"
             raise region.report("misaligned", start // size, (start + burst) // size, problem)
     if not lands or not burst % BLOCK or region.marks is None:
         return None
-    tail = Footprint(view._offset * size + burst, tuple(shape), tuple(strides), -burst % BLOCK)
+    tail = Footprint(view._offset * size + burst, shape, strides, -burst % BLOCK)
     tail.put(region.marks, size, 0)
     return tail
+
+
+@lru_cache(maxsize=256)
+def _bursts(shape: Ints, strides: Ints, burst: int) -> tuple[int, Ints, Ints, Ints]:
+    """A burst's bytes, the pattern of the bursts, and where the first one and the second on each axis start."""
+    while shape and (shape[-1] == 1 or strides[-1] == burst):
+        burst, shape, strides = burst * shape[-1], shape[:-1], strides[:-1]
+    seconds = [stride for extent, stride in zip(shape, strides, strict=True) if extent > 1]
+    return burst, shape, strides, (0, *reversed(seconds))
 
 
 def check_all_written(output: Region, kernel: SourceLine) -> None:
