@@ -24,10 +24,10 @@ class NpuSim(Device):
         _devices[id(self)] = self
 
     def allocate(self, nbytes: int) -> Buffer:
-        return Buffer(self.memory, nbytes)
+        return self.memory.take(nbytes)
 
     def adopt(self, storage: torch.UntypedStorage) -> Buffer:
-        return Buffer(self.memory, storage.nbytes(), storage)
+        return self.memory.take(len(storage), storage)
 
     def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
         buffer.data[offset : offset + data.nbytes] = data.cast("B")

@@ -58,7 +58,7 @@ def _find_unwritten(view: View, index: Array | None) -> SanitizerError | None:
 
 
 def _are_written(marks: Array) -> bool:
-    return np.count_nonzero(marks) == marks.size  # A reduction such as all() takes several times as long to start.
+    return int(np.count_nonzero(marks)) == marks.size  # all() takes several times as long to start.
 
 
 def _is_untouched(view: View) -> bool:

@@ -11,7 +11,7 @@ namespace pyboost {
 namespace {
 
 struct Adoption {
-  py::handle memory;
+  const Memory& memory;
   py::object buffer, host;  // what `Device.adopt` returned, and what it was given
   int64_t nbytes;
   c10::weak_intrusive_ptr<c10::StorageImpl> storage;
@@ -20,20 +20,15 @@ struct Adoption {
 // By address. It is never destroyed, since a tensor may outlive this library's globals.
 auto& adoptions = *new std::map<char*, Adoption>;
 
-// `Count.add` of counts.py and the update of the peak, without running Python.
-void count_bytes(py::handle memory, int64_t change) {
-  static const py::handle in_use = interned("in_use"), settled = interned("settled"), pending = interned("pending"),
-                          peak = interned("peak");
-  const py::object count = memory.attr(in_use), changes = count.attr(pending);
-  const auto read = [](py::handle number) { return PyLong_AsLongLong(number.ptr()); };
-  int64_t total = read(count.attr(settled)) + change;
-  if (const Py_ssize_t size = PyList_GET_SIZE(changes.ptr())) {
-    for (Py_ssize_t i = 0; i < size; ++i) total += read(PyList_GET_ITEM(changes.ptr(), i));
-    PyList_SetSlice(changes.ptr(), 0, size, nullptr);
+// `Count.add` and `Count.note_peak` of counts.py, without running Python.
+void count_bytes(const Memory& memory, int64_t change) {
+  PyObject* const pending = memory.pending.ptr();
+  if (const Py_ssize_t size = PyList_GET_SIZE(pending)) {
+    for (Py_ssize_t i = 0; i < size; ++i) memory.settled += PyLong_AsLongLong(PyList_GET_ITEM(pending, i));
+    PyList_SetSlice(pending, 0, size, nullptr);
   }
-  const py::int_ boxed(total);
-  py::setattr(count, settled, boxed);
-  if (change > 0 && total > read(memory.attr(peak))) py::setattr(memory, peak, boxed);
+  memory.settled += change;
+  memory.peak = std::max(memory.peak, memory.settled);
 }
 
 void end_adoption(void* address) {
@@ -61,12 +56,12 @@ const Binding hand_over_binding([](py::module_& module) { module.def("hand_over"
 
 }  // namespace
 
-std::optional<c10::Storage> adopt(py::handle memory, py::handle device, py::handle host) {
-  static const py::handle adopts = interned("adopts"), method = interned("adopt");
+std::optional<c10::Storage> adopt(const Memory& memory, py::handle host) {
+  static const py::handle method = interned("adopt");
   const c10::Storage& bytes = THPStorage_Unpack(host.ptr());
   const int64_t nbytes = bytes.nbytes();
-  if (nbytes == 0 || !memory.attr(adopts).cast<bool>()) return {};
-  py::object buffer = call_method(device, method, host);
+  if (nbytes == 0 || !memory.adopts) return {};
+  py::object buffer = call_method(memory.device, method, host);
   if (!buffer) {
     if (!PyErr_ExceptionMatches(PyExc_Exception)) throw py::error_already_set();
     PyErr_Clear();  // Python tries again, and words the error.

@@ -42,7 +42,19 @@ py::object call_method(py::handle self, py::handle name, Handles... arguments) {
   return py::reinterpret_steal<py::object>(PyObject_VectorcallMethod(name.ptr(), all, std::size(all), nullptr));
 }
 
+// That of a ctypes.c_int64.
+inline int64_t& value_of(const py::object& number) { return *static_cast<int64_t*>(py::buffer(number).request().ptr); }
+
+// The Memory of memory.py, with those of its attributes that never change. It must outlive every tensor.
+struct Memory {
+  py::object self;
+  py::object device = self.attr("device"), place = self.attr("place");
+  py::object in_use = self.attr("in_use"), pending = in_use.attr("pending");
+  int64_t &settled = value_of(in_use.attr("settled")), &peak = value_of(in_use.attr("peak"));
+  bool adopts = self.attr("adopts").cast<bool>();
+};
+
 // A device storage with the bytes of `host`, counted in `memory`. None if the device does not adopt, or has no room.
-std::optional<c10::Storage> adopt(py::handle memory, py::handle device, py::handle host);
+std::optional<c10::Storage> adopt(const Memory& memory, py::handle host);
 
 }  // namespace pyboost

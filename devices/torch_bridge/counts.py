@@ -3,6 +3,7 @@
 No Python code may run at that moment: a Ctrl-C that lands in a finaliser is lost, and leaves its work half done.
 """
 
+import ctypes
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -21,19 +22,23 @@ class Count:
     """A sum that any thread or finaliser may change, with no lock. adopted.cpp changes it too."""
 
     def __init__(self) -> None:
-        self.settled = 0
+        self.settled, self.peak = ctypes.c_int64(), ctypes.c_int64()  # where C++ reaches them with no lookup
         self.pending: list[int] = []
 
     def add(self, amount: int) -> OnDrop:
         """The amount counts for as long as the result lives."""
         undo = OnDrop.__new__(OnDrop)
         undo.__del__ = partial(self.pending.append, -amount)
-        self.settled += amount  # With no call since `undo` was armed, Ctrl-C finds both done or neither.
+        self.settled.value += amount  # With no call since `undo` was armed, Ctrl-C finds both done or neither.
         return undo
 
     def total(self) -> int:
         while True:  # Python changes threads, and handles signals, only at a call or at the end of a loop's body.
             if not self.pending:
-                return self.settled
-            self.settled += self.pending[-1]
+                return self.settled.value
+            self.settled.value += self.pending[-1]
             del self.pending[-1]
+
+    def note_peak(self) -> None:
+        if (total := self.total()) > self.peak.value:
+            self.peak.value = total

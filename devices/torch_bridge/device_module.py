@@ -31,14 +31,14 @@ def _serve_accelerator(memory: Memory) -> None:
     """`torch.accelerator` would ask a C++ allocator for these, and the device has none."""
 
     def stats() -> dict[str, Any]:
-        allocated, reserved = memory.allocated, memory.reserved
+        allocated, reserved, peak = memory.allocated, memory.reserved, memory.in_use.peak.value
         return {
-            "allocated_bytes": {"all": {"current": allocated, "peak": memory.peak}},
-            "reserved_bytes": {"all": {"current": reserved, "peak": max(memory.peak, memory.reserved_peak, reserved)}},
+            "allocated_bytes": {"all": {"current": allocated, "peak": peak}},
+            "reserved_bytes": {"all": {"current": reserved, "peak": max(peak, memory.reserved_peak, reserved)}},
         }
 
     def reset_peaks() -> None:
-        memory.peak, memory.reserved_peak = memory.allocated, memory.reserved
+        memory.in_use.peak.value, memory.reserved_peak = memory.allocated, memory.reserved
 
     def free_and_total() -> tuple[int, int]:
         if (total := memory.device.total_memory) is None:

@@ -20,7 +20,7 @@ constexpr DispatchKeySet kHostKey(DispatchKey::CPU), kDeviceKey(DispatchKey::Pri
 
 // What the kernel needs of Python. fallback.py gives it, and it is never freed.
 struct Bridge {
-  py::object memory, device, place;
+  Memory memory;
   py::dict ops, counts;       // by name
   py::function storage_from;  // (op, host storage): a device storage with its bytes, or a worded error
   uintptr_t first_opaque_address;
@@ -90,7 +90,7 @@ struct Stage {
     }
     const auto host = py::reinterpret_steal<py::object>(THPStorage_Wrap(result.storage()));
     if (!host) throw py::error_already_set();
-    auto storage = adopt(bridge.memory, bridge.device, host);
+    auto storage = adopt(bridge.memory, host);
     if (!storage) storage = THPStorage_Unpack(bridge.storage_from(op, host).ptr());
     storages.emplace_back(*storage, result.storage());
     return alias(result, *std::move(storage), kDeviceKey);
@@ -155,20 +155,25 @@ class Fallback : public c10::OperatorKernel {
   py::handle admit() {
     static const py::handle routes = interned("routes"), counted_as = interned("counted_as"),
                             synchronize = interned("synchronize");
-    const py::handle op = PyDict_GetItem(bridge_.ops.ptr(), name_.ptr());
-    if (!op) return nullptr;
-    const py::handle route = PyDict_GetItem(op.attr(routes).ptr(), bridge_.place.ptr());
-    if (!route) return nullptr;
-    const py::object name = route.attr(counted_as);
+    if (!op_ && !(op_ = PyDict_GetItem(bridge_.ops.ptr(), name_.ptr()))) return nullptr;
+    if (py::object table = op_.attr(routes); !table.is(routes_)) {  // Routes are dropped by replacing their table.
+      const py::handle route = PyDict_GetItem(table.ptr(), bridge_.memory.place.ptr());
+      if (!route) return nullptr;
+      counted_as_ = py::object(route.attr(counted_as));
+      std::exchange(routes_, table.release()).dec_ref();
+    }
+    const py::handle name = counted_as_;
     if (name.is_none()) return nullptr;
-    if (!call_method(bridge_.device, synchronize)) throw py::error_already_set();
-    return name;  // An op's name lasts as long as the op, and that is for good.
+    if (!call_method(bridge_.memory.device, synchronize)) throw py::error_already_set();
+    return name;
   }
 
   const Bridge& bridge_;
   const py::str name_;
   const bool sized_by_inputs_;
   const c10::SafeKernelFunction in_python_;
+  py::handle op_, counted_as_;  // An op and its name last for good.
+  py::handle routes_;           // the table that `counted_as_` came from. It is owned, but must not be dropped at exit.
 };
 
 // An op that writes nothing, or that is pointwise and in place. Any other may have to give a tensor a new shape.
@@ -187,8 +192,7 @@ py::list serve_fallbacks(const py::list& names, py::object memory, py::dict ops,
   } silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);  // torch warns of a kernel that covers another.
 
-  const auto* bridge =
-      new Bridge{memory, memory.attr("device"), memory.attr("place"), ops, counts, storage_from, first_opaque_address};
+  const auto* bridge = new Bridge{{memory}, ops, counts, storage_from, first_opaque_address};
   auto* library = new torch::Library(torch::Library::IMPL, "aten", DispatchKey::PrivateUse1, __FILE__, __LINE__);
   py::list served;
   for (const py::handle name : names) {

@@ -73,7 +73,7 @@ class Memory:
     def __init__(self, queue: Queue) -> None:
         self.queue, self.device, self.place = queue, queue.device, queue.place
         self.in_use = Count()
-        self.peak = self.reserved_peak = 0
+        self.reserved_peak = 0
         self.cache = Cache()
         self.constants: dict[object, Tensor] = {}
         self.blocks: dict[int, weakref.ref[Block]] = {}  # by address
@@ -258,7 +258,7 @@ class Memory:
         )
 
     def _storage_over(self, block: Block) -> Any:
-        self.peak = max(self.peak, self.in_use.total())
+        self.in_use.note_peak()
         storage = torch_private.storage_at(block.address, self.place, block.nbytes)
         storage.pyboost_block, storage.pyboost_start = block, 0
         return storage

@@ -12,7 +12,7 @@ from cores import core, needs_core
 from processes import run_source
 
 import pyboost as pb
-from pyboost.devices.npusim.memory import Buffer, GlobalMemory
+from pyboost.devices.npusim.memory import GlobalMemory
 from pyboost.devices.torch_bridge.counts import Count
 from pyboost.dispatcher import plugins
 
@@ -67,7 +67,7 @@ def test_no_python_runs_when_a_tensor_dies(npu, caches, monkeypatch):
 @pytest.mark.parametrize("counter", ["torch's", "npusim's"])
 def test_ctrl_c_at_any_moment_leaves_the_count_of_bytes_right(counter):
     count, memory = Count(), GlobalMemory(100)
-    take = partial(count.add, 8) if counter == "torch's" else partial(Buffer, memory, 8)
+    take = partial(count.add, 8) if counter == "torch's" else partial(memory.take, 8)
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)  # SIGALRM is pytest-timeout's.
     for _ in range(60):
         with pytest.raises(KeyboardInterrupt):
