@@ -4,6 +4,7 @@
 
 #include "customize/cpu/kernels.h"
 #include "devices/cpu/output.h"
+#include "dispatcher/compiled/history.h"
 
 namespace pyboost {
 namespace {
@@ -44,14 +45,14 @@ std::optional<Ints> broadcast(at::IntArrayRef longer, at::IntArrayRef shorter) {
   return count_elements(*shape) ? shape : std::nullopt;
 }
 
-PyObject* write_product(at::TensorBase output, const Factor& x, const Factor& y, at::IntArrayRef shape) {
+Tensor write_product(at::TensorBase output, const Factor& x, const Factor& y, at::IntArrayRef shape) {
   const at::ScalarType dtype = output.scalar_type();
   return written(std::move(output),
                  [&](char* out, int64_t from, int64_t to) { mul_kernel(x, y, dtype, shape, out, from, to); });
 }
 
 // The output lies in memory as `input` does, and so does `other` unless it is 0-d. All three are then one long row.
-PyObject* write_flat_product(at::TensorBase output, const Tensor& input, Factor other) {
+Tensor write_flat_product(at::TensorBase output, const Tensor& input, Factor other) {
   const int64_t count = input.numel();
   if (!other.shape.empty()) other.shape = count;
   return write_product(std::move(output), {input.const_data_ptr(), input.scalar_type(), count}, other, count);
@@ -59,33 +60,34 @@ PyObject* write_flat_product(at::TensorBase output, const Tensor& input, Factor 
 
 Factor factor_of(const Tensor& tensor) { return {tensor.const_data_ptr(), tensor.scalar_type(), tensor.sizes()}; }
 
-bool suits_kernel(const Tensor& tensor) { return is_bare(tensor) && can_be_factor(tensor.scalar_type()); }
+bool suits_kernel(const Tensor& tensor) { return is_primal(tensor) && can_be_factor(tensor.scalar_type()); }
 
-PyObject* mul_directly(const Tensor& input, const Tensor& other) {
-  if (!suits_kernel(input) || !suits_kernel(other) || !may_skip_dispatcher()) return kDeclined;
+// This and the next give an undefined tensor for what they leave to ATen.
+Tensor mul_directly(const Tensor& input, const Tensor& other) {
+  if (!suits_kernel(input) || !suits_kernel(other) || !may_skip_dispatcher()) return {};
   const at::ScalarType dtype = input.dtype() == other.dtype() ? input.scalar_type() : promoted(input, other);
-  if (!can_multiply_in(dtype)) return kDeclined;
+  if (!can_multiply_in(dtype)) return {};
   const bool same_shape = input.sizes() == other.sizes();
   if (same_shape && input.is_contiguous() && other.is_contiguous()) {
     return write_flat_product(allocate(input.sizes(), dtype), input, factor_of(other));
   }
   if (is_row_major(input) && is_row_major(other)) {
     const auto shape = broadcast(input.sizes(), other.sizes());
-    return shape ? write_product(allocate(*shape, dtype), factor_of(input), factor_of(other), *shape) : kDeclined;
+    return shape ? write_product(allocate(*shape, dtype), factor_of(input), factor_of(other), *shape) : Tensor();
   }
   const bool alike = other.dim() == 0 || (same_shape && input.strides() == other.strides());
-  if (!alike || !is_permuted(input)) return kDeclined;
+  if (!alike || !is_permuted(input)) return {};
   return write_flat_product(allocate_like(input, dtype), input, factor_of(other));
 }
 
-PyObject* mul_directly(const Tensor& input, const at::Scalar& number) {
-  if (!suits_kernel(input) || !may_skip_dispatcher()) return kDeclined;
+Tensor mul_directly(const Tensor& input, const at::Scalar& number) {
+  if (!suits_kernel(input) || !may_skip_dispatcher()) return {};
   const at::ScalarType dtype = promoted(input, number);
-  if (!can_multiply_in(dtype)) return kDeclined;
+  if (!can_multiply_in(dtype)) return {};
   const double real = number.toDouble();
   const int64_t whole = number.isFloatingPoint() ? 0 : number.toLong();
   const Factor other = number.isFloatingPoint() ? Factor{&real, at::kDouble, {}} : Factor{&whole, at::kLong, {}};
-  if (!is_row_major(input) && !is_permuted(input)) return kDeclined;
+  if (!is_row_major(input) && !is_permuted(input)) return {};
   return write_flat_product(allocate_like(input, dtype), input, other);
 }
 
@@ -102,15 +104,18 @@ PyObject* mul(const Call& call) {
   if (input && other) {
     if (input->device() != other->device()) return kDeclined;
     if (is_large_off_cpu(*input, double(input->numel()) * double(other->numel()))) return kDeclined;
-    PyObject* product = mul_directly(*input, *other);
-    return product ? product : mul_through_aten(*input, *other);
+    Tensor product = mul_directly(*input, *other);
+    if (!product.defined()) return mul_through_aten(*input, *other);
+    return THPVariable_Wrap(with_history<at::_ops::mul_Tensor>(std::move(product), *input, *other));
   }
   // A number goes on the right, where torch keeps its precision.
   const Tensor* tensor = input ? input : other;
   const auto number = read_number(call.args[input ? 1 : 0]);
   if (!tensor || !number) return kDeclined;
-  PyObject* product = mul_directly(*tensor, *number);
-  return product ? product : mul_through_aten(*tensor, wrapped(*number));
+  Tensor product = mul_directly(*tensor, *number);
+  if (!product.defined()) return mul_through_aten(*tensor, wrapped(*number));
+  if (needs_grad(*tensor)) product = with_history<at::_ops::mul_Tensor>(std::move(product), *tensor, wrapped(*number));
+  return THPVariable_Wrap(std::move(product));
 }
 
 const OwnEntry mul_entry("Mul", mul);

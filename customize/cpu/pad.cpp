@@ -6,6 +6,7 @@
 
 #include "customize/cpu/kernels.h"
 #include "devices/cpu/output.h"
+#include "dispatcher/compiled/history.h"
 
 namespace pyboost {
 namespace {
@@ -22,22 +23,22 @@ Element element_of(const at::Scalar& value, at::ScalarType dtype) {
   return bytes;
 }
 
-// `amounts` is in ATen's order, last axis first. Some of them are positive.
-PyObject* pad_directly(const Tensor& input, at::IntArrayRef amounts, const at::Scalar& value) {
-  if (!is_bare(input) || !is_common_dtype(input.scalar_type()) || !may_skip_dispatcher()) return kDeclined;
+// `amounts` is in ATen's order, last axis first. Some of them are positive. The result is undefined if ATen must do it.
+Tensor pad_directly(const Tensor& input, at::IntArrayRef amounts, const at::Scalar& value) {
+  if (!is_primal(input) || !is_common_dtype(input.scalar_type()) || !may_skip_dispatcher()) return {};
   const int64_t rank = input.dim(), width = input.itemsize();
   const char* data = static_cast<const char*>(input.const_data_ptr());
   Ints kept(input.sizes()), strides(input.strides()), before(rank), shape(rank);
   for (int64_t axis = 0; axis < rank; ++axis) {
     const int64_t first = amounts[2 * (rank - 1 - axis)], last = amounts[2 * (rank - 1 - axis) + 1];
-    if (std::min(first, last) < -kMostElements || std::max(first, last) > kMostElements) return kDeclined;
+    if (std::min(first, last) < -kMostElements || std::max(first, last) > kMostElements) return {};
     shape[axis] = first + kept[axis] + last;
     before[axis] = std::max<int64_t>(first, 0);
     kept[axis] += std::min<int64_t>(first, 0) + std::min<int64_t>(last, 0);
-    if (kept[axis] <= 0) return kDeclined;
+    if (kept[axis] <= 0) return {};
     data += (before[axis] - first) * strides[axis] * width;
   }
-  if (!count_elements(shape)) return kDeclined;
+  if (!count_elements(shape)) return {};
 
   const Element fill = element_of(value, input.scalar_type());
   const at::MemoryFormat format = input.suggest_memory_format();
@@ -76,7 +77,10 @@ PyObject* pad(const Call& call) {
   check_storage(*input);
 
   const bool grows = *std::max_element(amounts.begin(), amounts.end()) > 0;
-  if (PyObject* padded = grows ? pad_directly(*input, amounts, *value) : kDeclined) return padded;
+  if (Tensor padded = grows ? pad_directly(*input, amounts, *value) : Tensor(); padded.defined()) {
+    const c10::SymIntArrayRef given = c10::fromIntArrayRefSlow(amounts);
+    return THPVariable_Wrap(with_history<at::_ops::constant_pad_nd>(std::move(padded), *input, given, *value));
+  }
   const double elements = output_elements(*input, amounts);
   if (is_large_off_cpu(*input, elements)) return kDeclined;
   // Unless ATen fills two elements or more it does not check the value, and pad.py does.

@@ -1,9 +1,11 @@
 // The entries of Tile, and of DynamicBroadcastTo, which tiles axes of extent 1.
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/repeat_ops.h>
 #include <ATen/ops/tile.h>
 
 #include "customize/cpu/kernels.h"
 #include "devices/cpu/output.h"
+#include "dispatcher/compiled/history.h"
 
 namespace pyboost {
 namespace {
@@ -14,9 +16,9 @@ Ints left_padded(at::IntArrayRef values, size_t rank) {
   return padded;
 }
 
-// Each extent of `shape` is a multiple of the input's.
-PyObject* tile_directly(const Tensor& input, at::IntArrayRef shape) {
-  if (!is_bare(input) || !is_common_dtype(input.scalar_type()) || !may_skip_dispatcher()) return kDeclined;
+// Each extent of `shape` is a multiple of the input's. The result is undefined if ATen must do it.
+Tensor tile_directly(const Tensor& input, at::IntArrayRef shape) {
+  if (!is_primal(input) || !is_common_dtype(input.scalar_type()) || !may_skip_dispatcher()) return {};
   const Ints extents = left_padded(input.sizes(), shape.size()), strides = left_padded(input.strides(), shape.size());
   const Source source{static_cast<const char*>(input.const_data_ptr()), int64_t(input.itemsize()), extents, strides};
   return written(allocate(shape, input.scalar_type()),
@@ -33,10 +35,14 @@ PyObject* tile(const Call& call) {
   if (is_large_off_cpu(*input, double(*copies) * double(input->numel()))) return kDeclined;
   check_storage(*input);
 
-  Ints shape = left_padded(*dims, std::max<size_t>(input->dim(), dims->size()));
+  const Ints repeats = left_padded(*dims, std::max<size_t>(input->dim(), dims->size()));
+  Ints shape = repeats;
   int64_t* extent = shape.end() - input->dim();
   for (const int64_t size : input->sizes()) *extent++ *= size;
-  if (PyObject* tiled = tile_directly(*input, shape)) return tiled;
+  if (Tensor tiled = tile_directly(*input, shape); tiled.defined()) {
+    const c10::SymIntArrayRef given = c10::fromIntArrayRefSlow(repeats);
+    return THPVariable_Wrap(with_history<at::_ops::repeat>(std::move(tiled), *input, given));
+  }
   return THPVariable_Wrap(without_gil([&, input = *input] { return at::tile(input, *dims); }));
 }
 
@@ -46,7 +52,8 @@ PyObject* broadcast_to(const Call& call) {
   if (!input || !shape) return kDeclined;
   check_storage(*input);
   const bool stretches = count_elements(*shape) && at::is_expandable_to(input->sizes(), *shape);
-  return stretches ? tile_directly(*input, *shape) : kDeclined;
+  Tensor tiled = stretches && !needs_grad(*input) ? tile_directly(*input, *shape) : Tensor();
+  return tiled.defined() ? THPVariable_Wrap(std::move(tiled)) : kDeclined;
 }
 
 const OwnEntry tile_entry("Tile", tile), broadcast_to_entry("DynamicBroadcastTo", broadcast_to);

@@ -48,7 +48,11 @@ PyObject* reshape(const Call& call) {
     const auto strides = at::detail::computeStride(input->sizes(), input->strides(), *shape);
     if (strides) return THPVariable_Wrap(view_of(*input, *shape, *strides));
   }
-  if (!input->is_contiguous()) check_storage(*input);  // It may be copied.
+  if (!input->is_contiguous()) {
+    check_storage(*input);                                 // It may be copied.
+  } else if (is_plain(*input) && may_skip_dispatcher()) {  // ATen's reshape would only make this call.
+    return THPVariable_Wrap(without_gil([&, input = *input] { return input.view(*shape); }));
+  }
   return THPVariable_Wrap(without_gil([&, input = *input] { return at::reshape(input, *shape); }));
 }
 

@@ -76,14 +76,14 @@ inline void advise_huge_pages(char* data, int64_t bytes) {
   madvise(data + lead, bytes - lead, MADV_HUGEPAGE);  // It is only advice: a refusal changes nothing.
 }
 
-// Calls `write(data, from, to)` on ranges of elements that cover `output`, and returns that to Python.
+// Calls `write(data, from, to)` on ranges of elements that cover `output`, and returns that.
 template <class Write>
-PyObject* written(at::TensorBase output, const Write& write) {
+Tensor written(at::TensorBase output, const Write& write) {
   char* data = static_cast<char*>(output.mutable_data_ptr());
   const int64_t count = output.numel(), width = output.itemsize();
   if (count * width < 2 * kBytesPerThread) {
     write(data, 0, count);
-    return THPVariable_Wrap(std::move(output));
+    return Tensor(std::move(output));
   }
   constexpr int64_t kUnit = 64;  // elements, so that no two threads share a cache line
   auto write_units = [&](int64_t from, int64_t to) { write(data, from * kUnit, std::min(to * kUnit, count)); };
@@ -96,7 +96,7 @@ PyObject* written(at::TensorBase output, const Write& write) {
     return torch_parallel_for(0, (count + kUnit - 1) / kUnit, kBytesPerThread / kUnit / width, run, &write_units);
   });
   TORCH_CHECK(!failure, "torch's threads failed to run a kernel");
-  return THPVariable_Wrap(std::move(output));
+  return Tensor(std::move(output));
 }
 
 }  // namespace pyboost

@@ -23,6 +23,7 @@ struct Parameter {
 struct AtenCall {
   c10::OperatorHandle op;
   bool takes_numbers;                              // in the place of tensors
+  bool is_functional;                              // It has a kernel of its own, and neither writes nor makes a view.
   std::vector<std::pair<size_t, TypeKind>> given;  // ATen's first arguments: the op's slot for each, and its type
   std::vector<IValue> rest;                        // the defaults of the others
   std::vector<size_t> left_out;                    // the op's slots that must hold their defaults
@@ -30,7 +31,8 @@ struct AtenCall {
 
 AtenCall find_call(const std::string& name, const py::list& slots, bool takes_numbers, size_t arity) {
   const c10::OperatorHandle op = find_op(name);
-  AtenCall call{op, takes_numbers, {}, {}, {}};
+  const bool is_composite = op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
+  AtenCall call{op, takes_numbers, !is_composite && !op.schema().hasAnyAliasInfo(), {}, {}, {}};
   for (const c10::Argument& argument : op.schema().arguments()) {
     if (call.given.size() == slots.size()) {
       call.rest.push_back(argument.default_value().value());
@@ -124,6 +126,10 @@ struct AtenEntry {
       stack.reserve(aten.given.size() + aten.rest.size());
       if (!push_arguments(stack, aten, call)) return kDeclined;
       if (reads_tensors && is_brief(stack)) {
+        // Autograd's kernel would do no more than this. Autocast needs it on, for the casts that it keeps.
+        const bool skips = aten.is_functional && c10::impl::tls_is_dispatch_key_excluded(DispatchKey::AutocastCPU);
+        const c10::impl::ExcludeDispatchKeyGuard below_autograd(
+            skips ? c10::autograd_dispatch_keyset_with_ADInplaceOrView : DispatchKeySet());
         aten.op.callBoxed(stack);
       } else {
         const torch::jit::Stack arguments = stack;  // Dropping the last copy of a tensor takes the GIL too.

@@ -64,12 +64,18 @@ inline bool is_plain(const Tensor& tensor) {
   return (tensor.key_set() == kUsual || tensor.key_set() == kInference) && tensor.numel() > 0;
 }
 
-// A plain tensor that autograd follows in neither direction. A view can gain either derivative from its base.
-inline bool is_bare(const Tensor& tensor) {
-  if (!is_plain(tensor)) return false;
-  if (!tensor.unsafeGetTensorImpl()->autograd_meta()) return true;
-  return !(tensor.requires_grad() && c10::GradMode::is_enabled()) && !tensor._fw_grad(/*level=*/0).defined();
+// A view can gain either derivative from its base, so these ask the methods.
+inline bool needs_grad(const Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->autograd_meta() && tensor.requires_grad() && c10::GradMode::is_enabled();
 }
+
+// A plain tensor with no tangent.
+inline bool is_primal(const Tensor& tensor) {
+  return is_plain(tensor) && !(tensor.unsafeGetTensorImpl()->autograd_meta() && tensor._fw_grad(/*level=*/0).defined());
+}
+
+// A plain tensor that autograd follows in neither direction.
+inline bool is_bare(const Tensor& tensor) { return is_primal(tensor) && !needs_grad(tensor); }
 
 // An op on such tensors is over before another thread could use the GIL, unless its other arguments set its size.
 inline bool is_tiny(const Tensor& tensor) { return tensor.numel() <= 256; }

@@ -169,6 +169,51 @@ def test_gradients(ours, torchs):
     assert gradient(ours) == gradient(torchs)
 
 
+@each("mul", "mul by a number", "pad", "tile")
+def test_what_autograd_does_around_an_op(ours, torchs):
+    def outcome(function):
+        x, packed = vector().requires_grad_(), []
+
+        def pack(tensor):
+            packed.append(tensor.tolist())
+            if len(packed) == 1:
+                packed.append(function(x + 1).tolist())
+            return tensor
+
+        with torch.autograd.graph.saved_tensors_hooks(pack, lambda tensor: tensor):
+            out = function(x)
+        (first,) = torch.autograd.grad(out.pow(3).sum(), x, create_graph=True)
+        with torch.inference_mode(), torch.enable_grad():
+            unrecorded = function(x)
+        second = torch.autograd.grad(first.sum(), x)[0]
+        return packed, out.tolist(), out._version, out._base, second.tolist(), unrecorded.requires_grad
+
+    assert outcome(ours) == outcome(torchs)
+
+
+def test_a_saved_factor_must_not_change_or_be_an_inference_tensor():
+    x, y = vector().requires_grad_(), vector()
+    out = pb.mul(x, y)
+    y += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.sum().backward()
+    with torch.inference_mode():
+        y = vector()
+    with pytest.raises(Exception, match="Inference tensors cannot be saved"):
+        pb.mul(x, y)
+
+
+def test_a_cast_that_autocast_keeps_has_torchs_gradient():
+    def has_gradient(mm):
+        weight = torch.ones(2, 2, requires_grad=True)
+        with torch.autocast("cpu"):
+            with torch.no_grad():
+                mm(weight, weight)
+            return mm(weight, weight).requires_grad
+
+    assert has_gradient(pb.mm) == has_gradient(torch.mm)
+
+
 @each()
 def test_a_view_needs_a_gradient_once_its_base_does(ours, torchs):
     base = torch.zeros(6)

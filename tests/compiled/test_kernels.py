@@ -15,6 +15,7 @@ from strategies import (
     FLOATING,
     SIGNED,
     assert_as_torch,
+    assert_same_bits,
     broadcasting_pairs,
     pad_cases,
     shapes,
@@ -79,6 +80,30 @@ def test_pad(case):
 @given(tensors(), st.lists(st.sampled_from([1, 1, 2, 3, 7]), max_size=5))
 def test_tile(x, dims):
     assert_as_torch(pb.tile(x, dims), torch.tile(x, dims))
+
+
+def assert_same_gradients(ours, torchs, operands, *rest):
+    def outcome(function):
+        leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in operands]
+        out = function(*leaves, *rest)
+        if not out.requires_grad:
+            return None, []
+        wanted = [x for x in leaves if x.requires_grad]
+        return out.grad_fn.name(), [out.detach(), *torch.autograd.grad(out, wanted, values(out.shape, out.dtype))]
+
+    (name, results), (expected_name, expected) = outcome(ours), outcome(torchs)
+    assert name == expected_name
+    for pair in zip(results, expected, strict=True):
+        assert_same_bits(*pair)
+
+
+@settings(max_examples=100)
+@given(broadcasting_pairs(), pad_cases(), st.lists(st.sampled_from([1, 2, 3]), max_size=4))
+def test_gradients(pair, pad_case, dims):
+    assert_same_gradients(pb.mul, torch.mul, pair)
+    assert_same_gradients(pb.mul, torch.mul, pair[:1], 0.3)
+    assert_same_gradients(pb.pad, torch_pad, pad_case[:1], *pad_case[1:])
+    assert_same_gradients(pb.tile, torch.tile, pair[:1], dims)
 
 
 @settings(max_examples=60)
