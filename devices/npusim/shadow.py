@@ -52,7 +52,7 @@ def _find_unwritten(view: View, index: Array | None) -> SanitizerError | None:
     if marks is None or _are_written(marks if index is None or index.size >= marks.size else marks[index]):
         return None
     offsets, marks = _select(view, marks, index)
-    if marks.all():
+    if _are_written(marks):
         return None
     return view._region.report("uninitialized", *_first_run(offsets[marks == 0]), "are read but were never written")
 
@@ -111,7 +111,7 @@ def _bursts(shape: Ints, strides: Ints, burst: int) -> tuple[int, Ints, Ints, In
 
 def check_all_written(output: Region, kernel: SourceLine) -> None:
     marks = output.marks
-    if marks is None or not marks.size or marks.min():
+    if marks is None or _are_written(marks):
         return
     start = int(marks.argmin())
     rest = marks[start:] != 0
