@@ -20,7 +20,7 @@ else:
     import pyboost.distributed as dist
 
 RANKS, PER_ROUND, CHECKPOINTS = 4, 200, 10
-LARGEST = 1 << 20
+LARGEST = 1280 << 10  # Some messages are too large to travel with their offers.
 MEMORY_SLACK = 16  # MiB that a rank may grow after the first fifth of the run; malloc keeps some for itself.
 DTYPES = [
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint32, torch.float8_e5m2),
@@ -62,7 +62,7 @@ def exchange(rank: int, chance: random.Random, noise: torch.Tensor) -> int:
 
 def fill_buffers(rank: int, noise: torch.Tensor) -> None:
     """Each link's buffers take their memory as frames reach them, which would look like a slow leak."""
-    content = noise[: 768 << 10].clone()
+    content = noise[: 1 << 20].clone()
     for source, destination in itertools.permutations(range(RANKS), 2):
         for _ in range(16):  # One at a time, or malloc would keep spare memory in which a leak could hide.
             if rank == source:

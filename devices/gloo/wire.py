@@ -40,7 +40,7 @@ CLOSE = 14  # The last frame. The peer answers in kind.
 
 # kind, text length, data length, group, tag, serial, frames read so far, backlog consumed so far
 HEADER = struct.Struct("<IIIQIIQQ")
-MEDIUM = 768 * 1024  # Up to this many bytes, two copies cost less than the round trip that would avoid them.
+MEDIUM = 1 << 20  # Up to this many bytes, two copies cost less than the round trip that would avoid them.
 SLOT = HEADER.size + MAX_TEXT + MEDIUM
 SLOTS = 8
 TINY = 256  # A frame up to this size is padded to it, as filling a used tensor is far cheaper than making one.

@@ -10,7 +10,7 @@ import torch
 
 import pyboost.distributed as dist
 
-LARGE = 1 << 18
+LARGE = 1 << 19
 BRIEF = timedelta(seconds=0.2)
 
 

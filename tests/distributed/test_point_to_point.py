@@ -16,7 +16,7 @@ from pyboost.devices.gloo import wire
 pytestmark = pytest.mark.ranks(2)
 
 # float32 elements: one frame, an offer that holds its bytes, and one that does not
-SMALL, MEDIUM, LARGE = 4, 1 << 15, 1 << 18
+SMALL, MEDIUM, LARGE = 4, 1 << 15, 1 << 19
 each_size = pytest.mark.parametrize("n", [SMALL, MEDIUM, LARGE], ids=["small", "medium", "large"])
 DTYPES = [
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),

@@ -13,7 +13,7 @@ import torch.distributed as c10d
 import pyboost.distributed as dist
 
 pytestmark = pytest.mark.ranks(2)
-SMALL, MEDIUM, LARGE = 2, 1 << 15, 1 << 18
+SMALL, MEDIUM, LARGE = 2, 1 << 15, 1 << 19
 copy_now = torch.Tensor.copy_
 
 

@@ -13,7 +13,7 @@ import torch
 import pyboost.distributed as dist
 from pyboost.devices.gloo import outbox, wire, world
 
-LARGE = 1 << 18
+LARGE = 1 << 19
 BRIEF = timedelta(seconds=0.2)
 
 
