@@ -20,15 +20,17 @@ _HOST_ARGUMENTS = ("input_lengths", "target_lengths", "lengths", "batch_sizes", 
 
 def entry(op: Op, place: torch.device, launch: Callable[..., Any] = launch) -> Callable[..., Any]:
     """The function that torch calls for `op` on the device."""
-    count, held = len(op.names), interrupts.held
+    count, defaults, held = len(op.names), op.defaults, interrupts.held
     on_device = [slot for slot in op.tensor_slots if not _may_be_on_host(op, slot)]
     generator = op.names.index("generator") if core is not None and "generator" in op.names else None
 
     def from_torch(*args: Any, **kwargs: Any) -> Any:
         if held:
             interrupts.deliver()
-        if len(args) < count:
+        if kwargs:
             args = op.bind(args, kwargs)
+        elif len(args) < count:
+            args += defaults[len(args) :]
         if generator is not None and args[generator] is not None:  # Kernels and the host get the CPU's kind.
             args = (*args[:generator], core.host_generator(args[generator]), *args[generator + 1 :])
         try:

@@ -27,6 +27,6 @@ def serve_in_core(memory: Memory, names: Iterable[str]) -> list[str]:
             raise
 
     served: list[str] = core.serve_fallbacks(
-        list(names), memory, ATEN_OPS, policy.core_counts, storage_from, FIRST_MADE_UP_ADDRESS
+        list(names), memory, ATEN_OPS, policy.counts, storage_from, FIRST_MADE_UP_ADDRESS
     )
     return served

@@ -22,10 +22,10 @@ def on_host(memory: Memory, op: Op, function: Callable[[Args], Any]) -> Callable
     """Makes `function`, which takes the arguments of `op` on the CPU, take them on the device."""
     whole, overwrites = "as_strided" in op.name, op.name == COPY or op.name in _FILLING
     trusted, is_aten = all(kernel.built_in for kernel in op.kernels["cpu"]), op.overload is not None
-    reuse = is_aten and not op.written_slots
+    reuse, fills = is_aten and not op.written_slots, op.name in _FILLING
 
     def run(args: Args, resizable: bool = False) -> Any:
-        memory.wait(args[0].untyped_storage() if op.name in _FILLING else None)
+        memory.wait(args[0].untyped_storage() if fills else None)
         stage = Stage(memory, whole, trusted, not is_aten and torch.is_grad_enabled(), reuse)
         if not op.written_slots:
             return stage.to_device(function(stage.to_host(args)))
@@ -95,9 +95,12 @@ class Stage:
             return tensor.cpu()
         storage: Any = tensor.untyped_storage()
         block = storage.pyboost_block
-        if self.reuse and block.host is not None and not storage.pyboost_start:
-            self.origins[id(block.host)] = block.host, storage
-            return block.host_tensor(tensor)  # type: ignore[no-any-return]
+        if self.reuse and block.owner is not None and not storage.pyboost_start:
+            layout, last = _layout(tensor), block.last
+            if last is None or last[0] != layout:  # An alias takes longer to make than to recognise.
+                last = block.last = layout, alias(tensor, block.host), block.host
+            self.origins[id(last[2])] = last[2], storage
+            return last[1]  # type: ignore[no-any-return]
         if id(tensor) not in self.hosts:
             # Autograd may save a tensor that it follows, so that one must be a copy.
             host = tensor.cpu() if self.tracked and tensor.requires_grad else alias(tensor, self._bytes(tensor, fetch))
@@ -147,10 +150,17 @@ class Stage:
         known = self.origins.get(id(data))
         if (self.tracked and result.requires_grad) or (known is None and not self.trusted):
             return result.to(self.memory.place)
+        dtype, offset, shape, strides, is_conj, is_neg = layout = _layout(result)
         if known is None:
             known = self.origins[id(data)] = data, self.memory.storage_from(data)
-        tensor = torch_private.blank_tensor(result.dtype)
-        set_storage(tensor, known[1], result.storage_offset(), result.shape, result.stride())
-        if result.is_conj() or result.is_neg():
+            if self.reuse and (block := known[1].pyboost_block).owner is data:
+                block.last = layout, result, data  # The next op is likely to read it.
+        tensor = torch_private.blank_tensor(dtype)
+        set_storage(tensor, known[1], offset, shape, strides)
+        if is_conj or is_neg:
             torch_private.copy_lazy_bits(result, tensor)
         return tensor
+
+
+def _layout(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()

@@ -29,33 +29,35 @@ FIRST_MADE_UP_ADDRESS = 1 << 60
 class Block:
     """One buffer. A storage owns its block through an attribute, so the buffer goes when the last view does."""
 
-    __slots__ = ("__weakref__", "address", "buffer", "counted", "host", "last", "lease", "memory", "nbytes")
+    __slots__ = ("__weakref__", "_host", "address", "buffer", "counted", "last", "lease", "memory", "nbytes", "owner")
 
     def __init__(self, memory: "Memory", buffer: Any, nbytes: int, address: int, owner: object) -> None:
         """`owner` keeps the bytes at `address` alive, if the host can address them; otherwise it is None."""
-        self.memory, self.buffer, self.nbytes, self.address = memory, buffer, nbytes, address
-        self.host: Any = None  # a CPU storage over the same bytes
-        if owner is not None:
-            self.host = torch_private.storage_at(address, CPU, nbytes)
-            self.host.pyboost_owners = buffer, owner  # A CPU alias may outlive the device tensor.
+        self.memory, self.buffer, self.nbytes = memory, buffer, nbytes
+        self.address, self.owner = address, owner
+        self._host: Any = None
         self.lease: object = None  # what keeps an opaque buffer out of the cache
-        self.last: Any = None  # the latest result of `host_tensor`, and its layout
+        self.last: Any = None  # A layout and a CPU tensor that has it on these bytes, to be read again.
         self.counted = memory.in_use.add(nbytes)
         memory.blocks[address] = weakref.ref(self, partial(memory.blocks.pop, address))
 
-    def host_tensor(self, tensor: Tensor) -> Tensor:
-        """`alias(tensor, self.host)`, which takes longer to make than to recognise. It must only be read."""
-        layout = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()
-        if (last := self.last) is None or last[0] != layout:
-            last = self.last = layout, alias(tensor, self.host)
-        return last[1]  # type: ignore[no-any-return]
+    @property
+    def host(self) -> Any:
+        """A CPU storage over the same bytes, or None if the host cannot address them."""
+        if self._host is None and self.owner is not None:
+            host = torch_private.storage_at(self.address, CPU, self.nbytes)
+            host.pyboost_owners = self.buffer, self.owner  # A CPU alias may outlive the device tensor.
+            if self._host is None:  # Another thread may have been here.
+                self._host = host
+        return self._host
 
     def swap(self, other: "Block") -> None:
         # With no call or loop among these lines, an interrupt comes before them all or after.
         self.address, other.address = other.address, self.address
         self.nbytes, other.nbytes = other.nbytes, self.nbytes
         self.buffer, other.buffer = other.buffer, self.buffer
-        self.host, other.host = other.host, self.host
+        self.owner, other.owner = other.owner, self.owner
+        self._host, other._host = other._host, self._host
         self.last, other.last = other.last, self.last
         self.lease, other.lease = other.lease, self.lease
         self.counted, other.counted = other.counted, self.counted
@@ -258,7 +260,6 @@ class Memory:
         )
 
     def _storage_over(self, block: Block) -> Any:
-        self.in_use.note_peak()
         storage = torch_private.storage_at(block.address, self.place, block.nbytes)
         storage.pyboost_block, storage.pyboost_start = block, 0
         return storage

@@ -3,7 +3,7 @@
 import os
 import sys
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, cast, get_args
@@ -12,7 +12,6 @@ import torch
 
 from .. import profiler
 from ..errors import ArgumentValueError, FallbackError, PyboostError, describe, named, suggest
-from ..locks import fork_safe_lock
 from ..schema.values import as_items, wrong_type
 from .aten import find_op
 from .op import OPS
@@ -31,9 +30,7 @@ _OURS = (
 
 rules: list[Rule] = []  # later ones win
 warned: set[str] = set()
-_counts: dict[str, int] = {}
-core_counts: dict[str, int] = {}  # The compiled core adds to these, and does not take the lock.
-_lock = fork_safe_lock()
+counts: dict[str, int] = defaultdict(int)  # `+= 1` makes no call, so Python cannot change threads within it.
 
 
 class FallbackWarning(UserWarning):
@@ -42,8 +39,7 @@ class FallbackWarning(UserWarning):
 
 def fallback_counts() -> dict[str, int]:
     """How often each op has fallen back to the CPU in this process, the most frequent first."""
-    with _lock:
-        return dict((Counter(_counts) + Counter(core_counts.copy())).most_common())
+    return dict(Counter(counts.copy()).most_common())
 
 
 def make_rule(policy: str, ops: Iterable[str] | str | None) -> Rule:
@@ -86,11 +82,6 @@ def admit(op: str, policy: Policy, device: str, reason: str) -> None:
         warnings.warn(f"{op} falls back from {device} to the CPU: {reason}", FallbackWarning, _user_level())
     if event := profiler.current_event():
         event.route, event.reason = "fallback", reason
-
-
-def count(op: str) -> None:
-    with _lock:
-        _counts[op] = _counts.get(op, 0) + 1
 
 
 def reason_of(refusal: Exception) -> str:

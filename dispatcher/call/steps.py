@@ -135,7 +135,7 @@ def host_step(op: Op, place: torch.device, name: str, rule: policy.Policy) -> Ca
         if is_watched:
             policy.admit(name, rule, place.type, _reason(refusals))
         result = run(args)
-        policy.count(name)
+        policy.counts[name] += 1
         return result
 
     return fall_back
