@@ -20,7 +20,7 @@ struct Adoption {
 // By address. It is never destroyed, since a tensor may outlive this library's globals.
 auto& adoptions = *new std::map<char*, Adoption>;
 
-// `Count.add` of counts.py, without running Python.
+// `Count.add` and `Count.note_peak` of counts.py, without running Python.
 void count_bytes(const Memory& memory, int64_t change) {
   PyObject* const pending = memory.pending.ptr();
   if (const Py_ssize_t size = PyList_GET_SIZE(pending)) {

@@ -30,8 +30,6 @@ class Count:
         undo = OnDrop.__new__(OnDrop)
         undo.__del__ = partial(self.pending.append, -amount)
         self.settled.value += amount  # With no call since `undo` was armed, Ctrl-C finds both done or neither.
-        if (total := self.total()) > self.peak.value:
-            self.peak.value = total
         return undo
 
     def total(self) -> int:
@@ -40,3 +38,7 @@ class Count:
                 return self.settled.value
             self.settled.value += self.pending[-1]
             del self.pending[-1]
+
+    def note_peak(self) -> None:
+        if (total := self.total()) > self.peak.value:
+            self.peak.value = total
