@@ -1,5 +1,7 @@
 """The API that kernels are written in, as a kernel's author uses and misuses it."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -165,3 +167,19 @@ def test_the_example_equals_torch_and_shows_a_report():
     printed = python(ROOT / "examples" / "npusim_kernel.py")
     assert printed.count("equal to torch") == 2
     assert "unwritten: bytes [1190400, 1200000) of output 0" in printed
+
+
+@pytest.mark.parametrize("nbytes", [1, 63, 1000, 1 << 22])
+def test_a_buffer_starts_on_a_cache_line(nbytes):
+    data = NpuSim().allocate(nbytes).data
+    assert data.nbytes == nbytes and torch.frombuffer(data, dtype=torch.uint8).data_ptr() % 64 == 0
+
+
+def test_global_memory_keeps_no_record_of_each_size():
+    memory = NpuSim().memory
+    tracemalloc.start()
+    for nbytes in range(1, 5000):
+        memory.take(nbytes)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 100_000 and memory.used == 0
