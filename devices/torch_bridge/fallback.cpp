@@ -18,6 +18,10 @@ using torch::jit::Stack;
 
 constexpr DispatchKeySet kHostKey(DispatchKey::CPU), kDeviceKey(DispatchKey::PrivateUse1);
 
+// glibc trims scraps of under 100 bytes off an aligned output, and gives the next call the same warm memory only if
+// they rejoin it. That is late if the call holds a block of their size, as a short stack is.
+constexpr size_t kRoomyStack = 8;
+
 // What the kernel needs of Python. fallback.py gives it, and it is never freed.
 struct Bridge {
   Memory memory;
@@ -34,6 +38,15 @@ Tensor alias(const Tensor& model, c10::Storage storage, DispatchKeySet key) {
   if (model.is_conj()) impl->_set_conj(true);
   if (model.is_neg()) impl->_set_neg(true);
   return tensor;
+}
+
+// The same for a result on the host, which itself becomes the device's tensor if nothing else knows of it.
+Tensor moved(const Tensor& result, c10::Storage storage) {
+  c10::TensorImpl* impl = result.unsafeGetTensorImpl();
+  if (result.use_count() != 1 || impl->autograd_meta()) return alias(result, std::move(storage), kDeviceKey);
+  impl->set_storage_keep_dtype(std::move(storage));
+  impl->_change_backend_component_keys(kPlace);
+  return result;
 }
 
 // Replaces each tensor in `value` by `function(tensor)`. If that is undefined, it gives false and spoils `value`.
@@ -93,7 +106,7 @@ struct Stage {
     auto storage = adopt(bridge.memory, host);
     if (!storage) storage = THPStorage_Unpack(bridge.storage_from(op, host).ptr());
     storages.emplace_back(*storage, result.storage());
-    return alias(result, *std::move(storage), kDeviceKey);
+    return moved(result, *std::move(storage));
   }
 };
 
@@ -119,8 +132,11 @@ class Fallback : public c10::OperatorKernel {
     if (!counted_as) return false;
 
     const auto& formals = op.schema().arguments();
+    Stack values;
+    values.reserve(kRoomyStack);
+    stack.reserve(kRoomyStack);
     const auto first = stack.end() - formals.size();
-    Stack values(first, stack.end());
+    values.assign(first, stack.end());
     Stage stage{bridge_};
     for (size_t slot = 0; slot < values.size(); ++slot) {
       const bool written = formals[slot].alias_info() != nullptr;

@@ -149,6 +149,15 @@ def test_a_result_is_like_any_tensor_of_the_device(x, device, npu):
     assert torch.equal(part.cpu(), expected[2:4])
 
 
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("call", [torch.neg, torch.sum, lambda x: x.sort()[1], lambda x: x.unique()])
+def test_a_result_has_the_dispatch_keys_of_the_device(x, npu, mode, call):
+    call(x)
+    with mode():
+        result, fresh = call(x), torch.empty(1, device=npu)
+    assert result.device == npu and torch._C._dispatch_keys(result) == torch._C._dispatch_keys(fresh)
+
+
 def test_a_result_that_dies_in_an_exception_leaves_it_alone(x):
     with pytest.raises(ZeroDivisionError):
         _ = [torch.neg(x), 1 / 0]
