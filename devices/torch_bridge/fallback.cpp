@@ -125,7 +125,7 @@ class Fallback : public c10::OperatorKernel {
  private:
   // False, with the stack as it was, if the call is for Python.
   bool run(const c10::OperatorHandle& op, Stack& stack) {
-    const bool autocasts = !c10::impl::tls_is_dispatch_key_excluded(DispatchKey::AutocastCPU);
+    const bool autocasts = !c10::impl::tls_is_dispatch_key_excluded(DispatchKey::AutocastCPU);  // Python turns it off.
     if (is_traced() || autocasts) return false;
     WithGil gil;
     const py::handle counted_as = admit();

@@ -24,6 +24,9 @@ _lock = fork_safe_lock()
 
 
 def launch(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
+    if torch.is_autocast_enabled("cpu") and place.type in plugins.enabled:
+        with torch.autocast("cpu", enabled=False):  # It would reach what a rule, a kernel or the host computes there.
+            return launch(op, place, args, boxed)
     route = op.routes.get(place) or resolve(op, place)
     refusals = []
     for step in route.steps:

@@ -174,9 +174,9 @@ def run_on_cpu(op: Op, args: Args) -> Any:
 
 
 def _run_as_on(device: str, op: Op, args: Args) -> Any:
-    if not torch.is_autocast_enabled(device):
+    if not ((autocasts := torch.is_autocast_enabled(device)) or torch.is_autocast_enabled("cpu")):
         return run_on_cpu(op, args)
-    with torch.autocast("cpu", torch.get_autocast_dtype(device)):
+    with torch.autocast("cpu", torch.get_autocast_dtype(device), enabled=autocasts):
         return run_on_cpu(op, args)
 
 

@@ -303,6 +303,25 @@ def test_autocast_casts_as_on_the_cpu():
     same(run(grid(DEVICE)), run(grid("cpu")))
 
 
+def test_the_cpus_autocast_leaves_the_device_alone():
+    def run(x):
+        square = x @ x.t()
+        return (
+            torch.addmm(square, square, square),
+            torch.baddbmm(square[None], square[None], square[None]),
+            x.bfloat16().prod(),  # This one it would widen.
+            pb.matmul(x, x.t()),
+            pb.prod(x.bfloat16()),
+        )
+
+    x = grid("cpu") / 7 + 0.5
+    on_device = x.to(DEVICE)
+    run(on_device)  # The core sees a call only once its route is known.
+    with torch.autocast("cpu"):
+        results = run(on_device)
+    same(results, run(x))
+
+
 def test_data_loader_with_pinned_memory():
     loader = torch.utils.data.DataLoader(grid("cpu"), batch_size=2, pin_memory=True, num_workers=1)
     same(torch.cat([batch.to(DEVICE, non_blocking=True) for batch in loader]), grid("cpu"))

@@ -162,6 +162,15 @@ def test_gradients_on_npusim_match_the_cpu(name, calls):
         assert_same(gradients(args, "npusim"), gradients(args, "cpu"))
 
 
+@pytest.mark.parametrize("name", [name for name in ENTRIES if ENTRIES[name].reference])
+def test_the_cpus_autocast_changes_nothing_on_npusim(name, calls):
+    op = pb.OpRunner(name)
+    for args in calls():
+        expected = op(*copied(args, "npusim"))
+        with torch.autocast("cpu"):
+            assert_identical(outputs_of(op(*copied(args, "npusim"))), outputs_of(expected))
+
+
 @pytest.mark.parametrize("name", DIFFERENTIABLE)
 def test_needing_a_gradient_changes_no_value(name, calls):
     for args in calls(has_gradient):

@@ -61,8 +61,7 @@ def run_on_rows(
         limit(*args)
 
     laid_out = {name: op.device.host_tensor(_enter(t, chosen.inputs[name].layout)) for name, t in tensors.items()}
-    with torch.autocast("cpu", enabled=False):  # The row alone decides the precision.
-        results = _as_tuple(compute(op, *(given | laid_out).values()))
+    results = _as_tuple(compute(op, *(given | laid_out).values()))
     op.record(unit="whole tensors", row=str(chosen))
 
     outputs, writes = [], []

@@ -72,9 +72,6 @@ class _Watcher:
         with _aside():
             actual = observe(op, args, result, whole=whole)
             fault = self._compare(op, place, before, actual)
-            if fault and torch.is_autocast_enabled("cpu"):  # It steers the CPU's function, but need not a kernel.
-                with torch.autocast("cpu", enabled=False):
-                    fault = self._compare(op, place, before, actual)
         if fault is not None:
             lines = [f"on {place.type}, {fault.text}", *describe_arguments(op, args), *_callers()]
             error = MismatchError("\n  ".join(lines))
