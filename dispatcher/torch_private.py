@@ -390,7 +390,7 @@ def below_autocast_and_autograd() -> Any:
 
 @functools.cache
 def _keys_above_backend() -> Any:
-    names = "AutocastPrivateUse1", "AutogradFunctionality", "ADInplaceOrView"
+    names = "AutocastCPU", "AutocastPrivateUse1", "AutogradFunctionality", "ADInplaceOrView"
     return functools.reduce(operator.or_, [_C.DispatchKeySet(getattr(_C.DispatchKey, name)) for name in names])
 
 

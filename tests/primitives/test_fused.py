@@ -40,6 +40,14 @@ def test_the_kernel_runs_and_the_gradients_are_the_cpus(bare, name, twice):
     torch.testing.assert_close(found, expected, check_device=False, rtol=1e-4, atol=1e-4)
 
 
+def test_the_cpus_autocast_does_not_reach_the_kernel(bare):
+    pb.register("aten::linear", "npusim")(through_the_cpu)
+    inputs = leaves(bare, (3, 4), (5, 4))
+    with torch.autocast("cpu"):
+        found = F.linear(*inputs)
+    torch.testing.assert_close(found, F.linear(*leaves("cpu", (3, 4), (5, 4))), check_device=False)
+
+
 def test_a_backward_of_its_own_replaces_the_second_run(chip):
     pb.register("aten::linear", "npusim")(through_the_cpu)
 
