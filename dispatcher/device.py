@@ -15,6 +15,7 @@ class Bridge(NamedTuple):
 
     buffer: Callable[[torch.Tensor], Any]
     host_tensor: Callable[[torch.Tensor], torch.Tensor]
+    empty: Callable[..., torch.Tensor]  # from a shape and a dtype, as torch.empty would be served
     on_host: Callable[..., Callable[..., Any]]  # from an op and its CPU function, to the same on the device's tensors
     claim: Callable[..., None]  # has torch hand over the calls that an op's kernels may serve
     constant: Callable[[Any, torch.dtype], torch.Tensor]  # a number as a 0-d tensor, which must only be read

@@ -54,6 +54,7 @@ def install(device: Device) -> None:
     device._bridge = Bridge(
         memory.buffer,
         memory.host_tensor,
+        partial(plumbing.empty, memory),
         partial(on_host, memory),
         partial(_claim, memory.place),
         partial(constant, memory),

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from .. import plugins, profiler, torch_private
-from ..device import Device, TorchDevice
+from ..device import Device, TorchDevice, bridge_of
 from ..errors import ArgumentValueError, OutOfMemoryError
 from ..schema.spec import TensorSpec
 from ..schema.values import wrong_type
@@ -63,6 +63,9 @@ class OpRunner:
         if not isinstance(spec, TensorSpec):
             raise wrong_type("the argument of op.empty", "one TensorSpec", spec)
         try:
+            # torch would only hand the call back to the bridge, which takes as long as allocating does.
+            if self._place is not CPU and not torch_private.is_traced() and self._place.type in plugins.enabled:
+                return bridge_of(self.device).empty(spec.shape, spec.dtype)
             return torch.empty(size=spec.shape, dtype=spec.dtype, device=self._place)
         except OutOfMemoryError:
             raise
