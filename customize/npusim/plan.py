@@ -95,6 +95,14 @@ class Plan(ABC, Generic[Share]):
         return sum(self.ub_buffers)
 
     @cached_property
+    def input_strides(self) -> Shape:
+        return dense_strides(self.input_shape)
+
+    @cached_property
+    def output_strides(self) -> Shape:
+        return dense_strides(self.output_shape)
+
+    @cached_property
     def shares(self) -> tuple[Share, ...]:
         """The work of each launched core, in the terms of this route's loops."""
         return tuple(map(self._share, range(self.block_dim)))

@@ -54,10 +54,12 @@ class Core:
             capacity, unit = CUBE_MEMORIES[memory]
         else:
             raise ArgumentValueError(f"alloc: memory must be one of UB, {', '.join(CUBE_MEMORIES)}, got {memory!r}")
-        if (count := as_int("alloc: count", count)) < 0:
+        if type(count) is not int:
+            count = as_int("alloc: count", count)
+        if count < 0:
             raise ArgumentValueError(f"alloc: count must not be negative, got {count}")
         number, start = self._used.get(memory, (0, 0))
-        nbytes = -(-count * storage.itemsize // unit) * unit
+        nbytes = (count * storage.itemsize + unit - 1) // unit * unit
         stop = start + nbytes
         if stop > capacity:
             name = "the UB" if memory == "UB" else memory
@@ -127,7 +129,8 @@ class Core:
         start on a 32-byte boundary, and a burst that ends within a block leaves the rest of it undefined.
         With `atomic`, it combines `src` with what `dst` holds in global memory.
         """
-        check_views("copy", dst, src)
+        if type(dst) is not View or type(src) is not View or dst._region.dtype is not src._region.dtype:
+            check_views("copy", dst, src)
         to, origin = dst._region, src._region
         if (pipe := ROUTES.get((origin.memory, to.memory))) is None:
             raise ArgumentValueError(
@@ -140,9 +143,10 @@ class Core:
         if to.role == "input":
             raise read_only(dst)
         target, source = dst._bits, src._bits
-        if target.ndim > MAX_DMA_AXES or source.ndim > MAX_DMA_AXES:
-            raise ArgumentValueError(f"copy takes {MAX_DMA_AXES} axes at most, got {dst.shape} and {src.shape}")
-        if target.shape != source.shape:
+        shape, source_shape = target.shape, source.shape
+        if len(shape) > MAX_DMA_AXES or len(source_shape) > MAX_DMA_AXES:
+            raise ArgumentValueError(f"copy takes {MAX_DMA_AXES} axes at most, got {shape} and {source_shape}")
+        if shape != source_shape:
             target, source = paired("copy", dst, src)
         if atomic is not None:
             if to.core is not None:

@@ -15,11 +15,12 @@ Element = bool | int | float | complex | bytes
 """A number, or the bytes of one element."""
 
 _UNSIGNED = {size: np.dtype(f"u{size}") for size in (1, 2, 4, 8)}
+_STORAGE = {each: _UNSIGNED.get(each.itemsize) for each in vars(torch).values() if type(each) is torch.dtype}
 _SIGNED = {dtype.itemsize: dtype for dtype in (torch.int8, torch.int16, torch.int32, torch.int64)}
 
 
 def storage_type(dtype: torch.dtype) -> np.dtype[Any]:
-    if type(dtype) is not torch.dtype or (storage := _UNSIGNED.get(dtype.itemsize)) is None:
+    if type(dtype) is not torch.dtype or (storage := _STORAGE.get(dtype)) is None:
         raise ArgumentTypeError(f"a core handles torch dtypes of at most 8 bytes, got {dtype!r}")
     return storage
 

@@ -119,7 +119,7 @@ def _device_of(op: OpRunner | None) -> NpuSim:
 
 def _listed(name: str, items: Sequence[T]) -> Sequence[T]:
     # A tensor is iterable too, and would pass for a list of its rows.
-    if isinstance(items, Tensor) or not np.iterable(items):
+    if not isinstance(items, (list, tuple)) and (isinstance(items, Tensor) or not np.iterable(items)):
         raise ArgumentTypeError(f"launch takes a list as its {name}, got {type(items).__name__}")
     return items
 

@@ -1,15 +1,15 @@
 """The kernels of Pad's SIMT and buffered routes. `fill` is always the bytes of one element."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from math import prod
 from operator import mul
-from typing import NamedTuple
 
 import numpy as np
 
 from ....devices.npusim import BLOCK, Core, Pipe, View
 from ..aicore import MTE2, MTE3, Index, V, pass_on, reserve, sync, vector_queues
-from ..plan import REGISTER, Shape, ceil_div, round_up, strides_of
+from ..plan import REGISTER, Shape, round_up, strides_of
 from .plan import BufferedPlan, SimtPlan
 
 
@@ -27,7 +27,8 @@ def pad_simt(core: Core, x: View, out: View, plan: SimtPlan, fill: bytes) -> Non
         core.simt_gather(out[start:stop], x, index, inside, fill)
 
 
-class _Piece(NamedTuple):
+@dataclass(slots=True)
+class _Piece:
     """Along the split axis, a piece has `extent` indices: `lead` of padding, `kept` of input, then padding."""
 
     output: int  # Where the piece starts in the flat output.
@@ -40,15 +41,17 @@ class _Piece(NamedTuple):
 def _pieces(plan: BufferedPlan, numbers: range) -> Iterator[_Piece]:
     axis, factor = plan.ub_split
     source, target, before = plan.input_shape, plan.output_shape, plan.before
-    source_strides, extent, step = strides_of(source), target[axis], strides_of(target)[axis]
-    chunks, input_start, input_stop = ceil_div(extent, factor), before[axis], before[axis] + source[axis]
+    source_strides, extent, step = plan.input_strides, target[axis], plan.output_strides[axis]
+    chunks, input_start, input_stop = -(-extent // factor), before[axis], before[axis] + source[axis]
+    outer_axes = range(axis - 1, -1, -1)
     for number in numbers:
         outer, start = number // chunks, number % chunks * factor
-        stop = min(start + factor, extent)
-        first = max(start, input_start)
+        # Here min and max would take as long as all the rest.
+        stop = start + factor if start + factor < extent else extent
+        first, last = start if start > input_start else input_start, stop if stop < input_stop else input_stop
         output, offset = (outer * extent + start) * step, (first - input_start) * source_strides[axis]
-        kept = min(stop, input_stop) - first if first < input_stop and input_start < stop else 0
-        for each in range(axis - 1, -1, -1):
+        kept = last - first if first < last else 0
+        for each in outer_axes:
             outer, coordinate = outer // target[each], outer % target[each] - before[each]
             if not 0 <= coordinate < source[each]:
                 kept = 0
@@ -128,7 +131,7 @@ def pad_wide_rows(core: Core, x: View, out: View, plan: BufferedPlan, fill: byte
             first = piece.lead * strides[0] + corner
             slots = buffer.strided((piece.kept, *source), strides, first)
             sync(core, V, MTE2, event)
-            core.copy(slots, x[piece.input : piece.input + piece.kept * prod(source)])
+            core.copy(slots, x[piece.input : piece.input + piece.kept * plan.input_strides[axis]])
             if spoiled:
                 sync(core, MTE2, V, event)
                 core.fill(buffer.strided((piece.kept, *source[:-1], spoiled), strides, first + source[-1]), fill)
@@ -160,7 +163,7 @@ def gather_index(plan: BufferedPlan) -> Index:
 def pad_gather(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes, index: Index) -> None:
     """Rows that hold input are gathered, their padding too, from input placed behind a register of fill."""
     axis, register = plan.ub_split.axis, REGISTER // plan.itemsize
-    strides, source_step = strides_of(plan.output_shape[axis:]), prod(plan.input_shape[axis + 1 :])
+    strides, source_step = plan.output_strides[axis:], plan.input_strides[axis]
     corner = _corner(plan, strides)
     loads, stores = vector_queues(core, plan, x.dtype)
     for piece in _pieces(plan, plan.shares[core.index]):
@@ -191,10 +194,10 @@ def scatter_index(plan: BufferedPlan) -> Index:
 def pad_scatter(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes, index: Index) -> None:
     """Input is scattered over a buffer of fill."""
     axis, width = plan.ub_split.axis, plan.input_shape[-1]
-    step, source_step = prod(plan.output_shape[axis + 1 :]), prod(plan.input_shape[axis + 1 :])
+    step, source_step = plan.output_strides[axis], plan.input_strides[axis]
     loads, stores = vector_queues(core, plan, x.dtype)
     for piece in _pieces(plan, plan.shares[core.index]):
-        built = stores.alloc()[: piece.extent * step]
+        built = stores.alloc()[: (size := piece.extent * step)]
         core.fill(built, fill)
         if count := piece.kept * source_step:
             rows = loads.alloc().strided((count // width, width), (width, 1))
@@ -203,5 +206,5 @@ def pad_scatter(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes,
             core.scatter(built[piece.lead * step :], rows, index[: count // width])
             loads.free(rows)
         pass_on(stores, built)
-        core.copy(out[piece.output : piece.output + len(built)], built)
+        core.copy(out[piece.output : piece.output + size], built)
         stores.free(built)

@@ -1,9 +1,9 @@
 """Tile's kernels. Each builds a piece in the UB once, and writes it to every place where it repeats."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple
 
 from ....devices.npusim import BLOCK, Core, View
 from ..aicore import MTE2, MTE3, copy_queue, pass_on, reserve, sync, vector_queues
@@ -11,7 +11,8 @@ from ..plan import Shape, offset_of, round_up, strides_of
 from .plan import TilePlan, TileShare
 
 
-class _Build(NamedTuple):
+@dataclass(slots=True)
+class _Build:
     input: int  # Where the piece's input starts.
     extent: int  # Its indices on the split axis.
     writes: Iterator[tuple[int, int]]  # Where each copy starts in the output, and how many indices it takes.
@@ -19,14 +20,14 @@ class _Build(NamedTuple):
 
 def _builds(plan: TilePlan, share: TileShare) -> Iterator[_Build]:
     axis, factor = plan.ub_split
-    source, extent, strides = plan.input_shape, plan.output_shape[axis], strides_of(plan.output_shape)
-    source_step = strides_of(source)[axis]
+    source, extent, strides = plan.input_shape, plan.output_shape[axis], plan.output_strides
+    source_step = plan.input_strides[axis]
 
     def writes(base: int, starts: Sequence[int]) -> Iterator[tuple[int, int]]:
         for repeat in share.repeats:
             offset = base + offset_of(repeat, plan.outer_repeats, strides)
             for start in starts:
-                yield offset + start * strides[axis], min(factor, extent - start)
+                yield offset + start * strides[axis], factor if start + factor < extent else extent - start
 
     starts = range(share.chunks.start * factor, share.chunks.stop * factor, factor)
     for item in share.data:
