@@ -4,10 +4,9 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
+from ...dispatcher.call.op import CPU
 from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.shapes import Shape, check_not_negative
-
-_CPU = torch.device("cpu")
 
 
 @register_infer("Empty")
@@ -23,8 +22,8 @@ def empty(
     op: OpRunner, size: tuple[int, ...], dtype: torch.dtype | None, device: torch.device | None, pin_memory: bool
 ) -> Tensor:
     if pin_memory:
-        return torch.empty(size=size, dtype=dtype, device=device or _CPU, pin_memory=True)
-    return torch.empty(size=size, dtype=dtype, device=device or _CPU)
+        return torch.empty(size=size, dtype=dtype, device=device or CPU, pin_memory=True)
+    return torch.empty(size=size, dtype=dtype, device=device or CPU)
 
 
 @register_infer("EmptyLike")
@@ -40,7 +39,8 @@ def infer_empty_like(
 def empty_like(
     op: OpRunner, input: Tensor, dtype: torch.dtype | None, device: torch.device | None, pin_memory: bool
 ) -> Tensor:
-    if dtype is None and (device is None or device == input.device) and not pin_memory:
+    is_there = device is None or (input.is_cpu if device is CPU else device == input.device)
+    if is_there and (dtype is None or dtype is input.dtype) and not pin_memory:
         return torch.empty_like(input)  # torch parses keywords slowly, even absent ones.
     return torch.empty_like(input, dtype=dtype, device=device, pin_memory=pin_memory)
 

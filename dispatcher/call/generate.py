@@ -45,7 +45,7 @@ _ON_CPU: Tests = {
     Kind.STR: "__type({0}) is __str",
     Kind.NUMBER: "__type({0}) in __NUMBERS",
     Kind.DTYPE: "__type({0}) is __dtype",
-    Kind.DEVICE: "__type({0}) is __device and {0} == __CPU",
+    Kind.DEVICE: "{0} is __CPU or (__type({0}) is __device and {0} == __CPU)",
     Kind.ANY: "True",
 }
 # The first tensor or device names the place, and the others must agree.

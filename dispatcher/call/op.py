@@ -8,13 +8,14 @@ import torch
 
 from ..errors import ArgumentTypeError, Unsupported, suggest
 from ..schema.convert import converter
+from ..schema.enums import DEVICE_BY_SPELLING
 from ..schema.model import REQUIRED, Kind, OpSchema, Type
 from ..torch_private import Overload
 from . import aten_infer
 from .kernel import Kernel
 
 ANY_DEVICE = "*"
-CPU = torch.device("cpu")
+CPU = DEVICE_BY_SPELLING["cpu"]  # Its every spelling gives this object, and `is` costs less than `==`.
 
 Args = tuple[Any, ...]
 """All the arguments of a call, in order and in their plain form."""

@@ -17,6 +17,7 @@ struct Parameter {
   bool optional;
   bool one_will_do;  // an int for a sequence of them
   bool written;
+  bool is_device;  // By default, that of the first argument.
 };
 
 // One of the calls that the op's function makes.
@@ -118,7 +119,9 @@ struct AtenEntry {
       if (const Tensor* tensor = call.tensor(call.args[slot])) check_storage(*tensor);
     }
     const auto has_default = [&](size_t slot) {
-      return parameters[slot].default_value.ptr() == unboxed(call.args[slot]);
+      if (parameters[slot].default_value.ptr() == unboxed(call.args[slot])) return true;
+      const Tensor* first = parameters[slot].is_device ? call.tensor(call.args[0]) : nullptr;
+      return first && read_device(call.args[slot]) == first->device();
     };
     for (const AtenCall& aten : calls) {
       if (!std::all_of(aten.left_out.begin(), aten.left_out.end(), has_default)) continue;
@@ -147,7 +150,7 @@ py::object aten_entry(const py::list& parameters, const py::list& calls, bool re
   AtenEntry entry{{}, {}, reads_tensors, takes_gradients};
   for (const py::handle fields : parameters) {
     entry.parameters.push_back(
-        std::make_from_tuple<Parameter>(fields.cast<std::tuple<py::object, bool, bool, bool>>()));
+        std::make_from_tuple<Parameter>(fields.cast<std::tuple<py::object, bool, bool, bool, bool>>()));
   }
   for (const py::handle fields : calls) {
     const auto [name, slots, takes_numbers] = fields.cast<std::tuple<std::string, py::list, bool>>();

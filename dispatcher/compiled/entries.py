@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .. import torch_private
 from ..call.op import OPS, Op
-from ..schema.model import Argument, Cast, OpSchema
+from ..schema.model import Argument, Cast, Kind, OpSchema
 from .load import core
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -74,7 +74,8 @@ def _entry(op: str, function: Callable[..., Any], devices: tuple[str, ...]) -> A
 
 def _parameter(argument: Argument) -> tuple[object, ...]:
     """The fields of `Parameter` in aten_entry.cpp."""
-    return argument.default, argument.optional, Cast.ITEM in argument.casts, argument.written
+    is_device = argument.type.kind is Kind.DEVICE
+    return argument.default, argument.optional, Cast.ITEM in argument.casts, argument.written, is_device
 
 
 def _aten_call(schema: OpSchema, text: str) -> tuple[str, list[int], bool]:

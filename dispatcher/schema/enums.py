@@ -28,11 +28,9 @@ DEVICE_ALIASES = {"Ascend": "npusim", "npu": "npusim", "CPU": "cpu"}
 
 # The names and ids that the fast paths know.
 DTYPE_BY_SPELLING = DTYPE_BY_ID | DTYPE_BY_NAME
-_TORCH_DEVICES = {name: name for name in ("cpu", "meta", "cuda", *(f"cuda:{index}" for index in range(8)))}
-DEVICE_BY_SPELLING = {
-    key: torch.device(name)
-    for key, name in (_TORCH_DEVICES | DEVICE_ALIASES | DEVICE_BY_ID).items()
-    if name in _TORCH_DEVICES
+_TORCH_DEVICES = {name: torch.device(name) for name in ("cpu", "meta", "cuda", *(f"cuda:{n}" for n in range(8)))}
+DEVICE_BY_SPELLING = _TORCH_DEVICES | {
+    key: _TORCH_DEVICES[name] for key, name in (DEVICE_ALIASES | DEVICE_BY_ID).items() if name in _TORCH_DEVICES
 }
 
 # Each enum has a table of its own, so that a word of one is never taken for another's. A word's id is its position.

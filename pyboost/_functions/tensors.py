@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..dispatcher import Int64Imm, StringImm, ValueTuple
+from ..dispatcher.call.op import CPU
 from ..dispatcher.schema.values import Number, is_set
 from .annotations import DeviceLike, DTypeLike, Ints
 from .calls import call_function
@@ -39,7 +40,7 @@ def new_ones(
     requires_grad: bool = False,
 ) -> Tensor:
     """Makes a tensor of ones, by default in the dtype and on the device of `input`."""
-    output: Tensor = _new_ones(input if device is None else _new_empty(input, (0,), None, device), size, dtype)
+    output: Tensor = _new_ones(input if device is None else _like(input, device), size, dtype)
     return output if requires_grad is False else _tracked("NewOnes", output, requires_grad)
 
 
@@ -52,8 +53,17 @@ def new_zeros(
     requires_grad: bool = False,
 ) -> Tensor:
     """Makes a tensor of zeros, by default in the dtype and on the device of `input`."""
-    output: Tensor = _new_zeros(input if device is None else _new_empty(input, (0,), None, device), size, dtype)
+    output: Tensor = _new_zeros(input if device is None else _like(input, device), size, dtype)
     return output if requires_grad is False else _tracked("NewZeros", output, requires_grad)
+
+
+def _like(input: Tensor, device: DeviceLike) -> Tensor:
+    """A tensor on `device`, in the dtype of `input`."""
+    names_cpu = device == "cpu" if type(device) is str else type(device) is torch.device and device == CPU
+    if names_cpu and type(input) is Tensor and input.is_cpu:
+        return input
+    empty: Tensor = _new_empty(input, (0,), None, device)
+    return empty
 
 
 def _tracked(op: str, tensor: Tensor, requires_grad: bool) -> Tensor:

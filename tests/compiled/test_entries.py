@@ -102,6 +102,8 @@ def test_pad_takes_and_refuses_the_values_that_python_does(dtype):
         ("Empty", (pb.ValueTuple((2, 2)), pb.Int64Imm(43), pb.Int64Imm(3), pb.BoolImm(False))),
         ("Empty", (3, "int8", torch.device("meta"))),
         ("EmptyLike", (X, "float64", "cpu")),
+        ("NewEmpty", (X, (2, 2), None, "cpu")),
+        ("NewEmpty", (X.to("meta"), (2, 2), None, pb.Int64Imm(4))),
         ("Pad", (X, pb.ValueTuple([pb.ValueTuple((1, 1)), [0, 2]]), pb.Scalar(1))),
         ("Tile", (X, pb.ValueTuple([2, 2]))),
         ("SumExt", (X, 0, pb.BoolImm(True), pb.Int64Imm(44))),

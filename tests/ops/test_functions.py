@@ -143,3 +143,11 @@ def test_it_compiles_into_one_graph(name, args, kwargs):
     torch.compiler.reset()
     compiled = torch.compile(lambda *args: function(*args, **kwargs), backend="eager", fullgraph=True)
     assert_same(compiled(*copied(args)), function(*copied(args), **kwargs))
+
+
+@pytest.mark.parametrize("name", ["new_empty", "new_ones", "new_zeros"])
+@pytest.mark.parametrize("source", ["cpu", "meta"])
+@pytest.mark.parametrize("device", ["cpu", "meta", torch.device("cpu"), torch.device("meta")], ids=repr)
+def test_a_new_tensor_is_on_the_device_that_was_asked_for(name, source, device):
+    made = getattr(pb, name)(torch.ones(1, dtype=torch.int8, device=source), (2,), device=device)
+    assert (made.device, made.dtype, made.shape) == (torch.device(device), torch.int8, (2,))
