@@ -18,6 +18,19 @@ CALLS = {
     "pad": ("pb.pad(x, ((1, 1), (1, 1)))", "Pad(x, paddings, zero)", "F.pad(x, (1, 1, 1, 1))"),
     "tile": ("pb.tile(x, (2, 2))", "Tile(x, dims)", "torch.tile(x, (2, 2))"),
 }
+# A call with boxed arguments or a device, and the plain call that it means.
+SPELLINGS = {
+    "Reshape(x, shape)": "Reshape(x, (2, 8))",
+    "Meshgrid(vectors, ij)": "Meshgrid((v, v), 0)",
+    "Empty(size, float32, cpu)": "Empty((4, 4), torch.float32, device)",
+    "EmptyLike(x, float32, cpu)": "EmptyLike(x, torch.float32, device)",
+    "Pad(x, paddings, zero)": "Pad(x, ((1, 1), (1, 1)), 0)",
+    "Tile(x, dims)": "Tile(x, (2, 2))",
+    "pb.empty((4, 4), device='cpu')": "pb.empty((4, 4))",
+    "pb.empty_like(x, device='cpu')": "pb.empty_like(x)",
+    "pb.new_empty(x, (4, 4), device='cpu')": "pb.new_empty(x, (4, 4))",
+    "pb.new_zeros(x, (4, 4), device='cpu')": "pb.new_zeros(x, (4, 4))",
+}
 BOXED = {
     "shape": pb.ValueTuple((2, 8)),
     "size": pb.ValueTuple((4, 4)),
@@ -34,17 +47,22 @@ def make_scope(requires_grad: bool) -> dict[str, object]:
     x, y, v = (torch.randn(shape, requires_grad=requires_grad) for shape in ((4, 4), (4, 4), (4,)))
     runners = {name: pb.OpRunner(name) for name in (boxed.partition("(")[0] for _, boxed, _ in CALLS.values())}
     tensors = {"x": x, "y": y, "v": v, "vectors": pb.ValueTuple((v, v))}
-    return {"pb": pb, "torch": torch, "F": F, **tensors, **runners, **BOXED}
+    return {"pb": pb, "torch": torch, "F": F, "device": x.device, **tensors, **runners, **BOXED}
 
 
 def measure(statements: list[str], scope: dict[str, object]) -> list[float]:
     """The seconds that each takes. All must give what the last one does."""
     *results, expected = (eval(statement, scope) for statement in statements)
     for result in results:
-        if "empty" in statements[0]:
+        if "empty" in statements[0].lower():
             result, expected = result.zero_(), expected.zero_()
         torch.testing.assert_close(result, expected, rtol=0, atol=0, check_stride=True)
     return list(interleaved({statement: statement for statement in statements}, scope, rounds=61).values())
+
+
+def print_spellings() -> None:
+    times = {call: measure([call, plain], make_scope(False)) for call, plain in SPELLINGS.items()}
+    print_table(("call", "over the plain call"), [(call, f"{own / plain:.2f}") for call, (own, plain) in times.items()])
 
 
 def print_torchs_own_ways() -> None:
@@ -73,6 +91,7 @@ def main() -> None:
     for title, summary in (("geometric mean", statistics.geometric_mean), ("worst", max)):
         rows.append((f"**{title}**", "", *(f"**{summary(column):.2f}**" for column in zip(*ratios, strict=True))))
     print_table(("call", "torch, µs", "`pb.`", "boxed", "`requires_grad`"), rows)
+    print_spellings()
     print_torchs_own_ways()
 
 
