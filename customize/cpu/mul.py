@@ -42,12 +42,14 @@ def infer_mul(input: Operand, other: Operand) -> TensorSpec:
 def mul(op: OpRunner, input: Tensor | Number, other: Tensor | Number) -> Tensor:
     if is_dynamo_compiling() or type(input) not in _PLAIN:
         return _mul_unusual(op, input, other)
-    # The whole of `check_storage` would cost half as much as a small product does.
+    # The whole of `check_storage` would cost half as much as a small product does, so only a view gets it.
     try:
         size, other_size = input.nbytes, 1
-        fits = size <= len(input.untyped_storage())
-        if type(other) in _PLAIN and (other_size := other.nbytes) > len(other.untyped_storage()):
-            fits = False
+        fits = size <= len(input.untyped_storage()) and input.is_contiguous() and not input.storage_offset()
+        if type(other) in _PLAIN:
+            other_size = other.nbytes
+            if other_size > len(other.untyped_storage()) or not other.is_contiguous() or other.storage_offset():
+                fits = False
     except RuntimeError:  # One is sparse, or a transform's wrapper.
         return _mul(input, other)
     if not fits:

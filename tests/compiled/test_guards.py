@@ -246,6 +246,15 @@ def test_a_storage_that_is_too_small(name, left):
         ALL[name](x)
 
 
+@pytest.mark.parametrize(("cut", "needed"), [(slice(4, None), 32), (slice(None, None, 2), 28)], ids=["offset", "gaps"])
+def test_a_view_that_reaches_past_a_storage_as_large_as_itself(cut, needed):
+    x = torch.ones(8)[cut]
+    x.untyped_storage().resize_(16)
+    for call in ALL["mul by a number"], ALL["pad"], ALL["tile"], lambda x: pb.mul(vector(), x):
+        with pytest.raises(pb.ArgumentValueError, match=f"needs {needed} bytes, but .* resized to 16"):
+            call(x)
+
+
 @pytest.mark.parametrize("ours", FACTORIES.values(), ids=FACTORIES)
 def test_deterministic_mode_fills_new_memory(ours):
     torch._C._set_deterministic_algorithms(True)  # The public function imports the compiler.
