@@ -54,12 +54,10 @@ class Core:
             capacity, unit = CUBE_MEMORIES[memory]
         else:
             raise ArgumentValueError(f"alloc: memory must be one of UB, {', '.join(CUBE_MEMORIES)}, got {memory!r}")
-        if type(count) is not int:
-            count = as_int("alloc: count", count)
-        if count < 0:
+        if (count := as_int("alloc: count", count)) < 0:
             raise ArgumentValueError(f"alloc: count must not be negative, got {count}")
         number, start = self._used.get(memory, (0, 0))
-        nbytes = (count * storage.itemsize + unit - 1) // unit * unit
+        nbytes = -(-count * storage.itemsize // unit) * unit
         stop = start + nbytes
         if stop > capacity:
             name = "the UB" if memory == "UB" else memory
@@ -129,8 +127,7 @@ class Core:
         start on a 32-byte boundary, and a burst that ends within a block leaves the rest of it undefined.
         With `atomic`, it combines `src` with what `dst` holds in global memory.
         """
-        if type(dst) is not View or type(src) is not View or dst._region.dtype is not src._region.dtype:
-            check_views("copy", dst, src)
+        check_views("copy", dst, src)
         to, origin = dst._region, src._region
         if (pipe := ROUTES.get((origin.memory, to.memory))) is None:
             raise ArgumentValueError(

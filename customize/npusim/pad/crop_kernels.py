@@ -18,7 +18,7 @@ def crop_empty(core: Core, x: View, out: View, plan: CropPlan) -> None:
 def _pieces(core: Core, x: View, out: View, plan: CropPlan, uncropped: bool) -> Iterator[tuple[View, View]]:
     """The input and the output of each of the core's pieces. The input has whole rows if `uncropped`."""
     axis, factor = plan.ub_split
-    target, strides = plan.output_shape, strides_of(plan.input_shape)
+    target, strides = plan.output_shape, plan.input_strides
     corner = -sum(before * stride for before, stride in zip(plan.before, strides, strict=True))
     inner, step = target[axis + 1 :], prod(target[axis + 1 :])
     if uncropped:

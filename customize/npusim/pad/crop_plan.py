@@ -20,7 +20,7 @@ class CropPlan(Plan[range]):
         if 0 in self.output_shape:
             return range(0)
         axis, factor = self.core_split
-        extent, inner = self.output_shape[axis], prod(self.output_shape[axis + 1 :])
+        extent, inner = self.output_shape[axis], self.output_strides[axis]
         outer, part = divmod(core, ceil_div(extent, factor))
         run = nth_run(part, factor, extent)
         return range((outer * extent + run.start) * inner, (outer * extent + run.stop) * inner)
@@ -31,7 +31,7 @@ class CropPlan(Plan[range]):
             return 0
         axis, factor = self.ub_split
         if axis == self.core_split.axis:
-            return sum(ceil_div(load, factor * prod(self.output_shape[axis + 1 :])) for load in self.loads)
+            return sum(ceil_div(load, factor * self.output_strides[axis]) for load in self.loads)
         return self.ub_split.boxes(self.output_shape)
 
     @property
@@ -40,12 +40,12 @@ class CropPlan(Plan[range]):
 
     def piece_at(self, offset: int) -> Piece:
         axis, factor = self.core_split
-        outer, index = divmod(offset // prod(self.output_shape[axis + 1 :]), self.output_shape[axis])
+        outer, index = divmod(offset // self.output_strides[axis], self.output_shape[axis])
         core = outer * ceil_div(self.output_shape[axis], factor) + index // factor
         share = self.shares[core]
         # Pieces start afresh with each core, and with each index of the axes before the UB split.
         axis, factor = self.ub_split
-        period, length = prod(self.output_shape[axis:]), factor * prod(self.output_shape[axis + 1 :])
+        period, length = prod(self.output_shape[axis:]), factor * self.output_strides[axis]
         first = max(share.start, round_down(offset, period))
         start = first + round_down(offset - first, length)
         return Piece(core, start, min(start + length, share.stop, round_down(offset, period) + period))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....devices.npusim import BLOCK, Core, Pipe, View
 from ..aicore import MTE2, MTE3, Index, V, pass_on, reserve, sync, vector_queues
-from ..plan import REGISTER, Shape, round_up, strides_of
+from ..plan import REGISTER, Shape, ceil_div, round_up, strides_of
 from .plan import BufferedPlan, SimtPlan
 
 
@@ -42,7 +42,7 @@ def _pieces(plan: BufferedPlan, numbers: range) -> Iterator[_Piece]:
     axis, factor = plan.ub_split
     source, target, before = plan.input_shape, plan.output_shape, plan.before
     source_strides, extent, step = plan.input_strides, target[axis], plan.output_strides[axis]
-    chunks, input_start, input_stop = -(-extent // factor), before[axis], before[axis] + source[axis]
+    chunks, input_start, input_stop = ceil_div(extent, factor), before[axis], before[axis] + source[axis]
     outer_axes = range(axis - 1, -1, -1)
     for number in numbers:
         outer, start = number // chunks, number % chunks * factor
@@ -197,7 +197,7 @@ def pad_scatter(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes,
     step, source_step = plan.output_strides[axis], plan.input_strides[axis]
     loads, stores = vector_queues(core, plan, x.dtype)
     for piece in _pieces(plan, plan.shares[core.index]):
-        built = stores.alloc()[: (size := piece.extent * step)]
+        built = stores.alloc()[: piece.extent * step]
         core.fill(built, fill)
         if count := piece.kept * source_step:
             rows = loads.alloc().strided((count // width, width), (width, 1))
@@ -206,5 +206,5 @@ def pad_scatter(core: Core, x: View, out: View, plan: BufferedPlan, fill: bytes,
             core.scatter(built[piece.lead * step :], rows, index[: count // width])
             loads.free(rows)
         pass_on(stores, built)
-        core.copy(out[piece.output : piece.output + size], built)
+        core.copy(out[piece.output : piece.output + len(built)], built)
         stores.free(built)

@@ -57,7 +57,7 @@ class BufferedPlan(Plan[range]):
 
     def piece_at(self, offset: int) -> Piece:
         axis, factor = self.ub_split
-        outer, index = divmod(offset // prod(self.output_shape[axis + 1 :]), self.output_shape[axis])
+        outer, index = divmod(offset // self.output_strides[axis], self.output_shape[axis])
         number = outer * ceil_div(self.output_shape[axis], factor) + index // factor
         core = number // ceil_div(self.piece_count, self.chip.core_num)
         return Piece(core, self._start_of(number), self._start_of(number + 1))
@@ -68,4 +68,4 @@ class BufferedPlan(Plan[range]):
     def _start_of(self, number: int) -> int:
         axis, factor = self.ub_split
         outer, chunk = divmod(number, ceil_div(self.output_shape[axis], factor))
-        return (outer * self.output_shape[axis] + chunk * factor) * prod(self.output_shape[axis + 1 :])
+        return (outer * self.output_shape[axis] + chunk * factor) * self.output_strides[axis]

@@ -80,7 +80,7 @@ class TilePlan(Plan[TileShare]):
 
     def piece_at(self, offset: int) -> Piece:
         axis, factor = self.ub_split
-        extent, inner = self.output_shape[axis], prod(self.output_shape[axis + 1 :])
+        extent, inner = self.output_shape[axis], self.output_strides[axis]
         outer, index = divmod(offset // inner, extent)
         item = {Loop.DATA: 0, Loop.CHUNK: index // factor, Loop.REPEAT: 0}
         for each in range(axis):
@@ -97,7 +97,7 @@ class TilePlan(Plan[TileShare]):
 
     def _load(self, share: TileShare) -> int:
         data, chunks, repeats = share
-        inner = prod(self.output_shape[self.ub_split.axis + 1 :])
+        inner = self.output_strides[self.ub_split.axis]
         return len(data) * self._indices(chunks) * len(repeats) * inner
 
     def _indices(self, chunks: range) -> int:
