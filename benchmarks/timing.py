@@ -33,6 +33,7 @@ def interleaved(
     shuffler = random.Random(0)
     for _ in range(rounds):
         for name in shuffler.sample(list(calls), len(calls)):
+            timers[name].timeit(batches[name] // 4)  # Or a short batch would pay more for refilling the caches.
             samples[name].append(timers[name].timeit(batches[name]) / batches[name])
     return {name: statistics.median(times) for name, times in samples.items()}
 
