@@ -7,6 +7,7 @@ from .call.registry import load_ops, register, register_backward, register_infer
 from .call.runner import OpRunner
 from .device import Device
 from .errors import ArgumentTypeError, ArgumentValueError, PyboostError, Unsupported
+from .host_device import HostDevice
 from .schema.spec import TensorSpec
 from .schema.values import BoolImm, FP32Imm, Int64Imm, Scalar, StringImm, ValueTuple
 
@@ -17,6 +18,7 @@ __all__ = [
     "BoolImm",
     "Device",
     "FP32Imm",
+    "HostDevice",
     "Int64Imm",
     "OpRunner",
     "PyboostError",

@@ -28,6 +28,7 @@ from .dispatcher import ArgumentValueError
 from .dispatcher import BoolImm
 from .dispatcher import Device
 from .dispatcher import FP32Imm
+from .dispatcher import HostDevice
 from .dispatcher import Int64Imm
 from .dispatcher import OpRunner
 from .dispatcher import PRIMITIVES
@@ -51,6 +52,7 @@ __all__ = [
     "BoolImm",
     "Device",
     "FP32Imm",
+    "HostDevice",
     "Int64Imm",
     "OpRunner",
     "PRIMITIVES",

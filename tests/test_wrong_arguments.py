@@ -51,6 +51,7 @@ RIGHT_CALLS = [
     (pb.OpRunner, "Mul"),
     (pb.OpRunner("Mul").empty, SPEC),
     (pb.enable_device, "npusim"),
+    (pb.HostDevice,),
     (pb.fallback_counts,),
     (pb.fallback_policy, "allow", ["Mul"]),
     (pb.profile,),

@@ -6,37 +6,20 @@ from contextlib import AbstractContextManager, suppress
 
 import torch
 
-from ...dispatcher import ArgumentValueError, Device, PyboostError
-from .memory import Buffer, GlobalMemory
+from ...dispatcher import ArgumentValueError, HostDevice, PyboostError
 from .sanitizer import sanitize
 
 
-class NpuSim(Device):
+class NpuSim(HostDevice):
     """A simulated Ascend 950, with `memory` bytes of global memory."""
 
     name = "npusim"
     product_name = "Simulated Ascend 950"
 
     def __init__(self, memory: int = 32 << 30) -> None:
-        self.memory = GlobalMemory(memory)
-        self.total_memory = memory
+        super().__init__(memory)
         self.float_status = 0  # A register: 1 once a kernel has produced an infinity or a NaN, until it is cleared.
         _devices[id(self)] = self
-
-    def allocate(self, nbytes: int) -> Buffer:
-        return self.memory.take(nbytes)
-
-    def adopt(self, storage: torch.UntypedStorage) -> Buffer:
-        return self.memory.take(len(storage), storage)
-
-    def write(self, buffer: Buffer, offset: int, data: memoryview) -> None:
-        buffer.data[offset : offset + data.nbytes] = data.cast("B")
-
-    def read(self, buffer: Buffer, offset: int, out: memoryview) -> None:
-        out.cast("B")[:] = buffer.data[offset : offset + out.nbytes]
-
-    def host_view(self, buffer: Buffer) -> memoryview:
-        return buffer.data
 
     def checking(self) -> AbstractContextManager[object]:
         return sanitize()

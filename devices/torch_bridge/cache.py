@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .counts import Count, OnDrop
+from ...dispatcher.counts import Count, OnDrop
 
 _SMALLEST = 512
 _SIZES_PER_DOUBLING = 8  # So at most a ninth of a large buffer is unused.

@@ -101,10 +101,8 @@ struct Stage {
     for (const auto& [storage, host] : storages) {
       if (host.is_alias_of(result.storage())) return alias(result, storage, kDeviceKey);
     }
-    const auto host = py::reinterpret_steal<py::object>(THPStorage_Wrap(result.storage()));
-    if (!host) throw py::error_already_set();
-    auto storage = adopt(bridge.memory, host);
-    if (!storage) storage = THPStorage_Unpack(bridge.storage_from(op, host).ptr());
+    auto storage = adopt(bridge.memory, result.storage());
+    if (!storage) storage = THPStorage_Unpack(bridge.storage_from(op, to_python(result.storage())).ptr());
     storages.emplace_back(*storage, result.storage());
     return moved(result, *std::move(storage));
   }
@@ -169,8 +167,7 @@ class Fallback : public c10::OperatorKernel {
 
   // If the op's route leads straight to the host, waits for the device and gives the name to count the call under.
   py::handle admit() {
-    static const py::handle routes = interned("routes"), counted_as = interned("counted_as"),
-                            synchronize = interned("synchronize");
+    static const py::handle routes = interned("routes"), counted_as = interned("counted_as");
     if (!op_ && !(op_ = PyDict_GetItem(bridge_.ops.ptr(), name_.ptr()))) return nullptr;
     if (py::object table = op_.attr(routes); !table.is(routes_)) {  // Routes are dropped by replacing their table.
       const py::handle route = PyDict_GetItem(table.ptr(), bridge_.memory.place.ptr());
@@ -180,7 +177,9 @@ class Fallback : public c10::OperatorKernel {
     }
     const py::handle name = counted_as_;
     if (name.is_none()) return nullptr;
-    if (!call_method(bridge_.memory.device, synchronize)) throw py::error_already_set();
+    const Memory& memory = bridge_.memory;
+    const bool has_queue = !memory.synchronize.is_used_by(memory.device);
+    if (has_queue && !call_method(memory.device, memory.synchronize.name)) throw py::error_already_set();
     return name;
   }
 
@@ -201,14 +200,14 @@ bool keeps_layouts(const c10::OperatorHandle& op) {
 }
 
 // Takes over those of these ATen ops that it can serve, and returns their names.
-py::list serve_fallbacks(const py::list& names, py::object memory, py::dict ops, py::dict counts,
+py::list serve_fallbacks(const py::list& names, py::object memory, py::type host_device, py::dict ops, py::dict counts,
                          py::function storage_from, uintptr_t first_opaque_address) {
   struct Silence : c10::WarningHandler {
     void process(const c10::Warning&) override {}
   } silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);  // torch warns of a kernel that covers another.
 
-  const auto* bridge = new Bridge{{memory}, ops, counts, storage_from, first_opaque_address};
+  const auto* bridge = new Bridge{{memory, host_device}, ops, counts, storage_from, first_opaque_address};
   auto* library = new torch::Library(torch::Library::IMPL, "aten", DispatchKey::PrivateUse1, __FILE__, __LINE__);
   py::list served;
   for (const py::handle name : names) {

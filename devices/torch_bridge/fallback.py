@@ -10,6 +10,7 @@ from ...dispatcher.call import policy
 from ...dispatcher.call.aten import ATEN_OPS
 from ...dispatcher.compiled.load import core
 from ...dispatcher.errors import PyboostError, named
+from ...dispatcher.host_device import HostDevice
 from .memory import FIRST_MADE_UP_ADDRESS, Memory
 
 
@@ -27,6 +28,6 @@ def serve_in_core(memory: Memory, names: Iterable[str]) -> list[str]:
             raise
 
     served: list[str] = core.serve_fallbacks(
-        list(names), memory, ATEN_OPS, policy.counts, storage_from, FIRST_MADE_UP_ADDRESS
+        list(names), memory, HostDevice, ATEN_OPS, policy.counts, storage_from, FIRST_MADE_UP_ADDRESS
     )
     return served

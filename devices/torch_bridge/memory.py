@@ -13,11 +13,11 @@ from torch import Tensor
 from ...dispatcher import profiler, torch_private
 from ...dispatcher.call.op import CPU
 from ...dispatcher.compiled.load import core
+from ...dispatcher.counts import Count
 from ...dispatcher.device import defines
 from ...dispatcher.errors import ArgumentValueError, DeviceError, OutOfMemoryError, Unsupported, describe
 from ...dispatcher.locks import fork_safe_lock
 from .cache import Cache
-from .counts import Count
 from .queue import Queue
 
 set_storage = torch_private.cpu_kernel(torch.ops.aten.set_.source_Storage_storage_offset)

@@ -54,10 +54,10 @@ def counted(function):
     ],
 )
 @pytest.mark.parametrize("view", [lambda x: x, lambda x: x.t(), lambda x: x[1:, ::2]])
-def test_it_gives_the_cpus_result_and_calls_only_the_device(npu, call, view):
+def test_it_gives_the_cpus_result_and_runs_no_python(npu, call, view):
     on_cpu = view(values((4, 5), torch.float32))
     on_device = moved(on_cpu, npu)
-    assert calls(lambda: call(on_device)) == ["synchronize"]
+    assert calls(lambda: call(on_device)) == []
     assert sum(counted(lambda: call(on_device)).values()) == 1
     for ours, theirs in zip(tensors_in([call(on_device)]), tensors_in([call(on_cpu)]), strict=True):
         assert ours.device == npu and ours.stride() == theirs.stride() and torch.equal(ours.cpu(), theirs)
@@ -97,7 +97,7 @@ def test_policies_and_profiles(x):
     with pb.profile() as profile:
         torch.neg(x), torch.neg(x)
     assert [(event.op, event.route) for event in profile.events] == [("aten::neg", "fallback")] * 2
-    assert calls(lambda: torch.neg(x)) == ["synchronize"]
+    assert calls(lambda: torch.neg(x)) == []
 
 
 def test_a_kernel_that_is_registered_later_wins(x, restored_registry):  # noqa: F811
@@ -111,6 +111,20 @@ def test_it_waits_for_the_device(x, device, monkeypatch):
     result = torch.neg(x)
     monkeypatch.undo()
     assert result[0].item() == -1
+
+
+def test_an_adopt_of_the_devices_own_is_called_and_counts_once(x, device, monkeypatch):
+    def adopt(storage):
+        buffers.append(pb.HostDevice.adopt(device, storage))
+        return buffers[-1]
+
+    gc.collect(1)
+    buffers, used = [], device.memory.used
+    monkeypatch.setattr(device, "adopt", adopt)
+    result = torch.neg(x)
+    assert device.memory.used == used + 24 and [device.buffer(result)] == buffers
+    del result, buffers[0]
+    assert device.memory.used == used
 
 
 @pytest.mark.parametrize("use", [lambda result: None, torch.Tensor.cpu], ids=["unused", "read by Python"])
@@ -128,13 +142,19 @@ def test_results_are_counted_until_their_last_view_goes(x, device, use):
     assert in_use() == (0, 0)
 
 
-def test_the_budget_holds(x, device, monkeypatch):
+@pytest.mark.parametrize("own_adopt", [False, True])
+def test_the_budget_holds(x, device, monkeypatch, own_adopt):
+    if own_adopt:
+        monkeypatch.setattr(device, "adopt", lambda storage: pb.HostDevice.adopt(device, storage))
     torch.npusim.empty_cache()
     monkeypatch.setattr(device.memory, "capacity", device.memory.used + 30)
     kept = torch.neg(x)
     monkeypatch.setattr(gc, "collect", lambda: None)  # Other tests' garbage would make room.
     with pytest.raises(OutOfMemoryError, match="aten::neg: npusim is out of memory: tried to allocate 24 bytes"):
         torch.neg(x)
+    with pytest.raises(MemoryError):
+        device.allocate(7)
+    assert device.buffer(kept).data.nbytes == 24  # It needs no room of its own.
     del kept
     assert torch.neg(x)[5].item() == -5
 

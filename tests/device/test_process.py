@@ -4,7 +4,6 @@ import gc
 import signal
 import sys
 import tracemalloc
-from functools import partial
 
 import pytest
 import torch
@@ -12,9 +11,8 @@ from cores import core, needs_core
 from processes import run_source
 
 import pyboost as pb
-from pyboost.devices.npusim.memory import GlobalMemory
-from pyboost.devices.torch_bridge.counts import Count
 from pyboost.dispatcher import plugins
+from pyboost.dispatcher.host_device import Pool
 
 QUEUED = pytest.param("queued", marks=pytest.mark.sweep)
 
@@ -64,18 +62,16 @@ def test_no_python_runs_when_a_tensor_dies(npu, caches, monkeypatch):
     torch.npusim.empty_cache()
 
 
-@pytest.mark.parametrize("counter", ["torch's", "npusim's"])
-def test_ctrl_c_at_any_moment_leaves_the_count_of_bytes_right(counter):
-    count, memory = Count(), GlobalMemory(100)
-    take = partial(count.add, 8) if counter == "torch's" else partial(memory.take, 8)
+def test_ctrl_c_at_any_moment_leaves_the_count_of_bytes_right():
+    memory = Pool("npusim", 100)
     previous = signal.signal(signal.SIGVTALRM, signal.default_int_handler)  # SIGALRM is pytest-timeout's.
     for _ in range(60):
         with pytest.raises(KeyboardInterrupt):
             signal.setitimer(signal.ITIMER_VIRTUAL, 1e-3)
             while True:
-                take()
+                memory.take(8)
     signal.signal(signal.SIGVTALRM, previous)
-    assert (count.total(), memory.used) == (0, 0)
+    assert memory.used == 0
 
 
 @pytest.mark.parametrize("name", ["npusim", QUEUED])
