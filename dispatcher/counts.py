@@ -25,9 +25,9 @@ class Count:
         self.settled, self.peak = ctypes.c_int64(), ctypes.c_int64()  # where C++ reaches them with no lookup
         self.pending: list[int] = []
 
-    def add(self, amount: int) -> OnDrop:
-        """The amount counts for as long as the result lives."""
-        undo = OnDrop.__new__(OnDrop)
+    def add(self, amount: int, kind: type[OnDrop] = OnDrop) -> Any:
+        """The amount counts for as long as the result lives, which is a `kind` with no other attribute set."""
+        undo = kind.__new__(kind)
         undo.__del__ = partial(self.pending.append, -amount)
         self.settled.value += amount  # With no call since `undo` was armed, Ctrl-C finds both done or neither.
         return undo
@@ -38,7 +38,3 @@ class Count:
                 return self.settled.value
             self.settled.value += self.pending[-1]
             del self.pending[-1]
-
-    def note_peak(self) -> None:
-        if (total := self.total()) > self.peak.value:
-            self.peak.value = total

@@ -6,21 +6,18 @@ from typing import SupportsFloat
 import numpy as np
 import torch
 
-from .counts import Count
+from .counts import Count, OnDrop
 from .device import Device
 from .schema.values import wrong_type
 
 _CACHE_LINE = 64
 
 
-class Buffer:
+class Buffer(OnDrop):
     """A run of bytes, which counts against its pool until this object is dropped."""
 
-    __slots__ = ("_bytes", "_counted")
-
-    def __init__(self, pool: "Pool", nbytes: int, storage: torch.UntypedStorage | None) -> None:
-        self._counted = pool.in_use.add(nbytes)
-        self._bytes: memoryview | torch.UntypedStorage = _aligned(nbytes) if storage is None else storage
+    __slots__ = ("_bytes",)
+    _bytes: memoryview | torch.UntypedStorage
 
     @property
     def data(self) -> memoryview:
@@ -44,11 +41,15 @@ class Pool:
         """A buffer over new bytes, or over those of a CPU storage that it takes over."""
         if nbytes > self.capacity - (used := self.in_use.total()):
             raise MemoryError(f"{self.name} cannot allocate {nbytes} bytes: {used} of its {self.capacity} are in use")
-        return Buffer(self, nbytes, storage)
+        buffer: Buffer = self.in_use.add(nbytes, Buffer)
+        buffer._bytes = _aligned(nbytes) if storage is None else storage
+        return buffer
 
     def take_over(self, storage: torch.UntypedStorage) -> Buffer:
-        """A buffer over a storage for which the compiled core has already found room."""
-        return Buffer(self, len(storage), storage)
+        """The same for a storage for which the compiled core has already found room."""
+        buffer: Buffer = self.in_use.add(len(storage), Buffer)
+        buffer._bytes = storage
+        return buffer
 
 
 class HostDevice(Device):

@@ -394,7 +394,7 @@ def _keys_above_backend() -> Any:
     return functools.reduce(operator.or_, [_C.DispatchKeySet(getattr(_C.DispatchKey, name)) for name in names])
 
 
-storage_at: Callable[[int, torch.device, int], Any] = getattr(_C, "_construct_storage_from_data_pointer", None)  # type: ignore[assignment]
+storage_at: Callable[[int, torch.device, int], Any] = _find("_C._construct_storage_from_data_pointer")
 """From an address, a device and a size: a storage that owns nothing and cannot be resized."""
 
 CAN_REPOINT = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
@@ -406,8 +406,7 @@ def repoint(storage: Any, address: int, nbytes: int) -> None:
     storage._swap_data_ptr_(storage_at(address, storage.device, nbytes))
 
 
-def blank_tensor(dtype: torch.dtype) -> Tensor:
-    return _C._acc.create_empty_tensor((0,), dtype)  # type: ignore[no-any-return]
+blank_tensor: Callable[[torch.dtype], Tensor] = functools.partial(_find("_C._acc.create_empty_tensor"), (0,))
 
 
 def copy_lazy_bits(source: Tensor, target: Tensor) -> None:

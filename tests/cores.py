@@ -29,12 +29,12 @@ def in_python():
             op.cpu_route = route
 
 
-def calls(function):
-    """The names of pyboost's Python functions that a warm call runs."""
+def calls(function, but=("npusim", "host_device")):
+    """The names of pyboost's Python functions that a warm call runs, by default without the device's own."""
 
     def count(frame, event, argument):
         file = frame.f_code.co_filename
-        if event == "call" and file.startswith(OURS) and "npusim" not in file:
+        if event == "call" and file.startswith(OURS) and not any(part in file for part in but):
             seen.append(frame.f_code.co_name)
 
     function()

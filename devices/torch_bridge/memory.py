@@ -260,7 +260,9 @@ class Memory:
         )
 
     def _storage_over(self, block: Block) -> Any:
-        self.in_use.note_peak()  # Not in Block: one that takes over from the core counts twice for a moment.
+        # The peak is not noted in Block, since one that takes over from the core counts twice for a moment.
+        if (total := self.in_use.total()) > self.in_use.peak.value:
+            self.in_use.peak.value = total
         storage = torch_private.storage_at(block.address, self.place, block.nbytes)
         storage.pyboost_block, storage.pyboost_start = block, 0
         return storage

@@ -57,7 +57,7 @@ def counted(function):
 def test_it_gives_the_cpus_result_and_runs_no_python(npu, call, view):
     on_cpu = view(values((4, 5), torch.float32))
     on_device = moved(on_cpu, npu)
-    assert calls(lambda: call(on_device)) == []
+    assert calls(lambda: call(on_device), but=()) == []
     assert sum(counted(lambda: call(on_device)).values()) == 1
     for ours, theirs in zip(tensors_in([call(on_device)]), tensors_in([call(on_cpu)]), strict=True):
         assert ours.device == npu and ours.stride() == theirs.stride() and torch.equal(ours.cpu(), theirs)
