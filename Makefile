@@ -12,6 +12,7 @@ TRITON_VERSION ?= 3.7.1
 TRITON := $(VENV)/triton-$(TRITON_VERSION)
 CPP := $(wildcard */*/*.cpp */*/*.h)
 FIRST_HALF := tests/cli tests/device tests/distributed
+HALVES ?= first-half second-half
 BENCHMARKS ?= dispatch small_ops import_time middle large gpu fallback enabling primitives npusim comm
 
 .PHONY: setup core demo test first-half second-half test-versions test-triton test-gpu sweep
@@ -61,10 +62,10 @@ test: setup
 	@$(MAKE) --no-print-directory --jobs 2 $(if $(filter output-sync,$(.FEATURES)),--output-sync) first-half second-half
 
 first-half:
-	$(BIN)/pytest -q $(FIRST_HALF)
+	$(BIN)/pytest -q $(SELECT) $(FIRST_HALF)
 
 second-half:
-	$(BIN)/pytest -q $(addprefix --ignore ,$(FIRST_HALF))
+	$(BIN)/pytest -q $(SELECT) $(addprefix --ignore ,$(FIRST_HALF))
 
 # Each pair takes several GB, so .ci/run leaves this out.
 test-versions:
@@ -92,7 +93,7 @@ test-gpu: setup
 	PYBOOST_TRITON=1 $(BIN)/pytest -q -rs --noconftest -m gpu tests/gpu
 
 sweep: setup
-	$(BIN)/pytest -q -m sweep
+	@$(MAKE) --no-print-directory $(HALVES) SELECT="-m sweep"
 
 lint: $(READY)
 	$(BIN)/ruff check .
