@@ -2,6 +2,8 @@
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import has_torch_function
 
 from ...dispatcher import (
     ArgumentTypeError,
@@ -10,6 +12,7 @@ from ...dispatcher import (
     TensorSpec,
     register,
     register_infer,
+    torch_private,
 )
 from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.errors import describe, dtype_name
@@ -72,4 +75,6 @@ def meshgrid(op: OpRunner, inputs: tuple[Tensor, ...], indexing: int) -> tuple[T
     for tensor in inputs:
         if tensor.is_nested:  # ATen would crash.
             raise ArgumentTypeError(f"inputs holds {describe(tensor)}, but a grid is made of vectors")
-    return torch.meshgrid(*inputs, indexing=_INDEXING[indexing])
+    if is_dynamo_compiling() or has_torch_function(inputs):  # They know the public function.
+        return torch.meshgrid(*inputs, indexing=_INDEXING[indexing])
+    return torch_private.meshgrid(inputs, indexing=_INDEXING[indexing])

@@ -109,6 +109,18 @@ def test_meshgrid(axes, indexing, device):
             assert grid.untyped_storage() is source.untyped_storage()
 
 
+def test_a_subclass_sees_torchs_own_meshgrid():
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    seen = []
+    grids = pb.meshgrid(torch.zeros(2), torch.zeros(3).as_subclass(Watched))
+    assert torch.meshgrid in seen and [type(grid) for grid in grids] == [Watched, Watched]
+
+
 def test_meshgrid_defaults():
     axes = torch.zeros(2), torch.zeros(3)
     assert pb.meshgrid(*axes)[0].shape == (2, 3)
