@@ -184,7 +184,10 @@ def _spellings(argument: Argument, slot: int, may_unbox: str) -> list[str]:
     elif argument.words:
         lines.append(f"if __type({name}) is __str: {name} = __ids_{slot}.get({name}, {name})")
     elif kind in (Kind.DTYPE, Kind.DEVICE):
-        lines.append(f"if __type({name}) in __NAMES: {name} = __{kind.name}S.get({name}, {name})")
+        look_up = f"{name} = __{kind.name}S.get({name}, {name})"
+        # A name comes first, since `isinstance` is slow to say no.
+        lines = [f"if __type({name}) is __str: {look_up}", "else:", f"    {lines[0]}"]
+        lines.append(f"    if __type({name}) in __NAMES: {look_up}")
     return lines
 
 

@@ -14,5 +14,5 @@ __is_compiling = torch.compiler.is_dynamo_compiling
 __type, __isinstance, __Exception = type, isinstance, Exception
 __tuple, __int, __float, __bool, __str = tuple, int, float, bool, str
 __Tensor, __dtype, __device, __Value, __CPU = torch.Tensor, torch.dtype, torch.device, Value, CPU
-__NUMBERS, __SEQUENCES, __NAMES = (float, int, bool, complex), (list, tuple), (str, int)
+__NUMBERS, __SEQUENCES, __NAMES = (float, int, bool, complex), (list, tuple), (int, str)
 __DTYPES, __DEVICES = DTYPE_BY_SPELLING, DEVICE_BY_SPELLING
