@@ -28,6 +28,7 @@ template <class T, class From>
 PYBOOST_VECTORISED void cast(T* __restrict to, const void* from, int64_t count) {
   using Stored = std::conditional_t<std::is_same_v<From, bool>, uint8_t, From>;  // Any byte but 0 is true.
   const auto* values = static_cast<const Stored*>(from);
+#pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) to[i] = static_cast<T>(static_cast<From>(values[i]));
 }
 
@@ -37,6 +38,7 @@ template <class T>
 __attribute__((target("avx2,f16c"))) void cast_halves(T* __restrict to, const void* from, int64_t count) {
   const auto* halves = static_cast<const uint16_t*>(from);
   int64_t i = 0;
+#pragma GCC unroll 4
   for (; i + 8 <= count; i += 8) {
     const __m256 floats = _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(halves + i)));
     if constexpr (std::is_same_v<T, float>) {
@@ -84,6 +86,7 @@ template <class T, int64_t kStepOfX, int64_t kStepOfY>
 PYBOOST_INLINE void multiply_stepping(T* __restrict out, Rows<T> x, Rows<T> y, int64_t length, int64_t count) {
   for (int64_t row = 0; row < count; ++row) {
     const T *left = x.data + row * x.row_step, *right = y.data + row * y.row_step;
+#pragma GCC unroll 4
     for (int64_t i = 0; i < length; ++i) out[row * length + i] = left[i * kStepOfX] * right[i * kStepOfY];
   }
 }
