@@ -24,7 +24,7 @@ def speedups(case: Case) -> dict[str, float]:
     result = calls["pyboost"]()
     source, warm = (result.view(-1).view(torch.uint8).clone() for _ in range(2))
     del result
-    times = interleaved({**calls, "copy": lambda: warm.copy_(source)}, rounds=11, batch_seconds=0.01)
+    times = interleaved({**calls, "copy": lambda: warm.copy_(source)}, rounds=31, batch_seconds=0.01)
     ours = times.pop("pyboost")
     ratios = {peer: seconds / ours for peer, seconds in times.items()}
     return {"seconds": ours, "better": min(ratios["torch"], ratios["numpy"]), **ratios}

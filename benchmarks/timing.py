@@ -28,13 +28,15 @@ def interleaved(
     A call given as a statement runs in `scope` with no wrapper, which would flatter the ratio of two cheap calls.
     """
     timers = {name: timeit.Timer(call, timer=CLOCK, globals=scope) for name, call in calls.items()}
-    batches = {name: max(1, round(batch_seconds / min(timer.repeat(3, 1)))) for name, timer in timers.items()}
+    fastest = {name: min(timer.repeat(3, 1)) for name, timer in timers.items()}
     samples: dict[str, list[float]] = {name: [] for name in calls}
     shuffler = random.Random(0)
     for _ in range(rounds):
         for name in shuffler.sample(list(calls), len(calls)):
-            timers[name].timeit(batches[name] // 4)  # Or a short batch would pay more for refilling the caches.
-            samples[name].append(timers[name].timeit(batches[name]) / batches[name])
+            batch = max(1, round(batch_seconds / fastest[name]))  # The first calls were cold, so this grows.
+            timers[name].timeit(batch // 4)  # The last batch was another call's, and has emptied the caches.
+            samples[name].append(timers[name].timeit(batch) / batch)
+            fastest[name] = min(fastest[name], samples[name][-1])
     return {name: statistics.median(times) for name, times in samples.items()}
 
 
