@@ -11,6 +11,7 @@ from ...dispatcher.call import policy
 from ...dispatcher.call.route import invalidate
 from ...dispatcher.compiled.load import core
 from ...dispatcher.errors import ArgumentValueError, DeviceError
+from ...dispatcher.host_device import HostDevice, Pool
 from ...dispatcher.schema.enums import DEVICE_ALIASES
 from ...dispatcher.schema.values import wrong_type
 from . import interrupts
@@ -39,6 +40,8 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
             _check_process(name)
             check_name(name)
             instance = _instantiate(plugins.load(name) if isinstance(device, str) else device)
+            if isinstance(instance, HostDevice) and not isinstance(getattr(instance, "memory", None), Pool):
+                raise DeviceError(f"the device {name!r} must call super().__init__(), and keep the `memory` it sets")
             rules = policy.rules_from_environment()
             _warn_if_beside_a_gpu(name)
             _warn_if_interrupts_can_abort(name)

@@ -14,6 +14,12 @@ def test_a_name_makes_a_device_that_conforms_and_keeps_its_budget():
         class Plain(pb.HostDevice):
             name = "plain"
 
+        class Forgetful(Plain):
+            def __init__(self):
+                pass
+
+        with pytest.raises(pb.PyboostError, match=r"'plain' must call super"):
+            pb.enable_device(Forgetful)
         x = torch.arange(1000.0).to(pb.enable_device(device := Plain(memory=1 << 30)))
         assert [result.status for result in check_device("plain", [])] == ["passed"]
         device.memory.capacity = 12_000
