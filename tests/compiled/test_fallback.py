@@ -97,7 +97,7 @@ def test_policies_and_profiles(x):
     with pb.profile() as profile:
         torch.neg(x), torch.neg(x)
     assert [(event.op, event.route) for event in profile.events] == [("aten::neg", "fallback")] * 2
-    assert calls(lambda: torch.neg(x)) == []
+    assert calls(lambda: torch.neg(x), but=()) == []
 
 
 def test_a_kernel_that_is_registered_later_wins(x, restored_registry):  # noqa: F811
