@@ -8,6 +8,7 @@ dist.all_reduce(tensor)
 
 from torch.distributed import (
     ReduceOp,
+    get_default_backend_for_device,
     get_node_local_rank,
     group,
     is_available,
@@ -16,6 +17,9 @@ from torch.distributed import (
     is_mpi_available,
     is_nccl_available,
     is_torchelastic_launched,
+    is_ucc_available,
+    is_xccl_available,
+    supports_complex,
 )
 
 from .customize.comm.functional import (
@@ -31,6 +35,7 @@ from .customize.comm.functional import (
     batch_isend_irecv,
     broadcast,
     gather,
+    gather_single,
     irecv,
     isend,
     monitored_barrier,
@@ -52,6 +57,7 @@ from .customize.comm.objects import (
 from .customize.comm.process_groups import (
     destroy_process_group,
     get_backend,
+    get_backend_config,
     get_global_rank,
     get_group_rank,
     get_process_group_ranks,
@@ -62,6 +68,7 @@ from .customize.comm.process_groups import (
     new_group,
     new_subgroups,
     new_subgroups_by_enumeration,
+    set_timeout,
 )
 from .devices.gloo.errors import CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError
 from .devices.gloo.group import Group
@@ -69,6 +76,7 @@ from .devices.gloo.handle import Handle
 
 # torch has both names for each of these.
 all_gather_into_tensor = all_gather_single
+gather_into_tensor = gather_single
 reduce_scatter_tensor = reduce_scatter_single
 
 __all__ = [
@@ -96,8 +104,12 @@ __all__ = [
     "broadcast_object_list",
     "destroy_process_group",
     "gather",
+    "gather_into_tensor",
     "gather_object",
+    "gather_single",
     "get_backend",
+    "get_backend_config",
+    "get_default_backend_for_device",
     "get_global_rank",
     "get_group_rank",
     "get_node_local_rank",
@@ -114,6 +126,8 @@ __all__ = [
     "is_mpi_available",
     "is_nccl_available",
     "is_torchelastic_launched",
+    "is_ucc_available",
+    "is_xccl_available",
     "isend",
     "monitored_barrier",
     "new_group",
@@ -129,4 +143,6 @@ __all__ = [
     "scatter_object_list",
     "send",
     "send_object_list",
+    "set_timeout",
+    "supports_complex",
 ]

@@ -118,7 +118,7 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         return self._backend_name
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._group.timeout = to_seconds(timeout, self._call("set_timeout")) or LONGEST_WAIT
+        self._group.set_timeout(to_seconds(timeout, self._call("set_timeout")) or LONGEST_WAIT)
 
     def shutdown(self) -> None:
         self._close(self._group.timeout)

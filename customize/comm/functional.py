@@ -19,7 +19,7 @@ from ...dispatcher.call.op import OPS
 from ...dispatcher.errors import describe
 from ...dispatcher.schema.values import as_int, is_set
 from .common import Plan, conclude, enter
-from .gather import plan_all_gather_coalesced
+from .gather import plan_all_gather_coalesced, plan_gather_single
 from .process_groups import GroupLike, resolve
 from .reduce import plan_all_reduce_coalesced
 from .reduction import op_type_of
@@ -126,6 +126,25 @@ def gather(
     """Fill `gather_list` on the global rank `dst`, by default 0, with every rank's tensor."""
     arguments = partial(_rooted_arguments, "DistCommGather", "gather", tensor, gather_list, "dst", dst, group_dst)
     return _collective("DistCommGather", "gather", group, async_op, arguments)
+
+
+def gather_single(
+    tensor: Tensor,
+    gather_tensor: Tensor | None = None,
+    dst: int | None = None,
+    group: GroupLike = None,
+    async_op: bool = False,
+    group_dst: int | None = None,
+) -> MaybeHandle:
+    """Fill `gather_tensor` on the global rank `dst`, by default 0, with all the tensors, concatenated or stacked."""
+
+    def plan(call: Call, members: Group) -> Collective:
+        root = root_of(members, None, call.verb, "dst", dst, group_dst)
+        input = _tensor(call, "tensor", tensor)
+        output = _tensor(call, "gather_tensor", gather_tensor) if members.rank() == root else input
+        return plan_gather_single(output, input, root, call, members)
+
+    return _without_an_op("gather", plan, group, async_op)
 
 
 def scatter(
@@ -244,6 +263,12 @@ def _without_an_op(verb: str, plan: Plan, group: GroupLike, async_op: bool) -> M
     return conclude(enter(Call(None, verb, members.place), members, plan, not async_op), async_op)
 
 
+def _tensor(call: Call, name: str, value: object) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise call.error(ArgumentTypeError, f"{name} must be a Tensor, not {describe(value)}")
+    return value
+
+
 def _list_of(kind: type, call: Call, name: str, items: object) -> list[Any]:
     if not isinstance(items, Sequence) or not all(isinstance(item, kind) for item in items):
         raise call.error(ArgumentTypeError, f"{name} must be a list of {kind.__name__}s, not {describe(items)}")
@@ -339,6 +364,11 @@ def group_rank_of(
     return group.group_ranks[number]
 
 
+def root_of(group: Group, op: str | None, verb: str, name: str, rank: int | None, group_rank: int | None) -> int:
+    """As `group_rank_of`, where the global rank 0 is meant if neither is given."""
+    return group_rank_of(group, op, verb, name, 0 if rank is None and group_rank is None else rank, group_rank)
+
+
 def _rooted_arguments(
     op: str,
     verb: str,
@@ -349,8 +379,8 @@ def _rooted_arguments(
     group_rank: int | None,
     members: Group,
 ) -> tuple[object, ...]:
-    """The arguments of gather's and scatter's ops. Their root is rank 0 unless one is given."""
-    root = group_rank_of(members, op, verb, role, 0 if rank is None and group_rank is None else rank, group_rank)
+    """The arguments of gather's and scatter's ops."""
+    root = root_of(members, op, verb, role, rank, group_rank)
     return (
         tensor,
         _roots_list(Call(op, verb, members.place), members, root, items),

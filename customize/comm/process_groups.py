@@ -52,13 +52,14 @@ def init_process_group(
     pg_options: object = None,
     device_id: torch.device | int | None = None,
     *,
+    enable_reconfigure: bool = False,
     checked: bool = True,
 ) -> None:
     """Join the other ranks. Without torchrun's environment or an `init_method`, this is a world of one.
 
     If torch.distributed is already initialized, its ranks are used; if not, it is initialized too.
     `timeout` bounds every wait. With `checked=False` only the local checks remain, and a peer may use plain
-    torch.distributed. `group_name`, `pg_options` and `device_id` are accepted and have no effect.
+    torch.distributed. `group_name`, `pg_options`, `device_id` and `enable_reconfigure` have no effect.
     """
     call = Call(None, "init_process_group", "this rank")
     _check_backend(call, backend)
@@ -92,6 +93,17 @@ def get_backend(group: GroupLike = None) -> str:
     """Always "gloo"."""
     resolve(group)
     return c10d.Backend.GLOO
+
+
+def get_backend_config(group: GroupLike = None) -> str:
+    """Which backend serves which device, as torch writes it."""
+    return str(c10d.BackendConfig(c10d.Backend(get_backend(group))))
+
+
+def set_timeout(timeout: timedelta, group: GroupLike = None) -> None:
+    """Give the group's later calls on this rank another timeout."""
+    members = resolve(group)
+    members.set_timeout(_timeout(Call(None, "set_timeout", members.place), timeout))
 
 
 def get_process_group_ranks(group: GroupLike) -> list[int]:

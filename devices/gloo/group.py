@@ -77,6 +77,9 @@ class Group(ABC):
     def size(self) -> int:
         return len(self.ranks)
 
+    def set_timeout(self, seconds: float) -> None:
+        self.timeout = seconds
+
     def __repr__(self) -> str:
         return f"<Group {self.name!r} of ranks {list(self.ranks)}>"
 

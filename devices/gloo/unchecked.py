@@ -156,6 +156,11 @@ class UncheckedGroup(Group):
         self._watched: dict[Call, deque[tuple[Transfer, c10d.Work]]] = {}
         self._threads: set[threading.Thread] = set()
 
+    def set_timeout(self, seconds: float) -> None:
+        super().set_timeout(seconds)
+        if self._rank >= 0:
+            self._gloo.set_timeout(timedelta(seconds=seconds))
+
     def send(self, call: Call, tensor: Tensor, peer: int, tag: int, frozen: bool) -> Handle:
         try:
             work = self._gloo.send([tensor], peer, tag)

@@ -1,5 +1,8 @@
+import contextlib
 import functools
+import pickle
 import time
+from fractions import Fraction
 
 import pytest
 import torch
@@ -339,6 +342,60 @@ def test_bad_shapes_and_splits_are_refused_on_all_ranks(rank, api):
             bad() if rank == 0 else api.barrier()
     api.all_reduce(x)
     assert (x == 2).all()
+
+
+@two
+def test_a_gather_into_one_tensor(rank, checked):
+    part = torch.arange(2.0) + 2 * rank
+    dist.gather_single(part, stacked := torch.zeros(2, 2).t())
+    dist.gather_into_tensor(part, flat := torch.zeros(4) if rank else None, dst=1, async_op=True).wait()
+    assert stacked.tolist() == ([[0, 0], [0, 0]] if rank else [[0, 1], [2, 3]])
+    assert not rank or flat.tolist() == [0, 1, 2, 3]
+    for whole, words in [(None, "gather_tensor must be a Tensor"), (torch.zeros(3), "must hold 2 times")]:
+        if checked or rank == 0:
+            with pytest.raises(pb.PyboostError, match=words):
+                dist.gather_single(part, whole)
+
+
+def exchanges_of_objects(rank, value, weights_only):
+    """For each function, a call that returns the list in which rank 1 gets the value."""
+
+    def call(function, *before, got, after=()):
+        function(*before, got, *after, weights_only=weights_only)
+        return got
+
+    return [
+        lambda: call(dist.all_gather_object, got=[None] * 2, after=[value]),
+        lambda: call(dist.gather_object, value, got=[None] * 2, after=[1]),
+        lambda: call(dist.broadcast_object_list, got=[None if rank else value]),
+        lambda: call(dist.scatter_object_list, got=[None], after=[[value] * 2]),
+        lambda: call(
+            dist.recv_object_list if rank else dist.send_object_list, got=[None if rank else value], after=[1 - rank]
+        ),
+    ]
+
+
+@two
+def test_weights_only_passes_tensors_and_refuses_other_classes(rank, checked):
+    for exchange in exchanges_of_objects(rank, {"step": 3, "weight": torch.arange(3)}, weights_only=True):
+        got = exchange()[0]
+        assert not rank or (got["step"], got["weight"].tolist()) == (3, [0, 1, 2])
+    for exchange in exchanges_of_objects(rank, Fraction(1, 2), weights_only=True):
+        with (
+            pytest.raises(pickle.UnpicklingError, match="Fraction") if rank else contextlib.suppress(pickle.PickleError)
+        ):
+            exchange()
+
+
+@two
+def test_ranks_must_agree_on_weights_only(rank):
+    for strict in (0, 1):
+        *collectives, message = exchanges_of_objects(rank, 1, weights_only=rank == strict)
+        for exchange in [*collectives, message] if rank else collectives:
+            with pytest.raises(dist.MismatchError, match="with weights_only"):
+                exchange()
+        if rank == 0:
+            message()
 
 
 @two

@@ -3,8 +3,10 @@
 import inspect
 import os
 import threading
+import time
 from datetime import timedelta
 from functools import partial
+from types import FunctionType
 
 import pytest
 import torch
@@ -66,13 +68,31 @@ def test_a_bad_start_leaves_nothing_behind(alone, arguments, kind, words):
     assert not dist.is_initialized() and not plain.is_initialized()
 
 
-NEWER = ("enable_reconfigure", "weights_only")  # than torch 2.13
+def test_no_function_of_torchs_is_missing_but_those_that_the_docs_list():
+    theirs = {name for name in plain.distributed_c10d.__all__ if type(getattr(plain, name)) is FunctionType}
+    left_out = {"split_group", "shrink_group", "get_pg_count", "get_backend_impl", "record_comm"}
+    assert theirs - set(dist.__all__) == left_out & theirs
+
+
+@pytest.mark.ranks(2)
+def test_a_group_can_be_given_another_timeout(rank, checked):
+    group = dist.new_group()
+    assert dist.get_backend_config(group) == plain.get_backend_config()
+    with pytest.raises(ValueError, match=r"set_timeout on rank . in group .*: timeout must not be negative"):
+        dist.set_timeout(timedelta(seconds=-1), group)
+    dist.set_timeout(timedelta(seconds=0.05), group)
+    if rank == 0:
+        start = time.monotonic()
+        with pytest.raises(dist.CommTimeoutError):
+            dist.all_reduce(torch.ones(1), group=group)
+        assert time.monotonic() - start < 15  # It had 30 s.
+    dist.barrier()
 
 
 def test_init_takes_all_of_torchs_arguments(alone):
     theirs = inspect.signature(plain.init_process_group).parameters
-    public = [name for name in theirs if not name.startswith("_") and name not in NEWER]
-    assert list(inspect.signature(dist.init_process_group).parameters) == [*public, "checked"]
+    public = [name for name in theirs if not name.startswith("_")]
+    assert list(inspect.signature(dist.init_process_group).parameters)[: len(public)] == public
     dist.init_process_group(group_name="any", pg_options=None, device_id=torch.device("cpu"))
     assert dist.get_world_size() == 1
 
@@ -81,7 +101,7 @@ def test_signatures_are_torchs():
     for name in set(dist.__all__) & set(dir(plain)) - {"init_process_group"}:
         if inspect.isfunction(ours := getattr(dist, name)):
             theirs = inspect.signature(getattr(plain, name)).parameters.values()
-            expected = [(parameter.name, parameter.default) for parameter in theirs if parameter.name not in NEWER]
+            expected = [(parameter.name, parameter.default) for parameter in theirs]
             actual = [(parameter.name, parameter.default) for parameter in inspect.signature(ours).parameters.values()]
             assert actual[: len(expected)] == expected
 
