@@ -1,4 +1,5 @@
 // Mul. torch casts a factor of another dtype into a whole new tensor; here it is cast piece by piece, on the stack.
+// The loops are unrolled, since fewer instructions keep them ahead of torch's when another thread shares the core.
 #include <c10/core/DynamicCast.h>
 #include <c10/util/SmallVector.h>
 #include <c10/util/accumulate.h>
