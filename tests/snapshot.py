@@ -1,5 +1,7 @@
 """Takes back what a test declares or registers."""
 
+from pyboost.devices.torch_bridge import install
+from pyboost.dispatcher import torch_private
 from pyboost.dispatcher.call import library
 from pyboost.dispatcher.call.aten import ATEN_OPS
 from pyboost.dispatcher.call.op import OPS, declared
@@ -10,6 +12,9 @@ class Snapshot:
     def __init__(self):
         self.ops = dict(OPS)
         self.states = {op: {**vars(op), "kernels": dict(op.kernels)} for op in (*declared, *ATEN_OPS.values())}
+        # A kernel makes the bridge claim its op from torch, for good. From here on, it does so in libraries that go.
+        self.libraries, self.claims = install._libraries, install._registered
+        install._libraries, install._registered = {}, set(self.claims)
 
     def restore_kernels(self):
         for op in (*declared, *ATEN_OPS.values()):
@@ -18,6 +23,9 @@ class Snapshot:
         invalidate(declared)
 
     def restore(self):
+        for claims in install._libraries.values():
+            torch_private.destroy(claims)
+        install._libraries, install._registered = self.libraries, self.claims
         for op in declared:
             op.is_in_a_jit_graph = False  # The test's graphs are gone, and the next may use its ops' names.
         declared[:] = [op for op in declared if op in self.states]
