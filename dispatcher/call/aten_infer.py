@@ -6,10 +6,11 @@ small tensors, once for each kind of call.
 
 import contextlib
 import re
+import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -28,6 +29,7 @@ _NO_CPU_KERNEL = "with arguments from the 'CPU' backend"
 _LACKS_SMALL_FLOAT = re.compile(r"not implemented for '(Half|BFloat16|ComplexHalf|Float[48])")
 
 _answers: dict[Hashable, list[_Answer]] = {}
+_thread = threading.local()
 
 
 def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -35,7 +37,10 @@ def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
 
     def call(device: str, make: Callable[[_Operand], Tensor]) -> Any:
         swap = partial(_replaced, make, torch.device(device))
-        return function(*map(swap, args), **{name: swap(value) for name, value in kwargs.items()})
+        given, by_name = list(map(swap, args)), {name: swap(value) for name, value in kwargs.items()}
+        if device == "meta" or torch.Tag.nondeterministic_seeded not in overload.tags:
+            return function(*given, **by_name)
+        return _without_drawing(overload, function, given, by_name)
 
     try:
         result = call("meta", lambda operand: _like(operand, operand.shape, "meta"))
@@ -48,8 +53,34 @@ def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     small = {extent: rank for rank, extent in enumerate(sorted({0, 1}.union(*(x.shape for x in operands))))}
     kind = id(overload), torch.get_default_dtype(), *kwargs, _kind([*args, *kwargs.values()], small)
     if (answers := _answers.get(kind)) is None:
-        answers = remember(_answers, kind, _ask_the_cpu(call, small))
+        try:
+            answers = _ask_the_cpu(call, small)
+        except RuntimeError as error:
+            if all(map(_has_data, operands)) or not _is_about_values(error):
+                raise
+            return _specs(result, iter([]))  # Those values were made up here.
+        remember(_answers, kind, answers)
     return _specs(result, iter(answers))
+
+
+def _without_drawing(overload: Overload, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """To rewind the default generator repeats what other threads drew meanwhile, so that is the last resort."""
+    names = [argument.name for argument in torch_private.schema_of(overload).arguments]
+    if "generator" in names[: len(args)]:
+        args[names.index("generator")] = torch.Generator()
+    elif "generator" in names:
+        kwargs["generator"] = torch.Generator()
+    with torch.random.fork_rng(devices=[], enabled="generator" not in names):
+        return function(*args, **kwargs)
+
+
+def _has_data(operand: _Operand) -> TypeGuard[Tensor]:
+    return isinstance(operand, Tensor) and not operand.is_meta
+
+
+def _is_about_values(error: Exception) -> bool:
+    is_singular = isinstance(error, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
+    return is_singular or str(error) == "ZeroDivisionError"
 
 
 def _cpu_says_the_same(call: Callable[..., Any], refusal: Exception) -> bool:
@@ -69,8 +100,7 @@ def _ask_the_cpu(call: Callable[..., Any], small: dict[int, int], widened: bool 
         return _like(operand, operand.shape, device)
 
     def real(device: str, operand: _Operand) -> Tensor:
-        has_data = isinstance(operand, Tensor) and not operand.is_meta
-        return operand.to(device, copy=True) if isinstance(operand, Tensor) and has_data else full_size(device, operand)
+        return operand.to(device, copy=True) if _has_data(operand) else full_size(device, operand)
 
     with _leaving_no_trace():
         # An option may depend on the true extents, and a kernel on the true values. Only the last refusal counts.
@@ -157,14 +187,22 @@ def _leaves(values: Any) -> list[Any]:
     return [leaf for value in values for leaf in (_leaves(value) if isinstance(value, (tuple, list)) else [value])]
 
 
+class _WhileAsking(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return getattr(_thread, "is_asking", False)
+
+
+class _TrialWarning(Warning, metaclass=_WhileAsking):
+    """Every warning of a thread that is asking the CPU. `catch_warnings` would act on all the other threads too."""
+
+
 @contextlib.contextmanager
 def _leaving_no_trace() -> Iterator[None]:
-    with (
-        torch.no_grad(),
-        torch.autocast("cpu", enabled=False),
-        torch.random.fork_rng(devices=[]),
-        profiler.paused(),
-        warnings.catch_warnings(),
-    ):
-        warnings.simplefilter("ignore")
-        yield
+    warnings.simplefilter("ignore", _TrialWarning)
+    was_asking = getattr(_thread, "is_asking", False)
+    try:
+        _thread.is_asking = True
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), profiler.paused():
+            yield
+    finally:
+        _thread.is_asking = was_asking

@@ -245,7 +245,8 @@ def _is_a_kernels(error: Exception) -> bool:
 
 def _blame(op: Op, args: Args, failure: str) -> NoReturn:
     """After a rule has failed: raises the CPU's own error if the call is wrong, and otherwise passes the call on."""
-    with profiler.paused(), torch.random.fork_rng(devices=[]):
+    draws = op.overload is None or torch.Tag.nondeterministic_seeded in op.overload.tags
+    with profiler.paused(), torch.random.fork_rng(devices=[], enabled=draws):
         on_host = map_tensors(lambda tensor: tensor.to(CPU, copy=True), args)
         op.apply(op.call, *[CPU if isinstance(value, torch.device) else value for value in on_host])
     raise Unsupported(failure)

@@ -1,10 +1,14 @@
 """`op.infer` of an ATen op says what the CPU would do."""
 
+import threading
+import warnings
+
 import pytest
 import torch
 from torch import float16, float64, int64
 
 import pyboost as pb
+from pyboost.dispatcher.call import aten_infer
 from pyboost.dispatcher.tensors import map_tensors, tensors_in
 
 
@@ -48,6 +52,8 @@ RIGHT = [
     ("div.Tensor_mode", ones(3, dtype=int64), ones(3, dtype=int64)),
     ("embedding", ones(1, 4), torch.zeros(7, dtype=torch.int32)),
     ("linalg_cholesky_ex", torch.eye(3)),
+    ("linalg_cholesky", torch.eye(3)),
+    ("remainder.Tensor", ones(3, dtype=int64), ones(3, dtype=int64)),
     ("topk", ones(50), 20),
 ]
 
@@ -82,6 +88,32 @@ def test_asking_costs_no_memory_and_no_random_numbers():
     assert pb.OpRunner("aten::mm").infer(huge, huge) == huge
     assert pb.OpRunner("aten::native_dropout").infer(huge, 0.5, True)[1].dtype == torch.bool
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize("call", [("leaky_relu", 0.25), ("bernoulli_.float", 0.25), ("poisson", None)], ids=str)
+def test_asking_leaves_other_threads_their_random_numbers_and_warnings(call, monkeypatch):
+    like, drawn = aten_infer._like, []
+
+    def meanwhile():
+        drawn.append(torch.rand(1, dtype=float64).item())
+        warnings.warn("another thread's", stacklevel=1)
+
+    def interrupted(operand, shape, device):
+        if device == "cpu":
+            warnings.warn("the trial's", stacklevel=1)
+            (thread := threading.Thread(target=meanwhile)).start()
+            thread.join()
+        return like(operand, shape, device)
+
+    monkeypatch.setattr(aten_infer, "_like", interrupted)
+    monkeypatch.setattr(aten_infer, "_answers", {})
+    torch.manual_seed(0)
+    with pytest.warns(UserWarning, match="another") as caught:
+        pb.OpRunner(f"aten::{call[0]}").infer(ones(3), call[1])
+        meanwhile()
+    assert [str(warning.message) for warning in caught] == ["another thread's"] * 2
+    torch.manual_seed(0)
+    assert drawn == [torch.rand(1, dtype=float64).item() for _ in range(2)]
 
 
 def test_a_device_may_have_a_small_float_that_the_cpu_lacks():
