@@ -7,7 +7,6 @@ import importlib
 import os
 import pkgutil
 from collections.abc import Iterator
-from pathlib import Path
 
 
 @contextlib.contextmanager
@@ -24,12 +23,10 @@ def collector_paused() -> Iterator[None]:
 
 def load() -> list[str]:
     """Declares the built-in ops, registers their rules and portable functions, and returns their names."""
-    from . import dispatcher
     from .dispatcher.call.decomposition import rule_loaders
+    from .dispatcher.call.registry import BUILT_IN_FILES, load_ops
 
-    # The files lie beside the dispatcher in every install. In a checkout without symlinks, that is not in pyboost/.
-    files = Path(dispatcher.__file__).parents[1] / "ops_yaml"
-    ops = dispatcher.load_ops(files, replace=True)  # An import that Ctrl-C cut short starts again.
+    ops = load_ops(BUILT_IN_FILES, replace=True)  # An import that Ctrl-C cut short starts again.
     import_all("pyboost.customize.cpu")
     rule_loaders.append(functools.cache(functools.partial(import_all, "pyboost.customize.decompositions")))
     importlib.import_module("pyboost.customize.comm")

@@ -10,8 +10,11 @@ from functools import partial
 from typing import Any
 
 from ..errors import SchemaError, UnknownNameError
-from ..schema.model import OpSchema
+from ..schema.model import Cast, OpSchema
+from ..schema.values import Number
+from ..tensors import tensors_in
 from .aten import find_op
+from .kernel import number_as_tensor, operands
 from .op import Equivalent, Op
 
 Mapping = Callable[..., Any]
@@ -23,9 +26,16 @@ def pair(op: Op, aten: Op, from_aten: Mapping, to_aten: Mapping | None) -> None:
     aten.equivalents += (Equivalent(op, from_aten),)
 
 
-def pair_directly(op: Op, names: tuple[str, ...]) -> None:
-    for name in names:
-        pair(op, find_op(name), partial(_same_arguments, tuple), partial(_same_arguments, list))
+def pair_as_declared(op: Op) -> None:
+    for aten in map(find_op, op.schema.aten):
+        if all(other is not aten for other, _ in op.equivalents):
+            pair(op, aten, partial(_from_aten, op), partial(_same_arguments, list))
+
+
+def unpair(op: Op) -> None:
+    for aten, _ in op.equivalents:
+        aten.equivalents = tuple(each for each in aten.equivalents if each.op is not op)
+    op.equivalents = ()
 
 
 def check_declared(schema: OpSchema) -> None:
@@ -44,6 +54,16 @@ def check_declared(schema: OpSchema) -> None:
 
 def _types(schema: OpSchema) -> object:
     return [(argument.type, argument.written) for argument in schema.args], [result.type for result in schema.returns]
+
+
+def _from_aten(op: Op, run: Run, *args: Any) -> Any:
+    """ATen may pass a number for any tensor, as in `x + 1`."""
+    values = list(args)
+    for slot in op.tensor_slots:
+        if isinstance(args[slot], Number) and Cast.NUMBER not in op.schema.args[slot].casts:
+            place = next(tensor.device for tensor in tensors_in(args) if not tensor.is_cpu)
+            values[slot] = number_as_tensor(args[slot], operands(op.names, args), place)
+    return _same_arguments(tuple, run, *values)
 
 
 def _same_arguments(sequence: type, run: Run, *args: Any) -> Any:

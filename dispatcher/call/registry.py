@@ -26,6 +26,9 @@ from .signatures import fit, parameters_for, with_added_arguments
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+# They lie beside the dispatcher in every install. In a checkout without symlinks, that is not in pyboost/.
+BUILT_IN_FILES = Path(__file__).parents[2] / "ops_yaml"
+
 _MEMORY_OPS = frozenset(
     f"aten::{name}"
     for name in ("empty", "empty_strided", "resize_", "set_", "_copy_from", "_to_copy", "_local_scalar_dense")
@@ -60,15 +63,16 @@ def load_ops(path: str | os.PathLike[str], replace: bool = False) -> list[str]:
 
 def _declare(schema: OpSchema) -> Op:
     op = OPS.get(schema.name)
+    # A built-in op keeps its equivalents, since its `pb.` function still does what they do.
+    if op is not None and op.schema.aten and Path(op.schema.file).parent != BUILT_IN_FILES:
+        equivalents.unpair(op)
     if op is not None and _interface(op.schema) == _interface(schema):
-        fresh = tuple(name for name in schema.aten if name not in op.schema.aten)
         op.declare(schema)
     else:
-        op, fresh = Op(schema), schema.aten
-        OPS[schema.name] = op
+        op = OPS[schema.name] = Op(schema)
         declared.append(op)
     op.call = generate_when_called(op)
-    equivalents.pair_directly(op, fresh)
+    equivalents.pair_as_declared(op)
     library.define(op)
     return op
 

@@ -151,6 +151,22 @@ def test_an_op_file_names_its_own_equivalent(declare, bare):
     assert routes(lambda: (F.softshrink(x, 2), run("Shrink")(x))) == [("Shrink", "kernel")] * 2
 
 
+@pytest.mark.parametrize("change", [("", ""), ("number", "float")], ids=["same types", "other types"])
+def test_an_op_that_is_replaced_loses_the_equivalent_that_its_file_drops(declare, bare, change):
+    declare(SHRINK.format("aten::softshrink"))
+    pb.register("Shrink", "npusim")(lambda op, x, lambd: x)
+    declare(SHRINK.format("[]").replace(*change), replace=True)
+    assert torch.equal(F.softshrink(X.to(bare)).cpu(), F.softshrink(X))
+
+
+def test_an_equivalents_kernel_gets_a_tensor_where_aten_has_a_number(declare, bare):
+    arguments = "{a: {dtype: tensor}, b: {dtype: tensor}, alpha: {dtype: number, default: 1}}"
+    declare(f"plus: {{aten: 'aten::add.Tensor', args: {arguments}, returns: {{y: {{dtype: tensor}}}}}}")
+    pb.register("Plus", "npusim")(lambda op, a, b, alpha: torch.add(a.cpu(), b.cpu(), alpha=alpha).to(bare))
+    x = X.to(bare)
+    assert routes(lambda: x + 1) == [("Plus", "kernel")] and torch.equal((x + 1).cpu(), X + 1)
+
+
 @pytest.mark.parametrize("name", ["aten::softshrnk", "aten::silu", "aten::select.int", "SiLU"])
 def test_an_equivalent_that_does_not_fit_is_refused(declare, name):
     with pytest.raises(ValueError, match=r"ops\.yaml:1: aten"):
