@@ -86,6 +86,7 @@ ABOVE_TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
 """The dispatch key at which a call arrives before any transform of torch.func has seen it."""
 
 DispatchMode: Any = _find("utils._python_dispatch.TorchDispatchMode")
+needs_values = _find("_subclasses.fake_tensor.DataDependentOutputException")
 without_modes = _find("utils._python_dispatch._disable_current_modes")
 without_transforms = _find("_C._DisableFuncTorch")
 below_autograd = _find("_C._AutoDispatchBelowAutograd")
@@ -108,6 +109,16 @@ def is_traced() -> bool:
         or forward_ad._current_level >= 0
         or (_has_function_mode() and _is_pre_dispatch())
     )
+
+
+def is_exporting() -> bool:
+    """To code that torch 2.10 is compiling, the public form always says yes."""
+    return bool(torch.compiler._is_exporting_flag)
+
+
+def can_break_graph() -> bool:
+    """Whether torch.compile is at work on this thread. A fake kernel may ask."""
+    return _find("_guards.CompileContext.try_get")() is not None and not is_exporting()
 
 
 def in_dispatch_mode() -> bool:

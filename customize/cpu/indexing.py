@@ -20,7 +20,7 @@ from ...dispatcher.infer.checks import (
 from ...dispatcher.infer.probe import aten_dtype
 from ...dispatcher.infer.shapes import Shape, joined, product, replaced
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
-from ...dispatcher.tensors import has_values
+from ...dispatcher.tensors import has_values, is_transformed
 from ...dispatcher.writes import check_not_frozen, check_writable
 
 _SCATTERED = (torch.bool, *NUMBERS)  # Every release of ATen adds these up, on each of its paths.
@@ -151,7 +151,8 @@ def check_range(indices: Tensor, tensor: Tensor, name: str, axis: int, negative:
     count = indices.numel()
     if not count or not has_values(indices):
         return
-    values = indices.tolist() if indices.dim() == 1 and count <= _FEW else [x.item() for x in indices.aminmax()]
+    is_listable = indices.dim() == 1 and count <= _FEW and not is_transformed(indices)
+    values = indices.tolist() if is_listable else [x.item() for x in indices.aminmax()]
     low, high, extent = min(values), max(values), (tensor.shape or (1,))[axis]
     first = -extent if negative else 0
     if low < first or high >= extent:

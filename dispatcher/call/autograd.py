@@ -135,7 +135,7 @@ class Node(torch.autograd.Function):
         outputs = call.run(inputs)
         if call.op.written_slots:
             args = fill(call.args, inputs)
-            ctx.mark_dirty(*tensors_in([args[slot] for slot in call.op.written_slots]))
+            _mark_written(ctx, tensors_in([args[slot] for slot in call.op.written_slots]), outputs)
         call.save(ctx, inputs, outputs)
         return outputs
 
@@ -143,3 +143,11 @@ class Node(torch.autograd.Function):
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         saved = ctx.saved_tensors
         return None, *ctx.call.gradients(grads, saved[: ctx.input_count], saved[ctx.input_count :])
+
+
+def _mark_written(ctx: Any, written: list[Tensor], outputs: Sequence[Tensor]) -> None:
+    """torch wants each dirty tensor returned. One that needs no gradient, such as a running mean, is let off."""
+    dirty = [tensor for tensor in written if tensor.requires_grad or any(tensor is output for output in outputs)]
+    ctx.mark_dirty(*dirty)
+    if len(dirty) < len(written):
+        torch.autograd.graph.increment_version([tensor for tensor in written if not tensor.is_inference()])

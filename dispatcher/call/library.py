@@ -13,8 +13,9 @@ import torch
 from torch import Tensor
 
 from .. import torch_private
-from ..errors import Unsupported
+from ..errors import ExecutionError, Unsupported, describe
 from ..schema.model import REQUIRED, Argument, Cast, Kind, Type
+from ..schema.spec import UNKNOWN, TensorSpec
 from ..tensors import has_tangent, has_values, map_tensors, needs_grad, tensors_in
 from . import autograd, outputs, steps, tracing
 from .dispatch import dispatch, run_call, run_eagerly
@@ -66,11 +67,21 @@ def define(op: Op) -> None:
         library.impl(name, partial(_kernel, op, _compute), "CompositeExplicitAutograd")
         library.impl(name, partial(_kernel, op, partial(_differentiate, torch_op)), "Autograd")
         library.impl(name, partial(_kernel, op, _fresh_outputs), torch_private.ABOVE_TRANSFORMS)
-        torch.library.register_fake(torch_op, partial(_kernel, op, _fake), lib=library)
+        torch.library.register_fake(torch_op, partial(_fake_kernel, op), lib=library)
 
 
 def _kernel(op: Op, way: tracing.Way, /, *args: Any) -> Any:
     return outputs.packed(dispatch(op, op.bind(args, {}), way))
+
+
+def _fake_kernel(op: Op, /, *args: Any) -> Any:
+    try:
+        return _kernel(op, _fake, *args)
+    except Exception as error:
+        if op.rule is not None or not torch_private.can_break_graph():
+            raise
+        # The function may need values. If so the compiler breaks its graph, and runs the call eagerly.
+        raise torch_private.needs_values(op.torch_ops[()]) from error
 
 
 def _fresh_outputs(op: Op, place: torch.device, args: Args, boxed: Boxed, way: tracing.Way = run_call) -> list[Any]:
@@ -89,11 +100,30 @@ def _fresh_outputs(op: Op, place: torch.device, args: Args, boxed: Boxed, way: t
 
 def _compute(op: Op, place: torch.device, args: Args, boxed: Boxed) -> list[Any]:
     with torch.no_grad():
-        return _fresh_outputs(op, place, args, boxed, run_eagerly)
+        found = _fresh_outputs(op, place, args, boxed, run_eagerly)
+    if op.is_faked_by_rule and not torch.is_autocast_enabled(place.type):
+        with contextlib.suppress(Unsupported), torch_private.without_modes():
+            _check_against_rule(outputs.new_in(op, op.infer(*args)), found)
+    return found
+
+
+def _check_against_rule(expected: Any, found: Any) -> None:
+    """Compiled code reads a result's memory as the rule described it."""
+    if isinstance(expected, TensorSpec) and isinstance(found, Tensor):
+        fits = expected.rank is None or (
+            expected.rank == found.dim()
+            and all(e in (UNKNOWN, f) for e, f in zip(expected.shape, found.shape, strict=True))
+        )
+        if not fits or expected.dtype != found.dtype:
+            raise ExecutionError(f"it gave {describe(found)}, but its infer rule told the tracer {expected}")
+    elif isinstance(expected, (tuple, list)) and isinstance(found, (tuple, list)):
+        for pair in zip(expected, found, strict=False):
+            _check_against_rule(*pair)
 
 
 def _fake(op: Op, place: torch.device, args: Args, boxed: Boxed) -> list[Any]:
     if op.rule is not None and outputs.are_tensors(op):
+        op.is_faked_by_rule = True
         with contextlib.suppress(Unsupported):  # such as for a rank that it does not know
             return outputs.new_in(op, outputs.inferred(op, place, args, _unknown_extent))
     if not steps.portable_kernels(op, place):
@@ -111,7 +141,7 @@ def _differentiate(torch_op: Any, op: Op, place: torch.device, args: Args, boxed
         with torch_private.below_autograd():
             return tracing.call_torch_op(op, torch_op, args)
 
-    is_differentiable = op.backward is not None or op.schema.differentiable
+    is_differentiable = op.backward is not None or tracing.has_gradient(op, place)
     if is_differentiable and any(map(has_tangent, tensors_in(args))):
         return _fresh_outputs(op, place, args, boxed)
     if not (is_differentiable and needs_grad(args)):
@@ -119,7 +149,11 @@ def _differentiate(torch_op: Any, op: Op, place: torch.device, args: Args, boxed
     if op.backward is None and not torch_private.is_building_a_graph():
         return _fresh_outputs(op, place, args, boxed, run_eagerly)
     if op.backward is None and _is_better_followed(op, place, args):
-        return _fresh_outputs(op, place, args, boxed, tracing.run_as_torch_ops)
+        # Where a function that is said to have no gradient cannot be followed, it is taken at its word.
+        with contextlib.suppress(*() if op.schema.differentiable else (RuntimeError, TypeError)):
+            return _fresh_outputs(op, place, args, boxed, tracing.run_as_torch_ops)
+    if op.backward is None and not op.schema.differentiable:
+        return outputs.new_in(op, one_node(args))
     return outputs.new_in(op, autograd.with_backward(op, one_node, tracing.node_backward(op, place), args))
 
 

@@ -70,7 +70,7 @@ class Op:
         self.backward: Callable[..., Any] | None = None
         self.equivalents: tuple[Equivalent, ...] = ()
         self.torch_ops: dict[tuple[int, ...], Overload] = {}  # in `torch.ops.pyboost`, by the slots that hold numbers
-        self.is_in_a_jit_graph = False
+        self.is_in_a_jit_graph = self.is_faked_by_rule = False
         self.routes: dict[torch.device, Route] = {}
         self.declare(schema)
 

@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import plugins, torch_private
@@ -36,7 +37,7 @@ def run_traced(op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: W
     elif torch_private.transforms() or any(map(has_tangent, tensors)):
         return _run_transformed(op, place, args, boxed, eagerly)
     elif torch_private.is_building_a_graph():
-        needs_node = op.backward is not None or (is_opaque(op, place) and not _follows_autocast(op, place))
+        needs_node = _must_keep_backward(op) or (is_opaque(op, place) and not _follows_autocast(op, place))
         if needs_node and _torch_op(op, args) is None and all(map(is_plain_type, tensors)):
             _check_nothing_is_lost(op, place)
     elif op.backward is None or op.schema.view or not torch_private.in_dispatch_mode() or not _torch_op(op, args):
@@ -62,12 +63,23 @@ def call_torch_op(op: Op, torch_op: torch_private.Overload, args: Args) -> Any:
 
 def is_opaque(op: Op, place: torch.device) -> bool:
     """Whether to follow the op's portable function could miss what an eager call does."""
-    if op.equivalents or op.schema.view or op.schema.is_comm_op:
+    if op.schema.view or op.schema.is_comm_op:
         return False
-    if has_plugin_kernel(op, place):
+    if op.rule is not None and has_users_function(op, place):
         return True
+    if op.equivalents:
+        return False
     kernels = steps.portable_kernels(op, place)
-    return op.rule is not None and any(kernel.reads_values or not kernel.built_in for kernel in kernels)
+    return has_plugin_kernel(op, place) or (op.rule is not None and any(kernel.reads_values for kernel in kernels))
+
+
+def has_users_function(op: Op, place: torch.device) -> bool:
+    return not all(kernel.built_in for kernel in steps.portable_kernels(op, place))
+
+
+def has_gradient(op: Op, place: torch.device) -> bool:
+    """`non-differentiable` speaks of kernels. An eager call of a user's function has whatever autograd finds in it."""
+    return op.schema.differentiable or (has_users_function(op, place) and not has_plugin_kernel(op, place))
 
 
 def has_plugin_kernel(op: Op, place: torch.device) -> bool:
@@ -87,18 +99,25 @@ def _follow(op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Way)
     return torch_private.uncompiled(eagerly)(op, place, args, boxed)
 
 
+def _must_keep_backward(op: Op) -> bool:
+    """A view's node gives a copy. So under `no_grad`, a graph keeps the view instead."""
+    return op.backward is not None and (torch.is_grad_enabled() or not op.schema.view)
+
+
 def _compiler_needs_node(op: Op, place: torch.device, args: Args) -> bool:
     """The compiler can follow any Python, or break the graph. A node that it cannot fake or differentiate is fatal."""
+    if _must_keep_backward(op) and torch_private.is_exporting():
+        return True  # Of an autograd.Function, an export keeps only the forward.
     if op.schema.view or not outputs.are_tensors(op) or _follows_autocast(op, place):
         return False
     has_kernel = has_plugin_kernel(op, place)
     can_fake = op.rule is not None or (has_kernel and "cpu" in op.kernels)
     if op.backward is not None:
         return can_fake
-    if op.schema.differentiable and needs_grad(args):
+    if has_gradient(op, place) and needs_grad(args):
         return has_kernel and "cpu" in op.kernels and is_opaque(op, place) and not op.written_slots
     # In a node that writes, the compiler parts arguments that share memory. Our own functions allow for that.
-    is_users_write = bool(op.written_slots) and not all(k.built_in for k in steps.portable_kernels(op, place))
+    is_users_write = bool(op.written_slots) and has_users_function(op, place)
     return can_fake and is_opaque(op, place) and (has_kernel or not is_users_write)
 
 
@@ -122,14 +141,25 @@ def _run_transformed(op: Op, place: torch.device, args: Args, boxed: Boxed, eage
     can_wrap = all(map(is_plain_type, tensors)) and all(op.names[slot] in returned for slot in op.written_slots)
     # Only a registered backward can give a transform its derivative. Constants need none, and nor does vmap.
     needs_no_derivative = layers[-1:] in (["Vmap"], ["Functionalize"]) or not any(map(is_transformed, tensors))
-    if not (can_wrap and (op.backward or (is_opaque(op, place) and needs_no_derivative and not op.written_slots))):
+    if op.schema.view:  # Wrapped, it would give a copy.
+        needs_wrap = op.backward is not None and _may_be_differentiated(tensors, layers)
+    else:
+        may_read_memory = is_opaque(op, place) or has_users_function(op, place)
+        needs_wrap = op.backward is not None or (may_read_memory and needs_no_derivative and not op.written_slots)
+    if not (can_wrap and needs_wrap):
         return _follow(op, place, args, boxed, eagerly)
     if op.backward is None and not has_plugin_kernel(op, place):
         # A function that can be transformed is far faster so. One that reads memory cannot, and says so.
-        with contextlib.suppress(RuntimeError):
+        with contextlib.suppress(RuntimeError, TypeError):
             return _follow(op, place, args, boxed, eagerly)
     below = partial(run_traced, op, place, boxed=boxed, eagerly=eagerly)
     return transforms.apply(op, below, node_backward(op, place), args)
+
+
+def _may_be_differentiated(tensors: list[Tensor], layers: list[str]) -> bool:
+    if set(layers) - {"Vmap", "Functionalize"} or torch_private.is_in_forward_mode():
+        return True
+    return torch_private.is_building_a_graph() or needs_grad(map(torch.func.debug_unwrap, tensors))
 
 
 def _torch_op(op: Op, args: Args) -> torch_private.Overload:

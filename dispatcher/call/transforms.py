@@ -56,7 +56,8 @@ def _apply_in_place(op: Op, forward: Callable[[Args], Any], backward: Backward, 
 class _Transformed(Node):
     @staticmethod
     def forward(call: Call, *inputs: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
-        return call.run(inputs)
+        # torch refuses to save an input that is returned as it is.
+        return tuple(y.clone() if any(y is x for x in inputs) else y for y in call.run(inputs))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
