@@ -190,7 +190,7 @@ def lasting_library(namespace: str, kind: str) -> torch.library.Library:
     return library
 
 
-class _RemoveLibraries:
+class _LastAtExit:
     """An atexit handler, which Python drops once all have run. After that a kernel in Python could abort torch."""
 
     is_exiting = False  # A child of multiprocessing drops its parent's handlers without running them.
@@ -199,12 +199,20 @@ class _RemoveLibraries:
         self.is_exiting = True
 
     def __del__(self) -> None:
-        for library in list(_lasting) if self.is_exiting else ():
-            destroy(library)
+        if not self.is_exiting:
+            return
+        try:
+            for function in after_exit_handlers:
+                function()
+        finally:
+            for library in list(_lasting):
+                destroy(library)
 
 
 _lasting: weakref.WeakSet[torch.library.Library] = weakref.WeakSet()
-atexit.register(_RemoveLibraries())
+after_exit_handlers: list[Callable[[], None]] = []
+"""These run after every atexit handler, however early that was registered, and while the libraries still serve."""
+atexit.register(_LastAtExit())
 
 
 def destroy(library: torch.library.Library) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
 import multiprocessing.util
 import os
 import sys
+import threading
 import time
 import warnings
 import weakref
@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 
 import torch.distributed as c10d
 
+from ...dispatcher import torch_private
 from . import registry, rendezvous, waits
 from .checked import CheckedGroup
 from .deadlock import Detector
@@ -109,9 +110,16 @@ def _release_detector() -> None:
 
 @functools.cache
 def _close_at_exit(pid: int) -> None:
-    atexit.register(_exit)
-    if multiprocessing.parent_process() is not None:  # These children may end without running atexit.
-        multiprocessing.util.Finalize(None, _exit, exitpriority=0)
+    """As late as can be, since the program's threads and atexit handlers may yet communicate."""
+    torch_private.after_exit_handlers.append(_exit)
+    if multiprocessing.parent_process() is not None and multiprocessing.get_start_method() != "spawn":
+        multiprocessing.util.Finalize(None, _exit_forked_child, exitpriority=0)
+
+
+def _exit_forked_child() -> None:
+    """Such a child may run no atexit handler, and joins its threads only after its finalizers."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    _exit()
 
 
 def _exit() -> None:

@@ -69,6 +69,48 @@ def test_an_exit_right_after_a_collective_does_not_abort(script, mode):
 
 
 @pytest.mark.sweep
+@pytest.mark.parametrize("mode", STARTS)
+def test_an_exit_handler_from_before_the_init_may_communicate(script, mode):
+    path = script(f"""
+        import atexit
+
+        @atexit.register
+        def report():
+            dist.all_reduce(total := torch.ones(1))
+            print(f"the total is {{total.item()}}")
+
+        {STARTS[mode]}
+    """)
+    assert torchrun(path).count("the total is 2.0") == 2
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("method", ["spawn", "fork", "forkserver"])
+def test_a_child_process_keeps_its_groups_until_its_threads_end(start, script, tmp_path, method):
+    path = script("""
+        import threading, torch.distributed as c10d
+
+        def late():  # As the thread of an asynchronous checkpoint is.
+            threading.main_thread().join()
+            c10d.all_reduce(total := torch.ones(1 << 20))
+            if c10d.get_rank() == 0:
+                c10d.isend(total, 1)
+            else:
+                time.sleep(0.5)
+                c10d.recv(total.zero_(), 0)
+                print("received", total.mean().item(), flush=True)
+
+        def main(rank):
+            c10d.init_process_group("pyboost", f"file://{sys.argv[1]}", rank=rank, world_size=2)
+            threading.Thread(target=late).start()
+
+        if __name__ == "__main__":
+            torch.multiprocessing.start_processes(main, nprocs=2, start_method=sys.argv[2])
+    """)
+    assert "received 2.0" in finish(start(sys.executable, path, tmp_path / "store", method))
+
+
+@pytest.mark.sweep
 def test_ctrl_c_ends_a_waiting_job(start, script):
     path = script("""
         import pyboost.distributed as dist
