@@ -82,6 +82,7 @@ class CheckedGroup(Group):
         self._joined = 0
         self._pending: dict[CollectiveHandle, None] = {}  # In order.
         self._jobs: JobThread | None = None
+        self._held: tuple[CollectiveHandle, float] | None = None  # With its timeout. Its job is not queued yet.
         self._backend: c10d.ProcessGroup | None = None
         self._running = False
         note_caller()
@@ -145,20 +146,28 @@ class CheckedGroup(Group):
         if cause := self.abandoned():
             return failed(call, call.error(PeerError, f"the group's collectives are over: {cause}"))
         handle = CollectiveHandle(call, self, collective, timeout)
-        with self._ordering:
-            data = b"" if collective is None else self._prepare(handle, collective, blocking)
-            self._joined += 1
-            handle._number, handle._join = self._joined, Join(abridge(description), data)
-            self._jobs = self._jobs or JobThread(f"collectives of {self.name}")
-            self._pending[handle] = None
-            self._tell(wire.JOIN, *handle._join)
-            try:
-                if blocking and len(self._pending) == 1:
-                    self._try_on_the_spot(handle)
-            finally:
-                if not handle._done:
-                    self._jobs.submit(partial(self._run_job, handle, timeout or self.timeout))
+        try:
+            with self._ordering:
+                self._queue_held()
+                data = b"" if collective is None else self._prepare(handle, collective, blocking)
+                self._joined += 1
+                handle._number, handle._join = self._joined, Join(abridge(description), data)
+                self._pending[handle] = None
+                self._held = handle, timeout or self.timeout
+                self._tell(wire.JOIN, *handle._join)
+            # Without the lock, since a signal handler that runs during this wait may enter a collective too.
+            if blocking and len(self._pending) == 1:
+                self._try_on_the_spot(handle)
+        finally:
+            with self._ordering:
+                self._queue_held()
         return handle
+
+    def _queue_held(self) -> None:
+        held, self._held = self._held, None
+        if held is not None and not held[0]._done:
+            self._jobs = self._jobs or JobThread(f"collectives of {self.name}")
+            self._jobs.submit(partial(self._run_job, *held))
 
     def _try_on_the_spot(self, handle: CollectiveHandle) -> None:
         """Spare an inline collective two switches of thread, if the others come promptly and agree."""
@@ -172,9 +181,10 @@ class CheckedGroup(Group):
         joins[self.global_rank] = own
         if all(join.data and join.description == own.description for join in joins.values()):
             # It reads only the joins. So if this is interrupted, the job thread can do it all again.
-            with contextlib.suppress(Exception):
-                collective.inline.combine([joins[rank].data for rank in self.ranks])
-                self._conclude(handle, None)
+            with self._ordering, contextlib.suppress(Exception):
+                if self._held is not None and self._held[0] is handle:
+                    collective.inline.combine([joins[rank].data for rank in self.ranks])
+                    self._conclude(handle, None)
 
     def _prepare(self, handle: CollectiveHandle, collective: Collective, blocking: bool) -> bytes:
         """Read now what is safe to read now, and return the data that goes with the description."""

@@ -63,7 +63,7 @@ class PeerStatus:
         return [self._gone[peer] for peer in peers if peer in self._lost and (group, peer) not in self._left]
 
     def await_joins(self, group: int, peers: Sequence[int], number: int, seconds: float) -> dict[int, Join] | None:
-        """Each peer's join of a collective, or None if they have not all come in time, or cannot."""
+        """Each peer's join of a collective, or None if they have not all come in time, cannot, or are forgotten."""
 
         def settled() -> bool:
             absent = self.absent(group, peers, number)
@@ -71,9 +71,8 @@ class PeerStatus:
 
         with self._changed:
             self._changed.wait_for(settled, seconds)
-            if self.absent(group, peers, number):
-                return None
-            return {peer: self._joins[group, peer, number] for peer in peers}
+            joins = {peer: join for peer in peers if (join := self._joins.get((group, peer, number)))}
+        return joins if len(joins) == len(peers) else None
 
     def forget_joins(self, group: int, peers: Sequence[int], number: int) -> None:
         for peer in peers:

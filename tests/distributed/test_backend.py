@@ -1,5 +1,6 @@
 """Plain torch.distributed on the backend "pyboost": what is refused, what is allowed, and its Work."""
 
+import signal
 import threading
 from datetime import timedelta
 
@@ -10,6 +11,7 @@ from torch.distributed import _functional_collectives as functional
 from torch.nn.parallel import DistributedDataParallel
 
 import pyboost.distributed as dist
+from pyboost.devices.gloo import checked
 
 two, four = pytest.mark.ranks(2), pytest.mark.ranks(4)
 
@@ -147,6 +149,46 @@ def test_parameters_and_slices_may_be_written_but_not_saved_tensors(rank, backen
     c10d.all_reduce(saved)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.fixture
+def on_alarm(monkeypatch):
+    """Runs a handler while this rank waits, on its own thread, for the others to join a small collective."""
+    monkeypatch.setattr(checked, "_PROMPT", 10)
+    before = signal.getsignal(signal.SIGUSR1)
+
+    def on_alarm(handler):
+        signal.signal(signal.SIGUSR1, lambda *_: handler())
+        threading.Timer(0.05, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
+
+    yield on_alarm
+    signal.signal(signal.SIGUSR1, before)
+
+
+@two
+def test_a_signal_handler_may_enter_a_collective_during_another(rank, api, on_alarm):
+    first, second = torch.ones(1), torch.full((1,), 3.0)
+    if rank == 0:
+        on_alarm(lambda: (api.send(torch.ones(1), 1), api.all_reduce(second)))
+        api.all_reduce(first)
+    else:
+        api.recv(torch.ones(1), 0)
+        api.all_reduce(first)
+        api.all_reduce(second)
+    assert (first.item(), second.item()) == (2, 6)
+
+
+@two
+def test_a_signal_handlers_error_interrupts_a_collective(rank, api, on_alarm):
+    if rank == 0:
+        on_alarm(lambda: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            api.all_reduce(torch.ones(1))
+    (api.recv if rank else api.send)(total := torch.ones(1), 1 - rank)
+    if rank == 1:
+        api.all_reduce(total)
+    api.barrier()
+    assert total == 1 + rank
 
 
 @two
