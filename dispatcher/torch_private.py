@@ -111,6 +111,11 @@ def is_traced() -> bool:
     )
 
 
+def is_recording() -> bool:
+    """Whether `make_fx` is recording this thread's ops."""
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None
+
+
 def is_exporting() -> bool:
     """To code that torch 2.10 is compiling, the public form always says yes."""
     return bool(torch.compiler._is_exporting_flag)
@@ -503,6 +508,20 @@ def attach_gloo(group: Any, gloo: object, device_types: Sequence[str]) -> None:
     group._set_default_backend(group.BackendType.GLOO)
     for device_type in device_types:
         group._register_backend(torch.device(device_type), group.BackendType.GLOO, gloo)
+
+
+graphs_may_wait: Callable[[], bool] = _find("_C._distributed_c10d._allow_inflight_collective_as_graph_input")
+"""Whether `wait_tensor` is to wait for eager collectives too. It knows only those that torch's C++ has started."""
+
+
+def on_new_timeout(gloo: Any, callback: Callable[[Any], None]) -> None:
+    """Up to 2.13, torch sets a group's timeout on its backend alone, which must be of a class written in Python."""
+    gloo._set_default_timeout = callback
+
+
+def name_group(group: Any, name: str, description: str) -> None:
+    group._set_group_name(name)
+    group._set_group_desc(description)
 
 
 def source_rank(work: "torch.distributed.Work") -> int:

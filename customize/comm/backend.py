@@ -9,11 +9,13 @@ import functools
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch
 import torch.distributed as c10d
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
 from ...devices.gloo import lifecycle, registry, rendezvous, world
 from ...devices.gloo.checked import CheckedGroup
@@ -89,6 +91,12 @@ def _read(tensor: Tensor) -> Tensor:
 
 
 def _written(tensor: Tensor) -> Tensor:
+    """A collective's output. Its version moves now and never later, as checkpointing may record it in between."""
+    increment_version(target := _received(tensor))
+    return target.data
+
+
+def _received(tensor: Tensor) -> Tensor:
     """Scripts write to parameters, and to one slice of a buffer while autograd has saved another. Both must work."""
     tensor = _read(tensor)
     try:
@@ -110,15 +118,50 @@ def _each(convert: Callable[[Tensor], Tensor], tensors: Sequence[Tensor]) -> lis
 
 
 class CheckedProcessGroup(c10d.ProcessGroup):
-    def __init__(self, group: CheckedGroup, backend_name: str) -> None:
+    def __init__(self, group: CheckedGroup, backend_name: str, store: c10d.Store) -> None:
         super().__init__(group.rank(), group.size())  # type: ignore[call-arg]
-        self._group, self._backend_name = group, backend_name
+        self._group, self._backend_name, self._store = group, backend_name, store
+        # What C++ does not route through Python goes here, unchecked. So it needs connections of its own.
+        self._plain = group.transport.connect(f"{group.key} plain", group.rank(), group.size(), group.timeout)
+        accelerator = torch.accelerator.current_accelerator()
+        torch_private.attach_gloo(self, self._plain, ["cpu", accelerator.type] if accelerator else ["cpu"])
+        torch_private.on_new_timeout(self._plain, partial(_set_timeout, group))
 
     def getBackendName(self) -> str:
         return self._backend_name
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self._group.set_timeout(to_seconds(timeout, self._call("set_timeout")) or LONGEST_WAIT)
+        _set_timeout(self._group, timeout)
+
+    def get_group_store(self) -> c10d.Store:
+        return self._store
+
+    def split_group(
+        self,
+        ranks: Sequence[int],
+        timeout: timedelta | None = None,
+        opts: object = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: object = None,
+    ) -> CheckedProcessGroup | None:
+        """DeviceMesh makes its groups this way once a GPU is bound to the world."""
+        call = self._call("split_group")
+        if len(set(ranks)) < len(ranks) or not all(0 <= rank < self.size() for rank in ranks):
+            raise call.error(ArgumentValueError, f"it cannot take the ranks {list(ranks)}: {self._group.extent()}")
+        if self.rank() not in ranks:
+            return None
+        name = group_name or self._group.transport.new_key(f"{self.group_name}:split", ranks)
+        options = SimpleNamespace(
+            store=c10d.PrefixStore(f"{name}/", self._store),
+            global_ranks_in_group=[self._group.ranks[rank] for rank in ranks],
+            group_rank=ranks.index(self.rank()),
+            group_id=name,
+            timeout=timeout or timedelta(seconds=self._group.timeout),
+        )
+        part = create(options, in_place_of_gloo=self._backend_name == "gloo")
+        torch_private.name_group(part, name, group_desc or f"{self.group_desc}:split")
+        return part
 
     def shutdown(self) -> None:
         self._close(self._group.timeout)
@@ -133,7 +176,7 @@ class CheckedProcessGroup(c10d.ProcessGroup):
 
     def recv(self, tensors: Sequence[Tensor], srcRank: int | None, tag: int) -> Work:
         call, group = self._address("recv", srcRank, tag), self._group
-        tensor = _message(_written(self._one("recv", tensors)))
+        tensor = _message(_received(self._one("recv", tensors)))
         return Work(start_receive(call, group, tensor, srcRank, tag), group, tensors)
 
     def recv_anysource(self, tensors: Sequence[Tensor], tag: int) -> Work:
@@ -152,7 +195,8 @@ class CheckedProcessGroup(c10d.ProcessGroup):
     @_with_short_forms
     def broadcast(self, tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
         tensor, options = self._one("broadcast", tensors), _options(*args, **kwargs)
-        return self._run("broadcast", partial(plan_broadcast, _written(tensor), options.root), options, [tensor])
+        buffer = _read(tensor) if self.rank() == options.root else _written(tensor)
+        return self._run("broadcast", partial(plan_broadcast, buffer, options.root), options, [tensor])
 
     @_with_short_forms
     def scatter(self, output_tensors: OneTensor, input_tensors: OneList, *args: Any, **kwargs: Any) -> Work:
@@ -168,8 +212,8 @@ class CheckedProcessGroup(c10d.ProcessGroup):
 
     def gather_single(self, output: Tensor, input: Tensor, opts: object = None) -> Work:
         options = _options(opts)
-        plan = partial(plan_gather_single, _written(output), _read(input), options.root)
-        return self._run("gather", plan, options, [output])
+        buffer = _written(output) if self.rank() == options.root else output
+        return self._run("gather", partial(plan_gather_single, buffer, _read(input), options.root), options, [output])
 
     gather_into_tensor = gather_single  # torch has both from 2.14 on.
 
@@ -212,7 +256,8 @@ class CheckedProcessGroup(c10d.ProcessGroup):
     @_with_short_forms
     def reduce(self, tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
         tensor, options = self._one("reduce", tensors), _options(*args, **kwargs)
-        return self._run("reduce", partial(plan_reduce, _written(tensor), options.op, options.root), options, [tensor])
+        buffer = _written(tensor) if self.rank() == options.root else _read(tensor)
+        return self._run("reduce", partial(plan_reduce, buffer, options.op, options.root), options, [tensor])
 
     @_with_short_forms
     def reduce_scatter(self, output_tensors: OneTensor, input_tensors: OneList, *args: Any, **kwargs: Any) -> Work:
@@ -267,10 +312,15 @@ class CheckedProcessGroup(c10d.ProcessGroup):
     def _address(self, verb: str, peer: int | None, tag: int) -> Call:
         if not registry.is_open(self._group):
             self._call(verb)
-        return registry.address(self._group.name, None, verb, peer, tag)[1]
+        _check_not_recorded(call := registry.address(self._group.name, None, verb, peer, tag)[1])
+        return call
 
     def _run(self, verb: str, plan: Plan, options: Options, outputs: Sequence[Tensor]) -> Work:
-        return Work(enter(self._call(verb), self._group, plan, options.blocking, options.timeout), self._group, outputs)
+        _check_not_recorded(call := self._call(verb))
+        handle = enter(call, self._group, plan, options.blocking, options.timeout)
+        if torch_private.graphs_may_wait():  # They would not find this call, and read its outputs too soon.
+            handle.wait()
+        return Work(handle, self._group, outputs)
 
     def _one(self, verb: str, items: Any) -> Any:
         if isinstance(items, Tensor):
@@ -281,6 +331,16 @@ class CheckedProcessGroup(c10d.ProcessGroup):
 
     def _one_list(self, verb: str, items: Any) -> Any:
         return items if not items or isinstance(items[0], Tensor) else self._one(verb, items)
+
+
+def _set_timeout(group: Group, timeout: timedelta) -> None:
+    group.set_timeout(to_seconds(timeout, Call(None, "set_timeout", group.place)) or LONGEST_WAIT)
+
+
+def _check_not_recorded(call: Call) -> None:
+    if torch_private.is_recording():
+        cause = "make_fx would leave this call out of its graph; use torch.distributed._functional_collectives"
+        raise call.error(ArgumentValueError, cause)
 
 
 def _plan_pairs(
@@ -303,11 +363,7 @@ def create(options: Any, *, in_place_of_gloo: bool) -> CheckedProcessGroup:
     is_default = not options.global_ranks_in_group
     group = _open_default(options) if is_default else _open_subgroup(options)
     group.takes_any_source = True
-    process_group = CheckedProcessGroup(group, "gloo" if in_place_of_gloo else "pyboost")
-    # What C++ does not route through Python goes here, unchecked. So it needs connections of its own.
-    plain = group.transport.connect(f"{group.key} plain", group.rank(), group.size(), group.timeout)
-    accelerator = torch.accelerator.current_accelerator()
-    torch_private.attach_gloo(process_group, plain, ["cpu", accelerator.type] if accelerator else ["cpu"])
+    process_group = CheckedProcessGroup(group, "gloo" if in_place_of_gloo else "pyboost", options.store)
     lifecycle.behind[process_group] = group
     if not in_place_of_gloo:
         _allow_monitored_barrier()

@@ -18,6 +18,10 @@ from .peer_status import PeerStatus
 from .polling import GRACE, wait_while
 
 
+class _Gloo(c10d.ProcessGroupGloo):
+    """Unlike torch's own class, it lets an instance be given attributes."""
+
+
 class Transport:
     def __init__(self, store: c10d.Store, ranks: Sequence[int], rank: int, timeout: float, detector: Detector) -> None:
         """All the ranks are known to be here, and nothing has been written to the store."""
@@ -39,7 +43,7 @@ class Transport:
 
     def connect(self, key: str, rank: int, size: int, timeout: float) -> c10d.ProcessGroup:
         store = c10d.PrefixStore(key, self._store)
-        backend = c10d.ProcessGroupGloo(store, rank, size, timedelta(seconds=max(timeout, GRACE)))
+        backend = _Gloo(store, rank, size, timedelta(seconds=max(timeout, GRACE)))
         return cast("c10d.ProcessGroup", backend)  # It has the same methods, but no types for them.
 
     def silent(self, peers: Sequence[int]) -> list[int]:

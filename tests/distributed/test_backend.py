@@ -8,7 +8,9 @@ import pytest
 import torch
 import torch.distributed as c10d
 from torch.distributed import _functional_collectives as functional
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils import checkpoint
 
 import pyboost.distributed as dist
 from pyboost.devices.gloo import checked
@@ -151,6 +153,56 @@ def test_parameters_and_slices_may_be_written_but_not_saved_tensors(rank, backen
         loss.backward()
 
 
+@two
+def test_a_saved_tensor_may_be_given_where_this_rank_only_reads_it(rank, backend):
+    saved = (weight := torch.zeros(2, requires_grad=True)).exp()
+    c10d.broadcast(torch.empty(2) if rank else saved, 0)
+    c10d.reduce(torch.ones(2) if rank else saved, 1)
+    saved.sum().backward()
+    assert weight.grad.tolist() == [1, 1]
+
+
+@two
+@pytest.mark.parametrize("n", [2, 1 << 17], ids=["small", "large"])
+def test_selective_checkpointing_may_keep_the_result_of_a_functional_collective(rank, backend, n):
+    class Sum(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            total = torch.ops._c10d_functional.all_reduce(x, "sum", c10d.group.WORLD.group_name)
+            return torch.ops._c10d_functional.wait_tensor(total)
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient
+
+    kept = [torch.ops._c10d_functional.all_reduce.default]
+    x = torch.full((n,), rank + 1.0, requires_grad=True)
+    checkpoint.checkpoint(
+        lambda x: Sum.apply(x).square().sum(),
+        x,
+        use_reentrant=False,
+        context_fn=lambda: checkpoint.create_selective_checkpoint_contexts(kept),
+    ).backward()
+    assert (x.grad == 6).all()
+
+
+@two
+def test_a_graph_may_wait_for_an_eager_collective(rank, backend):
+    tensor = torch.ones(1 << 20)
+    with functional.allow_inflight_collective_as_graph_input_ctx():
+        c10d.all_reduce(tensor, async_op=True)
+        assert (torch.ops._c10d_functional.wait_tensor(tensor) == 2).all()
+
+
+@two
+def test_make_fx_is_refused_a_call_that_it_would_leave_out(rank, backend):
+    for call in (lambda x: c10d.all_reduce(x), lambda x: c10d.send(x, 1 - rank), lambda x: c10d.recv(x, 1 - rank)):
+        with pytest.raises(ValueError, match="make_fx would leave this call out of its graph"):
+            make_fx(call)(torch.ones(2))
+    graph = make_fx(lambda x: functional.all_reduce(x, "sum", c10d.group.WORLD) + 1)(torch.ones(2))
+    assert graph(torch.full((2,), rank + 2.0)).tolist() == [6, 6]
+
+
 @pytest.fixture
 def on_alarm(monkeypatch):
     """Runs a handler while this rank waits, on its own thread, for the others to join a small collective."""
@@ -189,6 +241,22 @@ def test_a_signal_handlers_error_interrupts_a_collective(rank, api, on_alarm):
         api.all_reduce(total)
     api.barrier()
     assert total == 1 + rank
+
+
+@four
+def test_a_group_may_be_split(rank, backend):
+    members = [rank % 2, rank % 2 + 2]
+    assert c10d.group.WORLD.split_group([1 - rank % 2]) is None
+    with pytest.raises(ValueError, match=r"cannot take the ranks \[0, 4\]"):
+        c10d.group.WORLD.split_group([0, 4])
+    half = c10d.group.WORLD.split_group(members)
+    half.allreduce(total := torch.tensor(rank)).wait()
+    assert (half.rank(), half.size(), total) == (rank // 2, 2, sum(members))
+    half.get_group_store().set(f"from {half.rank()}", str(rank))
+    assert int(half.get_group_store().get(f"from {1 - half.rank()}")) == members[1 - half.rank()]
+    with pytest.raises(dist.MismatchError, match=f"rank {members[1]} called all_reduce"):
+        half.allreduce(torch.ones(half.rank() + 1)).wait()
+    half.shutdown()
 
 
 @two
@@ -242,13 +310,15 @@ def test_pyboosts_functions_use_the_backends_groups(rank, backend):
 @two
 def test_timeouts_name_the_absent_rank(rank, backend):
     limit = timedelta(seconds=0.05)
-    groups = [c10d.new_group() for _ in range(3)]
+    groups = [c10d.new_group() for _ in range(4)]
     groups[2].set_timeout(limit)
+    getattr(c10d, "set_timeout", c10d.distributed_c10d._set_pg_timeout)(limit, groups[3])
     if rank == 0:
         for wait in (
             lambda: c10d.monitored_barrier(groups[0], limit),
             lambda: groups[1].allreduce(torch.ones(1), timeout=limit).wait(),
             lambda: c10d.barrier(groups[2]),
+            lambda: c10d.barrier(groups[3]),
         ):
             with pytest.raises(dist.CommTimeoutError, match=r"timed out after 0\.05 s: rank 1 did not arrive"):
                 wait()
