@@ -68,6 +68,8 @@ def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
         present = storage.nbytes() if not tensor.is_cpu or storage.data_ptr() else 0
     except RuntimeError:  # Wrapper subclasses, and tensors inside vmap.
         raise call.error(ArgumentTypeError, f"{name} is a wrapper with no memory of its own") from None
+    if storage.device.type == "meta":
+        raise call.error(ArgumentValueError, f"{name} is a fake tensor, so it has no data")
     if tensor.numel() and span(tensor)[1] > present:
         raise call.error(ArgumentValueError, f"the storage of {name} was freed or shrunk, to {present} bytes")
     return is_dense(tensor)

@@ -7,6 +7,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as c10d
+from torch._subclasses import FakeTensorMode
 from torch.distributed import _functional_collectives as functional
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.parallel import DistributedDataParallel
@@ -201,6 +202,13 @@ def test_make_fx_is_refused_a_call_that_it_would_leave_out(rank, backend):
             make_fx(call)(torch.ones(2))
     graph = make_fx(lambda x: functional.all_reduce(x, "sum", c10d.group.WORLD) + 1)(torch.ones(2))
     assert graph(torch.full((2,), rank + 2.0)).tolist() == [6, 6]
+
+
+@two
+@pytest.mark.filterwarnings("ignore:Accessing the data pointer of FakeTensor")
+def test_a_fake_tensor_is_refused_by_name(backend):
+    with FakeTensorMode(), pytest.raises(ValueError, match="the tensor is a fake tensor, so it has no data"):
+        c10d.all_reduce(torch.ones(2))
 
 
 @pytest.fixture
