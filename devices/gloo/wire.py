@@ -120,8 +120,9 @@ class Wire:
                 self.news_sent += 1
             if kind < LEAVE:
                 self._last_message = self._sent
-            if kind == DATA or (kind == OFFER and data):
+            if is_message := kind == DATA or (kind == OFFER and data):
                 self._backlog_sent += len(data) + MESSAGE_COST
+            if is_message or kind == JOIN:
                 self._repost()
         return True
 
