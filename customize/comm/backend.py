@@ -50,26 +50,26 @@ _LONG_KEYWORDS = {
 
 
 class Options(NamedTuple):
-    op: object = "sum"
-    root: int = 0
-    timeout: float = 0.0
-    blocking: bool = False
+    op: object
+    root: int
+    timeout: float
+    blocking: bool
 
 
 def _options(*args: Any, **kwargs: Any) -> Options:
     """What follows a method's tensors: one of torch's option objects, or some of a root, an op and a timeout."""
-    op, root, timeout, blocking = Options()
+    op, root, timeout, blocking = "sum", 0, 0.0, False
     for value in (*args, *kwargs.values()):
-        if hasattr(value, "timeout"):
+        if (limit := getattr(value, "timeout", None)) is not None:
             op, root = getattr(value, "reduceOp", op), getattr(value, "rootRank", root)
-            timeout, blocking = value.timeout.total_seconds(), not getattr(value, "asyncOp", True)
+            timeout, blocking = limit.total_seconds(), not getattr(value, "asyncOp", True)
         elif isinstance(value, timedelta):
             timeout = value.total_seconds()
         elif isinstance(value, int):
             root = value
         elif value is not None:
             op = value
-    return Options(op, root, min(max(timeout, 0.0), LONGEST_WAIT), blocking)
+    return Options(op, root, min(timeout, LONGEST_WAIT) if timeout > 0 else 0.0, blocking)
 
 
 def _with_short_forms(method: Callable[..., Work]) -> Callable[..., Work]:

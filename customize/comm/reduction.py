@@ -33,7 +33,7 @@ _FOR_BOOL = {"sum": "max", "prod": "min"}  # A real sum would leave the byte 2 i
 def op_type_of(call: Call, op: object) -> str:
     """The op_type that a ReduceOp, or one of its members, stands for."""
     kind = cast(Any, op).op if type(op) is c10d.ReduceOp else op  # isinstance would hold for its members too.
-    if isinstance(kind, c10d.ReduceOp.RedOpType):
+    if type(kind) is c10d.ReduceOp.RedOpType:
         return _op_type_of_member(kind)
     if isinstance(kind, str):
         return kind
