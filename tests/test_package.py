@@ -74,7 +74,7 @@ def private_uses(tree, ours):
 def test_every_private_api_of_torch_is_in_one_module():
     trees = {str(path): ast.parse((ROOT / path).read_text()) for path in SOURCES}
     elsewhere = [node for path, tree in trees.items() if "torch_private" not in path for node in ast.walk(tree)]
-    ours = {"_replace", "_asdict", "_make", "_fields", "_getframe", "_current_frames", "_exit"}  # Python's own
+    ours = {"_replace", "_asdict", "_make", "_fields", "_getframe", "_current_frames", "_exit", "_shutdown"}  # Python's
     ours |= {node.name for node in elsewhere if isinstance(node, ast.FunctionDef)}
     stores = [node for node in elsewhere if isinstance(getattr(node, "ctx", None), ast.Store)]
     ours |= {getattr(node, "attr", None) or getattr(node, "id", None) for node in stores}
