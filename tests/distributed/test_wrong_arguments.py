@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+from datetime import timedelta
 
 import pytest
 import torch
@@ -16,10 +17,11 @@ pytestmark = pytest.mark.sweep
 
 X = torch.ones(2)
 ALONE = {
-    **dict.fromkeys(["is_initialized", "get_backend", "get_rank", "get_world_size"], ()),
+    **dict.fromkeys(["is_initialized", "get_backend", "get_backend_config", "get_rank", "get_world_size"], ()),
     **dict.fromkeys(["barrier", "monitored_barrier"], ()),
     **dict.fromkeys(["all_gather_into_tensor", "all_gather_single", "all_to_all_single"], (X, X)),
     **dict.fromkeys(["reduce_scatter_single", "reduce_scatter_tensor"], (X, X)),
+    **dict.fromkeys(["gather_into_tensor", "gather_single"], (X, X)),
     **dict.fromkeys(["get_global_rank", "get_group_rank"], (None, 0)),
     **dict.fromkeys(["broadcast", "reduce"], (X, 0)),
     **dict.fromkeys(["gather", "scatter", "reduce_scatter"], (X, [X])),
@@ -36,6 +38,7 @@ ALONE = {
     "new_subgroups": (1,),
     "new_subgroups_by_enumeration": ([[0]],),
     "scatter_object_list": ([None], [1]),
+    "set_timeout": (timedelta(minutes=1),),
 }
 WITH_A_PEER = {
     **dict.fromkeys(["send", "recv", "isend", "irecv"], (X, 1)),
