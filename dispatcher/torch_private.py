@@ -12,7 +12,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
@@ -23,6 +23,7 @@ from .errors import DeviceError
 
 _C: Any = torch._C
 
+T = TypeVar("T")
 Overload = Any  # torch._ops.OpOverload
 
 _REQUIRED = (
@@ -469,6 +470,18 @@ HOST_ONLY_METHODS: Sequence[str] = ("_share_fd_cpu_", "_share_filename_cpu_", "_
 
 version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
 """A tensor's version counter. An inference tensor has none, and raises RuntimeError."""
+
+
+_record_functions = _find("_C._autograd._enable_record_function")
+
+
+def unprofiled(function: Callable[..., T], *args: Any) -> T:
+    """Calls a function unseen by torch's profiler, which crashes if a Work that it saw outlives it."""
+    try:
+        _record_functions(False)
+        return function(*args)
+    finally:
+        _record_functions(True)  # torch does not tell what it was.
 
 
 def default_store() -> "torch.distributed.Store":

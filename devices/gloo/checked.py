@@ -15,7 +15,7 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ...dispatcher.errors import ArgumentValueError, PyboostError
-from ...dispatcher.torch_private import in_dispatch_mode
+from ...dispatcher.torch_private import in_dispatch_mode, unprofiled
 from . import agreement, streams, wire
 from .errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError, name_ranks
 from .group import Collective, Group
@@ -215,7 +215,7 @@ class CheckedGroup(Group):
             elif collective.inline and all(join.data for join in joins.values()):
                 collective.inline.combine([joins[rank].data for rank in self.ranks])
             else:
-                self._run_natively(handle, collective)
+                unprofiled(self._run_natively, handle, collective)
         except Exception as caught:
             error = handle._call.wrap(caught)
         self._conclude(handle, error)

@@ -2,6 +2,7 @@
 
 Gloo moves a message only once its receive is posted, and trusts the two sizes to match. So each end keeps a
 few full-size slots posted on one tag, and everything but a large payload travels in them, in order.
+These transfers outlast the calls that start them, so torch's profiler must see none of them.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as c10d
 
+from ...dispatcher.torch_private import unprofiled
 from .group import LAST_TAG
 from .handle import LONGEST_WAIT
 from .tensors import MAX_TEXT
@@ -112,7 +114,7 @@ class Wire:
             else:
                 spare, frame = None, [torch.frombuffer(content, dtype=torch.uint8)]
             try:
-                self._unread.append((self._backend.send(frame, self._index, FRAME_TAG), spare))
+                self._unread.append((unprofiled(self._backend.send, frame, self._index, FRAME_TAG), spare))
             except RuntimeError:
                 return False
             self._sent += 1
@@ -127,10 +129,10 @@ class Wire:
         return True
 
     def send_payload(self, dense: torch.Tensor, serial: int) -> c10d.Work:
-        return self._backend.send([dense], self._index, serial)
+        return unprofiled(self._backend.send, [dense], self._index, serial)
 
     def receive_payload(self, dense: torch.Tensor, serial: int) -> c10d.Work:
-        return self._backend.recv([dense], self._index, serial)
+        return unprofiled(self._backend.recv, [dense], self._index, serial)
 
     def frames(self) -> Iterator[Frame]:
         """The peer's frames, until the connection fails. A frame's data lasts until the next is asked for."""
@@ -172,7 +174,7 @@ class Wire:
         try:
             while self._spent:
                 slot = self._spent.popleft()
-                self._posted.append((self._backend.recv(slot[0], self._index, FRAME_TAG), slot))
+                self._posted.append((unprofiled(self._backend.recv, slot[0], self._index, FRAME_TAG), slot))
         except RuntimeError:
             pass  # The peer has gone, but the other slots may hold its last words.
 
@@ -220,4 +222,4 @@ def sever(backend: c10d.ProcessGroup, peers: Iterable[int]) -> None:
 
 
 def _receive_nothing(backend: c10d.ProcessGroup, peer: int) -> c10d.Work:
-    return backend.recv([torch.empty(1, dtype=torch.uint8, device="cpu")], peer, LAST_TAG)
+    return unprofiled(backend.recv, [torch.empty(1, dtype=torch.uint8, device="cpu")], peer, LAST_TAG)

@@ -331,3 +331,19 @@ def test_timeouts_name_the_absent_rank(rank, backend):
             with pytest.raises(dist.CommTimeoutError, match=r"timed out after 0\.05 s: rank 1 did not arrive"):
                 wait()
     c10d.barrier()
+
+
+@two
+@pytest.mark.parametrize("all_threads", [False, True])
+def test_the_profiler_takes_no_hold_of_our_traffic(rank, api, all_threads):
+    """It would write to its records when a transfer ends, which can be after it has freed them."""
+    config = torch.profiler._ExperimentalConfig(profile_all_threads=all_threads)
+    api.barrier()
+    with torch.profiler.profile(experimental_config=config) as profile:
+        for size in (1, 1 << 16, 1 << 20):
+            api.all_reduce(x := torch.ones(size))
+            for sender in (0, 1) * 5:
+                (api.send if rank == sender else api.recv)(x, 1 - rank)
+        x.sinh()
+    names = {event.name for event in profile.events()}
+    assert "aten::sinh" in names and [name for name in names if name.startswith("gloo:")] == []

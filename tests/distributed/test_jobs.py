@@ -53,6 +53,21 @@ def test_exit_flushes_sends_and_reports_what_is_pending(start, script, mode):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("mode", STARTS)
+def test_a_job_may_be_profiled_again_and_again(start, script, mode):
+    path = script(f"""
+        with torch.profiler.profile():
+            {STARTS[mode]}
+        x = torch.ones(4)
+        for step in range(100):
+            with torch.profiler.profile(record_shapes=True):
+                dist.broadcast(x, 0)
+                (dist.recv if dist.get_rank() else dist.send)(x, 1 - dist.get_rank())
+    """)
+    finish(start(*torchrun_command(path), variables={"MALLOC_PERTURB_": "165"}))  # Freed memory is spoilt.
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("mode", STARTS)
 def test_an_exit_right_after_a_collective_does_not_abort(script, mode):
     path = script(f"""
         {STARTS[mode]}
