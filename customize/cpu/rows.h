@@ -69,8 +69,10 @@ void for_runs(const Axis* inner, const Axis* outer, int64_t count, const char* i
   walk(walk, outer, in, out);
 }
 
-// No wider than AVX2's: g++ moves a vector that fits no register through the stack.
-using Vector = char __attribute__((vector_size(32), aligned(1), may_alias));
+// No wider than AVX2's: g++ moves a vector that fits no register through the stack. It is a typedef, since in
+// an alias clang ignores `aligned(1)`.
+typedef char Vector __attribute__((vector_size(32), aligned(1), may_alias));
+static_assert(alignof(Vector) == 1);
 constexpr int64_t kVector = sizeof(Vector);
 
 PYBOOST_INLINE void copy_vector(char* to, const char* from) {

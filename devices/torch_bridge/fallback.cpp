@@ -112,7 +112,7 @@ class Fallback : public c10::OperatorKernel {
  public:
   Fallback(const Bridge& bridge, py::str name, const c10::OperatorHandle& op)
       : bridge_(bridge),
-        name_(std::move(name)),
+        name_(name.release()),
         sized_by_inputs_(op.hasTag(at::Tag::pointwise) || op.hasTag(at::Tag::reduction)),
         in_python_(op.getComputedKernelForDispatchKey(DispatchKey::PrivateUse1)) {}
 
@@ -183,12 +183,13 @@ class Fallback : public c10::OperatorKernel {
     return name;
   }
 
+  // torch destroys its kernels after Python has ended, when no object may be freed. So these hold only bare handles.
   const Bridge& bridge_;
-  const py::str name_;
+  const py::handle name_;
   const bool sized_by_inputs_;
   const c10::SafeKernelFunction in_python_;
   py::handle op_, counted_as_;  // An op and its name last for good.
-  py::handle routes_;           // the table that `counted_as_` came from. It is owned, but must not be dropped at exit.
+  py::handle routes_;           // the table that `counted_as_` came from. It is owned.
 };
 
 // An op that writes nothing, or that is pointwise and in place. Any other may have to give a tensor a new shape.

@@ -149,8 +149,8 @@ py::object aten_entry(const py::list& parameters, const py::list& calls, bool re
                       const py::tuple& devices) {
   AtenEntry entry{{}, {}, reads_tensors, takes_gradients};
   for (const py::handle fields : parameters) {
-    entry.parameters.push_back(
-        std::make_from_tuple<Parameter>(fields.cast<std::tuple<py::object, bool, bool, bool, bool>>()));
+    const auto values = fields.cast<std::tuple<py::object, bool, bool, bool, bool>>();
+    entry.parameters.push_back(std::apply([](auto... each) { return Parameter{each...}; }, values));
   }
   for (const py::handle fields : calls) {
     const auto [name, slots, takes_numbers] = fields.cast<std::tuple<std::string, py::list, bool>>();
