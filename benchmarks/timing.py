@@ -11,7 +11,7 @@ from pathlib import Path
 
 import torch
 
-from pyboost.dispatcher.compiled.load import core
+from pyboost.dispatcher.compiled import load
 
 # On a busy machine only processor time is steady. It is fair to calls that run on one thread and never wait.
 CLOCK = time.thread_time if os.environ.get("BENCH_CLOCK") == "cpu" else time.perf_counter
@@ -52,5 +52,5 @@ def machine() -> str:
     return (
         f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, "
         f"torch {torch.__version__} with {torch.get_num_threads()} threads, transparent huge pages: {mode}, "
-        f"core: {'Python' if core is None else 'compiled'}"
+        f"core: {'Python' if load.core is None else 'compiled'}"
     )

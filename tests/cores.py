@@ -9,11 +9,11 @@ import pytest
 
 import pyboost as pb
 from pyboost.dispatcher.call.op import declared
-from pyboost.dispatcher.compiled.load import core
+from pyboost.dispatcher.compiled import load
 
 OURS = (str(Path(pb.__file__).parent), "<pyboost")
 
-needs_core = pytest.mark.skipif(core is None, reason="the compiled core is not in use")
+needs_core = pytest.mark.skipif(load.core is None, reason="the compiled core is not in use")
 
 
 @contextlib.contextmanager

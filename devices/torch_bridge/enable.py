@@ -8,8 +8,10 @@ import torch
 
 from ...dispatcher import Device, plugins, torch_private
 from ...dispatcher.call import policy
+from ...dispatcher.call.op import declared
 from ...dispatcher.call.route import invalidate
-from ...dispatcher.compiled.load import core
+from ...dispatcher.compiled import load
+from ...dispatcher.compiled.build import build_and_load
 from ...dispatcher.errors import ArgumentValueError, DeviceError
 from ...dispatcher.host_device import HostDevice, Pool
 from ...dispatcher.schema.enums import DEVICE_ALIASES
@@ -24,6 +26,7 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
 
     `device` is the name of an installed plugin, such as "npusim", or a Device or its class. This changes torch
     for the whole process, which has room for one such device; enabling the same one again does nothing.
+    The first call on a machine builds the compiled core, if there is a compiler.
     Beside a GPU it warns, since the device takes the GPU's place as torch's accelerator.
     """
     if isinstance(device, str):
@@ -44,6 +47,9 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
                 raise DeviceError(f"the device {name!r} must call super().__init__(), and keep the `memory` it sets")
             rules = policy.rules_from_environment()
             _warn_if_beside_a_gpu(name)
+            if load.core is None:
+                build_and_load()
+                invalidate(declared)
             _warn_if_interrupts_can_abort(name)
 
             from .install import install  # Late, since it needs the private APIs that were just checked.
@@ -93,7 +99,7 @@ def _warn_if_beside_a_gpu(name: str) -> None:
 
 
 def _warn_if_interrupts_can_abort(name: str) -> None:
-    if core is None and interrupts.has_foreign_handler():
+    if load.core is None and interrupts.has_foreign_handler():
         warnings.warn(
             f"this program handles SIGINT itself, as Jupyter does. If its handler raises during an op on {name}, the "
             "process can abort; to prevent that, run `pyboost build`",

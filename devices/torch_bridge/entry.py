@@ -9,7 +9,7 @@ from torch import Tensor
 from ...dispatcher.call.fused import launch_tracked
 from ...dispatcher.call.op import Op
 from ...dispatcher.call.route import launch
-from ...dispatcher.compiled.load import core
+from ...dispatcher.compiled import load
 from ...dispatcher.errors import ArgumentValueError, PyboostError, describe, named
 from ...dispatcher.tensors import is_bare, needs_grad, tensors_in
 from . import interrupts
@@ -22,7 +22,7 @@ def entry(op: Op, place: torch.device, launch: Callable[..., Any] = launch) -> C
     """The function that torch calls for `op` on the device."""
     count, defaults, held = len(op.names), op.defaults, interrupts.held
     on_device = [slot for slot in op.tensor_slots if not _may_be_on_host(op, slot)]
-    generator = op.names.index("generator") if core is not None and "generator" in op.names else None
+    generator = op.names.index("generator") if load.core is not None and "generator" in op.names else None
 
     def from_torch(*args: Any, **kwargs: Any) -> Any:
         if held:
@@ -32,7 +32,7 @@ def entry(op: Op, place: torch.device, launch: Callable[..., Any] = launch) -> C
         elif len(args) < count:
             args += defaults[len(args) :]
         if generator is not None and args[generator] is not None:  # Kernels and the host get the CPU's kind.
-            args = (*args[:generator], core.host_generator(args[generator]), *args[generator + 1 :])
+            args = (*args[:generator], load.core.host_generator(args[generator]), *args[generator + 1 :])
         try:
             for slot in on_device:
                 if type(value := args[slot]) is list or (isinstance(value, Tensor) and value.device != place):

@@ -8,7 +8,7 @@ import torch
 from ...dispatcher import torch_private
 from ...dispatcher.call import policy
 from ...dispatcher.call.aten import ATEN_OPS
-from ...dispatcher.compiled.load import core
+from ...dispatcher.compiled import load
 from ...dispatcher.errors import PyboostError, named
 from ...dispatcher.host_device import HostDevice
 from .memory import FIRST_MADE_UP_ADDRESS, Memory
@@ -17,7 +17,7 @@ from .memory import FIRST_MADE_UP_ADDRESS, Memory
 def serve_in_core(memory: Memory, names: Iterable[str]) -> list[str]:
     """Of these ATen ops, whose kernel on the device must be their entry, returns those that the core now sees first."""
     # The core reaches a storage's bytes by its address, which an older torch leaves stale when the storage grows.
-    if core is None or not torch_private.CAN_REPOINT:
+    if load.core is None or not torch_private.CAN_REPOINT:
         return []
 
     def storage_from(op: str, host: torch.UntypedStorage) -> Any:
@@ -27,7 +27,7 @@ def serve_in_core(memory: Memory, names: Iterable[str]) -> list[str]:
             named(error, op)
             raise
 
-    served: list[str] = core.serve_fallbacks(
+    served: list[str] = load.core.serve_fallbacks(
         list(names), memory, HostDevice, ATEN_OPS, policy.counts, storage_from, FIRST_MADE_UP_ADDRESS
     )
     return served

@@ -14,7 +14,7 @@ from ...dispatcher.call.aten import ATEN_OPS, is_composite, op_of
 from ...dispatcher.call.forms import in_place_forms
 from ...dispatcher.call.op import Op
 from ...dispatcher.call.policy import COPY
-from ...dispatcher.compiled.load import core
+from ...dispatcher.compiled import load
 from ...dispatcher.device import Bridge
 from ...dispatcher.errors import Unsupported
 from . import (
@@ -83,9 +83,9 @@ def install(device: Device) -> None:
 
 
 def _install_guard_and_hooks(queue: Queue) -> None:
-    if core is not None:
-        core.register_guard(queue)
-        core.register_hooks()
+    if load.core is not None:
+        load.core.register_guard(queue)
+        load.core.register_hooks()
         return
     torch_private.register_python_guard(without_core.refuse)
     without_core.patch(queue)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ...dispatcher import profiler, torch_private
 from ...dispatcher.call.op import CPU
-from ...dispatcher.compiled.load import core
+from ...dispatcher.compiled import load
 from ...dispatcher.counts import Count
 from ...dispatcher.device import defines
 from ...dispatcher.errors import ArgumentValueError, DeviceError, OutOfMemoryError, Unsupported, describe
@@ -153,9 +153,9 @@ class Memory:
         if not nbytes:
             storage.pyboost_block, storage.pyboost_start = self._new_block(0), 0
             return
-        if core is not None:
+        if load.core is not None:
             with self._lock:
-                core.hand_over(address, self._take_over)
+                load.core.hand_over(address, self._take_over)
         exact = self.blocks.get(address)
         for reference in [exact] if exact else list(self.blocks.values()):
             block = reference()

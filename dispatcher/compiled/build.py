@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-import shlex
+import platform
+import re
 import shutil
 import subprocess
-import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterator
@@ -15,76 +15,111 @@ from pathlib import Path
 import torch
 
 from ..errors import PyboostError
-from . import cache
-from .load import open_library
-
-_TORCH = Path(torch.__file__).parent
-_HEADERS = (_TORCH / "include", sysconfig.get_path("include"), sysconfig.get_path("platinclude"))
+from . import cache, load
 
 
 class BuildError(PyboostError):
-    """The core cannot be built here."""
+    """The core cannot be built here. `output` is all that the compiler said."""
+
+    def __init__(self, message: str, output: str = "") -> None:
+        super().__init__(message)
+        self.output = output
 
 
-def is_built() -> bool:
+def build_and_load() -> None:
+    """Gives a process that has no core one, if it can. What failed once with these tools is not tried again."""
+    if load.ruled_out():
+        return
     try:
-        open_library(cache.library())
-    except ImportError:
-        return False
-    return True
+        if build(retry=False):
+            load.core, load.reason = load.from_cache()
+    except BuildError as error:
+        load.reason = str(error)
+        load.log.warning("pyboost: going on in Python, which is slower: %s. `pyboost build` tries again", error)
 
 
-def build() -> None:
-    """Leaves a working core at `cache.library()`. The compiler's messages go to standard error."""
-    compiler, library = _find_compiler(), cache.library()
+def build(retry: bool = True) -> Path | None:
+    """Returns a working core by the chosen compiler, which is now the cache's latest. Without `retry`, maybe none."""
+    if reason := load.obstacle():
+        raise BuildError(reason)
+    folder, stem = cache.folder(), cache.stem()
+    failure = folder / f"{stem}.failed"
     try:
-        with _locked(library), _scratch(library) as scratch:
-            if not is_built():  # Another process may have done it while this one waited.
-                _publish(_compile(compiler, scratch), library)
+        _make_private(folder)
+        with _locked(folder / f"{stem}.lock"):
+            if library := _sound_library(stem):  # Another process may have built it while this one waited.
+                library.touch()
+                return library
+            if failure.exists() and not retry:
+                load.reason = f"the build failed, as {failure} tells; `pyboost build` tries again"
+                return None
+            failure.unlink(missing_ok=True)
+            try:
+                with _scratch(folder, stem) as scratch:
+                    return _publish(_compile(scratch), folder, stem)
+            except BuildError as error:
+                failure.write_text(f"{error}\n{error.output}", encoding="utf-8")
+                raise
     except OSError as error:
-        raise BuildError(f"cannot build in {library.parent} ({error}); XDG_CACHE_HOME chooses the place") from error
+        raise BuildError(f"cannot build in {folder} ({error}); XDG_CACHE_HOME chooses the place") from error
 
 
-def _find_compiler() -> list[str]:
-    if sys.platform != "linux":
-        raise BuildError("the core builds only on Linux")
-    try:
-        compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
-    except ValueError as error:
-        raise BuildError(f"CXX is not a command: {error}") from None
-    if shutil.which(compiler[0]) is None:
-        raise BuildError(f"there is no C++ compiler named {compiler[0]!r}; install g++, or name another in CXX")
-    if not Path(sysconfig.get_path("include"), "Python.h").exists():
-        raise BuildError("Python's headers are missing; on Debian and Ubuntu they are in python3-dev")
-    return compiler
+def _make_private(folder: Path) -> None:
+    for each in (*reversed(folder.parents), folder):
+        if not each.exists():
+            each.mkdir(mode=0o700, exist_ok=True)
+    if cache.exposure(folder) and folder.stat().st_uid == os.geteuid():
+        folder.chmod(0o700)
+    if reason := cache.exposure(folder):
+        raise PermissionError(reason)
 
 
 @contextlib.contextmanager
-def _locked(library: Path) -> Iterator[None]:
+def _locked(path: Path) -> Iterator[None]:
     import fcntl  # Not every system has it.
 
-    library.parent.mkdir(parents=True, exist_ok=True)
-    with library.with_suffix(".lock").open("w") as lock:
+    with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # The system lets go of it if this process dies.
-        yield
+        try:
+            yield
+        finally:
+            fcntl.flock(lock, fcntl.LOCK_UN)  # Closing would not do, had another thread forked meanwhile.
+
+
+def _sound_library(stem: str) -> Path | None:
+    """Deletes those that are not."""
+    for library in cache.libraries(stem):
+        with contextlib.suppress(ImportError):
+            if not cache.fault(library) and load.open_library(library):
+                return library
+        library.unlink()
+    return None
 
 
 @contextlib.contextmanager
-def _scratch(library: Path) -> Iterator[Path]:
+def _scratch(folder: Path, stem: str) -> Iterator[Path]:
     """A folder with a new name, since the compiler of a build that was killed may still be writing to its own."""
-    prefix = f"{library.stem}.partial-"
-    for abandoned in library.parent.glob(f"{prefix}*"):
+    prefix = f"{stem}.partial-"
+    for abandoned in folder.glob(f"{prefix}*"):
         shutil.rmtree(abandoned, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=prefix, dir=library.parent, ignore_cleanup_errors=True) as folder:
-        yield Path(folder)
+    with tempfile.TemporaryDirectory(prefix=prefix, dir=folder, ignore_cleanup_errors=True) as scratch:
+        yield Path(scratch)
 
 
-def _compile(compiler: list[str], scratch: Path) -> Path:
+def _compile(scratch: Path) -> Path:
+    if not (compiler := cache.compiler()):
+        name = os.environ.get("CXX") or "c++"
+        raise BuildError(f"there is no C++ compiler named {name!r}; install g++, or name another in CXX")
+    if not cache.PYTHON_HEADER.exists():
+        raise BuildError("Python's headers are missing; on Debian and Ubuntu they are in python3-dev")
+    versions = torch.__version__, platform.python_version()
+    load.log.warning("pyboost: compiling the core for torch %s and Python %s, once; it takes about a minute", *versions)
+
     # Most of the time goes to torch's headers, so all the files that need them are compiled as one.
     sources = [source for source in cache.sources() if source.suffix == ".cpp"]
     kernels = [source for source in sources if source.stem.endswith("_kernel")]
     units = {"entries": ("-O2", [source for source in sources if source not in kernels]), "kernels": ("-O3", kernels)}
-    flags = [*cache.FLAGS, f"-I{cache.ROOT}", *(f"-isystem{folder}" for folder in _HEADERS)]
+    flags = [*cache.FLAGS, f"-I{cache.ROOT}", *(f"-isystem{folder}" for folder in _header_folders())]
 
     def compile_unit(name: str) -> Path:
         (level, members), unit = units[name], scratch / f"{name}.cpp"
@@ -93,22 +128,33 @@ def _compile(compiler: list[str], scratch: Path) -> Path:
 
     with ThreadPoolExecutor() as pool:
         objects = list(pool.map(compile_unit, units))
-    libraries = (f"-L{_TORCH / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python")  # `import torch` loads them.
+    libraries = (f"-L{cache.TORCH / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python")  # `import torch` loads them.
     return _run([*compiler, "-shared", *objects, *libraries], scratch / "core.so")
 
 
+def _header_folders() -> list[Path | str]:
+    """conda keeps torch's libraries and headers under its own prefix, and leaves links to the libraries in torch."""
+    prefix = (cache.TORCH / "lib" / "libc10.so").resolve().parents[1]
+    return [cache.TORCH / "include", prefix / "include", *map(sysconfig.get_path, ("include", "platinclude"))]
+
+
 def _run(command: list[str | Path], output: Path) -> Path:
-    if status := subprocess.call([*command, "-o", output], stdout=2):
-        raise BuildError(f"{command[0]} failed with status {status}; the core needs C++20, as in g++ 11 or later")
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run([*command, "-o", output], text=True, errors="replace", **pipes)  # type: ignore[call-overload]
+    if done.returncode:
+        cause = re.search(r"error: .{1,200}", done.stdout)
+        message = f"{command[0]} failed with status {done.returncode}{f' ({cause[0]})' if cause else ''}"
+        raise BuildError(message, done.stdout)
     return output
 
 
-def _publish(built: Path, library: Path) -> None:
+def _publish(built: Path, folder: Path, stem: str) -> Path:
     """The library appears whole or not at all."""
     try:
-        open_library(built)
+        load.open_library(built)
     except ImportError as error:
         raise BuildError(f"the core was compiled, but does not load: {error}") from error
+    built.chmod(0o755)
     with built.open("rb") as file:
         os.fsync(file.fileno())
-    built.replace(library)
+    return built.replace(folder / f"{stem}-{cache.checksum(built)}.so")

@@ -1,7 +1,15 @@
-"""What the core is built from, and where the result is kept."""
+"""What the core is built from, and where the result is kept.
+
+A core's file is named `core-SETTING-COMPILER-CHECKSUM.so`. The setting stands for torch, Python and the sources, since
+torch's C++ changes with each release. The checksum is of the file itself: the system's loader trusts a library to be
+whole, and dies of SIGBUS if it is not.
+"""
 
 import hashlib
 import os
+import shlex
+import shutil
+import stat
 import sysconfig
 from pathlib import Path
 
@@ -9,6 +17,9 @@ import torch
 
 ROOT = Path(__file__).parents[2]
 """The folder that the sources include each other from."""
+
+TORCH = Path(torch.__file__).parent
+PYTHON_HEADER = Path(sysconfig.get_path("include"), "Python.h")
 
 _FOLDERS = ("dispatcher/compiled", "devices/cpu", "devices/torch_bridge", "customize/cpu")
 
@@ -28,14 +39,74 @@ def sources() -> list[Path]:
     ]
 
 
+def compiler() -> list[str]:
+    """The compiler's path and flags, or nothing if CXX names none."""
+    try:
+        name, *flags = shlex.split(os.environ.get("CXX", "")) or ["c++"]
+    except ValueError:
+        return []
+    return [path, *flags] if (path := shutil.which(name)) else []
+
+
 def folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "pyboost").absolute()
+    chosen = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(os.path.realpath(Path(chosen if os.path.isabs(chosen) else os.path.expanduser("~/.cache"), "pyboost")))
 
 
-def library() -> Path:
-    """The core for this torch, Python and pyboost. torch's C++ changes with each release, so no other will do."""
-    setting = (torch.__version__, torch.version.git_version, sysconfig.get_config_var("SOABI"), FLAGS)
-    digest = hashlib.sha256(repr(setting).encode())
-    for source in sources():
-        digest.update(source.read_bytes())
-    return folder() / f"core-{digest.hexdigest()[:16]}.so"
+def stem(any_compiler: bool = False) -> str:
+    """How the files of a build with today's tools begin. For any compiler, it is a pattern."""
+    build_of_torch = [path.stat().st_size for path in TORCH.glob("lib/libtorch_python.*")]  # pip's, or conda's
+    setting = (torch.__version__, torch.version.git_version, build_of_torch, sysconfig.get_config_var("SOABI"), FLAGS)
+    tools = [compiler(), [os.stat(path).st_size for path in compiler()[:1]], PYTHON_HEADER.exists()]
+    setting_digest = _digest(repr(setting).encode(), *(source.read_bytes() for source in sources()))
+    return f"core-{setting_digest}-{'*' if any_compiler else _digest(repr(tools).encode())}"
+
+
+def libraries(stem: str) -> list[Path]:
+    """The newest first."""
+    return sorted(folder().glob(f"{stem}-*.so"), key=os.path.getmtime, reverse=True)
+
+
+def checksum(library: Path) -> str:
+    return _digest(library.read_bytes())
+
+
+def fault(library: Path) -> str | None:
+    """Why a library of the cache must not be loaded, if there is a reason."""
+    return exposure(library) or (None if library.stem.endswith(checksum(library)) else f"{library} is damaged")
+
+
+def exposure(path: Path) -> str | None:
+    """How another user could replace what is at `path`, if one could. As in ssh, the search ends at the user's home."""
+    trusted = (os.geteuid(), 0, os.stat("/").st_uid)  # In a user namespace, root has another number.
+    home = Path(os.path.realpath(os.path.expanduser("~")))
+    for each in (path, *path.parents):
+        status = each.lstat()
+        if status.st_uid not in trusted:
+            return f"{each} belongs to another user"
+        # In a sticky folder, such as /tmp, others can add files but replace none. To the cache they must not add.
+        if _others_can_write(status) and not (status.st_mode & stat.S_ISVTX and each in folder().parents):
+            return f"other users can write to {each}"
+        if each == home:
+            break
+    return None
+
+
+def _others_can_write(status: os.stat_result) -> bool:
+    return bool(status.st_mode & stat.S_IWOTH or (status.st_mode & stat.S_IWGRP and not _is_private(status.st_gid)))
+
+
+def _is_private(group_id: int) -> bool:
+    """Many systems give each user a group of their own, and let that write to all their files."""
+    import grp  # Not every system has these.
+    import pwd
+
+    try:
+        group, user = grp.getgrgid(group_id), pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return False
+    return {group.gr_name, *group.gr_mem} == {user}
+
+
+def _digest(*parts: bytes) -> str:
+    return hashlib.sha256(b"".join(parts)).hexdigest()[:12]

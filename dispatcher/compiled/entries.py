@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 from .. import torch_private
 from ..call.op import OPS, Op
 from ..schema.model import Argument, Cast, Kind, OpSchema
-from .load import core
+from . import load
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -37,8 +37,7 @@ def compiled(op: str, *calls: str, reads_tensors: bool = True, takes_gradients: 
     """
 
     def mark(function: F) -> F:
-        if core is not None:
-            _marks.setdefault(op, {})[function] = _Mark(OPS[op].schema, calls, reads_tensors, takes_gradients)
+        _marks.setdefault(op, {})[function] = _Mark(OPS[op].schema, calls, reads_tensors, takes_gradients)
         return function
 
     return mark
@@ -56,7 +55,7 @@ def are_marked_alike(op: Op, function: object, other: object) -> bool:
 def entry_for(op: Op, function: Callable[..., Any], devices: tuple[str, ...]) -> Callable[..., Any] | None:
     """What can stand in for `function` on tensors of these devices, if anything can."""
     for marked, mark in _marks.get(op.name, {}).items():
-        if marked is function and mark.schema == op.schema:
+        if load.core is not None and marked is function and mark.schema == op.schema:
             entry: Callable[..., Any] = _entry(op.name, marked, devices)
             return entry
     return None
@@ -66,10 +65,10 @@ def entry_for(op: Op, function: Callable[..., Any], devices: tuple[str, ...]) ->
 def _entry(op: str, function: Callable[..., Any], devices: tuple[str, ...]) -> Any:
     schema, calls, reads_tensors, takes_gradients = _marks[op][function]
     if not calls:
-        return core.own_entry(op, len(schema.args), devices)
+        return load.core.own_entry(op, len(schema.args), devices)
     parameters = [_parameter(argument) for argument in schema.args]
     aten_calls = [_aten_call(schema, call) for call in calls]
-    return core.aten_entry(parameters, aten_calls, reads_tensors, takes_gradients, devices)
+    return load.core.aten_entry(parameters, aten_calls, reads_tensors, takes_gradients, devices)
 
 
 def _parameter(argument: Argument) -> tuple[object, ...]:

@@ -18,7 +18,7 @@ _COMMANDS = {
     "new-device": "write a plugin package for a new device",
     "run": "run a script on a device, and rank the ops that fell back",
     "check": "check a device's memory and kernels against the CPU",
-    "build": "compile the optional C++ core for this torch and Python",
+    "build": "compile the C++ core for this torch and Python",
     "explain": "show how npusim tiles a Pad or a Tile",
 }
 _MISUSE, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141

@@ -6,8 +6,10 @@ import shutil
 import signal
 import subprocess
 import sys
+import sysconfig
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,7 +18,7 @@ from processes import ROOT, python, run_source
 
 from pyboost.cli import main
 from pyboost.dispatcher.compiled import cache, load
-from pyboost.dispatcher.compiled.build import build
+from pyboost.dispatcher.compiled.build import build, build_and_load
 from pyboost.dispatcher.torch_private import CAN_REPOINT
 
 
@@ -24,6 +26,7 @@ from pyboost.dispatcher.torch_private import CAN_REPOINT
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.delenv("PYBOOST_CORE", raising=False)
+    monkeypatch.delenv("CXX", raising=False)
 
 
 @pytest.fixture
@@ -40,23 +43,161 @@ def compiler(tmp_path, monkeypatch):
     return compiler
 
 
+CORE = load.core and load.core.__file__  # Loading a copy changes the attribute.
+
+
 def copy_the_core():
-    return f'cp {load.core.__file__} "$out"'
+    return f'cp {CORE} "$out"'
 
 
 def cached():
     return sorted(path.suffix for path in cache.folder().iterdir())
 
 
-def test_each_reason_to_run_in_python_is_told(monkeypatch):
-    assert load._load() == (None, "the compiled one has not been built; run `pyboost build`")
-    cache.folder().mkdir(parents=True)
-    (cache.folder() / "core-0123.so").touch()
-    assert "built for another torch, Python or pyboost" in load._load()[1]
-    cache.library().write_text("not a library")
-    assert "cannot be loaded" in load._load()[1]
+@pytest.fixture
+def library(compiler):
+    compiler(copy_the_core())
+    return build()
+
+
+@pytest.fixture
+def first_run(monkeypatch, caplog):
+    """Does what the first `enable_device` of a process does, and returns what it said."""
+
+    def first_run():
+        caplog.clear()
+        for name, value in zip(("core", "reason"), load.from_cache(), strict=True):
+            monkeypatch.setattr(load, name, value)
+        if load.core is None:
+            build_and_load()
+        return caplog.messages
+
+    return first_run
+
+
+def test_each_reason_to_run_in_python_is_told(monkeypatch, first_run):
+    assert "none has been built" in load.from_cache()[1]
+    monkeypatch.setitem(sysconfig.get_config_vars(), "Py_GIL_DISABLED", 1)
+    assert not first_run() and "free-threaded" in load.status()
     monkeypatch.setenv("PYBOOST_CORE", "python")
-    assert load._load() == (None, "PYBOOST_CORE=python is set")
+    assert not first_run() and load.status() == "Python, since PYBOOST_CORE=python is set"
+    assert not cache.folder().exists()
+
+
+@needs_core
+def test_the_first_run_builds_with_one_line_and_later_ones_say_nothing(compiler, first_run):
+    compiler(copy_the_core())
+    (line,) = first_run()
+    assert "compiling the core" in line and load.core is not None
+    assert not first_run() and load.core is not None
+
+
+@needs_core
+def test_ranks_that_start_together_build_once_and_run_on_the_core(compiler):
+    log = compiler(f"sleep 1; {copy_the_core()}")
+    source = """
+        import torch, pyboost as pb
+        from cores import calls
+        x = torch.ones(2)
+        assert "mul" in calls(lambda: pb.mul(x, x))
+        y = x.to(pb.enable_device("npusim"))
+        assert "mul" not in calls(lambda: pb.mul(x, x)) and (y + y).tolist() == [2, 2]
+    """
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(run_source, [source] * 3))
+    assert log.read_text().count("core.so") == 1
+
+
+@needs_core
+def test_a_failed_build_is_told_once_and_tried_again_only_on_request(compiler, first_run, capfd):
+    log = compiler("echo 'a.cpp:1:1: error: no room' >&2; echo more; exit 1")
+    assert "status 1 (error: no room)" in first_run()[-1] and load.core is None
+    runs = log.read_text()
+    assert not first_run() and "the build failed" in load.status() and log.read_text() == runs
+    assert main(["build"]) == 2 and "no room\nmore" in capfd.readouterr().err
+    compiler(copy_the_core())  # Other tools deserve another try.
+    assert first_run() and load.core is not None
+
+
+def test_a_machine_with_no_compiler_is_told_once(monkeypatch, first_run):
+    monkeypatch.setenv("PATH", "")
+    (line,) = first_run()
+    assert "install g++" in line and not first_run() and load.core is None
+
+
+@needs_core
+def test_the_core_follows_the_choice_of_compiler(library, monkeypatch):
+    first = os.environ["CXX"]
+    monkeypatch.setenv("CXX", f"{first} -O1")
+    assert load.from_cache()[0] is None
+    second = build()
+    os.utime(library, (0, 0))
+    monkeypatch.setenv("CXX", "nothing++")  # With none at hand, the latest serves.
+    assert load.from_cache()[0].__file__ == str(second) != str(library)
+    monkeypatch.setenv("CXX", first)
+    os.utime(second, (1, 1))
+    assert build() == library
+    monkeypatch.delenv("CXX")
+    assert load.from_cache()[0].__file__ == str(library)
+
+
+@needs_core
+@pytest.mark.parametrize("damage", [lambda b: b[:300_000], lambda b: b"", lambda b: b[:9000] + bytes(64) + b[9064:]])
+def test_a_damaged_core_is_left_out_and_rebuilt(library, first_run, damage):
+    whole = library.read_bytes()
+    library.unlink()  # This process has it mapped.
+    library.write_bytes(damage(whole))
+    assert load.from_cache()[0] is None
+    assert "is damaged" in first_run()[0] and load.core is not None and library.read_bytes() == whole
+
+
+@needs_core
+@pytest.mark.parametrize("mode", [0o777, 0o1777])
+@pytest.mark.parametrize("depth", [0, 1])
+def test_a_core_that_others_can_write_is_left_out_and_made_private(library, first_run, depth, mode):
+    path = [library, library.parent][depth]
+    path.chmod(mode)
+    assert load.from_cache()[0] is None
+    assert f"other users can write to {path}" in first_run()[0] and load.core is not None
+    assert not path.stat().st_mode & 0o022
+
+
+@needs_core
+def test_a_folder_above_the_cache_may_be_shared_only_if_it_is_sticky(library, first_run):
+    library.parents[1].chmod(0o1777)
+    assert not first_run() and load.core is not None
+    library.parents[1].chmod(0o777)
+    assert "XDG_CACHE_HOME chooses" in first_run()[-1] and load.core is None
+
+
+@needs_core
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.parametrize("depth", [0, 1, 2])
+def test_a_core_in_another_users_hands_is_left_out(library, depth):
+    path = [library, *library.parents][depth]
+    path.chmod(0o775)
+    assert load.from_cache()[0] is not None  # The group is root's own.
+    os.chown(path, 0, 4242)
+    assert "other users can write" in load.from_cache()[1]
+    path.chmod(0o755)
+    os.chown(path, 4242, 0)
+    assert "belongs to another user" in load.from_cache()[1]
+
+
+@needs_core
+def test_the_cache_is_private_whatever_the_umask(compiler):
+    compiler(copy_the_core())
+    before = os.umask(0)
+    try:
+        library = build()
+    finally:
+        os.umask(before)
+    assert [path.stat().st_mode & 0o777 for path in (library, *library.parents[:2])] == [0o755, 0o700, 0o700]
+
+
+def test_a_relative_cache_is_ignored(monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", "cache")
+    assert cache.folder() == (Path.home() / ".cache/pyboost").resolve()
 
 
 def test_devices_says_which_core_is_in_use(capfd):
@@ -65,16 +206,16 @@ def test_devices_says_which_core_is_in_use(capfd):
 
 
 def test_the_key_follows_torch_and_the_sources_but_not_their_place(tmp_path, monkeypatch):
-    first = cache.library()
+    first = cache.stem()
     for source in cache.sources():
         (copy := tmp_path / source.relative_to(cache.ROOT)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, copy)
     monkeypatch.setattr(cache, "ROOT", tmp_path)
-    assert cache.library() == first
+    assert cache.stem() == first
     (tmp_path / "customize/cpu/rows.h").write_text("// changed")
-    second = cache.library()
+    second = cache.stem()
     monkeypatch.setattr(torch, "__version__", "9.9")
-    assert len({first, second, cache.library()}) == 3
+    assert len({first, second, cache.stem()}) == 3
 
 
 def test_the_key_covers_every_source():
@@ -95,7 +236,7 @@ def test_a_failed_build_says_why_and_leaves_no_core(compiler, monkeypatch, capfd
 
 def test_a_compiler_that_is_no_command(monkeypatch, capfd):
     monkeypatch.setenv("CXX", "g++ '-O2")
-    assert main(["build"]) == 2 and "CXX is not a command" in capfd.readouterr().err
+    assert main(["build"]) == 2 and "no C++ compiler named" in capfd.readouterr().err
 
 
 def test_a_cache_that_cannot_be_written(compiler, tmp_path, capfd):
@@ -105,10 +246,8 @@ def test_a_cache_that_cannot_be_written(compiler, tmp_path, capfd):
 
 
 @needs_core
-def test_builds_at_the_same_time_compile_once_and_replace_a_broken_core(compiler, capfd):
+def test_builds_at_the_same_time_compile_once(compiler, capfd):
     log = compiler(f"sleep 0.05; {copy_the_core()}")
-    cache.folder().mkdir(parents=True)
-    cache.library().write_text("not a library")
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda _: build(), range(4)))
     assert log.read_text().count("core.so") == 1 and cached() == [".lock", ".so"]
@@ -117,18 +256,19 @@ def test_builds_at_the_same_time_compile_once_and_replace_a_broken_core(compiler
 
 @needs_core
 @pytest.mark.sweep
-def test_a_killed_build_harms_neither_an_import_nor_the_next_build(compiler):
-    log = compiler('echo half >"$out"; sleep 60')
+def test_a_killed_build_harms_neither_an_import_nor_the_next_build(compiler, tmp_path):
+    mended = tmp_path / "mended"
+    log = compiler(f'if [ -e {mended} ]; then {copy_the_core()}; else echo half >"$out"; sleep 60; fi')
     with subprocess.Popen([sys.executable, "-m", "pyboost", "build"], start_new_session=True) as killed:
         try:
             while not log.exists():
                 assert killed.poll() is None
                 time.sleep(0.05)
             killed.kill()  # Its compilers go on.
-            run_source("import pyboost.dispatcher.compiled.load as load; assert 'not been built' in load.status()")
+            run_source("import pyboost.dispatcher.compiled.load as load; assert 'none has been built' in load.status()")
             assert "core.so" not in log.read_text()
-            compiler(copy_the_core())
-            assert "Built in" in python("-m", "pyboost", "build")
+            mended.touch()
+            assert "up to date" in python("-m", "pyboost", "build")
         finally:
             os.killpg(killed.pid, signal.SIGKILL)
     assert cached() == [".lock", ".so"] and "core: compiled" in python("-m", "pyboost", "devices", "cpu")
@@ -145,7 +285,7 @@ def test_under_the_address_and_undefined_behaviour_sanitizers(compiler):
     preloaded = [subprocess.check_output(["c++", f"-print-file-name={name}"], text=True).strip() for name in names]
     options = {"LD_PRELOAD": " ".join(preloaded), "ASAN_OPTIONS": "detect_leaks=0:allocator_may_return_null=1"}
     python("-m", "pyboost", "build", timeout=600, **options)
-    assert b"__asan_report" in cache.library().read_bytes()
+    assert b"__asan_report" in cache.libraries(cache.stem())[0].read_bytes()
     files = [f"tests/compiled/test_{name}.py" for name in ("kernels", "entries", "guards", "fallback")]
     report = python("-m", "pytest", "-q", "--capture=sys", *files[: 4 if CAN_REPOINT else 3], timeout=600, **options)
     assert "skipped" not in report
@@ -156,4 +296,4 @@ def test_the_commands_of_the_docs(compiler, capfd):
     compiler(copy_the_core())
     commands = re.findall(r"^pyboost ([a-z ]+?) +#", (ROOT / "docs/core.md").read_text(), re.MULTILINE)
     assert [main(command.split()) for command in commands] == [0, 0]
-    assert re.search("Built in.*core: compiled", capfd.readouterr().out, re.DOTALL)
+    assert re.search("up to date.*core: compiled", capfd.readouterr().out, re.DOTALL)
