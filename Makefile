@@ -6,7 +6,7 @@ TORCH ?= pypi
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
-PINNED_TORCH := $(shell grep -o 'torch==[0-9.]*' pyproject.toml)
+PINNED_TORCH := torch==2.13.0
 TORCHRUN := $(BIN)/python -m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1
 TRITON_VERSION ?= 3.7.1
 TRITON := $(VENV)/triton-$(TRITON_VERSION)
