@@ -9,6 +9,8 @@
 namespace pyboost {
 namespace {
 
+Overrides empty_overrides{"aten::empty.memory_format"}, empty_like_overrides{"aten::empty_like", "aten::empty_strided"};
+
 // `options` with the dtype and the device that follow the first argument. Pinning is left to Python.
 std::optional<at::TensorOptions> read_options(const Call& call, at::TensorOptions options) {
   if (read_bool(call.args[3]) != false) return {};
@@ -27,9 +29,9 @@ std::optional<at::TensorOptions> read_options(const Call& call, at::TensorOption
 }
 
 // In deterministic mode, ATen fills new memory.
-bool may_allocate(const at::TensorOptions& options) {
-  return options.device().is_cpu() && is_common_dtype(options.dtype().toScalarType()) && may_skip_dispatcher() &&
-         !at::globalContext().deterministicAlgorithms();
+bool may_allocate(const at::TensorOptions& options, Overrides& overrides) {
+  return options.device().is_cpu() && is_common_dtype(options.dtype().toScalarType()) &&
+         may_skip_dispatcher(overrides) && !at::globalContext().deterministicAlgorithms();
 }
 
 PyObject* empty(const Call& call) {
@@ -37,7 +39,7 @@ PyObject* empty(const Call& call) {
   // Blank options have torch's default dtype of the moment.
   const auto options = shape ? read_options(call, {}) : std::nullopt;
   if (!options) return kDeclined;
-  if (count_elements(*shape) && may_allocate(*options)) {
+  if (count_elements(*shape) && may_allocate(*options, empty_overrides)) {
     return THPVariable_Wrap(allocate(*shape, options->dtype().toScalarType()));
   }
   return THPVariable_Wrap(without_gil([&] { return at::empty(*shape, *options); }));
@@ -48,7 +50,7 @@ PyObject* empty_like(const Call& call) {
   const auto options = input ? read_options(call, input->options()) : std::nullopt;
   if (!options) return kDeclined;
   if (is_plain(*input) && input->is_non_overlapping_and_dense() && count_elements(input->sizes()) &&
-      may_allocate(*options)) {
+      may_allocate(*options, empty_like_overrides)) {
     return THPVariable_Wrap(allocate_like(*input, options->dtype().toScalarType()));
   }
   return THPVariable_Wrap(without_gil([&, input = *input] { return at::empty_like(input, *options); }));

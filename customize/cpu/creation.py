@@ -21,9 +21,7 @@ def infer_empty(size: Shape, dtype: torch.dtype | None, device: torch.device | N
 def empty(
     op: OpRunner, size: tuple[int, ...], dtype: torch.dtype | None, device: torch.device | None, pin_memory: bool
 ) -> Tensor:
-    if pin_memory:
-        return torch.empty(size=size, dtype=dtype, device=device or CPU, pin_memory=True)
-    return torch.empty(size=size, dtype=dtype, device=device or CPU)
+    return torch.empty(size=size, dtype=dtype, device=device or CPU, pin_memory=pin_memory)
 
 
 @register_infer("EmptyLike")
@@ -39,9 +37,6 @@ def infer_empty_like(
 def empty_like(
     op: OpRunner, input: Tensor, dtype: torch.dtype | None, device: torch.device | None, pin_memory: bool
 ) -> Tensor:
-    is_there = device is None or (input.is_cpu if device is CPU else device == input.device)
-    if is_there and (dtype is None or dtype is input.dtype) and not pin_memory:
-        return torch.empty_like(input)  # torch parses keywords slowly, even absent ones.
     return torch.empty_like(input, dtype=dtype, device=device, pin_memory=pin_memory)
 
 
@@ -57,8 +52,6 @@ def infer_new_empty(
 def new_empty(
     op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dtype | None, device: torch.device | None
 ) -> Tensor:
-    if dtype is None and (device is None or device == input.device):
-        return input.new_empty(size)
     return input.new_empty(size, dtype=dtype, device=device)
 
 
@@ -71,13 +64,13 @@ def infer_new_filled(input: TensorSpec, size: Shape, dtype: torch.dtype | None) 
 @register("NewOnes", device="*")
 @compiled("NewOnes", "aten::new_ones", reads_tensors=False)
 def new_ones(op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dtype | None) -> Tensor:
-    return input.new_ones(size) if dtype is None else input.new_ones(size, dtype=dtype)
+    return input.new_ones(size, dtype=dtype)
 
 
 @register("NewZeros", device="*")
 @compiled("NewZeros", "aten::new_zeros", reads_tensors=False)
 def new_zeros(op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dtype | None) -> Tensor:
-    return input.new_zeros(size) if dtype is None else input.new_zeros(size, dtype=dtype)
+    return input.new_zeros(size, dtype=dtype)
 
 
 def _check_pinning(pin_memory: bool, device: torch.device | None) -> None:

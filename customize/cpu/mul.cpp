@@ -1,6 +1,7 @@
 // The entry of Mul.
 #include <ATen/native/TypeProperties.h>
 #include <ATen/ops/mul.h>
+#include <ATen/ops/mul_cpu_dispatch.h>
 
 #include "customize/cpu/kernels.h"
 #include "devices/cpu/output.h"
@@ -9,8 +10,7 @@
 namespace pyboost {
 namespace {
 
-// From so many bytes, a product that is not direct goes to large.py, which at least gives it huge pages.
-constexpr int64_t kLeftToPythonFrom = 20 << 20;
+Overrides mul_overrides{"aten::mul.Tensor"};
 
 template <class Other>
 at::ScalarType promoted(const Tensor& input, const Other& other) {
@@ -34,9 +34,15 @@ bool is_permuted(const Tensor& tensor) {
   return (shape[0] > 1 || tensor.strides()[0] == tensor.numel()) && !std::count(shape.begin() + 1, shape.end(), 1);
 }
 
+bool are_permuted_alike(const Tensor& input, const Tensor& other) {
+  const bool alike = other.dim() == 0 || (input.sizes() == other.sizes() && input.strides() == other.strides());
+  return alike && is_permuted(input);
+}
+
 std::optional<Ints> broadcast(at::IntArrayRef longer, at::IntArrayRef shorter) {
   if (longer.size() < shorter.size()) std::swap(longer, shorter);
-  std::optional<Ints> shape(longer);
+  std::optional<Ints> shape(std::in_place);
+  shape->append(longer.begin(), longer.end());
   int64_t* extent = shape->end() - shorter.size();
   for (const int64_t other : shorter) {
     if (*extent == 1) *extent = other;
@@ -64,24 +70,22 @@ bool suits_kernel(const Tensor& tensor) { return is_primal(tensor) && can_be_fac
 
 // This and the next give an undefined tensor for what they leave to ATen.
 Tensor mul_directly(const Tensor& input, const Tensor& other) {
-  if (!suits_kernel(input) || !suits_kernel(other) || !may_skip_dispatcher()) return {};
+  if (!suits_kernel(input) || !suits_kernel(other) || !may_skip_dispatcher(mul_overrides)) return {};
   const at::ScalarType dtype = input.dtype() == other.dtype() ? input.scalar_type() : promoted(input, other);
   if (!can_multiply_in(dtype)) return {};
-  const bool same_shape = input.sizes() == other.sizes();
-  if (same_shape && input.is_contiguous() && other.is_contiguous()) {
+  if (input.sizes() == other.sizes() && input.is_contiguous() && other.is_contiguous()) {
     return write_flat_product(allocate(input.sizes(), dtype), input, factor_of(other));
   }
   if (is_row_major(input) && is_row_major(other)) {
     const auto shape = broadcast(input.sizes(), other.sizes());
     return shape ? write_product(allocate(*shape, dtype), factor_of(input), factor_of(other), *shape) : Tensor();
   }
-  const bool alike = other.dim() == 0 || (same_shape && input.strides() == other.strides());
-  if (!alike || !is_permuted(input)) return {};
+  if (!are_permuted_alike(input, other)) return {};
   return write_flat_product(allocate_like(input, dtype), input, factor_of(other));
 }
 
 Tensor mul_directly(const Tensor& input, const at::Scalar& number) {
-  if (!suits_kernel(input) || !may_skip_dispatcher()) return {};
+  if (!suits_kernel(input) || !may_skip_dispatcher(mul_overrides)) return {};
   const at::ScalarType dtype = promoted(input, number);
   if (!can_multiply_in(dtype)) return {};
   const double real = number.toDouble();
@@ -91,10 +95,22 @@ Tensor mul_directly(const Tensor& input, const at::Scalar& number) {
   return write_flat_product(allocate_like(input, dtype), input, other);
 }
 
+// For a large product in a dtype that only ATen multiplies. Undefined unless the output's layout is sure.
+Tensor output_on_huge_pages(const Tensor& input, const Tensor& other) {
+  const auto suits = [](const Tensor& tensor) { return is_bare(tensor) && is_common_dtype(tensor.scalar_type()); };
+  if (!suits(input) || !suits(other) || std::max(input.nbytes(), other.nbytes()) < size_t(kHugePagesFrom)) return {};
+  const auto shape =
+      is_row_major(input) && is_row_major(other) ? broadcast(input.sizes(), other.sizes()) : std::nullopt;
+  if (!(shape || are_permuted_alike(input, other)) || !may_skip_dispatcher(mul_overrides)) return {};
+  Tensor output(shape ? allocate(*shape, promoted(input, other)) : allocate_like(input, promoted(input, other)));
+  advise_huge_pages(static_cast<char*>(output.mutable_data_ptr()), output.nbytes());
+  return output;
+}
+
 PyObject* mul_through_aten(Tensor input, Tensor other) {
-  const auto is_large = [](const Tensor& tensor) { return int64_t(tensor.nbytes()) >= kLeftToPythonFrom; };
-  if ((is_large(input) || is_large(other)) && is_bare(input) && is_bare(other)) return kDeclined;
-  return THPVariable_Wrap(without_gil([&] { return at::mul(input, other); }));
+  Tensor output = output_on_huge_pages(input, other);
+  return THPVariable_Wrap(
+      without_gil([&] { return output.defined() ? at::cpu::mul_out(output, input, other) : at::mul(input, other); }));
 }
 
 PyObject* mul(const Call& call) {

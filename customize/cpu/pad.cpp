@@ -11,6 +11,8 @@
 namespace pyboost {
 namespace {
 
+Overrides pad_overrides{"aten::constant_pad_nd"};
+
 using Element = std::array<char, kWidestElement>;
 
 // The bytes of `value` in `dtype`. It throws where ATen's fill would.
@@ -25,7 +27,7 @@ Element element_of(const at::Scalar& value, at::ScalarType dtype) {
 
 // `amounts` is in ATen's order, last axis first. Some of them are positive. The result is undefined if ATen must do it.
 Tensor pad_directly(const Tensor& input, at::IntArrayRef amounts, const at::Scalar& value) {
-  if (!is_primal(input) || !is_common_dtype(input.scalar_type()) || !may_skip_dispatcher()) return {};
+  if (!is_primal(input) || !is_common_dtype(input.scalar_type()) || !may_skip_dispatcher(pad_overrides)) return {};
   const int64_t rank = input.dim(), width = input.itemsize();
   const char* data = static_cast<const char*>(input.const_data_ptr());
   Ints kept(input.sizes()), strides(input.strides()), before(rank), shape(rank);

@@ -1,12 +1,12 @@
 """Pad."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from ...devices.cpu import pages
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, Unsupported, register, register_infer
 from ...dispatcher.call.equivalents import Run
 from ...dispatcher.call.registry import register_equivalent
@@ -16,7 +16,6 @@ from ...dispatcher.infer.shapes import Shape, left_pad
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
 from ...dispatcher.schema.values import Number
 from ...dispatcher.tensors import check_storage
-from . import large
 
 
 @register_infer("Pad")
@@ -44,27 +43,22 @@ def infer_pad(input: TensorSpec, paddings: tuple[Shape, ...] | TensorSpec, value
 @register("Pad", device="cpu")
 @compiled("Pad")
 def pad(op: OpRunner, input: Tensor, paddings: tuple[tuple[int, int], ...], value: Number) -> Tensor:
-    shape = input.shape
-    axis, elements = len(shape), 1
-    if axis != len(paddings) or not axis:
+    if input.dim() != len(paddings) or not paddings:
         op.infer(input, paddings, value)  # It refuses these, which torch would accept.
-    last_first: tuple[int, ...] = ()
-    for before, after in paddings[::-1]:
-        axis -= 1
-        last_first += before, after
-        elements *= before + shape[axis] + after
-
+    amounts = _last_first(paddings)
+    elements = math.prod(
+        [extent + before + after for extent, (before, after) in zip(input.shape, paddings, strict=True)]
+    )
     # A tracer's sizes must not be compared: that would tie its graph to them.
     if not is_dynamo_compiling() and type(elements) is int:
         check_storage(input, "input")
-        if value and (elements <= 1 or max(last_first) <= 0):
+        if value and (elements <= 1 or max(amounts) <= 0):
             op.infer(input, paddings, value)  # Here torch would not look at the value.
-        is_large = elements * input.itemsize >= pages.HUGE_FROM_BYTES
-        if is_large and (padded := large.pad(input, paddings, value)) is not None:
-            return padded
-    if value == 0 and type(value) is int:
-        return torch.constant_pad_nd(input, last_first)  # torch parses a number slowly.
-    return torch.constant_pad_nd(input, last_first, value)
+    return torch.constant_pad_nd(input, amounts, value)
+
+
+def _last_first(paddings: tuple[Shape, ...]) -> list[int]:
+    return [amount for pair in paddings[::-1] for amount in pair]
 
 
 def _check_pairs(input: TensorSpec, paddings: tuple[Shape, ...]) -> None:
@@ -110,7 +104,7 @@ def _from_aten(run: Run, input: Tensor, amounts: list[int], value: Number) -> An
 
 
 def _to_aten(run: Run, input: Tensor, paddings: tuple[Shape, ...], value: Number) -> Any:
-    return run(input, [amount for pair in paddings[::-1] for amount in pair], value)
+    return run(input, _last_first(paddings), value)
 
 
 register_equivalent("Pad", "aten::constant_pad_nd", _from_aten, _to_aten)

@@ -10,6 +10,8 @@
 namespace pyboost {
 namespace {
 
+Overrides tile_overrides{"aten::tile", "aten::repeat"}, broadcast_overrides{"aten::expand", "aten::clone"};
+
 Ints left_padded(at::IntArrayRef values, size_t rank) {
   Ints padded(rank - values.size(), 1);
   padded.append(values.begin(), values.end());
@@ -17,8 +19,8 @@ Ints left_padded(at::IntArrayRef values, size_t rank) {
 }
 
 // Each extent of `shape` is a multiple of the input's. The result is undefined if ATen must do it.
-Tensor tile_directly(const Tensor& input, at::IntArrayRef shape) {
-  if (!is_primal(input) || !is_common_dtype(input.scalar_type()) || !may_skip_dispatcher()) return {};
+Tensor tile_directly(const Tensor& input, at::IntArrayRef shape, Overrides& overrides) {
+  if (!is_primal(input) || !is_common_dtype(input.scalar_type()) || !may_skip_dispatcher(overrides)) return {};
   const Ints extents = left_padded(input.sizes(), shape.size()), strides = left_padded(input.strides(), shape.size());
   const Source source{static_cast<const char*>(input.const_data_ptr()), int64_t(input.itemsize()), extents, strides};
   return written(allocate(shape, input.scalar_type()),
@@ -39,7 +41,7 @@ PyObject* tile(const Call& call) {
   Ints shape = repeats;
   int64_t* extent = shape.end() - input->dim();
   for (const int64_t size : input->sizes()) *extent++ *= size;
-  if (Tensor tiled = tile_directly(*input, shape); tiled.defined()) {
+  if (Tensor tiled = tile_directly(*input, shape, tile_overrides); tiled.defined()) {
     const c10::SymIntArrayRef given = c10::fromIntArrayRefSlow(repeats);
     return THPVariable_Wrap(with_history<at::_ops::repeat>(std::move(tiled), *input, given));
   }
@@ -52,7 +54,7 @@ PyObject* broadcast_to(const Call& call) {
   if (!input || !shape) return kDeclined;
   check_storage(*input);
   const bool stretches = count_elements(*shape) && at::is_expandable_to(input->sizes(), *shape);
-  Tensor tiled = stretches && !needs_grad(*input) ? tile_directly(*input, *shape) : Tensor();
+  Tensor tiled = stretches && !needs_grad(*input) ? tile_directly(*input, *shape, broadcast_overrides) : Tensor();
   return tiled.defined() ? THPVariable_Wrap(std::move(tiled)) : kDeclined;
 }
 

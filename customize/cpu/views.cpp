@@ -11,9 +11,12 @@
 namespace pyboost {
 namespace {
 
+Overrides reshape_overrides{"aten::reshape", "aten::view", "aten::_reshape_alias"};
+Overrides meshgrid_overrides{"aten::meshgrid.indexing", "aten::view", "aten::expand"};
+
 // With view replay, a view must remember the op that made it.
-bool may_make_views() {
-  return may_skip_dispatcher() && !c10::AutogradState::get_tls_state().get_view_replay_enabled();
+bool may_make_views(Overrides& overrides) {
+  return may_skip_dispatcher(overrides) && !c10::AutogradState::get_tls_state().get_view_replay_enabled();
 }
 
 // A view that autograd knows of: it has a `_base`, shares the version counter, and passes on the gradient of a write.
@@ -44,13 +47,13 @@ PyObject* reshape(const Call& call) {
   const Tensor* input = call.tensor(call.args[0]);
   auto shape = read_ints(call.args[1]);
   if (!input || !shape) return kDeclined;
-  if (is_bare(*input) && may_make_views() && complete(*shape, input->numel())) {
+  if (is_bare(*input) && may_make_views(reshape_overrides) && complete(*shape, input->numel())) {
     const auto strides = at::detail::computeStride(input->sizes(), input->strides(), *shape);
     if (strides) return THPVariable_Wrap(view_of(*input, *shape, *strides));
   }
   if (!input->is_contiguous()) {
-    check_storage(*input);                                 // It may be copied.
-  } else if (is_plain(*input) && may_skip_dispatcher()) {  // ATen's reshape would only make this call.
+    check_storage(*input);                                                  // It may be copied.
+  } else if (is_plain(*input) && may_skip_dispatcher(reshape_overrides)) {  // ATen's reshape would only make this call.
     return THPVariable_Wrap(without_gil([&, input = *input] { return input.view(*shape); }));
   }
   return THPVariable_Wrap(without_gil([&, input = *input] { return at::reshape(input, *shape); }));
@@ -75,7 +78,7 @@ std::vector<Tensor> grids_of(at::TensorList inputs, bool xy) {
     if (!is_vector || !is_bare(input) || !fits_its_storage(input) || input.dtype() != inputs[0].dtype()) return {};
     shape[axis_of(index)] = input.numel();
   }
-  if (!count_elements(shape) || !may_make_views()) return {};
+  if (!count_elements(shape) || !may_make_views(meshgrid_overrides)) return {};
   std::vector<Tensor> grids;
   grids.reserve(inputs.size());
   for (size_t index = 0; index < inputs.size(); ++index) {

@@ -21,7 +21,6 @@ from ...dispatcher.schema.enums import WORDS_BY_ARGUMENT
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
 
 _INDEXING = WORDS_BY_ARGUMENT["indexing"]
-_reshape = torch.reshape  # spares a lookup on every call
 
 
 @register_infer("Reshape")
@@ -49,7 +48,7 @@ def infer_reshape(input: TensorSpec, shape: Shape | TensorSpec) -> TensorSpec:
 @register("Reshape", device="*")
 @compiled("Reshape")
 def reshape(op: OpRunner, input: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return _reshape(input, shape)
+    return torch.reshape(input, shape)
 
 
 @register_infer("Meshgrid")

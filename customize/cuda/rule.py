@@ -6,7 +6,7 @@ Costs are picoseconds on a large GPU, fitted to a prototype of the kernels. Only
 import math
 
 from ...dispatcher import Unsupported
-from ..cpu.large import MOST_ELEMENTS
+from ..cpu.tile import MOST_ELEMENTS
 from .plans import MOST_AXES, Plan, Walk, group_of
 
 _BYTE = 0.24  # to read or write one

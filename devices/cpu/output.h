@@ -69,7 +69,7 @@ inline at::TensorBase allocate_like(const Tensor& model, at::ScalarType dtype) {
   return tensor;
 }
 
-// Fresh memory costs a fault for each page, which takes longer than writing it. See pages.py.
+// Fresh memory costs a fault for each page, which takes longer than writing it.
 inline void advise_huge_pages(char* data, int64_t bytes) {
   static const uintptr_t page = sysconf(_SC_PAGESIZE);
   const int64_t lead = -reinterpret_cast<uintptr_t>(data) % page;

@@ -23,8 +23,9 @@ struct Parameter {
 // One of the calls that the op's function makes.
 struct AtenCall {
   c10::OperatorHandle op;
-  bool takes_numbers;                              // in the place of tensors
-  bool is_functional;                              // It has a kernel of its own, and neither writes nor makes a view.
+  bool takes_numbers;  // in the place of tensors
+  bool is_functional;  // It has a kernel of its own, and neither writes nor makes a view.
+  mutable Overrides overrides;
   std::vector<std::pair<size_t, TypeKind>> given;  // ATen's first arguments: the op's slot for each, and its type
   std::vector<IValue> rest;                        // the defaults of the others
   std::vector<size_t> left_out;                    // the op's slots that must hold their defaults
@@ -33,7 +34,7 @@ struct AtenCall {
 AtenCall find_call(const std::string& name, const py::list& slots, bool takes_numbers, size_t arity) {
   const c10::OperatorHandle op = find_op(name);
   const bool is_composite = op.hasKernelForDispatchKey(DispatchKey::CompositeImplicitAutograd);
-  AtenCall call{op, takes_numbers, !is_composite && !op.schema().hasAnyAliasInfo(), {}, {}, {}};
+  AtenCall call{op, takes_numbers, !is_composite && !op.schema().hasAnyAliasInfo(), Overrides{name}, {}, {}, {}};
   for (const c10::Argument& argument : op.schema().arguments()) {
     if (call.given.size() == slots.size()) {
       call.rest.push_back(argument.default_value().value());
@@ -130,7 +131,8 @@ struct AtenEntry {
       if (!push_arguments(stack, aten, call)) return kDeclined;
       if (reads_tensors && is_brief(stack)) {
         // Autograd's kernel would do no more than this. Autocast needs it on, for the casts that it keeps.
-        const bool skips = aten.is_functional && c10::impl::tls_is_dispatch_key_excluded(DispatchKey::AutocastCPU);
+        const bool autocasts = !c10::impl::tls_is_dispatch_key_excluded(DispatchKey::AutocastCPU);
+        const bool skips = aten.is_functional && !autocasts && !aten.overrides.any();
         const c10::impl::ExcludeDispatchKeyGuard below_autograd(
             skips ? c10::autograd_dispatch_keyset_with_ADInplaceOrView : DispatchKeySet());
         aten.op.callBoxed(stack);

@@ -9,6 +9,8 @@
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 
+#include "dispatcher/compiled/overrides.h"
+
 namespace pyboost {
 
 using at::Tensor;
@@ -32,15 +34,15 @@ inline bool is_traced() {
          !is_within(c10::impl::tls_local_dispatch_key_set().included_, c10::default_included_set);
 }
 
-// In a thread that is not traced: no profiler listens, and no key is off but those that inference mode turns off.
-// Autocast may be on, since it has no rule for an op with a direct path.
-inline bool may_skip_dispatcher() {
+// In a thread that is not traced: the kernels are torch's own, no profiler listens, and no key is off but those that
+// inference mode turns off. Autocast may be on, since torch has no rule for an op with a direct path.
+inline bool may_skip_dispatcher(Overrides& overrides) {
   const auto keys = c10::impl::tls_local_dispatch_key_set();
   const DispatchKeySet off = keys.excluded_ | c10::default_excluded_set;
   const bool is_usual = keys.included_ == c10::default_included_set
                             ? off == c10::default_excluded_set
                             : off == (c10::default_excluded_set | c10::autograd_dispatch_keyset);
-  return is_usual && !at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
+  return is_usual && !overrides.any() && !at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
 }
 
 // False once a storage has been shrunk under its tensor. Most of ATen's kernels would read it all the same.

@@ -7,7 +7,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
-from cores import in_python
+from cores import calls, in_python, needs_core
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
@@ -26,7 +26,6 @@ PAIRS = {
 }
 FACTORIES = {"empty": lambda x: pb.empty((4,)), "empty_like": pb.empty_like}
 ALL = {name: ours for name, (ours, _) in PAIRS.items()} | FACTORIES
-ALL["tile that Python makes with cat"] = lambda x: pb.tile(x, (2,))
 
 
 def each(*names):
@@ -309,3 +308,45 @@ def test_a_warning_of_torchs_is_a_python_warning():
     finally:
         torch.set_warn_always(False)
     assert ["imaginary" in str(warning.message) for warning in caught] == [True]
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+@pytest.mark.parametrize(
+    ("name", "aten", "key"),
+    [
+        *(("mul", "mul.Tensor", key) for key in ("CPU", "AutogradCPU", "Autograd")),
+        ("mul by a number", "mul.Tensor", "CPU"),
+        ("pad", "constant_pad_nd", "CPU"),
+        ("tile", "repeat", "CPU"),
+        ("tile", "tile", "CompositeImplicitAutograd"),
+        ("sum", "sum.dim_IntList", "AutogradCPU"),
+        ("reshape", "view", "CPU"),
+        ("reshape", "reshape", "AutogradCPU"),
+        ("meshgrid", "meshgrid.indexing", "AutogradCPU"),
+        ("empty", "empty.memory_format", "CPU"),
+        ("empty_like", "empty_like", "CPU"),
+    ],
+)
+def test_a_kernel_that_is_registered_over_torchs_own(name, aten, key):
+    def kernel(*args, **kwargs):
+        raise LookupError("the user's kernel")
+
+    x = vector()
+    before = calls(lambda: ALL[name](x))
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl(aten, kernel, key)
+        with pytest.raises(Exception, match="the user's kernel"):
+            ALL[name](x)
+    assert calls(lambda: ALL[name](x)) == before
+
+
+@needs_core
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+def test_the_direct_path_returns_with_torchs_kernel():
+    x, seen = vector(), []
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("repeat", lambda *args: x, "CPU")
+        assert pb.tile(x, (2,)).shape == x.shape
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("unfold", lambda *args: seen.append(args), "CPU")  # torch's `repeat` would call it.
+        assert pb.tile(x, (2,)).tolist() == x.tolist() * 2 and not seen

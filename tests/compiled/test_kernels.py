@@ -70,6 +70,15 @@ def test_mul_casts_every_narrow_float(narrow, wide):
     assert_as_torch(pb.mul(x, y), x * y)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.complex64])
+def test_a_large_product_in_a_dtype_that_aten_multiplies(dtype):
+    x = values((2, 8, 512, 256), dtype)
+    last = x.contiguous(memory_format=torch.channels_last)
+    for pair in [(x, x), (x, x[0, 0, 0]), (x.real.to(torch.int8), x), (last, last), (last, 0.3), (x, last), (x.mT, 2)]:
+        assert_as_torch(product := pb.mul(*pair), torch.mul(*pair))
+        assert product._version == 0
+
+
 @settings(max_examples=150)
 @given(pad_cases())
 def test_pad(case):

@@ -21,7 +21,7 @@ def test_a_call_of_a_kernel(bare, dtypes):
 def test_a_fallback_from_opaque_memory(opaque):
     x, y = torch.ones(4, device=opaque), torch.ones(4, device=opaque)
     assert len(calls(lambda: x + y)) <= 60
-    assert len(calls(lambda: pb.mul(x, y))) <= 65
+    assert len(calls(lambda: pb.mul(x, y))) <= 70
 
 
 def test_a_fallback_from_memory_that_the_host_addresses(npu):
