@@ -13,7 +13,8 @@ from pyboost.dispatcher.compiled import load
 
 OURS = (str(Path(pb.__file__).parent), "<pyboost")
 
-needs_core = pytest.mark.skipif(load.core is None, reason="the compiled core is not in use")
+core = load.core
+needs_core = pytest.mark.skipif(core is None, reason="the compiled core is not in use")
 
 
 @contextlib.contextmanager
