@@ -1,4 +1,4 @@
-"""The pytest entry point: `@pytest.mark.ranks(2)` runs a test on real ranks, started by torchrun.
+"""The pytest entry point: `@pytest.mark.ranks(2)` runs a test on real ranks.
 
 It is a top-level module so that a run without the mark imports neither pyboost nor torch. It must load in any pytest.
 """
@@ -24,7 +24,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "ranks(n, timeout=None, init=True, fresh=False, may_die=()): run the test on n ranks under torchrun",
+        "ranks(n, timeout=None, init=True, fresh=False, may_die=()): run the test on n real ranks",
     )
 
 

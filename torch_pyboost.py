@@ -1,7 +1,7 @@
 """The torch entry point: it names the backend "pyboost", and with PYBOOST_CHECK_GLOO=1 puts it in gloo's place.
 
 `register` runs inside every `import torch`. So this is a top-level module, which imports pyboost only when a group is
-made, and torch only inside its functions.
+made, and torch only inside its functions. It may be loaded before pytest is, hence PYTEST_DONT_REWRITE.
 """
 
 import functools

@@ -113,8 +113,8 @@ def row(name: str, medians: dict[str, float]) -> list[str]:
 
 def main() -> None:
     if "RANK" not in os.environ:
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "PYBOOST_CHECK_GLOO": "0"}
+        torchrun = [sys.executable, "-m", "pyboost.torchrun"]
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "PYBOOST_CHECK_GLOO": "0"}
         sys.exit(subprocess.call([*torchrun, "--nproc-per-node=2", *sys.argv], env=environment))
     c10d.init_process_group("gloo")
     backend = c10d.new_group(backend="pyboost")

@@ -109,6 +109,6 @@ if __name__ == "__main__":
     if "RANK" in os.environ:
         soak(next((int(word) for word in sys.argv if word.isdigit()), 100_000))
     else:
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        torchrun = [sys.executable, "-m", "pyboost.torchrun"]
+        environment = os.environ | {"OMP_NUM_THREADS": "1"}
         sys.exit(subprocess.call([*torchrun, f"--nproc-per-node={RANKS}", *sys.argv], env=environment))

@@ -1,6 +1,6 @@
 """A DDP job with a bug, and no import of pyboost. On plain gloo it hangs for 30 minutes; checked, it says why.
 
-PYBOOST_CHECK_GLOO=1 torchrun --standalone --nproc-per-node 2 examples/deadlock.py
+PYBOOST_CHECK_GLOO=1 python -m pyboost.torchrun --nproc-per-node 2 examples/deadlock.py
 """
 
 import sys

@@ -1,6 +1,6 @@
 """Builds a grid, pads and tiles it on the simulated NPU, and swaps it between two ranks.
 
-Run it with `make demo`, or `torchrun --nproc-per-node 2 examples/demo.py`.
+Run it with `make demo`, or `python -m pyboost.torchrun --nproc-per-node 2 examples/demo.py`.
 """
 
 import numpy as np
@@ -21,7 +21,7 @@ def main() -> None:
     npu = pb.enable_device("npusim")
     dist.init_process_group()
     if dist.get_world_size() != 2:
-        raise SystemExit("This needs two ranks: torchrun --nproc-per-node 2 examples/demo.py")
+        raise SystemExit("This needs two ranks: python -m pyboost.torchrun --nproc-per-node 2 examples/demo.py")
     rank = dist.get_rank()
     peer = 1 - rank
 

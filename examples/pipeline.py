@@ -1,6 +1,6 @@
 """Train a small network as a two-stage pipeline, and check its losses against one process.
 
-    torchrun --standalone --nproc-per-node 2 examples/pipeline.py
+    python -m pyboost.torchrun --nproc-per-node 2 examples/pipeline.py
 
 Rank 0 owns the first layers and rank 1 the last. Activations go forward and their gradients come back, one
 micro-batch at a time, so that the two stages work at once.
@@ -73,7 +73,7 @@ def train(module, step, *data):
 def main():
     dist.init_process_group()
     if dist.get_world_size() != 2:
-        raise SystemExit("run this with: torchrun --standalone --nproc-per-node 2 examples/pipeline.py")
+        raise SystemExit("run this with: python -m pyboost.torchrun --nproc-per-node 2 examples/pipeline.py")
     first, last, inputs, targets = make_problem()
     if dist.get_rank() == 0:
         train(first, first_stage_step, inputs)

@@ -25,19 +25,9 @@ def run_source(source, **options):
 
 
 def torchrun_command(script, *args, ranks=2, options=()):
-    loopback = ("--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1")
-    return [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        f"--nproc-per-node={ranks}",
-        *loopback,
-        *options,
-        script,
-        *args,
-    ]
+    return [sys.executable, "-m", "pyboost.torchrun", f"--nproc-per-node={ranks}", *options, script, *args]
 
 
 def torchrun(script, *args, ranks=2, options=(), **environment):
     command = torchrun_command(script, *args, ranks=ranks, options=options)
-    return python(*command[1:], GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1", **environment)
+    return python(*command[1:], OMP_NUM_THREADS="1", **environment)

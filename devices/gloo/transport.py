@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections import Counter
@@ -11,7 +12,7 @@ from typing import cast
 
 import torch.distributed as c10d
 
-from . import wire
+from . import loopback, wire
 from .deadlock import Detector
 from .link import Link
 from .peer_status import PeerStatus
@@ -27,6 +28,7 @@ class Transport:
         """All the ranks are known to be here, and nothing has been written to the store."""
         self.status = PeerStatus()
         self._store = store
+        self._is_local = loopback.reaches_all(store, ranks, rank)
         self._keys: Counter[str] = Counter()
         self._backend = self.connect("frames", ranks.index(rank), len(ranks), timeout)
         self._indices = {peer: index for index, peer in enumerate(ranks) if peer != rank}
@@ -43,7 +45,8 @@ class Transport:
 
     def connect(self, key: str, rank: int, size: int, timeout: float) -> c10d.ProcessGroup:
         store = c10d.PrefixStore(key, self._store)
-        backend = _Gloo(store, rank, size, timedelta(seconds=max(timeout, GRACE)))
+        with loopback.by_default() if self._is_local else contextlib.nullcontext():
+            backend = _Gloo(store, rank, size, timedelta(seconds=max(timeout, GRACE)))
         return cast("c10d.ProcessGroup", backend)  # It has the same methods, but no types for them.
 
     def silent(self, peers: Sequence[int]) -> list[int]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import weakref
 from collections import Counter
@@ -14,7 +15,7 @@ import torch.distributed as c10d
 
 from ...dispatcher import torch_private
 from ...dispatcher.errors import ArgumentValueError, PyboostError
-from . import lifecycle, registry, rendezvous
+from . import lifecycle, loopback, registry, rendezvous
 from .checked import CheckedGroup
 from .errors import Call, CommError, CommTimeoutError
 from .group import WORLD, Group
@@ -67,7 +68,8 @@ class World:
         order: dict[str, Any] = {} if ranks == sorted(ranks) else {"sort_ranks": False}
         backend = None if self.default in lifecycle.behind else "gloo"
         limit = timedelta(seconds=timeout)
-        native = c10d.new_group(ranks, limit, backend, use_local_synchronization=members_only, **order)
+        with loopback.by_default() if self.default.size() == 1 else contextlib.nullcontext():
+            native = c10d.new_group(ranks, limit, backend, use_local_synchronization=members_only, **order)
         if self.rank not in ranks:
             return self._add(name, ranks, timeout, self.default)
         group: Group | None = lifecycle.behind.get(native)
@@ -199,7 +201,8 @@ def _start_default(
         store, rank, size = rendezvous.with_second_try(connect, connect)
     if not 0 <= rank < size:
         raise call.error(ArgumentValueError, f"rank {rank} is not in a world of size {size}")
-    c10d.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timedelta(seconds=timeout))
+    with loopback.by_default() if size == 1 else contextlib.nullcontext():
+        c10d.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=timedelta(seconds=timeout))
 
 
 def _check_borrowed(call: Call, rank: int, size: int, checked: bool) -> None:

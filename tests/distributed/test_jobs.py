@@ -15,6 +15,16 @@ STARTS = {
     "unchecked": "import pyboost.distributed as dist; dist.init_process_group(checked=False)",
     "backend": "import torch.distributed as dist; dist.init_process_group('pyboost')",
 }
+# Without torchrun, rank 0 serves the store, and would on every interface.
+STORE_ON_LOOPBACK = """
+        import socket
+        def make_store(host_name, port, world_size, is_master, **options):
+            if is_master:
+                listener = socket.create_server((host_name, port))
+                port, options["master_listen_fd"] = listener.getsockname()[1], listener.detach()
+            return c10d.TCPStore(host_name, port, world_size, is_master, **options)
+        sys.modules["torch.distributed.rendezvous"].TCPStore = make_store
+"""
 
 
 def finish(job, seconds=120):
@@ -235,6 +245,7 @@ def test_worlds_follow_one_another_without_torchrun_when_the_host_is_late(start,
         port = probe.getsockname()[1]
     path = script(f"""
         import torch.distributed as c10d, pyboost.distributed as dist
+        {STORE_ON_LOOPBACK}
         rank = int(os.environ["RANK"])
         for api, name, options in [(dist, "gloo", {{}}), (dist, "gloo", {{"checked": False}}), (c10d, "pyboost", {{}})]:
             for delay in (0.5, 0.5, 0, 0):
@@ -251,9 +262,10 @@ def test_worlds_follow_one_another_without_torchrun_when_the_host_is_late(start,
 
 @pytest.mark.sweep
 def test_the_last_worlds_store_may_close_while_torch_connects_to_it(start, script):
-    path = script("""
+    path = script(f"""
         import torch.distributed as c10d
         from unittest import mock
+        {STORE_ON_LOOPBACK}
         c10d.init_process_group("pyboost", "tcp://127.0.0.1:0", rank=0, world_size=1)
         c10d.destroy_process_group()
         outcomes = [c10d.DistNetworkError("Connection reset by peer"), c10d.HashStore()]

@@ -30,6 +30,13 @@ def leave_pids():
         (pathlib.Path(__file__).parent / "pids" / str(pid)).touch()
 """
 HEAD = "import os, subprocess, threading, time, unittest, pytest\n"
+AT_FORK = """
+import os, time
+@lambda function: os.register_at_fork(after_in_child=function)
+def in_a_new_rank():
+    for pid in (os.getppid(), os.getpid()):
+        open(f"pids/{pid}", "w").close()
+"""
 
 
 class Project:
@@ -98,6 +105,11 @@ def test_passes_failures_skips_and_a_hang(project):
             dist.all_reduce(tensor)
             assert tensor.tolist() == [3] * n
             assert (len(os.listdir(tmp_path)), len(os.listdir(shared_tmp_path))) == (1, 2)
+
+        def test_ranks_draw_different_numbers():
+            import numpy, torch, torch.distributed as dist
+            dist.all_gather_object(drawn := [None, None], (torch.rand(4).tolist(), numpy.random.rand()))
+            assert all(first != second for first, second in zip(*drawn))
 
         def test_one_rank_fails(rank):
             import pyboost.distributed as dist
@@ -182,6 +194,7 @@ def test_passes_failures_skips_and_a_hang(project):
         **dict.fromkeys(["test_one_rank_fails", "test_teardown_fails", "test_xpasses"], "failure"),
         **dict.fromkeys(["test_bad_mark", unstable, "test_hangs", "test_skips_on_one_rank"], "failure"),
         "test_warns": "passed",
+        "test_ranks_draw_different_numbers": "passed",
         "test_a_rank_that_is_done_stays": "passed",
         "test_skips": "skipped",
         "test_xfails_on_one_rank": "xfailed",
@@ -198,7 +211,7 @@ def test_passes_failures_skips_and_a_hang(project):
     assert "did not collect" in results[unstable][1]
     _, first, second = results["test_hangs"][1].split("stack of rank ")
     assert "in barrier" in first and "in stuck_here" in second and "pluggy" not in first
-    assert len(project.pids()) == 5  # One torchrun and its two ranks ran everything, and started two sleeps.
+    assert len(project.pids()) == 5  # One fork server and two ranks ran everything, and started two sleeps.
 
 
 def test_a_run_without_the_mark_is_left_alone(project):
@@ -291,19 +304,14 @@ def test_no_rank_outlives_pytest(project, how):
 
 @pytest.mark.sweep
 def test_ranks_that_exit_before_the_plugin_loads_are_named(project):
-    (project.folder / "sitecustomize.py").write_text(
-        "import os\nif 'RANK' in os.environ:\n    open(f'pids/{os.getppid()}', 'w').close()\n    os._exit(3)\n"
-    )
+    (project.folder / "sitecustomize.py").write_text(AT_FORK + "    os._exit(3)\n")
     results = project.run("@pytest.mark.ranks(2)\ndef test_it(): pass", PYTHONPATH=str(project.folder))
     assert re.match(r"the ranks did not start; rank \d died with exit code 3", results["test_it"][1])
 
 
 @pytest.mark.sweep
-def test_torchrun_does_not_outlive_pytest_though_no_rank_has_loaded_the_plugin(project):
-    (project.folder / "sitecustomize.py").write_text(
-        "import os, time\nif 'RANK' in os.environ:\n"
-        "    for pid in (os.getppid(), os.getpid()): open(f'pids/{pid}', 'w').close()\n    time.sleep(600)\n"
-    )
+def test_no_process_outlives_pytest_though_no_rank_has_loaded_the_plugin(project):
+    (project.folder / "sitecustomize.py").write_text(AT_FORK + "    time.sleep(600)\n")
     job = project.start("@pytest.mark.ranks(2)\ndef test_it(): pass", PYTHONPATH=str(project.folder))
     end_once_started(project, job, signal.SIGKILL)
 

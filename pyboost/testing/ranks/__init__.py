@@ -19,9 +19,11 @@ import pytest
 from . import measurement
 from .console import Console
 from .pool import Pool, Verdict
+from .processes import ForkServer
 from .protocol import identify
 
 _POOLS = pytest.StashKey[dict[int, Pool]]()
+_SERVER = pytest.StashKey[ForkServer]()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,7 +60,7 @@ def _run(item: pytest.Item, default_timeout: object) -> None:
     if pool is not None and not pool.is_idle():
         pool.kill()
         pool = None
-    pool = pool or Pool(item.config, mark.n, _files(item, mark))
+    pool = pool or Pool(item.config, _server(item.config), mark.n, _files(item, mark))
     order = {"test": identify(item), "init": mark.init, "coverage": measurement.settings(item.config)}
     console = Console(item.config)
     try:
@@ -101,9 +103,19 @@ def _pools(config: pytest.Config) -> dict[int, Pool]:
         def stop_all() -> None:
             for pool in pools.values():
                 pool.stop()
+            if _SERVER in config.stash:
+                config.stash[_SERVER].stop()
 
         config.add_cleanup(stop_all)
     return config.stash[_POOLS]
+
+
+def _server(config: pytest.Config) -> ForkServer:
+    if (server := config.stash.get(_SERVER, None)) is None or server.has_ended():
+        if server is not None:
+            server.stop()
+        server = config.stash[_SERVER] = ForkServer(config.invocation_params.dir)
+    return server
 
 
 def _files(item: pytest.Item, mark: Mark) -> list[str]:

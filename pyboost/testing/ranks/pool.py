@@ -1,4 +1,4 @@
-"""Ranks under one torchrun, which run tests one after another until one leaves them in doubt."""
+"""Ranks that run tests one after another until one leaves them in doubt."""
 
 import codecs
 import contextlib
@@ -20,8 +20,8 @@ import pytest
 from ...devices.gloo.polling import wait_while
 from . import protocol
 from .console import Console
+from .processes import ForkServer, Processes
 from .protocol import Message
-from .torchrun import Torchrun
 
 STARTUP = 180.0  # Seconds to import torch and collect, on a machine that may be busy.
 GRACE = 5.0  # Seconds that the other ranks get once one has failed, and that all get to clean up.
@@ -57,7 +57,7 @@ class Verdict:
 
 
 class Pool:
-    def __init__(self, config: pytest.Config, size: int, files: list[str]) -> None:
+    def __init__(self, config: pytest.Config, server: ForkServer, size: int, files: list[str]) -> None:
         self._size = size
         self._folder = Path(tempfile.mkdtemp(prefix="ranks-"))
         self._ranks: list[Rank] = []
@@ -75,16 +75,15 @@ class Pool:
         settings = {"files": files, "sys.path": sys.path, "PYTEST_ADDOPTS": options, "socket": address}
         settings["shares_input"] = config.getoption("capture", None) == "no"
         protocol.settings_path(self._folder).write_text(json.dumps(settings, default=str))
-        # The user's command line goes by the environment, where torchrun cannot take it for its own.
         arguments = [*map(str, config.invocation_params.args)]
         for plugin, switch in _SWITCHES.items():
             if config.pluginmanager.has_plugin(plugin):
                 arguments.insert(arguments.index("--") if "--" in arguments else len(arguments), switch)
-        environment = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
-        environment |= {"PYBOOST_CHECK_GLOO": "1", **os.environ}
-        environment[protocol.FOLDER_VARIABLE] = str(self._folder)
-        environment["PYTEST_ADDOPTS"] = f"-p {__package__}.worker {options} {shlex.join(arguments)}"
-        self._torchrun = Torchrun(self._folder, size, config.invocation_params.dir, environment)
+        variables = {
+            protocol.FOLDER_VARIABLE: str(self._folder),
+            "PYTEST_ADDOPTS": f"-p {__package__}.worker {options} {shlex.join(arguments)}",
+        }
+        self._processes = Processes(server, self._folder, size, variables)
 
     def is_idle(self) -> bool:
         self._listen(0)
@@ -93,9 +92,9 @@ class Pool:
     def run(self, order: Message, timeout: float, may_die: Collection[int], console: Console) -> Verdict:
         if not self._until(lambda: self.is_idle() or self._has_crashed(), STARTUP) or not self.is_idle():
             hung_up = {rank.number for rank in self._ranks if not rank.alive}
-            ended = [number for number in range(self._size) if number in hung_up or self._torchrun.fate(number)]
+            ended = [number for number in range(self._size) if number in hung_up or self._processes.fate(number)]
             summary = "; ".join(["the ranks did not start", *map(self._obituary, ended)])
-            return Verdict(deaths=[f"{summary}\n\n{self._torchrun.output()}\n{self.stacks()}"])
+            return Verdict(deaths=[f"{summary}\n\n{self._processes.server.output()}\n{self.stacks()}"])
         self._ranks.sort(key=lambda rank: rank.number)
         self.output()  # What they printed while collecting is of no interest any more.
         self._console = console
@@ -172,7 +171,7 @@ class Pool:
             self.kill()
 
     def kill(self) -> None:
-        self._torchrun.kill()
+        self._processes.kill()
         self._selector.close()
         for connection in [self._listener, *(rank.connection for rank in self._ranks)]:
             connection.close()
@@ -187,7 +186,7 @@ class Pool:
     def _has_crashed(self) -> bool:
         unheard = set(range(self._size)) - {rank.number for rank in self._ranks}
         has_hung_up = not all(rank.alive for rank in self._ranks)
-        return has_hung_up or self._torchrun.has_ended() or any(map(self._torchrun.fate, unheard))
+        return has_hung_up or self._processes.server.has_ended() or any(map(self._processes.fate, unheard))
 
     def _until(self, condition: Callable[[], object], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -245,8 +244,8 @@ class Pool:
                 self._reports[rank.number], rank.turn_ends = message, 0.0
 
     def _obituary(self, number: int) -> str:
-        wait_while(lambda: not self._torchrun.fate(number), 1.0)
-        return self._torchrun.fate(number) or f"rank {number} died"
+        wait_while(lambda: not self._processes.fate(number), 1.0)
+        return self._processes.fate(number) or f"rank {number} died"
 
 
 def _trim_stacks(dump: str) -> str:

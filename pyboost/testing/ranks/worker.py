@@ -22,9 +22,9 @@ import torch.distributed as c10d
 import torch_pyboost
 
 from ... import distributed
-from ...devices.gloo import waits
+from ...devices.gloo import loopback, waits
 from ...dispatcher import torch_private
-from . import measurement, protocol
+from . import fork_server, measurement, protocol
 from .protocol import Message
 
 # Options that belong to the user's session alone: its files, its terminal, and its choice of tests.
@@ -52,6 +52,8 @@ class RankSession:
         self._collection_errors: list[str] = []
         self._report: Message = {}
 
+        if (listener := os.environ.pop(fork_server.STORE_VARIABLE, None)) is not None:
+            self._store = loopback.serve_store(socket.socket(fileno=int(listener)))  # For a conftest.py that connects.
         os.environ["PYTEST_ADDOPTS"] = self.settings["PYTEST_ADDOPTS"]
         sys.path[:] = self.settings["sys.path"]
         output = os.open(protocol.output_path(folder, self.rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -121,7 +123,7 @@ class RankSession:
             plugins.register(_WithoutHooks(reporter), "terminalreporter")
         clean = True
         while True:
-            store = _serve_store() if self.rank == 0 else None
+            store = loopback.serve_store() if self.rank == 0 else None
             protocol.tell(self._connection, {"kind": "ready", "clean": clean, "port": store and store.port})
             if not (order := self._orders.get()):
                 return True
@@ -129,8 +131,7 @@ class RankSession:
             threads = set(threading.enumerate())
             with _process_state_restored():
                 # A store of its own lets each test start torch.distributed as if it were the first.
-                os.environ |= {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(order["port"])}
-                os.environ["TORCHELASTIC_USE_AGENT_STORE"] = "True"
+                os.environ["MASTER_PORT"] = str(order["port"])
                 if self.settings["shares_input"]:
                     sys.stdin = _Input(self._read_line)
                 with _world(order["init"]):
@@ -235,12 +236,6 @@ def world_size() -> int:
 def shared_tmp_path(pytestconfig: pytest.Config) -> Path:
     """An empty folder that all ranks of the test see. `tmp_path` is each rank's own."""
     return cast(RankSession, pytestconfig.pluginmanager.get_plugin("pyboost-rank")).shared
-
-
-def _serve_store() -> c10d.TCPStore:
-    listener = socket.create_server(("127.0.0.1", 0))  # Left to itself, it would listen on every interface.
-    port = listener.getsockname()[1]
-    return c10d.TCPStore("127.0.0.1", port, is_master=True, wait_for_workers=False, master_listen_fd=listener.detach())
 
 
 _init_process_group = distributed.init_process_group
