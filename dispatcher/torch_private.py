@@ -524,7 +524,25 @@ def attach_gloo(group: Any, gloo: object, device_types: Sequence[str]) -> None:
 
 
 graphs_may_wait: Callable[[], bool] = _find("_C._distributed_c10d._allow_inflight_collective_as_graph_input")
-"""Whether `wait_tensor` is to wait for eager collectives too. It knows only those that torch's C++ has started."""
+"""Whether `wait_tensor` is to wait for eager collectives too. It knows those that are registered."""
+register_work: Callable[[Tensor, Any], None] = _find("_C._distributed_c10d._register_work")
+
+
+def wait_tensor(tensor: Tensor) -> None:
+    torch.ops._c10d_functional.wait_tensor(tensor)
+
+
+@functools.cache
+def before_builtin_comm_hook(serve: Callable[[Any, str], bool]) -> None:
+    """From now on, this gets a DDP model and the name of the C++ hook that it asks for, and may serve it instead."""
+    model_class: Any = torch.nn.parallel.DistributedDataParallel
+    register = model_class._register_builtin_comm_hook
+
+    def register_unless_served(self: Any, comm_hook_type: Any) -> None:
+        if not serve(self, comm_hook_type.name):
+            register(self, comm_hook_type)
+
+    model_class._register_builtin_comm_hook = register_unless_served
 
 
 def on_new_timeout(gloo: Any, callback: Callable[[Any], None]) -> None:

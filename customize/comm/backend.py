@@ -318,8 +318,6 @@ class CheckedProcessGroup(c10d.ProcessGroup):
     def _run(self, verb: str, plan: Plan, options: Options, outputs: Sequence[Tensor]) -> Work:
         _check_not_recorded(call := self._call(verb))
         handle = enter(call, self._group, plan, options.blocking, options.timeout)
-        if torch_private.graphs_may_wait():  # They would not find this call, and read its outputs too soon.
-            handle.wait()
         return Work(handle, self._group, outputs)
 
     def _one(self, verb: str, items: Any) -> Any:
@@ -365,6 +363,7 @@ def create(options: Any, *, in_place_of_gloo: bool) -> CheckedProcessGroup:
     group.takes_any_source = True
     process_group = CheckedProcessGroup(group, "gloo" if in_place_of_gloo else "pyboost", options.store)
     lifecycle.behind[process_group] = group
+    torch_private.before_builtin_comm_hook(_as_python_hook)
     if not in_place_of_gloo:
         _allow_monitored_barrier()
         if is_default:
@@ -410,6 +409,15 @@ def _allow_monitored_barrier() -> None:
         return original(group, timeout, wait_all_ranks)
 
     c10d.monitored_barrier = c10d.distributed_c10d.monitored_barrier = monitored_barrier
+
+
+def _as_python_hook(model: Any, name: str) -> bool:
+    """DDP's C++ hook for float16 cannot read a future that was made in Python. torch has the same hook in Python."""
+    if is_replaced := name == "FP16_COMPRESS" and isinstance(model.process_group, CheckedProcessGroup):
+        from torch.distributed.algorithms.ddp_comm_hooks import default_hooks  # It takes long to import.
+
+        model.register_comm_hook(model.process_group, default_hooks.fp16_compress_hook)
+    return is_replaced
 
 
 torch_private.add_private_names(CheckedProcessGroup, Work)

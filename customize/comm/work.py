@@ -17,18 +17,37 @@ from ...devices.gloo import waits
 from ...devices.gloo.group import Group
 from ...devices.gloo.handle import Handle
 from ...devices.gloo.polling import GRACE
+from ...devices.gloo.tensors import share_storage
 from ...dispatcher import PyboostError, torch_private
 
 _callback_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_shown_to_graphs: dict[Work, list[Tensor]] = {}
 
 
 class Work(c10d.Work):
     def __init__(self, handle: Handle, group: Group, outputs: Sequence[Tensor]) -> None:
         super().__init__()
         self._handle, self._group, self._outputs = handle, group, outputs
+        if torch_private.graphs_may_wait():
+            self._show_to_graphs()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        return self._handle.wait(timeout)
+        self._handle.wait(timeout)
+        if _shown_to_graphs:
+            self._hide_from_graphs()
+        return True
+
+    def _show_to_graphs(self) -> None:
+        """A compiled graph is given only the tensors, and looks up the Works of their storages."""
+        _shown_to_graphs[self] = [tensor for tensor in self._outputs if not tensor.is_sparse]
+        for tensor in _shown_to_graphs[self]:
+            torch_private.register_work(tensor, self)
+
+    def _hide_from_graphs(self) -> None:
+        """torch drops a storage's Works only by waiting for them all, so that is left to the last."""
+        for tensor in _shown_to_graphs.pop(self, ()):
+            if not any(share_storage([tensor], others) for others in _shown_to_graphs.copy().values()):
+                torch_private.wait_tensor(tensor)
 
     def is_completed(self) -> bool:
         return self._handle.is_completed()

@@ -24,6 +24,7 @@ from .inbox import new_receive, post_to_any
 from .job_thread import JobThread
 from .peer_status import Join
 from .polling import GRACE
+from .signals import uninterrupted
 from .tensors import abridge, share_storage
 from .transport import Transport
 from .waits import BRIEF_TIMEOUT, Need, note_caller
@@ -110,9 +111,11 @@ class CheckedGroup(Group):
         return receive
 
     def barrier(self, call: Call, description: str = "barrier", timeout: float = 0.0) -> Handle:
+        note_caller()
         return self._enter(call, description, None, True, timeout)
 
     def run(self, call: Call, collective: Collective, blocking: bool, timeout: float = 0.0) -> Handle:
+        note_caller()
         return self._enter(call, collective.description, collective, blocking, timeout)
 
     def excuse(self, verb: str, error: PyboostError) -> None:
@@ -139,10 +142,10 @@ class CheckedGroup(Group):
         self._status.on_give_up(self._id, cause)
         self._tell(wire.GIVE_UP, abridge(cause))
 
+    @uninterrupted
     def _enter(
         self, call: Call, description: str, collective: Collective | None, blocking: bool, timeout: float
     ) -> Handle:
-        note_caller()
         if cause := self.abandoned():
             return failed(call, call.error(PeerError, f"the group's collectives are over: {cause}"))
         handle = CollectiveHandle(call, self, collective, timeout)
@@ -155,7 +158,6 @@ class CheckedGroup(Group):
                 self._pending[handle] = None
                 self._held = handle, timeout or self.timeout
                 self._tell(wire.JOIN, *handle._join)
-            # Without the lock, since a signal handler that runs during this wait may enter a collective too.
             if blocking and len(self._pending) == 1:
                 self._try_on_the_spot(handle)
         finally:
@@ -189,6 +191,8 @@ class CheckedGroup(Group):
     def _prepare(self, handle: CollectiveHandle, collective: Collective, blocking: bool) -> bytes:
         """Read now what is safe to read now, and return the data that goes with the description."""
         if not (self._pending and self._will_write([*collective.inputs, *collective.outputs])):
+            if collective.inline or (collective.inputs and not blocking):
+                streams.wait_for(collective.events)  # This may not be the caller's thread.
             if not blocking:
                 handle._inputs = collective.staged_inputs(copy=True)
             if collective.inline:

@@ -1,15 +1,18 @@
 """The deadlock detector: one thread in each process, which costs a call nothing.
 
 When all of a rank's threads that communicate have been blocked for a while, it reports that to its peers, and again
-whenever the report changes. The first rank to find itself in a deadlock sends the others its verdict.
+whenever the report changes. The first rank to find itself in a deadlock sends the others its verdict. If
+some other thread of a rank in the cycle could still end it, each rank prints the cycle once, and goes on waiting.
 """
 
 from __future__ import annotations
 
 import json
+import sys
 import threading
 
 from . import wait_graph, waits, wire
+from .errors import name_ranks
 from .tensors import SMALL
 from .wait_graph import Report
 
@@ -26,6 +29,7 @@ class Detector:
         self._lock = threading.Lock()
         self._reported: list[waits.Wait] = []  # The waits in this rank's own report.
         self._suspects: dict[int, Report] = {}
+        self._printed: dict[int, Report] = {}
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="pyboost deadlock detector", daemon=True)
         self._thread.start()
@@ -61,7 +65,8 @@ class Detector:
         known = [need for need in needs if need is not None]
         if len(known) < len(needs) or news != self._count_news():
             return None
-        return Report(known, [wait.line for wait in blocked], news, _latest(blocked)), blocked
+        lines = [wait.line for wait in blocked]
+        return Report(known, lines, news, _latest(blocked), not waits.has_busy_bystander()), blocked
 
     def _count_news(self) -> dict[int, tuple[int, int]]:
         news: dict[int, tuple[int, int]] = {}
@@ -77,8 +82,20 @@ class Detector:
         earlier, self._suspects = self._suspects, {rank: reports[rank] for rank in stuck}
         if self.rank not in stuck or self._suspects != earlier or not reports[self.rank].needs[0].peers:
             return None
-        judged = [[rank, report.since] for rank, report in self._suspects.items()]
-        return json.dumps([judged, wait_graph.explain(self._suspects)[: SMALL // 16]]).encode()
+        stuck = wait_graph.deadlocked({rank: report for rank, report in earlier.items() if report.certain})
+        if self.rank not in stuck:
+            self._print_suspicion()
+            return None
+        account = wait_graph.explain({rank: reports[rank] for rank in stuck})
+        return json.dumps([[[rank, reports[rank].since] for rank in stuck], account[: SMALL // 16]]).encode()
+
+    def _print_suspicion(self) -> None:
+        if self._printed != self._suspects:
+            self._printed = self._suspects
+            busy = name_ranks(sorted(rank for rank, report in self._suspects.items() if not report.certain))
+            account = f"likely deadlock: {wait_graph.explain(self._suspects)}"
+            reason = f"another thread on {busy} could still end it"
+            print(f"pyboost: {account}. Rank {self.rank} goes on waiting, as {reason}.", file=sys.stderr, flush=True)
 
     def on_report(self, rank: int, data: bytes) -> None:
         if data:

@@ -20,6 +20,7 @@ from . import streams, wire
 from .errors import Call, CommError, MismatchError, PeerError, connection_lost
 from .handle import Handle
 from .job_thread import JobThread
+from .signals import uninterrupted
 from .tensors import State, check_input, deliver, host_empty, memory_of, signature, state_of
 from .waits import Need
 
@@ -55,9 +56,11 @@ class Receive(Handle):
         peers = tuple(inbox.peer for inbox in inboxes)
         return Need(f"{self._call.verb} (tag {self._key[1]}{hints})", peers, any_one=True)
 
+    @uninterrupted
     def _obstacle(self) -> str:
         return "; ".join(inbox.obstacle(self) for inbox in self._inboxes)
 
+    @uninterrupted
     def _withdraw(self) -> bool:
         with self._inboxes[0].lock:
             return any([inbox.remove(self) for inbox in self._inboxes])  # noqa: C419  # All must run.
@@ -70,6 +73,7 @@ def new_receive(call: Call, key: wire.Key, tensor: Tensor, dense: bool, timeout:
     return receive
 
 
+@uninterrupted
 def post_to_any(inboxes: Sequence[Inbox], receive: Receive) -> None:
     """Take the oldest message of any peer, or else the first to come. The inboxes have one lock."""
     key = receive._key
@@ -101,6 +105,7 @@ class Inbox:
     def _refusal(self, group: int) -> str | None:
         return self._left.get(group) or self._ended
 
+    @uninterrupted
     def post(self, receive: Receive) -> None:
         key, receive._inboxes = receive._key, (self,)
         with self.lock:

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 import torch.distributed as c10d
 
 from ...dispatcher import torch_private
-from . import registry, rendezvous, waits
+from . import registry, rendezvous, signals, waits
 from .checked import CheckedGroup
 from .deadlock import Detector
 from .errors import Call, CommTimeoutError, DeadlockError
@@ -105,6 +105,7 @@ def _release_detector() -> None:
     global _detector
     if _detector is not None and not _transports(list(registry.groups.values())):
         _detector.stop()
+        signals.stop()
         _detector = None
 
 

@@ -18,6 +18,7 @@ from .errors import Call, CommError, PeerError, connection_lost
 from .group import LAST_TAG
 from .handle import SUCCEEDED, Handle, failed
 from .job_thread import JobThread
+from .signals import uninterrupted
 from .tensors import SMALL, Source, is_watchable, memory_of, signature
 from .waits import Need
 
@@ -72,6 +73,7 @@ class Outbox:
     def _refusal(self, group: int) -> str | None:
         return self._left.get(group) or self._ended
 
+    @uninterrupted
     def send(self, call: Call, key: wire.Key, tensor: Tensor, timeout: float, frozen: bool) -> Handle:
         text, nbytes = signature(tensor), tensor.nbytes
         # A sender that is far ahead of its receiver offers small messages too, and so is held back.
@@ -100,6 +102,7 @@ class Outbox:
         with self._lock:
             return self._offered.pop(serial, None)
 
+    @uninterrupted
     def withdraw(self, offer: Offer) -> bool:
         if was_offered := self._take(offer._serial) is not None:
             self._wire.send(wire.WITHDRAWN, *offer._key, offer._serial)

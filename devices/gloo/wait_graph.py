@@ -21,15 +21,16 @@ class Report(NamedTuple):
     lines: list[str]  # Where the first of the needs are waited for. The rest have only futures.
     news: dict[int, tuple[int, int]]  # peer: frames sent, frames handled
     since: float = 0.0  # When the latest wait began, by its rank's clock. It tells that wait from a later one like it.
+    certain: bool = True  # False if it has a thread that has never communicated, but is at work and yet might.
 
     def encode(self) -> bytes:
         return json.dumps(self).encode()
 
     @staticmethod
     def decode(data: bytes) -> Report:
-        needs, lines, news, since = json.loads(data)
+        needs, lines, news, *rest = json.loads(data)
         counts = {int(peer): (sent, handled) for peer, (sent, handled) in news.items()}
-        return Report([Need(call, tuple(peers), any_one) for call, peers, any_one in needs], lines, counts, since)
+        return Report([Need(call, tuple(peers), any_one) for call, peers, any_one in needs], lines, counts, *rest)
 
 
 def deadlocked(reports: Mapping[int, Report]) -> set[int]:

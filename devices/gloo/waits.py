@@ -18,6 +18,8 @@ from typing import NamedTuple, Protocol
 UNNOTICED = 0.5  # Seconds of a wait that pass before it is recorded. Most waits are over by then, and pay nothing.
 BRIEF_TIMEOUT = 5.0  # A wait that gives up within this many seconds ends a cycle by itself.
 _NOT_THE_USERS = sys.stdlib_module_names | {"torch", "torch_pyboost", "pyboost"}
+_WAITS_FOR_A_THREAD = {("threading", "wait"), ("concurrent.futures.thread", "_worker")}
+_SERVANTS = {"tqdm._monitor", "torch.utils.data._utils.pin_memory", "torch._inductor.compile_worker.subproc_pool"}
 
 
 class Need(NamedTuple):
@@ -96,20 +98,43 @@ def all_blocked(patience: float, patience_with_bystanders: float) -> list[Wait]:
     others = [thread for thread in threading.enumerate() if thread not in latest]
     if any(thread in callers for thread in others):
         return []
-    has_bystanders = any(not thread.name.startswith("pyboost ") for thread in others)
+    has_bystanders = not all(map(_is_ours, others))
     if has_bystanders and any(now - wait.since < patience_with_bystanders for wait in latest.values()):
         return []
     return list(latest.values())
 
 
-def _lasts(wait: Wait) -> bool:
-    if wait.frame is None:
+def has_busy_bystander() -> bool:
+    """Whether a thread of the program that is in none of our waits could go on by itself, and so might communicate."""
+    waiting, frames = {wait.thread for wait in current.copy()}, _frames()
+    others = [thread for thread in threading.enumerate() if thread not in waiting and not _is_ours(thread)]
+    return not all(_is_idle(frames.get(thread.ident or 0)) for thread in others)
+
+
+def _is_ours(thread: threading.Thread) -> bool:
+    return thread.name.startswith("pyboost ")
+
+
+def _is_idle(innermost: FrameType | None) -> bool:
+    """A thread is idle if it waits with no timeout for another of the same process, or only ever serves a library."""
+    if innermost is None:
+        return False
+    function = innermost.f_globals.get("__name__"), innermost.f_code.co_name
+    if function in _WAITS_FOR_A_THREAD and innermost.f_locals.get("timeout") is None:
         return True
+    return any(frame.f_globals.get("__name__") in _SERVANTS for frame, _ in traceback.walk_stack(innermost))
+
+
+def _lasts(wait: Wait) -> bool:
+    return wait.frame is None or _frames().get(wait.thread.ident or 0) is wait.frame
+
+
+def _frames() -> dict[int, FrameType]:
     # Before Python 3.12, a collection inside this call can let a thread leave the very frame that is being looked at.
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        return sys._current_frames().get(wait.thread.ident or 0) is wait.frame
+        return sys._current_frames()
     finally:
         if was_enabled:
             gc.enable()

@@ -1,7 +1,9 @@
 """Plain torch.distributed on the backend "pyboost": what is refused, what is allowed, and its Work."""
 
 import signal
+import sys
 import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -14,7 +16,6 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils import checkpoint
 
 import pyboost.distributed as dist
-from pyboost.devices.gloo import checked
 
 two, four = pytest.mark.ranks(2), pytest.mark.ranks(4)
 
@@ -194,6 +195,30 @@ def test_a_graph_may_wait_for_an_eager_collective(rank, backend):
         c10d.all_reduce(tensor, async_op=True)
         assert (torch.ops._c10d_functional.wait_tensor(tensor) == 2).all()
 
+        if rank == 1:  # Rank 0 must get past its calls first.
+            c10d.recv(torch.ones(1), 0)
+            time.sleep(0.05)
+        works = [c10d.all_reduce(tensor[0], async_op=True), (c10d.isend if rank else c10d.irecv)(tensor[1], 1 - rank)]
+        if rank == 0:
+            tensor[1] = 0
+            c10d.send(torch.ones(1), 1)
+        works[0].wait()
+        assert torch.ops._c10d_functional.wait_tensor(tensor)[:2].tolist() == [4, 2]
+        c10d.all_reduce(tensor)
+    assert torch._C._distributed_c10d._get_work_registry_size() == 0
+
+
+@two
+def test_ddps_hook_in_cpp_for_float16_gives_plain_gloos_gradients(rank, backend):
+    def gradient(group):
+        torch.manual_seed(0)
+        model = DistributedDataParallel(torch.nn.Linear(3, 1), process_group=group)
+        model._register_builtin_comm_hook(c10d.BuiltinCommHookType.FP16_COMPRESS)
+        model(torch.rand(2, 3)[rank]).backward()
+        return model.module.weight.grad
+
+    assert torch.equal(gradient(None), gradient(c10d.new_group(backend="gloo")))
+
 
 @two
 def test_make_fx_is_refused_a_call_that_it_would_leave_out(rank, backend):
@@ -212,9 +237,8 @@ def test_a_fake_tensor_is_refused_by_name(backend):
 
 
 @pytest.fixture
-def on_alarm(monkeypatch):
-    """Runs a handler while this rank waits, on its own thread, for the others to join a small collective."""
-    monkeypatch.setattr(checked, "_PROMPT", 10)
+def on_alarm():
+    """Runs a handler while this rank waits for the others to join a small collective."""
     before = signal.getsignal(signal.SIGUSR1)
 
     def on_alarm(handler):
@@ -249,6 +273,40 @@ def test_a_signal_handlers_error_interrupts_a_collective(rank, api, on_alarm):
         api.all_reduce(total)
     api.barrier()
     assert total == 1 + rank
+
+
+@two
+def test_a_signal_handler_may_communicate_at_every_line_of_another_call(rank, api):
+    side, answers = api.new_group([0, 1]), []
+
+    def handler(*_):
+        api.send(torch.ones(1), 1, side)
+        api.all_reduce(total := torch.ones(1), group=side)
+        answers.append(total.item())
+
+    def interrupt(frame, event, argument):  # A tracer is not traced, so nor is the handler.
+        if event == "line" and "devices" in frame.f_code.co_filename and len(answers) < limit:
+            signal.raise_signal(signal.SIGUSR1)
+        return interrupt
+
+    def serve(more):
+        while api.recv(more, 0, side) == 0 and more:
+            api.all_reduce(torch.ones(1), group=side)
+
+    calls = [api.all_reduce, lambda x: api.send(x, 1 - rank), lambda x: api.recv(x, 1 - rank)]
+    tensor, before = torch.ones(1), signal.signal(signal.SIGUSR1, handler)
+    if rank == 1:
+        (server := threading.Thread(target=serve, args=[torch.ones(1)])).start()
+    try:
+        for call in calls:
+            limit = len(answers) + 300
+            sys.settrace(None if rank else interrupt)
+            call(tensor)
+    finally:
+        sys.settrace(None)
+        signal.signal(signal.SIGUSR1, before)
+    server.join() if rank else api.send(torch.zeros(1), 1, side)
+    assert tensor == 2 and (rank or (len(answers) > 50 and set(answers) == {2}))
 
 
 @four

@@ -221,6 +221,27 @@ def test_a_thread_that_may_yet_call_is_no_deadlock(rank, api, has_communicated, 
         assert api.recv(torch.empty(1), 1 - rank) == 1 - rank
 
 
+@two
+def test_a_thread_at_work_that_has_never_communicated_is_waited_for(rank, api, capfd):
+    printed = ""
+
+    def send_once_the_cycle_is_printed():
+        nonlocal printed
+        while "likely deadlock" not in printed:
+            time.sleep(0.01)
+            printed += capfd.readouterr().err
+        api.send(torch.ones(1), 1)
+
+    with ThreadPoolExecutor(1) as pool:
+        if rank == 0:
+            pool.submit(send_once_the_cycle_is_printed)
+        api.recv(torch.ones(1), 1 - rank)
+    if rank == 1:
+        api.send(torch.ones(1), 0)
+    else:
+        assert "rank 1 waits for rank 0 in recv (tag 0) at" in printed and "another thread on rank 0 could" in printed
+
+
 @four
 def test_a_future_whose_callback_will_call_is_no_deadlock(rank, backend):
     if rank == 0:
