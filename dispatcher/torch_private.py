@@ -97,11 +97,17 @@ uncompiled = _find("_disable_dynamo")  # `torch.compiler.disable`, without its i
 
 _dispatch_modes, is_jit_tracing = _find("_C._len_torch_dispatch_stack"), _find("_C._is_tracing")
 _has_function_mode = _find("_C._is_torch_function_mode_enabled")
-_has_transforms = _find("_C._are_functorch_transforms_active")
+_has_transforms, _has_grad = _find("_C._are_functorch_transforms_active"), torch.is_grad_enabled
 
 
-def is_traced() -> bool:
-    """Whether a call made now may be recorded or transformed. Every eager call of a user's op asks this."""
+def is_traced(*tensors: Any) -> bool:
+    """Whether a call made now may be recorded or transformed. Every eager call of a user's op asks this.
+
+    Given the call's tensors, or tuples of them, it counts autograd's recording too.
+    """
+    for value in tensors:
+        if is_traced(*value) if type(value) is tuple else getattr(value, "requires_grad", False) and _has_grad():
+            return True
     return bool(
         is_dynamo_compiling()
         or _dispatch_modes()
@@ -115,6 +121,31 @@ def is_traced() -> bool:
 def is_recording() -> bool:
     """Whether `make_fx` is recording this thread's ops."""
     return _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None
+
+
+def is_functionalizing() -> bool:
+    """Whether a graph is being rid of its views and writes, as torch.compile's are."""
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FUNCTIONAL) is not None
+
+
+def while_compiling(function: T) -> T:
+    """torch.compile is to call it once, as it traces. The public form of this imports the whole compiler."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+def pass_traced_numbers(args: Sequence[Any]) -> None:
+    """Gives the node that `jit.trace` recorded last its numbers that were traced, as tensors, in place of constants."""
+    graph = _C._get_tracing_state().graph()
+    node = [node for node in graph.nodes() if node.kind().startswith("pyboost::")][-1]
+    for index, (given, recorded) in enumerate(zip(args, list(node.inputs()), strict=True)):
+        is_list = isinstance(given, (tuple, list))
+        user = recorded.node() if is_list else node
+        for position, item in enumerate(given) if is_list else [(index, given)]:
+            if isinstance(item, Tensor) and (kind := user.inputsAt(position).type()).kind() != "TensorType":
+                cast = {"IntType": "aten::Int", "FloatType": "aten::Float"}[kind.kind()]
+                number = graph.create(cast, [_C._get_value_trace(item)]).insertBefore(user).output()
+                user.replaceInput(position, number.setType(kind))
 
 
 def is_exporting() -> bool:
@@ -174,6 +205,93 @@ def can_parse(schema: str) -> bool:
     except RuntimeError:
         return False
     return True
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """What autograd takes it to be a view of, or else itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def saved_despite_writes(ctx: Any, versions: Sequence[int | None]) -> list[tuple[Any, bool]]:
+    """`ctx.saved_tensors`, and for each whether it has changed since it had this version. torch would give none."""
+    data = [None if was is None else saved.data for saved, was in zip(ctx._raw_saved_tensors, versions, strict=True)]
+    changed = {i: t._version for i, t in enumerate(data) if isinstance(t, Tensor) and t._version != versions[i]}
+    tensors = [data[index] for index in changed]
+    _C._autograd._unsafe_set_version_counter(tensors, [versions[index] for index in changed])
+    try:
+        return [(tensor, index in changed) for index, tensor in enumerate(ctx.saved_tensors)]
+    finally:
+        _C._autograd._unsafe_set_version_counter(tensors, list(changed.values()))
+
+
+def without_values(kind: type[Tensor], like: Tensor) -> Any:
+    """An instance of a subclass that has a tensor's shape, dtype and device, and no memory."""
+    return Tensor._make_wrapper_subclass(kind, like.shape, dtype=like.dtype, device=like.device)
+
+
+no_torch_function = _find("_C._disabled_torch_function_impl")
+key_of_device: Callable[[str], str] = _find("_C._dispatch_key_for_device")
+
+
+# What users register with torch.library
+#
+# torch tells nobody of a registration, an import of pyboost may replace nothing in torch, and to ask on every call
+# would cost more than a small op does. But `Library.impl` adds "namespace/op/key" to a set, and a set compares what it
+# is given with each member of the same hash. So for every key of our own ops the set gets a member that has that hash,
+# equals nothing, and reports that it was compared.
+
+_BACKENDS = "CPU", "CUDA", "XPU", "MPS", "Meta", "PrivateUse1"
+_KEYS = (
+    *(kind + backend for kind in ("", "Autograd", "Autocast", "Sparse", "SparseCsr") for backend in _BACKENDS),
+    *("CompositeExplicitAutograd", "Autograd", "ADInplaceOrView", "Functionalize", "FuncTorchBatched"),
+)
+_registered: set[str] = _find("library._impls")
+_listeners: dict[str, Callable[[], None] | None] = {}  # by overload, as in "pyboost/Mul"
+
+
+class _Listening(str):
+    __slots__ = ()
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        if listener := _listeners[self.rpartition("/")[0]]:
+            listener()
+        return False
+
+
+def on_registration(overload: Overload, listener: Callable[[], None] | None) -> None:
+    """Calls `listener` when a kernel or a rule is registered for the overload, or has been. It may be told again."""
+    name, rules = overload.name().replace("::", "/"), _dispatch_rules(overload)
+    is_new, _listeners[name] = name not in _listeners, None
+    keys = [f"{name}/{key}" for key in _KEYS]
+    if listener and (rules._data or not _registered.isdisjoint(keys)):
+        listener()
+    if is_new:
+        _registered.update(map(_Listening, keys))
+
+    def register(*args: Any) -> Any:
+        if listener:
+            listener()
+        return type(rules).register(rules, *args)
+
+    rules.register, _listeners[name] = register, listener
+
+
+def is_registered(overload: Overload, key: str) -> bool:
+    """Whether a user's kernel is there now. The key "Python" stands for `register_torch_dispatch`."""
+    if key == "Python":
+        return bool(_dispatch_rules(overload)._data)
+    return f"{overload.name().replace('::', '/')}/{key}" in _registered
+
+
+def _dispatch_rules(overload: Overload) -> Any:
+    return torch._library.simple_registry.singleton.find(overload.name()).torch_dispatch_rules
+
+
+def as_defaults(library: torch.library.Library) -> None:
+    """Makes a library's kernels count as nobody's registration, so that users may register over them."""
+    _registered.difference_update(library._op_impls)
+    library._op_impls.clear()
 
 
 def opinfo_database() -> Any:
