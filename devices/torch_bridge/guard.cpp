@@ -76,7 +76,8 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   void synchronizeStream(const c10::Stream&) const override { ask(queue, "synchronize"); }
 
   void record(void** event, const c10::Stream&, c10::DeviceIndex index, c10::EventFlag flag) const override {
-    destroyEvent(std::exchange(*event, new Marker(flag == c10::EventFlag::BACKEND_DEFAULT)), index);
+    const bool timed = static_cast<int>(flag) & 1;  // The bit's name differs between releases of torch.
+    destroyEvent(std::exchange(*event, new Marker(timed)), index);
   }
   void destroyEvent(void* event, c10::DeviceIndex) const noexcept override { delete static_cast<Marker*>(event); }
   void block(void*, const c10::Stream&) const override {}  // Later work is behind the event already.
