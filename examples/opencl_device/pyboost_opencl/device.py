@@ -46,9 +46,7 @@ class OpenCL(pb.Device):
         self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self.product_name, self.total_memory = self._queue.device.name, self._queue.device.global_mem_size
         self._lock = threading.Lock()  # A kernel object holds its arguments, so threads must take turns.
-        self._kernels: dict[torch.dtype, dict[str, cl.Kernel]] = {}
-        # One size for all work groups, since a driver may compile a kernel again for each size.
-        self._group_size = min(64, self._queue.device.max_work_group_size)
+        self._kernels: dict[torch.dtype, dict[str, tuple[cl.Kernel, int]]] = {}
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         if nbytes > (most := self._queue.device.max_mem_alloc_size):
@@ -74,7 +72,7 @@ class OpenCL(pb.Device):
         self, name: str, dtype: torch.dtype, shape: Sequence[int], tensors: Sequence[Tensor], extra: int = 0
     ) -> Tensor:
         """Queues a work item for each element of `shape`, and returns the first tensor, which the kernel writes."""
-        rank, count, group = len(shape), math.prod(shape), self._group_size
+        rank, count = len(shape), math.prod(shape)
         layout = np.zeros((2 + rank, 5), np.int64)  # This is `axes` in kernels.cl.
         layout[0, 0], layout[2:, 0] = count, shape
         for column, tensor in enumerate(tensors, 1):
@@ -86,17 +84,23 @@ class OpenCL(pb.Device):
         with self._lock:
             if dtype not in self._kernels:
                 self._kernels[dtype] = self._compile(dtype)
+            kernel, group = self._kernels[dtype][name]
             sizes = (-(-count // group) * group,), (group,)
-            self._kernels[dtype][name](self._queue, *sizes, table, np.int64(rank), np.int64(extra), *buffers)
+            kernel(self._queue, *sizes, table, np.int64(rank), np.int64(extra), *buffers)
         return tensors[0]
 
     def _snapshot(self, data: memoryview) -> cl.Buffer:
         """A copy that is made at once, with no wait for the queue."""
         return cl.Buffer(self._context, cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR, hostbuf=data)
 
-    def _compile(self, dtype: torch.dtype) -> dict[str, cl.Kernel]:
+    def _compile(self, dtype: torch.dtype) -> dict[str, tuple[cl.Kernel, int]]:
         macros = dict(zip("TU", C_TYPES[dtype], strict=True))
         macros |= {"IS_FLOAT": int(dtype.is_floating_point), "IS_BOOL": int(dtype == torch.bool)}
         program = cl.Program(self._context, files(__package__).joinpath("kernels.cl").read_text())
         program.build([f"-D{name}={value}" for name, value in macros.items()])
-        return {kernel.function_name: kernel for kernel in program.all_kernels()}
+        return {kernel.function_name: (kernel, self._group_size(kernel)) for kernel in program.all_kernels()}
+
+    def _group_size(self, kernel: cl.Kernel) -> int:
+        """One size for all its launches, since a driver may compile a kernel again for each size."""
+        most = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._queue.device)
+        return min(64, most, self._queue.device.max_work_item_sizes[0])

@@ -5,14 +5,15 @@ typedef struct { long extent, stride[4]; } Axis;  // with a stride for each of o
 enum { START, ROW };  // These come before the `rank` axes. START holds the number of work items, and the offsets.
 
 // Moves the four pointers to this work item's element or row, by peeling its coordinates off its number.
-#define KERNEL(name, TO, TX, TY, ...)                                                                             \
+// OpenCL C has no variadic macros, so a comma in `body` must be inside parentheses.
+#define KERNEL(name, TO, TX, TY, body)                                                                            \
     kernel void Prim##name(global const Axis *axes, long rank, long extra, global TO *out, global const TX *x,    \
                            global const TY *y, global const T *z) {                                               \
         long item = get_global_id(0), rest = item, n = axes[ROW].extent;                                          \
         if (item >= axes[START].extent) return;                                                                   \
         MOVE(axes[START], 1);                                                                                     \
         for (long k = rank + 1; k > ROW; rest /= axes[k--].extent) MOVE(axes[k], (rest % axes[k].extent));        \
-        __VA_ARGS__;                                                                                              \
+        body;                                                                                                     \
     }
 #define MOVE(axis, by) \
     out += axis.stride[0] * by, x += axis.stride[1] * by, y += axis.stride[2] * by, z += axis.stride[3] * by
@@ -70,8 +71,8 @@ KERNEL(Lt, uchar, T, T, *out = *x < *y)
 KERNEL(Eq, uchar, T, T, *out = *x == *y)
 KERNEL(Where, T, uchar, T, *out = *x ? *y : *z)
 
-KERNEL(Sum, T, T, T, T sum = 0, lost = 0; EACH(i) sum = accumulate(sum, X(i), &lost); *out = sum)
-KERNEL(Cumsum, T, T, T, T sum = 0, lost = 0; EACH(i) OUT(i) = sum = accumulate(sum, X(i), &lost))
+KERNEL(Sum, T, T, T, T sum = 0; T lost = 0; EACH(i) sum = accumulate(sum, X(i), &lost); *out = sum)
+KERNEL(Cumsum, T, T, T, T sum = 0; T lost = 0; EACH(i) OUT(i) = sum = accumulate(sum, X(i), &lost))
 KERNEL(Amax, T, T, T, T best = *x; EACH(i) best = larger(best, X(i)); *out = best)
 KERNEL(Bmm, T, T, T, U sum = 0; EACH(i) sum += (U)X(i) * (U)Y(i); *out = sum)
 
@@ -86,7 +87,8 @@ KERNEL(Argsort, long, T, T,
     EACH(i) OUT(i) = i;
     for (long gap = n / 2; gap; gap = gap == 2 ? 1 : gap * 5 / 11)
         for (long i = gap; i < n; i++) {
-            long moving = OUT(i), j = i;
+            long moving = OUT(i);
+            long j = i;
             for (; j >= gap && precedes(X(moving), moving, X(OUT(j - gap)), OUT(j - gap)); j -= gap)
                 OUT(j) = OUT(j - gap);
             OUT(j) = moving;

@@ -1,6 +1,8 @@
 import ast
 import copy
 import gc
+import shutil
+import subprocess
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -160,6 +162,28 @@ def test_a_forked_worker_is_refused():
     loader = torch.utils.data.DataLoader(torch.ones(4, device=device), num_workers=1, multiprocessing_context="fork")
     with pytest.raises(pb.PyboostError, match="fork"):
         list(loader)
+
+
+def test_a_work_group_is_within_its_kernels_own_limit(monkeypatch):
+    groups, call = [], cl.Kernel.__call__
+
+    def launch(kernel, queue, total, group, *args):
+        groups.append(group)
+        return call(kernel, queue, total, group, *args)
+
+    monkeypatch.setattr(plugins.enabled["ocl"], "_kernels", {})
+    monkeypatch.setattr(cl.Kernel, "get_work_group_info", lambda kernel, what, device: 3)
+    monkeypatch.setattr(cl.Kernel, "__call__", launch)
+    x = torch.arange(100.0)
+    assert torch.equal((x.to(device) * x.to(device)).cpu(), x * x) and groups == [(3,)]
+
+
+@pytest.mark.skipif(not shutil.which("clang"), reason="it needs clang")
+@pytest.mark.parametrize("macros", ["T=float U=float IS_FLOAT=1 IS_BOOL=0", "T=long U=ulong IS_FLOAT=0 IS_BOOL=0"])
+def test_a_strict_compiler_takes_the_kernels(macros):
+    source = Path(pyboost_opencl.__file__).with_name("kernels.cl")
+    options = ["-cl-std=CL1.2", "-pedantic-errors", "-fsyntax-only", *(f"-D{macro}" for macro in macros.split())]
+    subprocess.run(["clang", *options, source], check=True, timeout=60)
 
 
 def test_it_is_short():
