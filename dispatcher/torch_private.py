@@ -491,6 +491,11 @@ def decomposition_of(overload: Overload) -> Callable[..., Any] | None:
     return importlib.import_module("torch._decomp").decomposition_table.get(overload)  # type: ignore[no-any-return]
 
 
+def decompose_in_tracers(name: str, function: Callable[..., Any]) -> None:
+    """A tracer takes a composite op apart by itself, and so passes over a device's kernel for it."""
+    overload_named(name).py_impl(_C.DispatchKey.CompositeImplicitAutograd)(function)
+
+
 def kernel_at(overload: Overload, key: str) -> Callable[..., Any]:
     return functools.partial(overload._op_dk, getattr(_C.DispatchKey, key))
 

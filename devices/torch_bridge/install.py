@@ -18,6 +18,7 @@ from ...dispatcher.compiled import load
 from ...dispatcher.device import Bridge
 from ...dispatcher.errors import Unsupported
 from . import (
+    attention,
     autocast,
     collectives,
     copies,
@@ -107,6 +108,8 @@ def _install_plumbing(memory: Memory) -> None:
     _register("aten::_nested_tensor_from_mask_left_aligned", lambda tensor, mask: False, _KEY)
     _register("aten::_thnn_fused_lstm_cell", rnn_cells.lstm_cell, _KEY, _AUTOGRAD_KEY)
     _register("aten::_thnn_fused_gru_cell", rnn_cells.gru_cell, _KEY, _AUTOGRAD_KEY)
+    _register(attention.BY_PARTS, attend := partial(attention.by_parts, memory.device.name), _KEY, _AUTOGRAD_KEY)
+    torch_private.decompose_in_tracers(attention.BY_PARTS, attend)
 
 
 def _install_entries(place: torch.device) -> None:
