@@ -1,5 +1,7 @@
 prim_div:
-  doc: A primitive. Divides. An integer quotient is rounded towards zero, and its divisor is never 0.
+  doc: >
+    A primitive. Divides. A float quotient is good to 2.5 units in the last place. An integer quotient is rounded
+    towards zero, and its divisor is never 0.
   args:
     x:
       dtype: tensor

@@ -22,10 +22,37 @@ def in_place(op, tensor):
     return flat.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
 
-def kernel(op, *args):
+def _running_sum(x):
+    return torch.from_numpy(x.numpy().cumsum(-1, x.numpy().dtype))
+
+
+def _product_in_order(x, y):
+    if x.shape[2] <= 64:
+        return x.bmm(y)
+    return torch.stack([_running_sum(row[:, None] * y.mT)[..., -1] for row in x.unbind(1)], 1)
+
+
+def _by_reciprocal(x, y):
+    reciprocal = 1 / y
+    return torch.where(reciprocal.isfinite() & (reciprocal.abs() >= torch.finfo(y.dtype).tiny), x * reciprocal, x / y)
+
+
+ROUGH = {
+    "PrimSum": lambda x: _running_sum(x)[..., -1],
+    "PrimCumsum": _running_sum,
+    "PrimBmm": _product_in_order,
+    "PrimDiv": _by_reciprocal,
+}
+"""For floats: kernels that are no more accurate than their contracts ask."""
+
+
+def kernel(op, *args, rough=False):
     launches.update([op.name, *{arg.dtype for arg in args if isinstance(arg, torch.Tensor)}])
     with profiler.paused():
-        values = op(*[in_place(op, arg) if isinstance(arg, torch.Tensor) else arg for arg in args])
+        on_cpu = [in_place(op, arg) if isinstance(arg, torch.Tensor) else arg for arg in args]
+        values = op(*on_cpu)
+        if rough and op.name in ROUGH and values.is_floating_point():
+            values = ROUGH[op.name](*on_cpu)
     if op.schema.args[0].written:
         return args[0]
     out = op.empty(pb.TensorSpec(values.shape, values.dtype))
@@ -33,9 +60,13 @@ def kernel(op, *args):
     return out
 
 
-def register(device, names=pb.PRIMITIVES, dtypes=None):
+def rough_kernel(op, *args):
+    return kernel(op, *args, rough=True)
+
+
+def register(device, names=pb.PRIMITIVES, dtypes=None, rough=False):
     for name in names:
-        pb.register(name, device, dtypes)(kernel)
+        pb.register(name, device, dtypes)(rough_kernel if rough else kernel)
 
 
 @contextlib.contextmanager

@@ -1,5 +1,6 @@
 """Sums, products, quotients, powers and rounding."""
 
+import itertools
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 from ...dispatcher.call.decomposition import decomposes
 from ...dispatcher.infer.checks import HALVES
 from ...dispatcher.tensors import is_inexact
+from .comparisons import bits_of
 from .operands import Operand, common, each, real, require, result_dtype, where
 
 
@@ -87,6 +89,30 @@ def reciprocal(x: Tensor) -> Tensor:
     return divide(1, x)
 
 
+def _split(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The leading half of each float's digits, and the rest. The product of two such parts needs no rounding."""
+    high = (bits_of(x) & -(2 ** (12 if x.dtype == torch.float32 else 27))).view(x.dtype)
+    return high, x - high
+
+
+def nearest_quotient(x: Operand, y: Operand) -> Tensor:
+    """`x / y` to the last bit, for a rule that goes on to round it. Integers are divided as PrimDiv does.
+
+    A device may divide floats a few units in the last place off, and make 41 / 41 less than 1. What that quotient
+    leaves of `x` is found without rounding, from the halves of both factors, and its own quotient is the correction.
+    """
+    x, y = common(x, y)
+    rough = each("PrimDiv", x, y)
+    if not x.is_floating_point():
+        return rough
+    scale = where(x.abs() < 2.0**-60, 2.0**60, x.new_ones(()))  # Or the small products would underflow.
+    rest, y = x * scale, y * scale
+    for a, b in itertools.product(_split(rough), _split(y)):
+        rest = rest - a * b
+    correction = rest / y
+    return where(correction.abs() < rough.abs(), rough + correction, rough)  # That leaves out 0, infinity and NaN.
+
+
 def _dividing(x: Operand, y: Operand) -> list[Tensor]:
     """The operands of a division that keeps integers, and so must not be by zero."""
     pair = common(x, y)
@@ -109,13 +135,15 @@ def divide_rounding(x: Operand, y: Operand, mode: str | None = "floor") -> Tenso
         return divide(x, y)
     x, y = _dividing(x, y)
     if mode == "trunc":
-        return each("PrimDiv", x, y).trunc()
+        return nearest_quotient(x, y).trunc()
     quotient, remainder = each("PrimDiv", x, y), each("PrimFmod", x, y)
     excess = _rounds_wrongly(remainder, y).to(x.dtype)
     if not x.is_floating_point():
         return quotient - excess
     # The rounded quotient may have crossed an integer; that of an exact multiple lies right beside one.
-    return where(y == 0, quotient, ((x - remainder) / y - excess).round())
+    near = nearest_quotient(x - remainder, y) - excess
+    below = near.floor()
+    return where(y == 0, quotient, where(near == 0, quotient * 0, below + (near - below > 0.5)))
 
 
 @decomposes("fmod.Tensor", widens=False)
@@ -198,13 +226,15 @@ def frac(x: Tensor) -> Tensor:
 def round_to_even(x: Tensor) -> Tensor:
     if not x.is_floating_point():
         return x
-    # From here on floats are integers, so adding this rounds. The product keeps the sign of a zero.
-    large = 1 / torch.finfo(x.dtype).eps
+    large = 1 / torch.finfo(x.dtype).eps  # From here on floats are integers, so adding this rounds.
     size = x.abs()
-    return where((size < large) & (size > 0), (size + large - large) * (x / size), x)
+    rounded = size + large - large
+    return where((size < large) & (size > 0), where(x < 0, -rounded, rounded), x)
 
 
 @decomposes("round.decimals")
 def round_to_decimals(x: Tensor, decimals: int) -> Tensor:
     scale = 10.0 ** abs(decimals)
-    return round_to_even(x * scale) / scale if decimals >= 0 else round_to_even(x / scale) * scale
+    if decimals < 0:
+        return round_to_even(nearest_quotient(x, scale)) * scale
+    return nearest_quotient(round_to_even(x * scale), scale)

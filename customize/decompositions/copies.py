@@ -10,7 +10,7 @@ from torch import Tensor
 from ...dispatcher.call.decomposition import decomposes
 from ...dispatcher.call.primitives import DTYPES
 from ...dispatcher.writes import check_not_overlapping, check_writable, overlap
-from .operands import Operand, as_tensor, empty, gather_last, iota, primitive, require, unexpanded
+from .operands import Operand, as_tensor, empty, gather_last, iota, laid_as_by, primitive, require, unexpanded
 
 
 @decomposes("copy_", widens=False, checks=True)
@@ -40,15 +40,15 @@ def _paired(real: Tensor, imag: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 @decomposes("complex.out", widens=False, checks=True)
-def complex_from(real: Tensor, imag: Tensor, out: Tensor) -> Tensor:
+def complex_from(real: Tensor, imag: Tensor, out: Tensor, like: tuple[Tensor, Tensor] | None = None) -> Tensor:
     require(out.is_complex() and real.dtype == imag.dtype == out.dtype.to_real(), "parts of the result's precision")
-    return _write(out, _paired(real, imag, real.dtype))
+    return _write(out, laid_as_by("aten::complex", like or (real, imag), _paired(real, imag, real.dtype)))
 
 
 @decomposes("polar.out", widens=False, checks=True)
 def polar(size: Tensor, angle: Tensor, out: Tensor) -> Tensor:
     require(size.dtype == angle.dtype and size.element_size() > 2, "floats of one dtype")
-    return complex_from(size * angle.cos(), size * angle.sin(), out)
+    return complex_from(size * angle.cos(), size * angle.sin(), out, like=(size, angle))
 
 
 @decomposes("fill_.Scalar", "fill_.Tensor", widens=False, checks=True)
@@ -103,7 +103,9 @@ def roll(x: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
 
 def _write(out: Tensor, values: Tensor) -> Tensor:
     require(out.shape == values.shape or not out.numel(), "an out that is empty or of the result's shape")
-    return out.resize_(values.shape).copy_(values)
+    if out.shape != values.shape:
+        out.resize_(values.shape).as_strided_(values.shape, values.stride())
+    return out.copy_(values)
 
 
 @decomposes("eye.m_out", widens=False, checks=True)

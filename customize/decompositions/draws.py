@@ -12,6 +12,7 @@ from ...dispatcher.call.steps import thread
 from ...dispatcher.infer.checks import FLOATS
 from ...dispatcher.writes import check_writable
 from .operands import Operand, empty, primitive, require, where
+from .reductions import scan
 
 Generator = torch.Generator | None
 
@@ -135,6 +136,7 @@ def multinomial(weights: Tensor, count: int, replacement: bool, generator: Gener
     if count == 1 or not replacement:
         times = weights / totals / _exponential(weights, generator)
         return times.argmax(-1, keepdim=True) if count == 1 else times.topk(count).indices
-    edges = weights.cumsum(-1)
+    # Running sums are rounded, so they may dip, or rise at a weight of 0.
+    edges = scan(torch.maximum, where(weights > 0, (weights / totals).cumsum(-1), 0))
     points = _uniform((*weights.shape[:-1], count), generator, weights.dtype)
-    return torch.searchsorted(edges / edges[..., -1:], points, right=True)
+    return torch.searchsorted(edges, points * edges[..., -1:], right=True)

@@ -1,19 +1,10 @@
 """The ops that are left to torch's own rules.
 
-An op is listed only if its rule agrees with the CPU on extreme values, needs no float64 and no quadratic memory, and
-keeps every check of values. So a rule that a later torch adds is not used until it has been tried.
+An op is listed only if its rule agrees with the CPU on extreme values, needs no float64 and no quadratic memory, rounds
+no quotient, and keeps every check of values. So a rule that a later torch adds is not used until it has been tried.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-from torch import Tensor
-
-from ...dispatcher import torch_private
-from ...dispatcher.call.decomposition import FROM_TORCH, decomposes
-from .indexing import check_range
-from .operands import require
-from .resampling import check_grid
+from ...dispatcher.call.decomposition import FROM_TORCH
 
 _ACTIVATIONS = """
     _log_softmax_backward_data _prelu_kernel _prelu_kernel_backward _softmax_backward_data elu elu_backward gelu
@@ -40,36 +31,3 @@ _LAYOUTS = """
 """
 
 FROM_TORCH.update(f"aten::{name}" for name in (_ACTIVATIONS + _LOSSES + _NORMS + _MATHEMATICS + _LAYOUTS).split())
-
-
-def _after(name: str, widens: bool = True) -> Callable[[Callable[..., None]], None]:
-    """A decorator for the check of values that torch's rule for `name` needs before it is sound."""
-
-    def decorate(check: Callable[..., None]) -> None:
-        @decomposes(name, widens=widens)
-        def rule(*args: Any) -> Any:
-            check(*args)
-            function = torch_private.decomposition_of(torch_private.overload_named(f"aten::{name}"))
-            return function(*args) if function else NotImplemented
-
-    return decorate
-
-
-@_after("binary_cross_entropy")
-def _probabilities(x: Tensor, target: Tensor, *options: Any) -> None:
-    require(((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)).all(), "probabilities")
-
-
-@_after("multi_margin_loss")
-def _one_class(x: Tensor, target: Tensor, *options: Any) -> None:
-    check_range(target, x.shape[-1] if x.dim() else 1)
-    require(x.isfinite().all(), "finite scores")  # The CPU leaves out a margin that is NaN.
-
-
-@_after("multilabel_margin_loss_forward")
-def _several_classes(x: Tensor, target: Tensor, reduction: int) -> None:
-    check_range(target, x.shape[-1] if x.dim() else 1, -1)
-    require(x.isfinite().all(), "finite scores")
-
-
-_after("grid_sampler_2d", widens=False)(lambda x, grid, *options: check_grid(x, grid))

@@ -16,6 +16,7 @@ from .operands import (
     gather_last,
     inverse,
     iota,
+    laid_as_by,
     last,
     primitive,
     put_back,
@@ -169,7 +170,7 @@ def _coordinates(mask: Tensor) -> list[Tensor]:
 
 @decomposes("nonzero", widens=False, checks=True)
 def nonzero(x: Tensor) -> Tensor:
-    return torch.stack(_coordinates(x), 1)[:, : x.dim()]
+    return torch.stack(_coordinates(x))[: x.dim()].t()  # by columns, as on the CPU
 
 
 @decomposes("nonzero_static", widens=False)
@@ -249,12 +250,8 @@ class _Selection:
 def index(x: Tensor, indices: Sequence[Tensor | None]) -> Tensor:
     require(not x.is_cpu, "a tensor on the device")
     selection = _Selection(x, indices)
-    return (
-        gather_last(selection.rows(x), selection.index)
-        .view(selection.shape)
-        .permute(selection.result_order)
-        .contiguous()
-    )
+    found = gather_last(selection.rows(x), selection.index).view(selection.shape).permute(selection.result_order)
+    return laid_as_by("aten::index.Tensor", (x, list(indices)), found)
 
 
 @decomposes("_index_put_impl_", widens=False, checks=True)

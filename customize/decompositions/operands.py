@@ -8,15 +8,20 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import plugins
+from ...dispatcher.call import expected
+from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.op import OPS
 from ...dispatcher.call.primitives import DTYPES
 from ...dispatcher.call.route import launch
 from ...dispatcher.device import bridge_of
 from ...dispatcher.errors import Unsupported, dtype_name
 from ...dispatcher.schema.values import Number
-from ...dispatcher.tensors import memory_order, widened
+from ...dispatcher.tensors import memory_order, tensors_in, widened
 
 Operand = Tensor | Number
+
+BLOCK = 1024
+"""The most floats that a rule has a kernel add in one run. Added one by one, so few are still good to 0.01%."""
 
 
 @functools.cache
@@ -106,6 +111,14 @@ def _elementwise(name: str, tensors: list[Tensor]) -> Tensor:
         return primitive(name, *tensors)
     order = memory_order(model.stride())
     return primitive(name, *[tensor.permute(order) for tensor in tensors]).permute(inverse(order))
+
+
+def laid_as_by(name: str, args: tuple[Any, ...], values: Tensor) -> Tensor:
+    """`values`, lying in memory as the CPU's result of this call would."""
+    if all(map(Tensor.is_contiguous, tensors_in(args))):
+        return values.contiguous()
+    order = expected.order(find_op(name), args)
+    return values.permute(order).contiguous().permute(inverse(order))
 
 
 def inverse(order: Sequence[int]) -> list[int]:

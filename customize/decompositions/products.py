@@ -10,12 +10,22 @@ from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
 from ...dispatcher.tensors import is_inexact
-from .operands import as_tensor, primitive, require, where
+from .operands import BLOCK, as_tensor, primitive, require, where
+
+_DEPTH = 4 * BLOCK  # Blocks cost a product memory, so the widths that models have are left whole.
 
 
 @decomposes("bmm")
 def bmm(x: Tensor, y: Tensor) -> Tensor:
-    return primitive("PrimBmm", x, y) if x.numel() and y.numel() else x.new_zeros(*x.shape[:2], y.shape[2])
+    """Along a long axis of floats, each block is multiplied as a member of the batch."""
+    if not (x.numel() and y.numel()):
+        return x.new_zeros(*x.shape[:2], y.shape[2])
+    if x.shape[2] <= _DEPTH or not x.is_floating_point():
+        return primitive("PrimBmm", x, y)
+    whole = x.shape[2] // _DEPTH * _DEPTH
+    left, right = (each[:, :whole].reshape(-1, _DEPTH, each.shape[2]) for each in (x.mT, y))
+    out = primitive("PrimBmm", left.mT, right).unflatten(0, (len(x), -1)).sum(1)
+    return out if whole == x.shape[2] else out + primitive("PrimBmm", x[..., whole:], y[:, whole:])
 
 
 @decomposes("mm")

@@ -6,11 +6,12 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
 from ...dispatcher.errors import Unsupported
-from .operands import common, empty, iota, last, primitive, put_back, reversed_order, where
+from .operands import BLOCK, common, empty, iota, last, primitive, put_back, reversed_order, where
 
 Dims = int | Sequence[int] | None
 Combine = Callable[[Tensor, Tensor], Tensor]
@@ -55,9 +56,18 @@ def _as_asked(y: Tensor, dtype: torch.dtype | None) -> Tensor:
     return y.to(dtype or y.dtype)
 
 
+def _row_sums(x: Tensor) -> Tensor:
+    """A long row of floats is summed in blocks, and so are their sums."""
+    if x.shape[-1] <= BLOCK or not x.is_floating_point():
+        return primitive("PrimSum", x)
+    whole = x.shape[-1] // BLOCK * BLOCK
+    sums = _row_sums(primitive("PrimSum", x[..., :whole].unflatten(-1, (-1, BLOCK))))
+    return sums if whole == x.shape[-1] else sums + primitive("PrimSum", x[..., whole:])
+
+
 @decomposes("sum.dim_IntList")
 def total(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None = None) -> Tensor:
-    return _as_asked(reduce(partial(primitive, "PrimSum"), _accumulated(x, dtype), dims, keepdim), dtype)
+    return _as_asked(reduce(_row_sums, _accumulated(x, dtype), dims, keepdim), dtype)
 
 
 @decomposes("mean.dim")
@@ -133,9 +143,14 @@ def argmin(x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
 
 
 def centred(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
-    """`x` less its mean, and the mean. Measured from one of the elements, equal values cancel however large."""
+    """`x` less its mean, and the mean.
+
+    Measured from one of the elements, equal values cancel however large. But that one may be an outlier, beside which
+    the others lose their digits. So this only gives the origin from which the mean is measured again.
+    """
     axes = axes_of(x, dims)
-    origin = x[tuple(slice(1) if axis in axes else slice(None) for axis in range(x.dim()))] if count_of(x, dims) else 0
+    first = x[tuple(slice(1) if axis in axes else slice(None) for axis in range(x.dim()))] if count_of(x, dims) else 0
+    origin = (x - first).mean(axes, True) + first
     shifted = x - origin
     offset = shifted.mean(axes, True)
     return shifted - offset, offset + origin
@@ -178,10 +193,20 @@ def _running_product(x: Tensor) -> Tensor:
     return out
 
 
+def _running_sums(x: Tensor) -> Tensor:
+    """Each block of a long row of floats is summed alone, and then raised by the sum of the blocks before it."""
+    size = x.shape[-1]
+    if size <= BLOCK or not x.is_floating_point():
+        return primitive("PrimCumsum", x)
+    blocks = primitive("PrimCumsum", (F.pad(x, (0, -size % BLOCK)) if size % BLOCK else x).unflatten(-1, (-1, BLOCK)))
+    before = F.pad(_running_sums(blocks[..., :-1, -1]), (1, 0))
+    return (blocks + before.unsqueeze(-1)).flatten(-2)[..., :size]
+
+
 @decomposes("cumsum")
 def cumsum(x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
     rows = last(_accumulated(x, dtype), dim)
-    return _as_asked(put_back(primitive("PrimCumsum", rows) if x.numel() else rows, dim, x.dim()), dtype)
+    return _as_asked(put_back(_running_sums(rows) if x.numel() else rows, dim, x.dim()), dtype)
 
 
 @decomposes("cumprod")

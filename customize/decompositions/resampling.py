@@ -4,7 +4,6 @@ Along one axis, each output element comes from a few input elements: its taps. T
 works them out as a small table. The forward op gathers by that table, and the backward op scatters by it.
 """
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.tensors import memory_order
 from .convolution import per_axis
 from .operands import as_tensor, gather_last, iota, require, scatter_last, where
 
@@ -168,20 +168,42 @@ for _rank in 1, 2, 3:
 
 def _nearest(name: str, x: Tensor, counts: list[int], *scales: float | None) -> list[Taps]:
     """The CPU's own op says which element each output repeats, since its rounding has many cases."""
-    planned, rank = [], len(counts)
-    for axis, size in enumerate(x.shape[-rank:]):
-        dtype = torch.float64 if x.dtype == torch.float64 or size > 2**24 else torch.float32
-        line = _count(size, dtype).view(1, 1, *[size if other == axis else 1 for other in range(rank)])
-        lengths = [count if other == axis else 1 for other, count in enumerate(counts)]
-        planned.append(Taps(getattr(torch.ops.aten, name)(line, lengths, *scales).long().view(-1, 1)))
+    planned, sizes = [], x.shape[2:]
+    # For a size that stays or doubles, some of its kernels ignore the scale. The sizes and layout decide which runs.
+    is_odd = any(s and n in (m, 2 * m) and n != m * s for m, n, s in zip(sizes, counts, scales, strict=True))
+    for axis, size in enumerate(sizes):
+        line = _count(size, _exact_dtype(x, size)).view(1, 1, *_only(axis, sizes))
+        if is_odd:
+            shape = 1, min(x.shape[1], 4), *sizes
+            line = torch.empty_permuted(shape, memory_order(x.stride()), dtype=line.dtype, device="cpu").copy_(line)
+        found = getattr(torch.ops.aten, name)(line, counts if is_odd else _only(axis, counts), *scales)
+        planned.append(Taps(found[(0, 0, *map(slice, _only(axis, counts)))].long().reshape(-1, 1)))
     return planned
+
+
+def _nearest_backward(name: str, x: Tensor, counts: list[int], *scales: float | None) -> list[Taps]:
+    """The CPU's backward op rounds in its own way. It says how many outputs each element has."""
+    planned, sizes = [], x.shape[2:]
+    for axis, size in enumerate(sizes):
+        ones = torch.ones(1, 1, *_only(axis, counts), dtype=_exact_dtype(x, counts[axis]), device="cpu")
+        repeats = getattr(torch.ops.aten, name)(ones, ones.shape[2:], [1, 1, *_only(axis, sizes)], *scales)
+        planned.append(Taps(_count(size).repeat_interleave(repeats.long().view(-1))[:, None]))
+    return planned
+
+
+def _only(axis: int, sizes: Sequence[int]) -> list[int]:
+    return [size if other == axis else 1 for other, size in enumerate(sizes)]
+
+
+def _exact_dtype(x: Tensor, most: int) -> torch.dtype:
+    return torch.float64 if x.dtype == torch.float64 or most > 2**24 else torch.float32
 
 
 def _triangle(distance: Tensor) -> Tensor:
     return (1 - distance).clamp(min=0)
 
 
-def _cubic(a: float, distance: Tensor) -> Tensor:
+def cubic(a: float, distance: Tensor) -> Tensor:
     near = ((a + 2) * distance - (a + 3)) * distance * distance + 1
     return torch.where(distance <= 1, near, (((distance - 5) * distance + 8) * distance - 4) * a * (distance < 2))
 
@@ -191,7 +213,7 @@ def _interpolated(
 ) -> list[Taps]:
     """`reach` is how many elements count on each side: 1 for linear, and 2 for cubic."""
     require(x.is_floating_point(), "floats")
-    weigh = _triangle if reach == 1 else partial(_cubic, -0.5 if antialias else -0.75)
+    weigh = _triangle if reach == 1 else partial(cubic, -0.5 if antialias else -0.75)
     planned = []
     for size, count, scale in zip(x.shape[-len(counts) :], counts, scales, strict=True):
         if align_corners:
@@ -213,50 +235,31 @@ def _interpolated(
     return planned
 
 
-def _upsample_backward(plan: Plan, grad: Tensor, counts: list[int], shape: list[int], *options: Any) -> Tensor:
+def _antialiased(reach: int, x: Tensor, counts: list[int], *options: Any) -> list[Taps]:
+    """The CPU leaves alone an axis whose size stays, whatever its scale. Its backward op does not."""
+    planned = zip(_interpolated(reach, True, x, counts, *options), x.shape[2:], counts, strict=True)
+    return [Taps(_count(size)[:, None]) if size == count else taps for taps, size, count in planned]
+
+
+def _upsample_backward(
+    plan: Plan, copies: bool, grad: Tensor, counts: list[int], shape: list[int], *options: Any
+) -> Tensor:
+    """If the CPU `copies`, it does so when no size changes, whatever the scales."""
+    if copies and list(grad.shape) == list(shape):
+        return grad
     return _resample_backward(plan, grad, torch.empty(shape, dtype=grad.dtype, device="meta"), counts, *options)
 
 
-_UPSAMPLINGS: dict[str, Plan] = {
-    **{f"upsample_{kind}": partial(_interpolated, 1, False) for kind in ("linear1d", "bilinear2d", "trilinear3d")},
-    "upsample_bicubic2d": partial(_interpolated, 2, False),
-    "_upsample_bilinear2d_aa": partial(_interpolated, 1, True),
-    "_upsample_bicubic2d_aa": partial(_interpolated, 2, True),
-}
+def _upsampling(name: str, forward: Plan, backward: Plan, copies: bool = False) -> None:
+    decomposes(name)(partial(_resample, forward))
+    decomposes(f"{name}_backward")(partial(_upsample_backward, backward, copies))
+
+
+for _name, _reach in ("linear1d", 1), ("bilinear2d", 1), ("trilinear3d", 1), ("bicubic2d", 2):
+    _plan = partial(_interpolated, _reach, False)
+    _upsampling(f"upsample_{_name}", _plan, _plan, copies=True)
+for _name, _reach in ("bilinear2d", 1), ("bicubic2d", 2):
+    _upsampling(f"_upsample_{_name}_aa", partial(_antialiased, _reach), partial(_interpolated, _reach, True))
 for _rank in 1, 2, 3:
     for _name in f"upsample_nearest{_rank}d", f"_upsample_nearest_exact{_rank}d":
-        _UPSAMPLINGS[_name] = partial(_nearest, _name)
-for _name, _plan in _UPSAMPLINGS.items():
-    decomposes(_name)(partial(_resample, _plan))
-    decomposes(f"{_name}_backward")(partial(_upsample_backward, _plan))
-
-
-# Sampling by a grid. The forward op has torch's rule.
-
-
-def check_grid(x: Tensor, grid: Tensor) -> None:
-    require(x.element_size() > 2, "floats of 32 bits or more")  # In 16, the CPU rounds the coordinates.
-    require(x.isfinite().all() and (grid.abs() < 2**10).all(), "finite values, and a grid near the image")
-
-
-@decomposes("grid_sampler_2d_backward", widens=False)
-def grid_backward(
-    grad: Tensor, x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool, wanted: list[bool]
-) -> tuple[Tensor | None, Tensor]:
-    require((mode, padding) == (0, 0), "bilinear sampling with zeros outside")
-    check_grid(x, grid)
-    height, width = x.shape[2:]
-    scales = [(size - align_corners) / 2 for size in (width, height)]
-    across, down = ((grid[:, None, ..., k].flatten(2) + 1) * scales[k] - (not align_corners) / 2 for k in (0, 1))
-    pixels, out = x.flatten(2), x.new_zeros(*x.shape[:2], height * width)
-    slopes = [torch.zeros_like(across)] * 2
-    for right, below in itertools.product((0, 1), repeat=2):
-        column, row = across.floor() + right, down.floor() + below
-        is_inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-        places, share = where(is_inside, row.long() * width + column.long(), 0), where(is_inside, grad.flatten(2), 0)
-        wide, tall = 1 - (across - column).abs(), 1 - (down - row).abs()
-        scatter_last("PrimScatterAdd", out, places, share * (wide * tall))
-        pull = (gather_last(pixels, places) * share).sum(1, True)
-        slopes = [slopes[0].add(pull * tall, alpha=2 * right - 1), slopes[1].add(pull * wide, alpha=2 * below - 1)]
-    grid_grad = torch.stack([slope * scale for slope, scale in zip(slopes, scales, strict=True)], -1)
-    return out.view(x.shape) if wanted[0] else None, grid_grad.view(grid.shape)
+        _upsampling(_name, partial(_nearest, _name), partial(_nearest_backward, f"{_name}_backward"))

@@ -8,12 +8,12 @@ from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
 from ...dispatcher.infer.checks import INDICES
+from .arithmetic import nearest_quotient
 from .indexing import check_range
 from .operands import (
     Operand,
     as_tensor,
     common,
-    each,
     empty,
     gather_last,
     iota,
@@ -132,7 +132,7 @@ def _unique(x: Tensor, dim: int | None, sorts: bool, wants_inverse: bool, wants_
     starts, run, counts = _runs(rows[order])
     values, inverse = slices[order[starts]], torch.empty_like(run).scatter(0, order, run)
     if dim is not None:
-        return [values.movedim(0, dim), inverse, counts]
+        return [values.contiguous().movedim(0, dim), inverse, counts]
     return [values, inverse.view(x.shape) if wants_inverse else inverse[:0], counts if wants_counts else counts[:0]]
 
 
@@ -181,5 +181,5 @@ def histc(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
     values = x.reshape(-1) if x.is_floating_point() else x.reshape(-1).long()
     low, high = (as_tensor(bound, values.dtype) for bound in (low, high))
     is_inside = (values >= low) & (values <= high)
-    place = where(is_inside, each("PrimDiv", (values - low) * bins, high - low), 0).long().clamp(max=bins - 1)
-    return x.new_zeros(bins).scatter_add(0, place, is_inside.to(x.dtype))
+    place = where(is_inside, nearest_quotient((values - low) * bins, high - low), 0).long().clamp(max=bins - 1)
+    return place.new_zeros(bins).scatter_add(0, place, is_inside.long()).to(x.dtype)

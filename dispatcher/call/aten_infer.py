@@ -152,10 +152,16 @@ def _like(operand: _Operand, shape: Any, device: str) -> Tensor:
     """A tensor that is laid out as `operand` is. It holds ones, or zeros where it may hold indices."""
     strides = _strides(operand)
     stored = [min(extent, 1) if stride == 0 else extent for extent, stride in zip(shape, strides, strict=True)]
-    tensor = torch.empty_permuted(stored, memory_order(strides), dtype=operand.dtype, device=device)
+    tensor = torch.empty_permuted(stored, _order(operand), dtype=operand.dtype, device=device)
     if device != "meta":
         tensor.fill_(operand.dtype != torch.int64)
     return tensor if stored == list(shape) else tensor.expand(shape)
+
+
+def _order(operand: _Operand) -> list[int]:
+    """Of two axes with one stride, that of size 1 is the inner. With one channel, only that tells channels-last."""
+    strides = _strides(operand)
+    return sorted(range(len(strides)), key=lambda axis: (strides[axis], operand.shape[axis] > 1), reverse=True)
 
 
 def _strides(operand: _Operand) -> tuple[int, ...]:
@@ -166,7 +172,7 @@ def _kind(value: Any, small: dict[int, int]) -> Any:
     """All about an argument that the CPU's answer may depend on."""
     if isinstance(value, _Operand):
         strides = _strides(value)
-        layout = *memory_order(strides), *map(bool, strides)
+        layout = *_order(value), *map(bool, strides)
         return value.dtype, *[small[extent] for extent in value.shape], layout
     if isinstance(value, (tuple, list)):
         return tuple([_kind(item, small) for item in value])

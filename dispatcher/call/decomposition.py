@@ -19,7 +19,7 @@ from ..caches import remember
 from ..errors import DeviceError, Unsupported
 from ..infer.checks import HALVES
 from ..schema.spec import TensorSpec
-from ..tensors import is_dense, map_tensors, tensors_in, widened
+from ..tensors import is_dense, map_tensors, strides_in_order, tensors_in, widened
 from . import expected, forms, policy, steps
 from .forms import Run
 from .op import CPU, OPS, PLAIN, Args, Boxed, Op
@@ -254,7 +254,8 @@ def _blame(op: Op, args: Args, failure: str) -> NoReturn:
 
 def _applying(op: Op, rule: Rule) -> Run:
     """Runs a rule between the checks that the CPU makes and the dtypes and strides that it gives."""
-    expect = expected.pointwise_outputs if expected.is_pointwise(op) else expected.outputs
+    pointwise = expected.is_pointwise(op)
+    expect = expected.pointwise_outputs if pointwise else expected.outputs
     written = op.written_slots
 
     def run(args: Args, boxed: Boxed) -> Any:
@@ -262,6 +263,7 @@ def _applying(op: Op, rule: Rule) -> Run:
         has_halves = any(tensor.dtype in HALVES for tensor in inputs)
         if not rule.checks and (has_halves or not _is_nested()):
             specs = expect(op, args)
+        given = args
         if has_halves and rule.widens:
             args = tuple(value if slot in written else map_tensors(widened, value) for slot, value in enumerate(args))
         result = rule.function(*args)
@@ -269,6 +271,9 @@ def _applying(op: Op, rule: Rule) -> Run:
             raise Unsupported("torch's rule for it does not cover this call")
         if op.schema.returns and op.schema.returns[0].inplace:
             return result
+        if pointwise and isinstance(specs, TensorSpec) and not all(map(Tensor.is_contiguous, inputs)):
+            strides = strides_in_order(result.shape, expected.order(op, given))
+            specs = TensorSpec(result.shape, specs.dtype, strides=strides)
         return _fitted(result, specs, inputs)
 
     return run

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..caches import remember
 from ..schema.spec import UNKNOWN_RANK, TensorSpec
-from ..tensors import map_tensors
+from ..tensors import map_tensors, memory_order, tensors_in
 from .op import CPU, Args, Op
 
 T = TypeVar("T")
@@ -31,6 +31,29 @@ def outputs(op: Op, args: Args) -> Any:
 def pointwise_outputs(op: Op, args: Args) -> Any:
     """The same without shapes, which is much quicker for a new shape or number. The caller must broadcast."""
     return _remembered((op, *map(_pointwise_kind, args)), lambda: _try_on_one_element(op, args))
+
+
+def order(op: Op, args: Args) -> list[int]:
+    """The order in memory of the result's axes, for an op that takes it from those of its operands."""
+
+    def ask() -> list[int]:
+        return memory_order(tensors_in([op.apply(op.call, *map_tensors(_miniature, args))])[0].stride())
+
+    return _remembered((order, op, _layout(args)), ask)
+
+
+def _layout(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        strides = value.stride()
+        return *[min(extent, 2) for extent in value.shape], *memory_order(strides), *map(bool, strides), value.dtype
+    return tuple([_layout(item) for item in value]) if isinstance(value, (tuple, list)) else None
+
+
+def _miniature(tensor: Tensor) -> Tensor:
+    """Laid out alike, with at most two elements along each axis. Its -1 is both a divisor and an index."""
+    shape, strides = [min(extent, 2) for extent in tensor.shape], tensor.stride()
+    stored = [extent if stride else min(extent, 1) for extent, stride in zip(shape, strides, strict=True)]
+    return torch.empty_permuted(stored, memory_order(strides), dtype=tensor.dtype, device=CPU).fill_(-1).expand(shape)
 
 
 def kind_of(value: Any) -> Any:

@@ -68,6 +68,11 @@ def places(index: np.ndarray) -> tuple[np.ndarray, ...]:
     return *np.indices(index.shape, sparse=True)[:-1], index
 
 
+def wide(x: np.ndarray) -> np.dtype:
+    """The dtype to add in. A long sum drifts in float32; a device with nothing wider can add in blocks."""
+    return np.dtype(np.float64) if x.dtype.kind == "f" else x.dtype
+
+
 def uniform(out: np.ndarray, seed: int) -> None:
     bits = np.arange(1, len(out) + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
     bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
@@ -99,8 +104,8 @@ primitive("PrimMaximum", np.maximum)
 primitive("PrimLt", np.less)
 primitive("PrimEq", np.equal)
 primitive("PrimWhere", np.where)
-primitive("PrimSum", lambda x: x.sum(-1, x.dtype))
-primitive("PrimCumsum", lambda x: x.cumsum(-1, x.dtype))
+primitive("PrimSum", lambda x: x.sum(-1, wide(x)))
+primitive("PrimCumsum", lambda x: x.cumsum(-1, wide(x)))
 primitive("PrimAmax", lambda x: x.max(-1))
 primitive("PrimArgsort", lambda x: x.argsort(-1, kind="stable"))
 primitive("PrimBmm", np.matmul)

@@ -3,10 +3,12 @@
 `python sweep.py PASS [OP ...]` prints, as JSON, the ops that stayed on the device, fell back, or went wrong.
 """
 
+import contextlib
 import copy
 import itertools
 import json
 import math
+import re
 import sys
 import warnings
 from functools import partial
@@ -21,7 +23,7 @@ from torch.utils._pytree import tree_map
 import pyboost as pb
 
 CPU = torch.device("cpu")
-SAMPLES = 8
+SAMPLES, REFERENCES = 8, 400
 TOLERANCES = {torch.bfloat16: (2e-2, 2e-2), torch.float16: (4e-3, 4e-3)}
 
 # Their results hold positions, and of equal values torch may give any.
@@ -137,11 +139,9 @@ def extremes(info, device):
                 continue
             changed = sample.transform(partial(_on_floats, change))
             before = sum(pb.fallback_counts().values())
-            try:
+            with _named(name):
                 close = _assert_close_but_for_overflow if scale is None else assert_close
                 compare(info, changed, device, scale or _size_of_result(info, changed), close)
-            except AssertionError as error:
-                raise AssertionError(f"{name}: {error}") from None
             if sum(pb.fallback_counts().values()) > before and info.name.startswith(("linalg", "fft")):
                 return
 
@@ -222,11 +222,157 @@ def wrong_calls(info, device):
 def _large_integers(info, device):
     """Beyond 2 ** 53, where a detour through floats would show."""
     plain(torch.int64)(info, device)
-    if type(info).__name__ in ("UnaryUfuncInfo", "BinaryUfuncInfo", "ReductionOpInfo") or "sort" in info.name:
+    if _is_elementwise(info) or type(info).__name__ == "ReductionOpInfo" or "sort" in info.name:
         for sample in spread(info.sample_inputs("cpu", torch.int64), 2):
             if info.name.split(".")[0] != "special" and "polygamma" not in info.name:
                 sample.input = tree_map(lambda x: x + 2**60 if torch.is_tensor(x) else x, sample.input)
                 compare(info, sample, device)
+
+
+def references(dtype):
+    """The samples with which torch checks its own rules: odd values, layouts and options."""
+
+    def check(info, device):
+        if info.reference_inputs_func:
+            for sample in spread(info.reference_inputs("cpu", dtype), REFERENCES):
+                if sum(t.numel() for t in tensors([sample.input, sample.args])) < 10**5:
+                    compare(info, sample, device, _size_of_result(info, sample))
+
+    return check
+
+
+def _fullest(samples, count):
+    """Some of those whose input has the most axes."""
+
+    def rank(sample):
+        return max([sum(size > 1 for size in t.shape) for t in tensors(sample.input) if t.numel()], default=0)
+
+    return sorted(spread(samples, 16), key=rank, reverse=True)[: 2 * count : 2]
+
+
+ORDERS = {
+    "contiguous": lambda axes: axes,
+    "reversed": lambda axes: axes[::-1],
+    "channels last": lambda axes: [axes[0], *axes[2:], axes[1]],
+    "heads inside": lambda axes: [axes[0], *axes[2:3], axes[1], *axes[3:]],
+}
+
+
+def strides(info, device):
+    """With the axes in each order in memory: of the input, of the other tensors, and of both."""
+    for sample in _fullest(info.sample_inputs("cpu", torch.float32), 3) if "as_strided" not in info.name else ():
+        for name, order in ORDERS.items():
+            both = sample.transform(partial(_axes_in_order, order))
+            either = [_changed(sample, input=both.input), _changed(both, input=sample.input)]
+            with _named(name):
+                for changed in [both, *either] if tensors(sample.args) else [both]:
+                    compare(info, changed, device, 1.0, _assert_same_strides)
+
+
+def _axes_in_order(order, x):
+    if not torch.is_tensor(x) or x.layout != torch.strided or x.dim() < 2:
+        return x
+    return torch.empty_permuted(x.shape, order(list(range(x.dim()))), dtype=x.dtype).copy_(x)
+
+
+def _assert_same_strides(actual, expected, scale=1.0):
+    assert_close(actual, expected, scale)
+    for ours, theirs in zip(tensors(actual), tensors(expected), strict=True):
+        if theirs.layout == torch.strided and theirs.numel():
+            is_same = all(a == b or n == 1 for n, a, b in zip(ours.shape, ours.stride(), theirs.stride(), strict=True))
+            assert is_same, f"{tuple(ours.shape)} has the strides {ours.stride()}, and on the CPU {theirs.stride()}"
+
+
+def _compare_or_better(info, sample, device, dtype, assert_close):
+    """Where the CPU drifts or overflows on the way, a rule may instead agree with its result in float64."""
+    try:
+        compare(info, sample, device, 1.0, assert_close)
+    except AssertionError:
+        exact = call(info, sample.transform(partial(_on_floats, torch.Tensor.double)), CPU)[1]
+        assert_close(call(info, sample, device)[1], tree_map(partial(_on_floats, lambda x: x.to(dtype)), exact), 1.0)
+
+
+def at_bounds(dtype):
+    limits = torch.finfo(dtype)
+    factors = {"largest": limits.max / 9, "squares overflow": limits.max**0.5 / 2, "smallest": limits.tiny * 4}
+
+    def scaled(factor, x):
+        return (x.double() * factor).clamp(limits.min, limits.max).to(dtype)
+
+    def check(info, device):
+        for sample in _fullest(info.sample_inputs("cpu", dtype), 2) if "chunked" not in info.full_name else ():
+            for name, factor in factors.items():
+                # Sums of such bfloat16s overflow in float32 too, at a point that depends on their order.
+                if dtype == torch.float16 or _is_elementwise(info) or name == "smallest":
+                    with _named(name):
+                        changed = sample.transform(partial(_on_floats, partial(scaled, factor)))
+                        _compare_or_better(info, changed, device, dtype, assert_close)
+
+    return check
+
+
+LONG = 2**17
+# Their time grows faster than their axes, or they are ill-conditioned on long ones.
+NOT_FOR_LONG_AXES = re.compile(
+    "linalg.(?!vec|norm)|fft|svd|pca|qr|^lu|inverse|solve|cholesky|matrix_exp|logdet|attention|linear_cross|multilabel"
+    "|ctc|combinations|cartesian|cov|corrcoef|[cp]dist|unique|isin"
+)
+
+
+def long_axes(dtype):
+    """With the input's first axis, and then its last, made long in every tensor that has one of that size."""
+
+    def check(info, device):
+        if _is_elementwise(info) or NOT_FOR_LONG_AXES.search(info.name):
+            return
+        for sample in _fullest(info.sample_inputs("cpu", dtype), 2):
+            for size in {n for t in tensors(sample.input)[:1] if t.numel() for n in t.shape[:1] + t.shape[-1:]}:
+                if times := _room_to_stretch(info, sample, size):
+                    with _named(f"{size} times {times}"):
+                        stretched = sample.transform(partial(_stretched, size, times))
+                        _compare_or_better(info, stretched, device, dtype, _assert_no_drift)
+
+    return check
+
+
+def _stretched(size, times, x):
+    """Its floats also become alike, which is when their sum drifts."""
+    if not torch.is_tensor(x) or size not in x.shape:
+        return x
+    return _on_floats(lambda x: x.abs() / 1000 + 0.1, x).repeat_interleave(times, x.shape.index(size))
+
+
+def _room_to_stretch(info, sample, size):
+    """How many times the axis may be repeated. 0 if that makes the call wrong, or its results grow faster."""
+    try:
+        small, large = (
+            tensors(call(info, each, CPU)[1]) for each in (sample, sample.transform(partial(_stretched, size, 8)))
+        )
+    except Exception:
+        return 0
+    if len(small) != len(large) or any(b.numel() > 9 * a.numel() for a, b in zip(small, large, strict=True)):
+        return 0
+    most = max(t.numel() for t in tensors([sample.input, sample.args, sample.kwargs, small]))
+    return min(LONG // size, 4 * LONG // most)
+
+
+def _assert_no_drift(actual, expected, scale=1.0):
+    for ours, theirs in zip(tensors(actual), tensors(expected), strict=True):
+        size = theirs.abs().nan_to_num(0, 0).max().item() if theirs.is_floating_point() and theirs.numel() else 0
+        share = TOLERANCES[theirs.dtype][0] if theirs.dtype in TOLERANCES else 2e-4
+        torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True, rtol=0, atol=share * size)
+
+
+def _is_elementwise(info):
+    return type(info).__name__ in ("UnaryUfuncInfo", "BinaryUfuncInfo")
+
+
+@contextlib.contextmanager
+def _named(name):
+    try:
+        yield
+    except AssertionError as error:
+        raise AssertionError(f"{name}: {error}") from None
 
 
 OTHER_DTYPES = {name: getattr(torch, name) for name in ("bool", "uint8", "int32", "float16", "float64", "complex64")}
@@ -238,6 +384,11 @@ PASSES = {
     "extremes": (torch.float32, extremes),
     "backward": (torch.float32, backward),
     "forms": (torch.float32, forms),
+    "references": (torch.float32, references(torch.float32)),
+    "strides": (torch.float32, strides),
+    "long": (torch.float32, long_axes(torch.float32)),
+    "float16 bounds": (torch.float16, at_bounds(torch.float16)),
+    "bfloat16 bounds": (torch.bfloat16, at_bounds(torch.bfloat16)),
     "wrong": (torch.float32, wrong_calls),
 }
 
@@ -268,7 +419,7 @@ def main(names, *only):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     device = enable("opaque")
-    primitive_kernels.register("opaque")
+    primitive_kernels.register("opaque", rough=True)
     print(json.dumps({name: sweep(name, device, only) for name in names.split(",")}, indent=1))
 
 

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from functools import partial
 
 import primitive_kernels
 import pytest
@@ -16,6 +17,7 @@ NAN, INF, BIG = math.nan, math.inf, 2**60
 EDGES = tensor([NAN, INF, -INF, 0.0, -0.0, 1e-30, -1e-30, 3e38, -3e38, 0.5, -2.5, 4.0, 9.0, 88.8, -100.0])
 TIES = tensor([[2.0, NAN, 1.0, 2.0, NAN], [3.0, 1.0, 3.0, 1.0, -INF]])
 GRID = torch.arange(12.0).view(3, 4)
+LABELS = [3, 3, 0, -1, 2]
 
 UNARY = """abs acos acosh asin asinh atan atanh ceil cosh erfc exp2 frac isnan log10 log2 neg reciprocal relu round
     rsqrt sigmoid sign signbit sinh trunc"""
@@ -37,6 +39,11 @@ CASES = {
     "a long sum in 16 bits": (torch.sum, torch.ones(1000).bfloat16()),
     "empty tensors": (lambda x: (x + 1, x.sum(0), x.t() @ x, x.softmax(1), x.cumsum(0)), torch.ones(0, 3)),
     "indices": (lambda x, i: (x[i], x[:, i], x[i, i], x[x > 4], x.index_put((i,), x[0], True)), GRID, tensor([-1, 2])),
+    "labels that end early": (F.multilabel_margin_loss, tensor([[0.1, 0.2, 0.4, 0.8]]), tensor([[3, 0, -1, 1]])),
+    "repeated labels, and NaN": (partial(F.multilabel_margin_loss, reduction="none"), TIES, tensor([LABELS, [-1] * 5])),
+    "one sample's labels": (partial(F.multilabel_margin_loss, reduction="none"), GRID[0], tensor([1, -1, 2, 0])),
+    "one sample's class": (partial(F.multi_margin_loss, reduction="none"), GRID[0], tensor(1)),
+    "weighted margins of NaN": (lambda x, i: F.multi_margin_loss(x, i, 2, 3, x[1].exp()), TIES, tensor([0, 3])),
     "results that equal an input": (lambda x: (x.long().floor(), x.sum(()), x.flip([]), x.roll(0)), GRID[0]),
 }
 
@@ -52,6 +59,18 @@ def test_it_stays_on_the_device_and_agrees_with_the_cpu(chip, name):
         torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True, **tolerances)
         assert all(ours.untyped_storage() is not x.untyped_storage() for x in moved)
     assert not primitive_kernels.launches[torch.float64]
+
+
+@pytest.mark.parametrize("scales", [(1.2, 0.5), (0.5, 1.2), (1.2, 1.2), (2.1, 1.2)])
+@pytest.mark.parametrize("mode", ["bilinear", "bicubic", "bilinear antialias", "bicubic antialias", "nearest"])
+def test_a_scale_that_is_rounded_away_is_treated_as_on_the_cpu(chip, mode, scales):
+    def both_ways(x):
+        y = F.interpolate(x.requires_grad_(), scale_factor=scales, mode=mode.split()[0], antialias=" " in mode)
+        return y, torch.autograd.grad(y, x, y)
+
+    x = torch.arange(16.0).view(1, 1, 4, 4)
+    with pb.fallback_policy("error"):
+        torch.testing.assert_close(both_ways(x.to(chip)), both_ways(x), check_device=False, rtol=1e-5, atol=1e-4)
 
 
 def test_histc_counts_integers_as_it_does_on_a_gpu(chip):
@@ -86,6 +105,8 @@ WRONG = {
     "a write past its axis": lambda x, i: x.index_put_((i + 2,), x.new_zeros(())),
     "a class past the last": lambda x, i: F.nll_loss(x[:2], i + 3),
     "a negative class": lambda x, i: F.nll_loss(x[:2], i - 1),
+    "a label past the last": lambda x, i: F.multilabel_margin_loss(x[0, :2], i + 1),
+    "too few classes": lambda x, i: F.multi_margin_loss(x, i),
     "a cat that would broadcast": lambda x, i: torch.cat([x, x[:1, :1]]),
     "shapes that do not broadcast": lambda x, i: x + x.t(),
     "a product of two dtypes": lambda x, i: x[:, :2] @ i,

@@ -43,19 +43,25 @@ def choosing(make: TensorMaker) -> Samples:
     yield from ((make(*x.shape, low=0, high=1, dtype=torch.bool), x, y) for x, y in binary(make))
 
 
-def summing(make: TensorMaker) -> Samples:
+def _rows(make: TensorMaker) -> Samples:
     yield from ((make(*shape),) for shape in _ROWS)
     yield (make.extremes().reshape(4, 2),)
 
 
+def summing(make: TensorMaker) -> Samples:
+    yield from _rows(make)
+    if make.dtype.is_floating_point:  # Equal terms all round the same way, so their plain running sum drifts.
+        yield (torch.full((2, 2**18 + 3), 0.1, dtype=make.dtype),)
+
+
 def ordering(make: TensorMaker) -> Samples:
-    yield from summing(make)
+    yield from _rows(make)
     yield (make(2, 5, high=-1),)
     yield (make.extremes().flip(0).repeat(2, 3),)
 
 
 def multiplying(make: TensorMaker) -> Samples:
-    for batch, rows, depth, columns in (2, 3, 4, 5), (1, 1, 1, 1), (1, 17, 33, 9):
+    for batch, rows, depth, columns in (2, 3, 4, 5), (1, 1, 1, 1), (1, 17, 33, 9), (1, 2, 4096, 2):
         yield make(batch, rows, depth), make(batch, depth, columns)
 
 

@@ -1,0 +1,84 @@
+"""Sampling an image at the points of a grid."""
+
+import itertools
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.call.decomposition import decomposes
+from .operands import gather_last, require, scatter_last, where
+from .resampling import cubic
+
+_BILINEAR, _NEAREST, _BICUBIC = range(3)
+_ZEROS, _BORDER, _REFLECTION = range(3)
+
+
+def _positions(x: Tensor, grid: Tensor, align_corners: bool) -> list[Tensor]:
+    """Each point's column and row, in pixels, with the shape (batch, 1, points)."""
+    require(x.element_size() > 2, "floats of 32 bits or more")  # In 16, the CPU rounds the coordinates.
+    require(x.isfinite().all() and (grid.abs() < 2**10).all(), "finite values, and a grid near the image")
+    return [
+        (grid[:, None, ..., k].flatten(2) + 1) * ((x.shape[3 - k] - align_corners) / 2) - (not align_corners) / 2
+        for k in (0, 1)
+    ]
+
+
+def _padded(position: Tensor, size: int, padding: int, align_corners: bool) -> Tensor:
+    """The position within the image that the padding repeats."""
+    if padding == _REFLECTION and size > 1:
+        low, period = (0, 2 * size - 2) if align_corners else (-0.5, 2 * size)
+        phase = (position - low).abs().fmod(period)
+        position = phase.minimum(period - phase) + low
+    return position if padding == _ZEROS else position.clamp(0, size - 1)
+
+
+def _taps(position: Tensor, size: int, mode: int, padding: int, align_corners: bool) -> list[tuple[Tensor, Tensor]]:
+    """Along one axis, the pixels that make up each point, and their weights."""
+    if mode == _BICUBIC:
+        pixels = [position.floor() + k for k in range(-1, 3)]
+        return [(_padded(at, size, padding, align_corners), cubic(-0.75, (at - position).abs())) for at in pixels]
+    position = _padded(position, size, padding, align_corners)
+    if mode == _NEAREST:
+        return [(position.round(), position.new_ones(()))]
+    below = position.floor()
+    return [(below, 1 - (position - below)), (below + 1, position - below)]
+
+
+def _places(x: Tensor, column: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
+    """Where these pixels are in the flat image, and which of them are in it at all."""
+    height, width = x.shape[2:]
+    is_inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
+    return where(is_inside, row.long() * width + column.long(), 0), is_inside
+
+
+@decomposes("grid_sampler_2d", widens=False)
+def sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
+    positions = zip(_positions(x, grid, align_corners), (x.shape[3], x.shape[2]), strict=True)
+    taps = [_taps(position, size, mode, padding, align_corners) for position, size in positions]
+    pixels, out = x.flatten(2), x.new_zeros(())
+    for (column, wide), (row, tall) in itertools.product(*taps):
+        places, is_inside = _places(x, column, row)
+        out = out + gather_last(pixels, places) * where(is_inside, wide * tall, 0)
+    return out.view(*x.shape[:2], *grid.shape[1:3])
+
+
+@decomposes("grid_sampler_2d_backward", widens=False)
+def sample_backward(
+    grad: Tensor, x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool, wanted: list[bool]
+) -> tuple[Tensor | None, Tensor]:
+    require((mode, padding) == (_BILINEAR, _ZEROS), "bilinear sampling with zeros outside")
+    height, width = x.shape[2:]
+    scales = [(size - align_corners) / 2 for size in (width, height)]
+    across, down = _positions(x, grid, align_corners)
+    pixels, out = x.flatten(2), x.new_zeros(*x.shape[:2], height * width)
+    slopes = [torch.zeros_like(across)] * 2
+    for right, below in itertools.product((0, 1), repeat=2):
+        column, row = across.floor() + right, down.floor() + below
+        places, is_inside = _places(x, column, row)
+        share = where(is_inside, grad.flatten(2), 0)
+        wide, tall = 1 - (across - column).abs(), 1 - (down - row).abs()
+        scatter_last("PrimScatterAdd", out, places, share * (wide * tall))
+        pull = (gather_last(pixels, places) * share).sum(1, True)
+        slopes = [slopes[0].add(pull * tall, alpha=2 * right - 1), slopes[1].add(pull * wide, alpha=2 * below - 1)]
+    grid_grad = torch.stack([slope * scale for slope, scale in zip(slopes, scales, strict=True)], -1)
+    return out.view(x.shape) if wanted[0] else None, grid_grad.view(grid.shape)

@@ -1,0 +1,60 @@
+"""The losses for which torch's own rules differ from the CPU."""
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.call.decomposition import decomposes
+from .indexing import check_range
+from .operands import gather_last, iota, require, where
+
+_NONE, _MEAN, _SUM = range(3)
+
+
+def _reduced(losses: Tensor, reduction: int) -> Tensor:
+    return losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
+
+
+@decomposes("binary_cross_entropy")
+def binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> Tensor:
+    require(((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)).all(), "probabilities")
+    losses = (target - 1) * (-x).log1p().clamp(min=-100) - target * x.log().clamp(min=-100)
+    return _reduced(losses if weight is None else losses * weight, reduction)
+
+
+# torch's meta kernels give these two another shape than the CPU does, so they check their own calls.
+
+
+def _scores(x: Tensor, target: Tensor) -> Tensor:
+    """`x` with a row for each sample."""
+    require(x.dtype in (torch.float32, torch.float64) and target.dtype == torch.int64, "floats, and int64 classes")
+    require(x.dim() <= 2 and (rows := torch.atleast_2d(x)).shape[1], "a score for each class")
+    return rows
+
+
+@decomposes("multi_margin_loss", widens=False, checks=True)
+def multi_margin(x: Tensor, target: Tensor, p: float, margin: float, weight: Tensor | None, reduction: int) -> Tensor:
+    rows = _scores(x, target)
+    count, classes = rows.shape
+    require(p in (1, 2) and target.dim() <= 1 and target.numel() == count, "a p of 1 or 2, and a class for each row")
+    check_range(chosen := target.reshape(count, 1), classes)
+    excess = margin - gather_last(rows, chosen) + rows
+    terms = excess if p == 1 else excess * excess
+    if weight is not None:
+        require(weight.dtype == x.dtype and weight.dim() <= 1 and weight.numel() == classes, "a weight for each class")
+        terms = terms * gather_last(weight.expand(rows.shape), chosen)
+    return _reduced(where((excess > 0) & (iota(classes) != chosen), terms, 0).mean(1).view(target.shape), reduction)
+
+
+@decomposes("multilabel_margin_loss_forward", widens=False, checks=True)
+def multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor, Tensor]:
+    """Each row of `target` lists classes up to its first -1. Also gives the mask of those classes."""
+    rows = _scores(x, target)
+    require(target.shape == x.shape and len(rows), "some rows, and a target of their shape")
+    check_range(labels := target.reshape(rows.shape), classes := rows.shape[1], -1)
+    is_listed = (labels < 0).cumsum(1) == 0
+    most = int(is_listed.sum(1).amax())
+    is_listed, labels = is_listed[:, :most], labels[:, :most].relu()
+    is_target = rows.new_zeros(rows.shape).scatter_add(1, labels, is_listed.to(x.dtype)).clamp(max=1)
+    excess = 1 - gather_last(rows, labels)[..., None] + rows[:, None]
+    terms = where((excess > 0) & is_listed[..., None] & (is_target[:, None] == 0), excess, 0)
+    return _reduced((terms.sum((1, 2)) / classes).view(x.shape[:-1]), reduction), is_target.view(x.shape)
