@@ -13,6 +13,12 @@ BLOCK = 32
 FRACTAL = 16
 """The cube works on blocks of this many rows and columns."""
 
+MAX_BUFFERS = 64
+"""A kernel may allocate this many buffers on a core, in all its memories together."""
+
+MAX_EXTENT = 4095
+"""The largest m, k and n of one product on the cube."""
+
 
 class Memory(NamedTuple):
     size: int

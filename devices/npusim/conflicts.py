@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from .clocks import Clocks
 from .history import Footprint, Log, Mode
-from .pipes import Pipe
+from .pipes import Pipe, has_flags
 from .sanitizer import SanitizerError, cite
 from .steps import Step
 from .view import Region
@@ -84,6 +84,8 @@ def _report(conflict: _Conflict, step: Step, pipe: Pipe, clocks: Clocks) -> Sani
 def _remedy(earlier: int, src: Pipe, dst: Pipe, region: Region, clocks: Clocks) -> str:
     if src is dst:
         return f"barrier(Pipe.{src.name}) between them"
+    if not has_flags(src, dst):
+        return f"barrier() between them, since the chip has no flag from {src.name} to {dst.name}"
     pipes = f"Pipe.{src.name}, Pipe.{dst.name}"
     remedy = f"set_flag({pipes}) after the first, and wait_flag({pipes}) before the second"
     for flag, (step, clock) in clocks.signals.items():

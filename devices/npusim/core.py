@@ -9,11 +9,12 @@ import torch
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
 from . import arithmetic
 from .access import Access
-from .chip import BLOCK, CUBE_MEMORIES
+from .chip import BLOCK, CUBE_MEMORIES, MAX_BUFFERS, MAX_EXTENT
 from .clocks import Clocks
 from .elements import Array, Element, as_tensor, bits_of, storage_type, to_bits
+from .events import Events
 from .history import History
-from .operands import as_int, check_views, checked_index, paired, place_of, read_only, store_rows
+from .operands import as_int, check_overlap, check_views, checked_index, paired, place_of, read_only, store_rows
 from .pipes import ROUTES, Flag, Pipe, check_two_pipes, event_flag
 from .queue import Queue
 from .sanitizer import SanitizerError
@@ -29,7 +30,7 @@ MAX_THREADS = 2048
 class Core:
     """The first argument of a kernel. Every operation takes its destination first."""
 
-    __slots__ = ("_clocks", "_flags", "_launch", "_meet", "_reach", "_used", "block_dim", "index")
+    __slots__ = ("_clocks", "_events", "_flags", "_launch", "_meet", "_reach", "_used", "block_dim", "index")
 
     def __init__(self, launch: Launch, index: int, meet: Meet) -> None:
         self.index = index
@@ -38,6 +39,7 @@ class Core:
         self._reach = index, None  # The owners of the memory that it may use: itself, and no core.
         self._used: dict[str, tuple[int, int]] = {}  # The buffers and the bytes taken from each memory.
         self._flags: list[Flag] = []  # Those that are set.
+        self._events = Events(launch)
         self._clocks = Clocks(launch) if launch.sanitized else None
 
     def __repr__(self) -> str:
@@ -62,6 +64,11 @@ class Core:
         if stop > capacity:
             name = "the UB" if memory == "UB" else memory
             raise launch.report("overflow", name, range(start, stop), f"are asked for, but it holds {capacity}")
+        if sum(buffers for buffers, _ in self._used.values()) == MAX_BUFFERS:
+            problem = (
+                f"a core has {MAX_BUFFERS} buffers at most, those of its queues included; cut views from a larger one"
+            )
+            raise launch.report("overflow", "", range(0), problem)
         self._used[memory] = number + 1, stop
         if stop > launch.peak_ub and memory == "UB":
             launch.peak_ub = stop
@@ -77,15 +84,18 @@ class Core:
     ) -> Queue:
         """A queue from the pipe that fills its buffers to the pipe that uses them. Each has `count` elements."""
         check_two_pipes("a queue", src, dst)
+        check_two_pipes("a queue, to free its buffers,", dst, src)
         if as_int("queue: buffers", buffers) < 1:
             raise ArgumentValueError(f"queue: buffers must be at least 1, got {buffers}")
-        return Queue(src, dst, [self.alloc(count, dtype, memory) for _ in range(buffers)], self._clocks)
+        return Queue(src, dst, [self.alloc(count, dtype, memory) for _ in range(buffers)], self._events, self._clocks)
 
     # Order
 
     def set_flag(self, src: Pipe, dst: Pipe, event: int = 0) -> None:
         """Signals `dst` once the work that `src` has been given so far has ended. It blocks nothing."""
         flag = event_flag(src, dst, event)
+        if flag not in self._flags:
+            self._events.take(src, dst, "set_flag")
         if self._clocks:
             self._clocks.set(flag)
         self._flags.append(flag)
@@ -99,11 +109,15 @@ class Core:
             self._flags.remove(flag)
         except ValueError:
             raise self._launch.deadlock(f"wait_flag() waits for ever: {flag} is not set") from None
+        if flag not in self._flags:
+            self._events.release(src, dst)
 
     def barrier(self, pipe: Pipe | None = None) -> None:
         """Ends the earlier work of one pipe before its later work starts, or that of all pipes."""
         if pipe is not None and type(pipe) is not Pipe:
             raise ArgumentTypeError(f"barrier takes a Pipe or None, got {pipe!r}")
+        if pipe is Pipe.S:
+            raise ArgumentValueError("barrier does not take Pipe.S, whose work always ends in order")
         if self._clocks:
             self._clocks.barrier(pipe, "barrier")
 
@@ -169,6 +183,8 @@ class Core:
             raise ArgumentValueError(
                 f"matmul takes shapes (m, n), (m, k) and (k, n), got {dst.shape}, {a.shape} and {b.shape}"
             )
+        if max(*a.shape, *b.shape) > MAX_EXTENT:
+            raise ArgumentValueError(f"matmul takes m, k and n up to {MAX_EXTENT}, got {a.shape} times {b.shape}")
         if self._clocks:
             reads = [Access(view, "read") for view in ((a, b, dst) if accumulate else (a, b))]
             check_operation(self._clocks, Pipe.M, "matmul", [*reads, Access(dst, "write")])
@@ -188,6 +204,7 @@ class Core:
         """Copy within the UB, at any alignment. Strides of 0 in `src` replicate rows or splat elements."""
         self._check_vector_operands("move", dst, src)
         target, source = paired("move", dst, src)
+        check_overlap(dst, src)
         if self._clocks:
             check_operation(self._clocks, Pipe.V, "move", [Access(src, "read"), Access(dst, "write")])
         target[...] = source
@@ -196,6 +213,7 @@ class Core:
         """`dst = src[index]` within the UB. `src` is 1-d, and `index` has the shape of `dst`."""
         self._check_vector_operands("gather", dst, src)
         index = checked_index("gather", index, dst.shape, src)
+        check_overlap(dst, src, read=index)
         if self._clocks:
             check_operation(self._clocks, Pipe.V, "gather", [Access(src, "read", index), Access(dst, "write")])
         dst._bits[...] = src._bits.take(index)
@@ -209,6 +227,7 @@ class Core:
         by_rows = np.shape(index) == src.shape[:-1]
         width = src.shape[-1] if by_rows else 1
         index = checked_index("scatter", index, src.shape[:-1] if by_rows else src.shape, dst, width)
+        check_overlap(dst, src, written=index, width=width)
         if self._clocks:
             check_operation(self._clocks, Pipe.V, "scatter", [Access(src, "read"), Access(dst, "write", index, width)])
         store_rows(dst._bits, index, src._bits if by_rows else src._bits[..., None])
@@ -216,11 +235,14 @@ class Core:
     def compute(self, dst: View, function: Callable[..., torch.Tensor], *operands: View | complex) -> None:
         """`dst = function(*operands)` within the UB, for a torch function such as `torch.add` or `torch.sum`.
 
-        The result must have as many elements as `dst`, and is cast to its dtype.
+        The result must have as many elements as `dst`, and is cast to its dtype. An operand may be `dst` itself,
+        but may not overlap it in part.
         """
         sources = [each for each in operands if isinstance(each, View)]
         for view in dst, *sources:
             self._check_in("UB", "compute", view)
+        for view in sources:
+            check_overlap(dst, view)
         if self._clocks:
             reads = [Access(view, "read") for view in sources]
             check_operation(self._clocks, Pipe.V, "compute", [*reads, Access(dst, "write")])
@@ -255,6 +277,8 @@ class Core:
                 f"simt_gather: index and where must have shape {dst.shape}, got {index.shape} and {where.shape}"
             )
         index, bits = checked_index("simt_gather", index[where], None, src), to_bits(otherwise, dst._region.dtype)
+        if dst._region is src._region:  # The threads run in no order, so each may read only its own of what they write.
+            check_overlap(dst, src, read=index[src._offsets()[index] != dst._offsets()[where]])
         if self._clocks:
             check_operation(self._clocks, Pipe.V, "simt_gather", [Access(src, "read", index), Access(dst, "write")])
         loaded = src._bits.take(index)

@@ -49,6 +49,34 @@ def paired(operation: str, dst: View, src: View) -> tuple[Array, Array]:
     raise ArgumentValueError(f"{operation} cannot fill shape {dst.shape} from shape {src.shape}")
 
 
+def check_overlap(
+    dst: View, src: View, read: Array | None = None, written: Array | None = None, width: int = 1
+) -> None:
+    """The vector unit writes as it reads. So its operands must be the same elements in the same order, or apart.
+
+    If given, `read` indexes `src`, and `written` says where rows of `width` elements start in `dst`.
+    """
+    if dst._region is not src._region or not np.may_share_memory(dst._bits, src._bits):
+        return
+    if read is written is None and _pattern(dst) == _pattern(src):
+        return
+    targets = dst._offsets()[... if written is None else written[..., None] + np.arange(width)].ravel()
+    sources = src._offsets()[... if read is None else read].ravel()
+    if not np.array_equal(targets, sources) and len(both := np.intersect1d(targets, sources)):
+        problem = "are both read and written, by operands that overlap in part; write to a buffer of its own"
+        raise dst._region.report("overlap", *first_run(both), problem)
+
+
+def _pattern(view: View) -> tuple[object, ...]:
+    return view._offset, view._bits.shape, view._bits.strides
+
+
+def first_run(offsets: Array) -> tuple[int, int]:
+    offsets = np.unique(offsets)
+    consecutive = np.count_nonzero(offsets - np.arange(len(offsets)) == offsets[0])
+    return int(offsets[0]), int(offsets[0] + consecutive)
+
+
 def store_rows(table: Array, starts: Array, rows: Array) -> None:
     width, size = rows.shape[-1], table.itemsize
     if rows.size and table.flags.c_contiguous:

@@ -32,6 +32,21 @@ ROUTES = {
 }
 """The pipe that copies from one memory to another."""
 
+_LISTENERS = {
+    Pipe.S: (Pipe.V, Pipe.MTE2, Pipe.MTE3),
+    Pipe.V: (Pipe.S, Pipe.MTE2, Pipe.MTE3, Pipe.MTE1, Pipe.M),
+    Pipe.MTE2: (Pipe.S, Pipe.V, Pipe.MTE3, Pipe.MTE1, Pipe.M, Pipe.FIX),
+    Pipe.MTE3: (Pipe.S, Pipe.V, Pipe.MTE2, Pipe.MTE1),
+    Pipe.MTE1: (Pipe.V, Pipe.MTE2, Pipe.MTE3, Pipe.M, Pipe.FIX),
+    Pipe.M: (Pipe.S, Pipe.V, Pipe.MTE2, Pipe.MTE1, Pipe.FIX),
+    Pipe.FIX: (Pipe.S, Pipe.MTE2, Pipe.MTE3, Pipe.MTE1, Pipe.M),
+}
+
+
+def has_flags(src: Pipe, dst: Pipe) -> bool:
+    """Nine of the 42 pairs have none."""
+    return dst in _LISTENERS[src]
+
 
 class Flag(NamedTuple):
     """A signal from one pipe to another: one of their events, or one that goes with a buffer of a queue."""
@@ -62,3 +77,8 @@ def check_two_pipes(what: str, src: Pipe, dst: Pipe) -> None:
         raise ArgumentTypeError(f"{what} goes from one Pipe to another, got {src!r} and {dst!r}")
     if src is dst:
         raise ArgumentValueError(f"{what} goes between two pipes, got {src.name} twice; barrier() orders one pipe")
+    if not has_flags(src, dst):
+        raise ArgumentValueError(
+            f"{what} needs an event from {src.name} to {dst.name}, and the chip has none. {src.name} can signal "
+            f"{', '.join(pipe.name for pipe in _LISTENERS[src])}; barrier() orders all pipes"
+        )

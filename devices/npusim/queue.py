@@ -4,6 +4,7 @@ import collections
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
 from .clocks import Clocks
+from .events import Events
 from .pipes import Flag, Pipe
 from .sanitizer import SanitizerError
 from .view import Region, View
@@ -16,11 +17,12 @@ class Queue:
     and calls `free`. With two buffers, the producer can fill one while the consumer uses the other.
     """
 
-    __slots__ = ("_buffers", "_clocks", "_dst", "_free", "_full", "_held", "_src")
+    __slots__ = ("_buffers", "_clocks", "_dst", "_events", "_free", "_full", "_held", "_src", "_unused")
 
-    def __init__(self, src: Pipe, dst: Pipe, buffers: list[View], clocks: Clocks | None) -> None:
-        self._src, self._dst, self._buffers, self._clocks = src, dst, buffers, clocks
+    def __init__(self, src: Pipe, dst: Pipe, buffers: list[View], events: Events, clocks: Clocks | None) -> None:
+        self._src, self._dst, self._buffers, self._events, self._clocks = src, dst, buffers, events, clocks
         self._free = collections.deque(buffers)
+        self._unused = len(buffers)  # The first of the free ones, which no consumer has had.
         self._full: collections.deque[View] = collections.deque()
         self._held: dict[Region, View] = {}  # Those that the kernel has taken.
 
@@ -33,13 +35,18 @@ class Queue:
             raise self._deadlock(self._src, "alloc", "no buffer has been freed")
         buffer = self._free.popleft()
         self._held[buffer._region] = buffer
-        if self._clocks and (flag := self._freed(buffer)) in self._clocks.signals:
-            self._clocks.wait(flag)
+        if self._unused:
+            self._unused -= 1
+            return buffer
+        self._events.release(self._dst, self._src)
+        if self._clocks:
+            self._clocks.wait(self._freed(buffer))
         return buffer
 
     def enque(self, view: View) -> None:
         """Passes the buffer that holds `view` to the consumer, once the producer's work so far has ended."""
         self._full.append(buffer := self._give_back("enque", view))
+        self._events.take(self._src, self._dst, "enque")
         if self._clocks:
             self._clocks.set(self._filled(buffer))
 
@@ -49,6 +56,7 @@ class Queue:
             raise self._deadlock(self._dst, "deque", "it is empty")
         buffer = self._full.popleft()
         self._held[buffer._region] = buffer
+        self._events.release(self._src, self._dst)
         if self._clocks:
             self._clocks.wait(self._filled(buffer))
         return buffer
@@ -56,6 +64,7 @@ class Queue:
     def free(self, view: View) -> None:
         """Returns the buffer that holds `view` to the producer, once the consumer's work so far has ended."""
         self._free.append(buffer := self._give_back("free", view))
+        self._events.take(self._dst, self._src, "free")
         if self._clocks:
             self._clocks.set(self._freed(buffer))
 

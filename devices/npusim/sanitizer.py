@@ -9,7 +9,9 @@ from typing import Literal
 from ...dispatcher import PyboostError
 from .pipes import Pipe
 
-Kind = Literal["overflow", "bounds", "misaligned", "uninitialized", "unwritten", "hazard", "race", "flag", "deadlock"]
+Kind = Literal[
+    "overflow", "bounds", "overlap", "misaligned", "uninitialized", "unwritten", "hazard", "race", "flag", "deadlock"
+]
 SourceLine = tuple[str, int]
 
 # It holds for every thread, as `pb.profile` does.
@@ -34,7 +36,7 @@ def sanitize(enabled: bool = True) -> Iterator[None]:
 class SanitizerError(PyboostError, RuntimeError):
     """A kernel broke a rule of the chip. `byte_range` counts from the start of `memory`.
 
-    Both are empty for a `flag` and a `deadlock`. `pipes` are those of the earlier and the later access of a `hazard`
+    Both are empty if no bytes are at fault. `pipes` are those of the earlier and the later access of a `hazard`
     or a `race`.
     """
 

@@ -11,6 +11,7 @@ from .clocks import Clocks
 from .conflicts import Touch, check_and_log
 from .elements import Array
 from .history import Footprint
+from .operands import first_run
 from .pipes import Pipe
 from .sanitizer import SanitizerError, SourceLine
 from .view import Region, View
@@ -51,10 +52,10 @@ def _find_unwritten(view: View, index: Array | None) -> SanitizerError | None:
     marks = view._marks
     if marks is None or _are_written(marks if index is None or index.size >= marks.size else marks[index]):
         return None
-    offsets, marks = _select(view, marks, index)
-    if _are_written(marks):
+    if index is not None and _are_written(marks := marks[index]):
         return None
-    return view._region.report("uninitialized", *_first_run(offsets[marks == 0]), "are read but were never written")
+    offsets = view._offsets() if index is None else view._offsets()[index]
+    return view._region.report("uninitialized", *first_run(offsets[marks == 0]), "are read but were never written")
 
 
 def _are_written(marks: Array) -> bool:
@@ -123,19 +124,3 @@ def check_all_written(output: Region, kernel: SourceLine) -> None:
     output.launch.core = core = int(marks[start - 1] if start else marks[stop]) - 1
     problem = f"were written by no core; core {core} wrote the bytes just {'before' if start else 'after'}"
     raise output.report("unwritten", start, stop, problem, output.launch.last_writes[output.number, core])
-
-
-def _select(view: View, marks: Array, index: Array | None) -> tuple[Array, Array]:
-    """Where the accessed elements lie in their region, and their marks."""
-    if index is not None:
-        return view._offset + index * marks.strides[0], marks[index]
-    offsets = np.array(view._offset)
-    for extent, stride in zip(marks.shape, marks.strides, strict=True):
-        offsets = offsets[..., None] + np.arange(extent) * stride
-    return offsets, marks
-
-
-def _first_run(offsets: Array) -> tuple[int, int]:
-    offsets = np.unique(offsets)
-    consecutive = np.count_nonzero(offsets - np.arange(len(offsets)) == offsets[0])
-    return int(offsets[0]), int(offsets[0] + consecutive)

@@ -101,6 +101,13 @@ class View:
     def _describe(self) -> str:
         return f"{self.shape} {self.dtype} at byte {self._offset * self._bits.itemsize} of {self._region.name}"
 
+    def _offsets(self) -> Array:
+        """Where each element lies in the region."""
+        offsets = np.array(self._offset)
+        for extent, stride in zip(self._bits.shape, self._bits.strides, strict=True):
+            offsets = offsets[..., None] + np.arange(extent) * (stride // self._bits.itemsize)
+        return offsets
+
     def _byte_range(self) -> range:
         bits, start = self._bits, self._offset * self._bits.itemsize
         last = sum((extent - 1) * stride for extent, stride in zip(bits.shape, bits.strides, strict=True))

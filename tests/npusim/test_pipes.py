@@ -184,7 +184,7 @@ def test_a_report_points_at_a_flag_that_is_set_but_not_waited_for(tensors):
     "order",
     [
         lambda core: sync(core, MTE2, MTE3),
-        lambda core: sync(core, MTE2, V, Pipe.FIX, MTE3),
+        lambda core: sync(core, MTE2, V, Pipe.MTE1, MTE3),
         lambda core: sync(core, MTE2, S),
         lambda core: core.barrier(),
         lambda core: core.sync_all(),
@@ -241,21 +241,21 @@ def test_a_queue_gives_its_buffers_in_order(buffers, pipelined, sanitized, npu):
     assert torch.equal(out.cpu(), -torch.arange(160.0))
 
 
-def test_queues_and_the_eight_events_are_all_separate_flags():
+def test_queues_and_events_are_all_separate_flags():
     def kernel(core):
-        queues = [core.queue(MTE2, V, 8, F32) for _ in range(10)]
-        for event in range(8):
+        queues = [core.queue(MTE2, V, 8, F32) for _ in range(4)]
+        for event in range(4):
             core.set_flag(MTE2, V, event)
         for queue in queues:
             queue.enque(queue.alloc())
-        for event in np.arange(8):
+        for event in np.arange(4):
             core.wait_flag(MTE2, V, event)
         seen.extend(repr(queue) for queue in queues if queue.deque())
 
     seen = []
     with sanitize():
         launch(None, kernel, [], [], block_dim=1, pipelined=True)
-    assert seen == ["<the queue from MTE2 to V: 1 free, 0 queued, 1 taken>"] * 10
+    assert seen == ["<the queue from MTE2 to V: 1 free, 0 queued, 1 taken>"] * 4
 
 
 def sets_twice(core):

@@ -54,7 +54,7 @@ class Program:
     def signal(self):
         rng = self.rng
         if rng.random() < 0.15:
-            self.barrier(rng.choice([None, *PIPES]))
+            self.barrier(rng.choice([None, *PIPES[1:]]))
         else:
             self.toggle(*rng.choice([*sorted(self.pending), (*rng.sample(PIPES, 2), rng.randrange(2))]))
 
@@ -62,7 +62,8 @@ class Program:
         for other in PIPES:
             if self.rng.random() < self.care:
                 if other is pipe:
-                    self.barrier(pipe)
+                    if pipe is not Pipe.S:
+                        self.barrier(pipe)
                     continue
                 # Straight there, or by way of a third pipe.
                 chain = [other, *self.rng.sample([p for p in PIPES if p not in (other, pipe)], self.rng.randrange(2))]
@@ -101,6 +102,8 @@ class Program:
     def move(self):
         (to, origin), count = self.rng.choices("ab", k=2), self.rng.randrange(1, 12)
         target, source = self.pattern(count), self.pattern(count)
+        if to == origin and set(target) & set(source):
+            source = target  # They may not overlap in part.
         accesses = [(to, "write", mask(target)), (origin, "read", mask(source))]
         self.operate(Pipe.V, accesses, lambda core, v: core.move(cut(v[to], target), cut(v[origin], source)))
 
