@@ -59,6 +59,9 @@ class Device(abc.ABC):
     total_memory: int | None = None
     """Optional: the capacity in bytes."""
 
+    float_status: int | None = None
+    """Optional: a register. Set it to 0, and it becomes 1 when a kernel or a fallback computes an infinity or a NaN."""
+
     _bridge: Bridge | None = None
 
     @abc.abstractmethod

@@ -29,10 +29,7 @@ for step in range(STEPS):
     predictions = cast(matmul(inputs, cast(weight, torch.float16)), torch.float32)
     loss = (predictions - targets).square().mean() / 2
     (scaled_gradient,) = torch.autograd.grad(loss * scale, weight)
-
-    # Most of the backward pass falls back to the CPU, which sets no register. But Mul has a kernel, so any
-    # infinity or NaN in the gradient sets it here.
-    gradient = pb.mul(scaled_gradient, 1 / scale)
+    gradient = scaled_gradient / scale
 
     overflowed = bool(get_status(addr).any())
     print(f"step {step:2}  scale {scale:8.0f}  loss {loss.item():.2e}{'  overflow: skipped' * overflowed}")

@@ -7,7 +7,6 @@ from torch import Tensor
 
 from ...dispatcher import OpRunner, Unsupported, register
 from .aicore import INTEGERS, check_rank
-from .overflow import note_overflow
 
 _INEXACT = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128)
 _DTYPES = (*INTEGERS, *_INEXACT)
@@ -30,6 +29,6 @@ def mul(op: OpRunner, input: Tensor | complex, other: Tensor | complex) -> Tenso
     if not isinstance(input, Tensor):
         input, other = other, input  # torch keeps a number's precision only on the right-hand side.
     operands = [op.device.host_tensor(t) if isinstance(t, Tensor) and not t.is_cpu else t for t in (input, other)]
-    note_overflow(op, torch.mul(*operands, out=op.device.host_tensor(output)))
+    torch.mul(*operands, out=op.device.host_tensor(output))
     op.record(unit="aicpu")
     return output

@@ -18,7 +18,7 @@ class NpuSim(HostDevice):
 
     def __init__(self, memory: int = 32 << 30) -> None:
         super().__init__(memory)
-        self.float_status = 0  # A register: 1 once a kernel has produced an infinity or a NaN, until it is cleared.
+        self.float_status = 0
         _devices[id(self)] = self
 
     def checking(self) -> AbstractContextManager[object]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher import profiler, torch_private
+from ...dispatcher import float_status, profiler, torch_private
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.decomposition import has_primitives
 from ...dispatcher.call.policy import COPY
@@ -67,6 +67,8 @@ def _transfer(memory: Memory, source: Tensor, target: Tensor) -> None:
     stage.will_write([target], resizable=False, overwrite=True)
     stage.host_tensor(target).copy_(stage.host_tensor(source))
     stage.write_back(target)
+    if source.dtype != target.dtype and not target.is_cpu:
+        float_status.note(memory.device, stage.host_tensor(target))
     if source.is_cpu != target.is_cpu and not stage.copies:
         profiler.count_copy(target.numel() * target.element_size())
 

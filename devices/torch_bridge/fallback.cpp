@@ -5,6 +5,7 @@
 #include <torch/library.h>
 
 #include "devices/torch_bridge/adopted.h"
+#include "devices/torch_bridge/finite.h"
 #include "devices/torch_bridge/hooks.h"
 #include "dispatcher/compiled/aten.h"
 #include "dispatcher/compiled/guards.h"
@@ -110,9 +111,10 @@ struct Stage {
 
 class Fallback : public c10::OperatorKernel {
  public:
-  Fallback(const Bridge& bridge, py::str name, const c10::OperatorHandle& op)
+  Fallback(const Bridge& bridge, py::str name, const c10::OperatorHandle& op, bool sets_status)
       : bridge_(bridge),
         name_(name.release()),
+        sets_status_(sets_status),
         sized_by_inputs_(op.hasTag(at::Tag::pointwise) || op.hasTag(at::Tag::reduction)),
         in_python_(op.getComputedKernelForDispatchKey(DispatchKey::PrivateUse1)) {}
 
@@ -147,12 +149,19 @@ class Fallback : public c10::OperatorKernel {
       }
     }
     const auto holds_tiny = [](const auto& pair) { return is_tiny(pair.first); };
-    const auto run_on_host = [&] { op.redispatchBoxed(kHostKey, &values); };
+    static const py::handle float_status = interned("float_status");
+    const bool scans = sets_status_ && !py::bool_(bridge_.memory.device.attr(float_status));
+    bool finite = true;
+    const auto run_on_host = [&] {
+      op.redispatchBoxed(kHostKey, &values);
+      finite = !scans || are_finite(values);
+    };
     if (sized_by_inputs_ && std::all_of(stage.tensors.begin(), stage.tensors.end(), holds_tiny)) {
       run_on_host();
     } else {
       gil.release_for(run_on_host);
     }
+    if (!finite) bridge_.memory.device.attr(float_status) = 1;
 
     for (IValue& result : values) {
       if (!map_tensors(result, [&](const Tensor& tensor) { return stage.to_device(tensor, name_); })) return false;
@@ -186,7 +195,7 @@ class Fallback : public c10::OperatorKernel {
   // torch destroys its kernels after Python has ended, when no object may be freed. So these hold only bare handles.
   const Bridge& bridge_;
   const py::handle name_;
-  const bool sized_by_inputs_;
+  const bool sets_status_, sized_by_inputs_;
   const c10::SafeKernelFunction in_python_;
   py::handle op_, counted_as_;  // An op and its name last for good.
   py::handle routes_;           // the table that `counted_as_` came from. It is owned.
@@ -200,8 +209,9 @@ bool keeps_layouts(const c10::OperatorHandle& op) {
                       [](const c10::Argument& formal) { return formal.alias_info(); });
 }
 
-// Takes over those of these ATen ops that it can serve, and returns their names.
-py::list serve_fallbacks(const py::list& names, py::object memory, py::type host_device, py::dict ops, py::dict counts,
+// Takes over those of these ATen ops that it can serve, and returns their names. Each maps to whether it sets the
+// status.
+py::list serve_fallbacks(const py::dict& names, py::object memory, py::type host_device, py::dict ops, py::dict counts,
                          py::function storage_from, uintptr_t first_opaque_address) {
   struct Silence : c10::WarningHandler {
     void process(const c10::Warning&) override {}
@@ -211,12 +221,12 @@ py::list serve_fallbacks(const py::list& names, py::object memory, py::type host
   const auto* bridge = new Bridge{{memory, host_device}, ops, counts, storage_from, first_opaque_address};
   auto* library = new torch::Library(torch::Library::IMPL, "aten", DispatchKey::PrivateUse1, __FILE__, __LINE__);
   py::list served;
-  for (const py::handle name : names) {
+  for (const auto [name, sets_status] : names) {
     const std::string text = name.cast<std::string>();
     const c10::OperatorHandle op = find_op(text);
     if (!keeps_layouts(op)) continue;
-    library->impl(text.c_str(),
-                  torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Fallback>(*bridge, py::str(name), op)));
+    auto kernel = std::make_unique<Fallback>(*bridge, py::str(name), op, sets_status.cast<bool>());
+    library->impl(text.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
     served.append(name);
   }
   return served;

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ...dispatcher import torch_private
+from ...dispatcher import float_status, torch_private
 from ...dispatcher.call import policy
 from ...dispatcher.call.aten import ATEN_OPS
 from ...dispatcher.compiled import load
@@ -27,7 +27,10 @@ def serve_in_core(memory: Memory, names: Iterable[str]) -> list[str]:
             named(error, op)
             raise
 
+    # For each op, whether its results bear on the float status. Where only a part of them does, Python must pick it.
+    watched = {name: float_status.is_watched(memory.device, name) for name in names}
+    plain = {name: on for name, on in watched.items() if not (on and float_status.family(name) in float_status.PARTS)}
     served: list[str] = load.core.serve_fallbacks(
-        list(names), memory, HostDevice, ATEN_OPS, policy.counts, storage_from, FIRST_MADE_UP_ADDRESS
+        plain, memory, HostDevice, ATEN_OPS, policy.counts, storage_from, FIRST_MADE_UP_ADDRESS
     )
     return served

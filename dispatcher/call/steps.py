@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from .. import plugins, profiler, torch_private
+from .. import float_status, plugins, profiler, torch_private
 from ..device import bridge_of
 from ..errors import ArgumentTypeError, ArgumentValueError, DeviceError, PyboostError, Unsupported, describe, named
 from ..schema.values import Number
@@ -40,6 +40,7 @@ thread = _Thread()
 def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
     """Runs a plugin's kernel, on tensors that are as it may expect them, and checks what it returns."""
     kernels, runner, intercept = op.kernels[place.type], bound_runner(op, place), next(reversed(interceptors), None)
+    call = float_status.watched(plugins.enabled[place.type], op.name, op.written_slots, _call)
 
     def run_kernel(args: Args, boxed: Boxed) -> Any:
         kernel = _choose(op, kernels, args, boxed)
@@ -51,9 +52,9 @@ def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
             torch_private.set_grad_enabled(False)  # A kernel may use torch ops, but its gradient comes from elsewhere.
             args = _prepared(op, place, args)
             if intercept is None:
-                result = _call(op, kernel, runner, place, args)
+                result = call(op, kernel, runner, place, args)
             else:
-                result = intercept(op, place, args, partial(_call, op, kernel, runner, place, args))
+                result = intercept(op, place, args, partial(call, op, kernel, runner, place, args))
         finally:
             torch_private.set_grad_enabled(grad_mode)
             running.pop()
@@ -127,6 +128,7 @@ def run_rule(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
 def host_step(op: Op, place: torch.device, name: str, rule: policy.Policy) -> Callable[[Args, list[Unsupported]], Any]:
     """The fallback: runs the CPU's function on host tensors, if the policy allows it, and counts that under `name`."""
     function = partial(_run_as_on, place.type, op) if op.overload is None else aten.bound_call(op)
+    function = float_status.watched(plugins.enabled[place.type], op.name, op.written_slots, function)
     run, is_watched = bridge_of(plugins.enabled[place.type]).on_host(op, function), rule != "allow" or profiler.active
 
     def fall_back(args: Args, refusals: list[Unsupported]) -> Any:

@@ -2,11 +2,14 @@
 
 import re
 import runpy
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 from ops.support import batch, copied, rand
+from registry_fixtures import restored_registry  # noqa: F401
 from torch import float16, inf
 
 import pyboost as pb
@@ -77,32 +80,88 @@ def test_the_check_makes_no_tensor_as_large_as_the_result(npu):
         ("GatherNd", (full(inf, 2), ints([0]))),
         ("Mul", (ints([2**30]), ints([4]))),
         ("Mul", (full(inf, 0), 2)),
-        ("PowTensorScalar", (full(60000, 2), 2)),  # It has no kernel.
-        ("MatMul", (full(1e200, 1, 1, dtype=torch.float64),) * 2),  # It has no row.
+        ("ScatterMul", (torch.tensor([inf, 1.0]).double(), ints([1]), rand(1).double())),  # It has no row.
         ("ScatterMul", (torch.tensor([inf, 1.0]), ints([1]), rand(1))),
         ("ScatterNdAdd", (torch.tensor([inf, 1.0]), ints([[1]]), rand(1))),
         ("InplaceIndexAdd", (torch.tensor([inf, 1.0]), ints([1]), rand(1), 0)),
     ],
 )
-def test_moves_integers_fallbacks_and_untouched_elements_leave_it(name, args):
+def test_moves_integers_and_untouched_elements_leave_it(name, args):
     assert not overflows(name, args)
 
 
+def sets_it(expression, x):
+    addr = torch.zeros(8, dtype=torch.int32, device="npusim")
+    names = {
+        "torch": torch,
+        "pb": pb,
+        "F": torch.nn.functional,
+        "x": x.to("npusim"),
+        "i": ints([0]).long().to("npusim"),
+    }
+    clear_status(addr)
+    eval(expression, names)
+    return bool(get_status(addr).any())
+
+
+@pytest.mark.parametrize("route", ["plain", "profiled", "forced"])  # A profile keeps fallbacks out of the core.
 @pytest.mark.parametrize(
-    ("expression", "sets_it"),
+    "expression",
     [
-        ("x @ x", True),
-        ("(x.float() * 2).half()", True),
-        ("x + x", False),
-        ("x.mul_(x)", True),
-        ("linear(x, x, x[0])", False),
+        *("x @ x", "x + x", "x.t()[:, :1] + x[:, :1]", "x.exp()", "x.sum()", "x.cumsum(0)", "F.linear(x, x, x[0])"),
+        *("x.mul_(x)", "x.add_(x)", "x[:, 1].add_(x[:, 0].clone())", "x.addmm_(x.clone(), x.clone())"),
+        *(
+            "torch.add(x, x, out=x.new_empty(2, 2))",
+            "torch.add(x, x, out=x.new_empty(0))",
+            "torch._foreach_add_([x], [x])",
+        ),
+        *(
+            "(x.float() * 2).half()",
+            "(x.double() * 2).half()",
+            "x.copy_(x.float() * 2)",
+            "x.copy_(x.cpu().float() * 2)",
+        ),
+        *("x.index_add_(0, i, x[1:].clone())", "x.index_put_((i,), x[1].clone(), accumulate=True)"),
+        *("x.scatter_add_(0, i[None], x.clone())", "x.put_(i, x[0, :1].clone(), accumulate=True)"),
+        *("pb.pow(x, 2)", "pb.sum(x.requires_grad_())", "pb.index_add_(x, 0, i, x[1:].clone())"),
+        "(x.requires_grad_().float() * x.detach() * 2).sum().backward()",
     ],
 )
-def test_torchs_own_calls_set_it_only_through_a_kernel(expression, sets_it, npu):
-    addr, x = torch.zeros(8, dtype=torch.int32, device=npu), full(60000, 2, 2).to(npu)
-    clear_status(addr)
-    assert eval(expression, {"x": x, "linear": torch.nn.functional.linear}).isinf().all()
-    assert bool(get_status(addr).any()) == sets_it
+def test_an_overflow_sets_it_on_every_route(expression, route, npu):
+    with {"plain": nullcontext, "profiled": pb.profile, "forced": partial(pb.fallback_policy, "force")}[route]():
+        assert sets_it(expression, full(60000, 2, 2))
+        assert not sets_it(expression, full(2, 2, 2))
+
+
+@pytest.mark.parametrize("within", [nullcontext, pb.profile])
+@pytest.mark.parametrize("dtype", [float16, torch.bfloat16, torch.float32, torch.float64, torch.complex128], ids=str)
+def test_a_fallback_sees_one_bad_element_anywhere_and_takes_the_largest_number_for_good(dtype, within, npu):
+    with within():
+        for position, value in (0, inf), (70_000, -inf), (99_998, torch.nan):
+            x = full(torch.finfo(dtype).max, 99_999, dtype=dtype)
+            assert not sets_it("-x", x)
+            x[position] = value
+            assert sets_it("-x", x)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("x.clone()", "torch.cat([x, x])", "x.t().contiguous()", "x[i + 1]", "x.masked_fill(x > 0, -torch.inf)"),
+        *("torch.full_like(x, torch.inf)", "x.cpu().float()", "x[0].add_(1)", "x.index_add_(0, i, x[:1].clone())"),
+        "x.index_put_((i,), x[1].clone())",
+    ],
+)
+def test_torchs_moves_and_what_an_op_does_not_write_leave_it(expression, npu):
+    assert not sets_it(expression, torch.tensor([[1, 2], [inf, torch.nan]]))
+
+
+def test_a_users_kernel_sets_it(npu):
+    def sinh(op, x):
+        return x.cpu().sinh().to(npu)
+
+    pb.register("aten::sinh", device="npusim")(sinh)
+    assert sets_it("x.sinh()", full(100, 2)) and not sets_it("x.sinh()", full(1, 2))
 
 
 def test_it_stays_set_until_it_is_cleared(npu):

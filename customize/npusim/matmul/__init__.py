@@ -12,7 +12,6 @@ from torch import Tensor, bfloat16, float16, float32, int32
 from ....devices.npusim import FRACTAL, current_chip, launch
 from ....dispatcher import OpRunner, TensorSpec, register
 from ..aicore import packed
-from ..overflow import note_overflow
 from ..plan import Shape, round_up
 from ..rows import Slot, pick_row, row
 from ..whole_tensor.runner import run_on_rows, store
@@ -74,7 +73,6 @@ def _multiply(op: OpRunner, spec: TensorSpec, a: Tensor, b: Tensor, bias: Tensor
     plan = matmul_tiling(prod(batch), m, k, n, a.dtype.itemsize, bias is not None, current_chip())
     (a, left), (b, right) = _memory_of(op, a, batch), _memory_of(op, b, batch)
     _launch(op, plan, a, b, bias, output, Layouts(left, right, row_major(plan)))
-    note_overflow(op, op.device.host_tensor(output))
     return output
 
 
@@ -92,7 +90,6 @@ def _multiply_fractals(
     fractals = op.empty(TensorSpec((n // FRACTAL, m // FRACTAL, FRACTAL, FRACTAL), spec.dtype))
     _launch(op, plan, _trans_data(a, "ND", _NZ), _trans_data(b, "ND", _NZ), bias, fractals, layouts)
     output: Tensor = _trans_data(fractals, _NZ, "ND", spec.shape)
-    note_overflow(op, op.device.host_tensor(output))
     return output
 
 

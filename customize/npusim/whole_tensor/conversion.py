@@ -5,7 +5,6 @@ from torch import Tensor, float16, float32, int8, int32, int64, uint8, uint32
 
 from ....dispatcher import OpRunner, register
 from ...cpu import layouts
-from ..overflow import note_overflow
 from ..rows import Slot, row
 from .runner import kernel, run_on_rows, uses_cpu_code
 
@@ -30,9 +29,7 @@ _DIM_MAP_ROWS = [row(Slot(int32, layout), x=Slot(int32, layout)) for layout in (
 def cast(op: OpRunner, x: Tensor, dst_type: torch.dtype) -> Tensor:
     if x.dtype == dst_type:
         return x  # Nothing is launched, so no row is needed.
-    (output,) = run_on_rows(op, _CAST_ROWS, lambda op, x, dst_type: x.to(dst_type), (x, dst_type))
-    note_overflow(op, op.device.host_tensor(output))
-    return output
+    return run_on_rows(op, _CAST_ROWS, lambda op, x, dst_type: x.to(dst_type), (x, dst_type))[0]
 
 
 @kernel("DynamicBroadcastTo", _BROADCAST_ROWS)

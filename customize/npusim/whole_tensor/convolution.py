@@ -14,7 +14,7 @@ _IMAGE = Slot(float16, "NC1HWC0")
 _DEPTHWISE_ROWS = [row(_IMAGE, x=_IMAGE, filter=Slot(float16, "C1HWNCoC0"), bias=Slot(float16))]
 
 
-@kernel("DepthwiseConv2D", _DEPTHWISE_ROWS, sets_status=True)
+@kernel("DepthwiseConv2D", _DEPTHWISE_ROWS)
 def depthwise_conv2d(
     op: OpRunner,
     x: Tensor,

@@ -5,7 +5,6 @@ from torch import Tensor, float16, float32, int8, int32, int64, uint8
 
 from ....dispatcher import OpRunner
 from ...cpu import indexing
-from ..overflow import note_overflow
 from ..rows import Row, Slot, row
 from .runner import kernel, uses_cpu_code
 
@@ -26,29 +25,19 @@ def gather_nd(op: OpRunner, x: Tensor, indices: Tensor, negative_index_support: 
     return indexing.gather_nd(op, x, indices, negative_index_support)
 
 
-# Only the elements that a scatter writes bear on the float status.
 @kernel("ScatterNdAdd", _scatter_rows(float16, float32, int32))
 @uses_cpu_code
 def scatter_nd_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, use_locking: bool) -> Tensor:
-    indexing.scatter_nd_add(op, var, indices, updates, use_locking)
-    if var.is_floating_point() and indices.shape[:-1].numel():
-        note_overflow(op, var[indices.unbind(-1)])
-    return var
+    return indexing.scatter_nd_add(op, var, indices, updates, use_locking)
 
 
 @kernel("ScatterMul", _scatter_rows(float16, float32, int32, int8, uint8))
 @uses_cpu_code
 def scatter_mul(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, use_locking: bool) -> Tensor:
-    indexing.scatter_mul(op, var, indices, updates, use_locking)
-    if var.is_floating_point():
-        note_overflow(op, var[indices.flatten()])
-    return var
+    return indexing.scatter_mul(op, var, indices, updates, use_locking)
 
 
 @kernel("InplaceIndexAdd", _scatter_rows(float16, float32, int32))
 @uses_cpu_code
 def inplace_index_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
-    indexing.inplace_index_add(op, var, indices, updates, axis)
-    if var.is_floating_point():
-        note_overflow(op, var.index_select(axis, indices))
-    return var
+    return indexing.inplace_index_add(op, var, indices, updates, axis)

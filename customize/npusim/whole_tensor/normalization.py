@@ -21,13 +21,13 @@ def _images_only(data: Tensor, *others: Any) -> None:
         raise Unsupported(f"its kernel takes rank 4, but the call has rank {data.dim()}")
 
 
-@kernel("BNInferGrad", _INFER_GRAD_ROWS, sets_status=True, limit=_images_only)
+@kernel("BNInferGrad", _INFER_GRAD_ROWS, limit=_images_only)
 @uses_cpu_code
 def bn_infer_grad(op: OpRunner, grads: Tensor, scale: Tensor, batch_variance: Tensor, epsilon: float) -> Tensor:
     return infer_grad(grads, scale, batch_variance, epsilon)
 
 
-@kernel("BNTrainingUpdate", _UPDATE_ROWS, sets_status=True, limit=_images_only)
+@kernel("BNTrainingUpdate", _UPDATE_ROWS, limit=_images_only)
 @uses_cpu_code
 def bn_training_update(op: OpRunner, x: Tensor, *others: Any) -> tuple[Tensor, ...]:
     *vectors, epsilon, factor = others

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from ....dispatcher import OpRunner, TensorSpec, register
-from ..overflow import note_overflow
 from ..rows import Row, Slot, pick_row
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -16,13 +15,10 @@ F = TypeVar("F", bound=Callable[..., Any])
 _trans_data = OpRunner("TransData")
 
 
-def kernel(
-    name: str, rows: Sequence[Row], *, sets_status: bool = False, limit: Callable[..., None] | None = None
-) -> Callable[[F], F]:
+def kernel(name: str, rows: Sequence[Row], *, limit: Callable[..., None] | None = None) -> Callable[[F], F]:
     """Registers `compute(op, *arguments)`, which gets and returns whole host tensors in the layouts of a row.
 
-    With `sets_status`, an infinity or a NaN among the results sets the float status. `limit(*arguments)` may raise
-    Unsupported for what a row cannot express, such as a rank.
+    `limit(*arguments)` may raise Unsupported for what a row cannot express, such as a rank.
     """
 
     def decorate(compute: F) -> F:
@@ -30,8 +26,6 @@ def kernel(
         @functools.wraps(compute)
         def run(op: OpRunner, *args: Any) -> Any:
             outputs = run_on_rows(op, rows, compute, args, limit)
-            if sets_status:
-                note_overflow(op, *map(op.device.host_tensor, outputs))
             return outputs if len(outputs) > 1 else outputs[0]
 
         return compute
