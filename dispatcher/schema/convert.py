@@ -11,11 +11,14 @@ from .. import plugins
 from ..errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, describe, dtype_name, has_shape, suggest
 from .enums import DEVICE_ALIASES, DEVICE_BY_ID, DTYPE_BY_ID, DTYPE_BY_NAME
 from .model import REQUIRED, Argument, Cast, Kind
-from .spec import TensorSpec
-from .values import INT64_MAX, INT64_MIN, Value, as_bool, as_float, as_int, as_number, as_str, unbox, wrong_type
+from .spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
+from .values import INT64_MAX, INT64_MIN, Number, Value, as_bool, as_float, as_int, as_number, as_str, unbox, wrong_type
 
 Converter = Callable[[Any], Any]
 _Check = Callable[[Any, str], Any]
+
+_INDICES = (torch.int32, torch.int64)
+_INTEGERS = (*_INDICES, torch.int8, torch.int16, torch.uint8, torch.uint16, torch.uint32, torch.uint64)
 
 
 def converter(argument: Argument, *, for_infer: bool = False) -> Converter:
@@ -28,6 +31,8 @@ def converter(argument: Argument, *, for_infer: bool = False) -> Converter:
         check = functools.partial(_as_tensor, casts=casts, for_infer=for_infer)
     elif kind is Kind.ENUM:
         check = functools.partial(_as_enum, words=argument.words)
+    elif Cast.BOOL in casts:
+        check = functools.partial(_or_bool, check=_CHECKS[kind])
     else:
         check = _CHECKS[kind]
     for level in range(1, depth + 1):
@@ -35,8 +40,10 @@ def converter(argument: Argument, *, for_infer: bool = False) -> Converter:
         check = functools.partial(_as_sequence, item=check, expected=expected)
     takes_ints = kind is Kind.INT and depth > 0 and Cast.LAST_TWO not in casts
     from_tensor = Cast.TENSOR in casts
-    has_shorthand = depth > 0 and bool(casts - {Cast.TENSOR})
+    has_shorthand = depth > 0 and bool(casts - {Cast.TENSOR, Cast.BOOL})
     takes_tensor = kind is Kind.TENSOR and not depth and not for_infer
+    default = argument.default
+    defaults_to_number = kind is Kind.TENSOR and isinstance(default, Number) and Cast.NUMBER not in casts
 
     def convert(value: Any) -> Any:
         if takes_tensor and isinstance(value, torch.Tensor):
@@ -49,6 +56,8 @@ def converter(argument: Argument, *, for_infer: bool = False) -> Converter:
             return None
         if value is REQUIRED:
             raise ArgumentTypeError(f"the argument {name} is missing")
+        if defaults_to_number and type(value) is type(default) and value == default:
+            value = torch.tensor(value, device="cpu")
         if from_tensor and isinstance(value, (torch.Tensor, TensorSpec)):
             _check_carrier(value, argument)
             if isinstance(value, TensorSpec) or value.is_meta:
@@ -76,13 +85,18 @@ def _is_plain_ints(value: Any, depth: int) -> bool:
 def _check_carrier(tensor: torch.Tensor | TensorSpec, argument: Argument) -> None:
     """Checks a tensor that stands for plain values, such as a shape."""
     name, depth = argument.name, argument.type.depth
-    if argument.type.kind is Kind.INT and tensor.dtype not in (torch.int32, torch.int64):
-        raise ArgumentTypeError(f"{name} as a tensor must be int32 or int64, but is {dtype_name(tensor.dtype)}")
+    if argument.type.kind is Kind.INT and tensor.dtype not in (_INDICES if depth else _INTEGERS):
+        expected = "int32 or int64" if depth else "of an integer dtype"
+        raise ArgumentTypeError(f"{name} as a tensor must be {expected}, but is {dtype_name(tensor.dtype)}")
     if isinstance(tensor, torch.Tensor) and not (has_shape(tensor) and tensor.layout is torch.strided):
         raise wrong_type(f"{name} as a tensor", "dense", tensor)
     shape = tuple(tensor.shape)
-    lower = (Cast.ITEM in argument.casts and len(shape) == depth - 1) or (depth == 0 and shape == (1,))
-    if len(shape) != depth and not lower and shape != (-2,):
+    if shape == UNKNOWN_RANK:
+        return
+    if not depth:
+        if any(extent not in (1, UNKNOWN) for extent in shape):
+            raise ArgumentValueError(f"{name} as a tensor must have one element, but has shape {shape}")
+    elif len(shape) != depth and not (Cast.ITEM in argument.casts and len(shape) == depth - 1):
         raise ArgumentValueError(f"{name} as a tensor must have rank {depth}, but has shape {shape}")
 
 
@@ -127,10 +141,14 @@ def _as_tensor(value: Any, name: str, casts: frozenset[Cast], for_infer: bool) -
     raise wrong_type(name, "a tensor", value)
 
 
+def _or_bool(value: Any, name: str, check: _Check) -> Any:
+    return check(int(value) if isinstance(value, (bool, np.bool_)) else value, name)
+
+
 def _as_enum(value: Any, name: str, words: tuple[str, ...]) -> int:
     if isinstance(value, str):
         if value.lower() not in words:
-            raise UnknownNameError(f"{name} must be one of {', '.join(map(repr, words))}, but got {value!r}")
+            raise UnknownNameError(f"{name} must be one of {', '.join(map(repr, words))}, but got {describe(value)}")
         return words.index(value.lower())
     if not _is_id(value):
         raise wrong_type(name, f"one of {', '.join(map(repr, words))}", value)
@@ -146,7 +164,7 @@ def _as_dtype(value: Any, name: str) -> torch.dtype:
     if isinstance(value, str):
         word = value.removeprefix("torch.")
         if word not in DTYPE_BY_NAME:
-            raise UnknownNameError(f"{name} is {value!r}, which is no dtype{suggest(word, DTYPE_BY_NAME)}")
+            raise UnknownNameError(f"{name} is {describe(value)}, which is no dtype{suggest(word, DTYPE_BY_NAME)}")
         return DTYPE_BY_NAME[word]
     if not _is_id(value):
         raise wrong_type(name, "a torch.dtype, its name or its id", value)

@@ -7,10 +7,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..errors import PyboostError, SchemaError, suggest
+from ..errors import PyboostError, SchemaError, describe, suggest
 from .convert import converter
 from .enums import DTYPE_BY_NAME, WORDS_BY_ARGUMENT
 from .model import Argument, Cast, Kind, OpSchema, Result, Type
+from .values import Number, as_int, as_number
 from .yaml_tree import Node, read_documents, reading
 
 # Keys that mean nothing here are listed too: MindSpore's files must load, and a misspelt key must not.
@@ -75,7 +76,7 @@ def read_schemas(path: Path) -> list[OpSchema]:
     for file in _op_files(path):
         ops = [op for document in read_documents(file) for op in document.mapping("an op file").items()]
         if file.stem.endswith("_doc"):  # MindSpore keeps an op's description in such a file, under the op's name.
-            ops = [(key, node) for key, node in ops if node.mapping(repr(key)).keys() & {"args", "returns"}]
+            ops = [(key, node) for key, node in ops if node.mapping(describe(key)).keys() & {"args", "returns"}]
         elif not ops:
             raise SchemaError(f"{file}:1: the file declares no op")
         schemas += [_schema(key, node) for key, node in ops]
@@ -146,16 +147,15 @@ def _check_name(name: str, node: Node, of_value: bool = False) -> None:
     bare = name.removeprefix("_") if of_value else name
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,127}", bare) or keyword.iskeyword(name):
         first = "a letter, or one underscore and a letter" if of_value else "a letter"
-        raise node.error(
-            f"{name[:80]!r} cannot be a name: use {first}, then letters, digits and underscores, and no Python keyword"
-        )
+        rule = f"use {first}, then letters, digits and underscores, and no Python keyword"
+        raise node.error(f"{describe(name)} cannot be a name: {rule}")
 
 
 def _names(node: Node, what: str, declared: dict[str, Node]) -> list[str]:
     names = node.words(repr(what))
     for name in names:
         if name not in declared:
-            raise node.error(f"{what} names {name!r}, which is no argument{suggest(name, declared)}")
+            raise node.error(f"{what} names {describe(name)}, which is no argument{suggest(name, declared)}")
     return names
 
 
@@ -163,13 +163,13 @@ def _dtype_groups(node: Node, declared: dict[str, Node]) -> tuple[tuple[str, ...
     text = ", ".join(node.words("'dtype_group'"))
     groups = re.findall(r"\(([^()]*)\)", text)
     if re.sub(r"\([^()]*\)", "", text).strip(", "):
-        raise node.error(f"dtype_group must look like '(a, b), (c, d)', not {text!r}")
+        raise node.error(f"dtype_group must look like '(a, b), (c, d)', not {describe(text)}")
     return tuple(tuple(_names(node._replace(value=group), "dtype_group", declared)) for group in groups)
 
 
 def _type(text: str, node: Node) -> Type:
     if (found := _TYPES_IN_LOWER_CASE.get(text.replace(" ", "").lower())) is None:
-        raise node.error(f"unknown type {text!r}{suggest(text, _TYPES)}")
+        raise node.error(f"unknown type {describe(text)}{suggest(text, _TYPES)}")
     return found
 
 
@@ -201,7 +201,7 @@ def _argument(name: str, node: Node, written: bool) -> Argument:
     if handler_node := fields.get("arg_handler"):
         handler = handler_node.text("'arg_handler'")
         if handler not in _HANDLER_CASTS:
-            raise handler_node.error(f"unknown arg_handler {handler!r}{suggest(handler, _HANDLER_CASTS)}")
+            raise handler_node.error(f"unknown arg_handler {describe(handler)}{suggest(handler, _HANDLER_CASTS)}")
         casts |= _HANDLER_CASTS[handler]
         if handler == "dtype_to_type_id":
             declared = Type(Kind.DTYPE)
@@ -217,7 +217,10 @@ def _argument(name: str, node: Node, written: bool) -> Argument:
     if declared.depth == 1 and isinstance(value, (int, float)) and Cast.PAIR not in casts:
         value = (value,)  # A default may be one item even where a call may not.
     try:
-        value = None if value is None else converter(argument)(value)
+        if declared == Type(Kind.TENSOR) and isinstance(value, Number) and Cast.NUMBER not in casts:
+            value = (as_int if type(value) is int else as_number)(value, name)  # Each call makes a tensor of it.
+        elif value is not None:
+            value = converter(argument)(value)
     except PyboostError as error:
         raise default.error(f"bad default: {error}") from None
     return dataclasses.replace(argument, default=value, added="added" in fields and fields["added"].flag("'added'"))
@@ -228,7 +231,9 @@ def _casts(given: Type, declared: Type) -> set[Cast]:
         return set() if given == declared else {Cast.SEQUENCE if given.depth else Cast.NUMBER}
     if given == Type(Kind.TENSOR) and declared.kind is not Kind.TENSOR:
         return {Cast.TENSOR}
-    return {Cast.ITEM} if given.depth < declared.depth else set()
+    casts = {Cast.ITEM} if given.depth < declared.depth else set()
+    is_bool = given.kind is Kind.BOOL or given == Type(Kind.NUMBER)
+    return casts | {Cast.BOOL} if is_bool and declared.kind in (Kind.INT, Kind.FLOAT) else casts
 
 
 def _literal(node: Node, kind: Kind) -> Any:
@@ -250,4 +255,4 @@ def _literal(node: Node, kind: Kind) -> Any:
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        raise node.error(f"the default {text!r} is not a Python literal") from None
+        raise node.error(f"the default {describe(text)} is not a Python literal") from None

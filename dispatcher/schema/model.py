@@ -28,6 +28,7 @@ class Cast(enum.Enum):
     NUMBER = "a number for a tensor"
     SEQUENCE = "a sequence of numbers for a tensor"
     TENSOR = "a tensor for its values"
+    BOOL = "a bool for an int or a float"
     ITEM = "one item for a sequence"
     PAIR = "n for (n, n)"
     LAST_TWO = "four items for their last two"

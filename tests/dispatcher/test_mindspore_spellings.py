@@ -1,5 +1,6 @@
 """The less common ways in which MindSpore's op files and callers spell things."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -155,3 +156,59 @@ def test_an_op_whose_name_ends_in_doc_is_no_description(tmp_path):
 def test_what_an_op_file_still_may_not_hold(declare, text, message):
     with pytest.raises(pb.PyboostError, match=f"ops.yaml:{message}"):
         declare(text)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ("dtype: float, type_cast: 'int, bool'", 1.0),
+        ("dtype: float, type_cast: number", 1.0),
+        ("dtype: int, type_cast: bool", 1),
+        ("dtype: 'tuple[int]', type_cast: bool", (1,)),
+    ],
+)
+def test_a_bool_may_be_declared_for_a_number(declare_argument, fields, expected):
+    op = declare_argument(f"{fields}, default: True")
+    assert {repr(op(*args)) for args in ([], [True], [np.True_], [pb.BoolImm(True)])} == {repr(expected)}
+
+
+def test_a_bool_that_is_not_declared_is_refused(declare_argument):
+    with pytest.raises(pb.ArgumentTypeError, match="x must be a float, but got True"):
+        declare_argument("dtype: float, type_cast: int")(True)
+
+
+@pytest.mark.parametrize("fields", ["type_cast: tensor", "arg_handler: _scalar_tensor_to_int"])
+def test_any_integer_tensor_of_one_element_serves_for_an_int(declare_argument, fields, device):
+    op = declare_argument(f"dtype: int, {fields}")
+    for dtype in torch.int8, torch.int16, torch.int32, torch.uint8, torch.uint16, torch.uint32, torch.uint64:
+        for shape in (), (1,), (1, 1, 1):
+            assert repr(op(torch.full(shape, 7, dtype=dtype).to(device))) == "7"
+    for wrong, message in [
+        (torch.ones(1, 2, dtype=torch.int8), "must have one element"),
+        (torch.ones(1, 0, dtype=torch.int8), "must have one element"),
+        (torch.ones(1), "integer dtype, but is float32"),
+        (torch.tensor(2**63, dtype=torch.uint64), "does not fit in 64 bits"),
+    ]:
+        with pytest.raises(pb.PyboostError, match=f"Echo: x .*{message}"):
+            op(wrong.to(device))
+
+
+def test_so_does_any_tensor_of_one_element_for_a_float(declare_argument):
+    assert declare_argument("dtype: float, type_cast: tensor")(torch.full((1, 1), 0.5)) == 0.5
+
+
+def test_a_number_as_the_default_of_a_tensor(declare, device):
+    declare("seeded: {args: {x: {dtype: tensor}, seed: {dtype: tensor, default: 3}}, returns: {y: {dtype: tensor}}}")
+
+    @pb.register("Seeded", device)
+    def seeded(op, x, seed):
+        assert (seed.dtype, seed.shape, seed.device) == (torch.int64, (), x.device)
+        return x + seed.add_(1)
+
+    pb.register_infer("Seeded")(lambda x, seed: pb.TensorSpec(x.shape, seed.dtype))
+    op, x = pb.OpRunner("Seeded"), torch.ones(1, device=device)
+    assert [op(x).item(), op(x).item(), op(x, torch.tensor(7, device=device)).item()] == [5, 5, 9]
+    assert torch.ops.pyboost.Seeded(x, torch.tensor(7, device=device)).item() == 9
+    assert op.infer(x).dtype == torch.int64
+    with pytest.raises(pb.ArgumentTypeError, match="seed must be a tensor, but got 7"):
+        op(x, 7)
