@@ -12,6 +12,7 @@ from typing import Any, Literal, get_args
 import torch
 
 from . import plugins
+from .errors import printable
 from .locks import fork_safe_lock
 
 Route = Literal["fallback", "decomposed", "kernel"]
@@ -67,7 +68,8 @@ class Profile:
         for row in self.rows():
             launches = f"{row.launches:,}" if row.route == "decomposed" else ""
             figures = (f"{row.calls:,}", launches, f"{row.seconds * 1e3:,.3f}", f"{row.bytes_copied:,}")
-            lines.append([row.op, row.device, row.route, *figures, " ".join(map(str, sorted(row.tiling_keys)))])
+            keys = " ".join(map(str, sorted(row.tiling_keys)))
+            lines.append([printable(row.op), row.device, row.route, *figures, keys])
         if not any(line[4] for line in lines[1:]):
             lines = [line[:4] + line[5:] for line in lines]
         sides = "<<<" + ">" * (len(lines[0]) - 4) + "<"

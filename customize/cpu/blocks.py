@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
 from ...dispatcher.compiled.entries import compiled
+from ...dispatcher.errors import describe
 from ...dispatcher.infer.checks import check_at_least, check_min_rank, with_rank
 from ...dispatcher.infer.probe import aten_dtype
 from ...dispatcher.infer.shapes import Shape, check_not_negative, product
@@ -112,5 +113,5 @@ def _divide(extent: int, divisor: int, what: str, divisor_name: str) -> int:
     if extent == UNKNOWN:
         return UNKNOWN
     if extent % divisor:
-        raise ArgumentValueError(f"{what}, {extent}, must be a multiple of {divisor_name}, {divisor}")
+        raise ArgumentValueError(f"{what}, {extent}, must be a multiple of {divisor_name}, {describe(divisor)}")
     return extent // divisor

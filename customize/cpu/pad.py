@@ -13,7 +13,7 @@ from ...dispatcher.call.registry import register_equivalent
 from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.dtypes import check_fits
 from ...dispatcher.infer.shapes import Shape, left_pad
-from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
+from ...dispatcher.schema.spec import MAX_AXES, UNKNOWN, UNKNOWN_RANK
 from ...dispatcher.schema.values import Number
 from ...dispatcher.tensors import check_storage
 
@@ -43,7 +43,7 @@ def infer_pad(input: TensorSpec, paddings: tuple[Shape, ...] | TensorSpec, value
 @register("Pad", device="cpu")
 @compiled("Pad")
 def pad(op: OpRunner, input: Tensor, paddings: tuple[tuple[int, int], ...], value: Number) -> Tensor:
-    if input.dim() != len(paddings) or not paddings:
+    if input.dim() != len(paddings) or not 0 < len(paddings) <= MAX_AXES:
         op.infer(input, paddings, value)  # It refuses these, which torch would accept.
     amounts = _last_first(paddings)
     elements = math.prod(

@@ -12,7 +12,7 @@ from ...dispatcher.call.equivalents import Run
 from ...dispatcher.call.registry import register_equivalent
 from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.shapes import Shape, check_not_negative, left_pad, product
-from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
+from ...dispatcher.schema.spec import MAX_AXES, UNKNOWN, UNKNOWN_RANK
 from ...dispatcher.tensors import check_storage
 
 MOST_ELEMENTS = 1 << 36
@@ -37,6 +37,8 @@ def infer_tile(input: TensorSpec, dims: Shape | TensorSpec) -> TensorSpec:
 @register("Tile", device="cpu")
 @compiled("Tile")
 def tile(op: OpRunner, input: Tensor, dims: tuple[int, ...]) -> Tensor:
+    if len(dims) > MAX_AXES:
+        op.infer(input, dims)  # It refuses them.
     # A tracer's sizes must not be compared: that would tie its graph to them.
     if not is_dynamo_compiling() and type(elements := input.numel() * math.prod(dims)) is int:
         check_storage(input, "input")

@@ -60,9 +60,10 @@ def diagnose(op: Op, args: Sequence[Any], error: Exception) -> None:
 
 
 def too_large(spec: TensorSpec, context: str = "") -> errors.OutOfMemoryError:
+    size = f"{nbytes:,}" if (nbytes := _nbytes(spec)) < 2**256 else f"2**{nbytes.bit_length() - 1} or more"
     return errors.OutOfMemoryError(
         f"the output is too large to allocate: {errors.dtype_name(spec.dtype)} of shape {spec.shape} "
-        f"needs {_nbytes(spec):,} bytes{context}"
+        f"needs {size} bytes{context}"
     )
 
 

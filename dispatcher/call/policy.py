@@ -11,7 +11,7 @@ from typing import Literal, cast, get_args
 import torch
 
 from .. import profiler
-from ..errors import ArgumentValueError, FallbackError, PyboostError, describe, named, suggest
+from ..errors import ArgumentValueError, FallbackError, PyboostError, describe, named, printable, shortened, suggest
 from ..schema.values import as_items, wrong_type
 from .aten import find_op
 from .op import OPS
@@ -79,7 +79,8 @@ def admit(op: str, policy: Policy, device: str, reason: str) -> None:
         raise named(FallbackError(f"would fall back from {device} to the CPU, which the policy forbids: {reason}"), op)
     if policy == "warn" and op not in warned:
         warned.add(op)
-        warnings.warn(f"{op} falls back from {device} to the CPU: {reason}", FallbackWarning, _user_level())
+        message = printable(shortened(f"{op} falls back from {device} to the CPU: {reason}"))
+        warnings.warn(message, FallbackWarning, _user_level())
     if event := profiler.current_event():
         event.route, event.reason = "fallback", reason
 

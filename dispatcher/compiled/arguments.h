@@ -69,6 +69,7 @@ inline std::optional<Objects> read_items(PyObject* object) {
   object = unboxed(object);
   const bool is_tuple = PyTuple_Check(object) && Py_TYPE(object)->tp_iter == PyTuple_Type.tp_iter;
   if (!is_tuple && !PyList_CheckExact(object)) return {};
+  if (PySequence_Fast_GET_SIZE(object) > 1024) return {};  // Python refuses a shape with more than MAX_AXES.
   return Objects(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object));
 }
 

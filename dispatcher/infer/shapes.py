@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from ..errors import ArgumentIndexError, ArgumentTypeError, ArgumentValueError, dtype_name
-from ..schema.spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
+from ..schema.spec import UNKNOWN, UNKNOWN_RANK, TensorSpec, check_axis_count
 from ..schema.values import as_int, as_ints, as_items, wrong_type
 
 Shape = tuple[int, ...]
@@ -12,6 +12,7 @@ Shape = tuple[int, ...]
 
 def product(extents: Sequence[int]) -> int:
     """The number of elements. A zero settles it even beside unknown extents."""
+    check_axis_count(len(extents))
     if 0 in extents:
         return 0
     return UNKNOWN if any(extent < 0 for extent in extents) else math.prod(extents)

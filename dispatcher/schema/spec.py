@@ -12,6 +12,14 @@ from .values import as_int, as_ints, wrong_type
 UNKNOWN = -1
 UNKNOWN_RANK = (-2,)
 
+MAX_AXES = 1024
+"""Far more than any tensor has. torch takes time with the square of the rank, so a call with more would not end."""
+
+
+def check_axis_count(count: int) -> None:
+    if count > MAX_AXES:
+        raise ArgumentValueError(f"a shape may have {MAX_AXES} axes at most, but this one has {count:,}")
+
 
 @dataclass(frozen=True, init=False, repr=False)
 class TensorSpec:
@@ -25,6 +33,7 @@ class TensorSpec:
             raise wrong_type("the shape of a TensorSpec", "a tuple of ints", shape)
         if not isinstance(dtype, torch.dtype):
             raise wrong_type("the dtype of a TensorSpec", "a torch.dtype", dtype)
+        check_axis_count(len(shape))
         extents = tuple([n if type(n) is int else as_int(n, "an extent of a TensorSpec") for n in shape])
         for extent in extents:  # One by one, since to compare a tracer's sizes with each other would tie them.
             if extent < UNKNOWN and extents != UNKNOWN_RANK:

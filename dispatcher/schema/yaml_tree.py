@@ -45,7 +45,7 @@ class Node(NamedTuple):
     def flag(self, what: str) -> bool:
         text = self.text(what)
         if text.lower() not in _TRUTH:
-            raise self.error(f"{what} must be True or False, not {text!r}")
+            raise self.error(f"{what} must be True or False, not {describe(text)}")
         return _TRUTH[text.lower()]
 
     def words(self, what: str) -> list[str]:
@@ -62,7 +62,7 @@ class Node(NamedTuple):
             raise self.error(f"{what} must be a mapping of keys to values, but is {given}")
         for key, node in self.value.items():
             if keys is not None and key not in keys:
-                raise node.error(f"unknown key {key!r} in {what}{suggest(key, keys)}")
+                raise node.error(f"unknown key {describe(key)} in {what}{suggest(key, keys)}")
         return self.value
 
 
@@ -155,7 +155,7 @@ def _pair_up(children: list[Node]) -> dict[str, Node]:
     for key, value in zip(children[::2], children[1::2], strict=True):
         name = key.text("a key")
         if name in own:
-            raise key.error(f"duplicate key {name!r}, first given on line {own[name].line}")
+            raise key.error(f"duplicate key {describe(name)}, first given on line {own[name].line}")
         own[name] = Node(value.value, key.file, key.line, value.size, value.height, value.quoted)
     if (merge := own.pop("<<", None)) is None:
         return own

@@ -17,7 +17,7 @@ from ..dispatcher import ArgumentValueError
 from ..dispatcher.call.op import Op
 from ..testing.conformance.suite import MEMORY, Result, check_memory, check_op, select
 from ..testing.conformance.trial import enable
-from .output import add_json_flag, print_json, print_table, stdout_to_stderr
+from .output import add_json_flag, print_json, print_table, show, stdout_to_stderr
 
 _STYLES = {"passed": "green", "failed": "bold red", "unchecked": "yellow", "skipped": "yellow"}
 
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         _print_report(results)
         tally = ", ".join(f"{counts[status]} {status}" for status in _STYLES if counts[status])  # type: ignore[index]
-        print(f"\n{place.type}: {tally} in {time.perf_counter() - start:.1f} s")
+        show(f"\n{place.type}: {tally} in {time.perf_counter() - start:.1f} s")
     return 0 if ok else 1
 
 
@@ -67,7 +67,7 @@ def _check(place: torch.device, ops: list[Op]) -> list[Result]:
         for op in ops:
             progress.update(task, description=op.name, advance=1, refresh=True)
             if not console.is_terminal:  # If a kernel takes the process down, a log still shows which.
-                print(f"[{len(results)}/{len(ops)}] {op.name}", file=sys.stderr, flush=True)
+                show(f"[{len(results)}/{len(ops)}] {op.name}", file=sys.stderr)
             results.append(check_op(op, place, results[0]))
     return results
 
@@ -77,8 +77,8 @@ def _print_report(results: list[Result]) -> None:
     for result in results:
         if result.status == "failed":
             # As comments, so that the whole block can be pasted.
-            print("\n# " + f"{result.name}: {result.detail}".replace("\n", "\n# "))
-            print(result.reproducer)
+            show("\n# " + f"{result.name}: {result.detail}".replace("\n", "\n# "))
+            show(result.reproducer)
 
 
 def _row(result: Result) -> list[str | Text]:

@@ -9,7 +9,7 @@ from ..dispatcher.call.decomposition import missing_primitives
 from ..dispatcher.compiled.load import status
 from ..testing.conformance.calls import ops_of
 from .inventory import load_plugins
-from .output import add_json_flag, print_json, print_table
+from .output import add_json_flag, print_json, print_table, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +24,8 @@ def run(args: argparse.Namespace) -> int:
     else:
         print_table(["device", "package", ">kernels", "ops"], map(_row, devices))
         if args.name:
-            print(f"\n{_about_primitives(devices[0])}")
-        print(f"\ncore: {status()}")
+            show(f"\n{_about_primitives(devices[0])}")
+        show(f"\ncore: {status()}")
     return 0
 
 

@@ -12,6 +12,7 @@ from string import Template
 
 from ..devices.torch_bridge.enable import check_name
 from ..dispatcher import ArgumentValueError, plugins
+from .output import show
 from .scaffold import ALL_PRIMITIVES, FILES, ONE_KERNEL
 
 
@@ -41,9 +42,9 @@ def run(args: argparse.Namespace) -> int:
 
     # pip would take a bare name for one on PyPI.
     where = shlex.quote(str(folder) if folder.is_absolute() else os.path.join(".", folder))
-    print("Wrote", *files, sep="\n  ")
-    print("Next", f"pip install -e {where}", f"pyboost check {name}", sep="\n  ")
-    print(f"  pyboost run --device {name} {shlex.quote(str(folder / 'train.py'))}")
+    show("Wrote", *(f"  {path}" for path in files))
+    show("Next", f"  pip install -e {where}", f"  pyboost check {name}")
+    show(f"  pyboost run --device {name} {shlex.quote(str(folder / 'train.py'))}")
     return 0
 
 

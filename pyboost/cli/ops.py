@@ -11,7 +11,7 @@ from ..dispatcher.call.op import Op
 from ..dispatcher.call.registry import takes_a_kernel
 from ..testing.conformance.calls import all_ops
 from .inventory import kernels_of, load_plugins
-from .output import add_json_flag, print_json, print_table
+from .output import add_json_flag, print_json, print_table, show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     devices = [name for name, problem in problems.items() if problem is None]
     described = [_describe(op, devices) for op in (all_ops() if args.name is None else [find_op(args.name)])]
     for problem in filter(None, problems.values()):
-        print(f"pyboost: warning: {problem}", file=sys.stderr)
+        show(f"pyboost: warning: {problem}", file=sys.stderr)
     if args.json:
         print_json(described if args.name is None else described[0])
     elif args.name is None:
@@ -71,7 +71,7 @@ def _route(op: Op, device: str, kernels: list[dict[str, Any]]) -> str:
 
 
 def _print_op(op: dict[str, Any]) -> None:
-    print(op["signature"])
+    show(op["signature"])
     facts = {**op, "aten": ", ".join(op["aten"])}
     titles = {"doc": "does", "differences": "differs", "aten": "also serves", "declared": "declared at"}
     rows = [(title, facts[key]) for key, title in titles.items() if facts[key]]

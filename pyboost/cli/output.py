@@ -6,15 +6,23 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TextIO
 
 from rich.console import Console, RenderableType
 from rich.table import Table
+
+from ..dispatcher.errors import printable
 
 _UNLIMITED = 10_000
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
+
+
+def show(*lines: object, file: TextIO | None = None) -> None:
+    """Prints lines. Names, paths and docs come from users' files, so their control characters are spelt out."""
+    print(printable("\n".join(map(str, lines))), file=file, flush=True)
 
 
 def print_json(value: object) -> None:
@@ -28,7 +36,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[RenderableType]]
         justify = "right" if name.startswith(">") else "left"
         table.add_column(name.lstrip(">"), justify=justify, no_wrap=name != columns[-1], overflow="fold")  # type: ignore[arg-type]
     for row in rows:
-        table.add_row(*row)
+        table.add_row(*(printable(cell) if isinstance(cell, str) else cell for cell in row))
     console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else _UNLIMITED)
     with console.capture() as capture:
         console.print(table)

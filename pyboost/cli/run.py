@@ -16,7 +16,7 @@ from ..dispatcher import ArgumentValueError, profile
 from ..dispatcher.profiler import Profile
 from ..testing import MismatchError, shadow
 from ..testing.conformance.shadowing import Tally
-from .output import add_json_flag, print_json, stdout_to_stderr
+from .output import add_json_flag, print_json, show, stdout_to_stderr
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,9 +43,9 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(_as_json(device, status, collected, tally, mismatch))
     else:
-        print(f"\n{_report(device, collected, tally)}", flush=True)
+        show(f"\n{_report(device, collected, tally)}")
     if mismatch:
-        print(f"\npyboost: shadow mode stopped the run at {mismatch}", file=sys.stderr)
+        show(f"\npyboost: shadow mode stopped the run at {mismatch}", file=sys.stderr)
     return status
 
 
