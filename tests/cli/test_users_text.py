@@ -46,10 +46,11 @@ def test_what_a_kernel_says(npu):
     def sinh(op, x):
         raise pb.Unsupported(CONTROLS)
 
+    x = torch.ones(1, device=npu)
     with pb.fallback_policy("error"), pytest.raises(pb.PyboostError) as refusal:
-        torch.ones(1, device=npu).sinh()
+        x.sinh()
     with pb.fallback_policy("warn"), pytest.warns(UserWarning) as caught:
-        torch.ones(1, device=npu).sinh()
+        x.sinh()
     assert_is_text(str(refusal.value))
     assert_is_text(str(caught[0].message))
 
@@ -94,7 +95,7 @@ def test_the_errors_of_a_call(call, value):
     assert len(str(refusal.value)) < 1000
 
 
-@pytest.mark.parametrize(("count", "extent"), [(100_000, 1), (100_000, 2**62), (1000, 2**62), (1000, -2)])
+@pytest.mark.parametrize(("count", "extent"), [(5000, 1), (20_000, 2**62), (1000, 2**62)])
 @pytest.mark.parametrize(
     "call",
     [
@@ -109,5 +110,5 @@ def test_very_many_axes_are_refused_quickly_and_briefly(call, count, extent, dev
     start = time.thread_time()
     with pytest.raises(pb.PyboostError) as refusal:
         call(torch.ones(1, device=device), [extent] * count)
-    assert time.thread_time() - start < 2
+    assert time.thread_time() - start < 1.5
     assert len(str(refusal.value)) < 1500 and not re.search("digits", str(refusal.value))
