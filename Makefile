@@ -4,6 +4,8 @@ VENV ?= .venv
 # Where a new environment gets torch: pypi, cpu (the build without CUDA), or installed (the one that PYTHON has).
 TORCH ?= pypi
 BIN := $(VENV)/bin
+# Not its script, which is elsewhere if it came with an installed torch.
+PYTEST := $(BIN)/python -m pytest
 INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
 PINNED_TORCH := torch==2.13.0
@@ -62,10 +64,10 @@ test: setup
 	@$(MAKE) --no-print-directory --jobs 2 $(if $(filter output-sync,$(.FEATURES)),--output-sync) first-half second-half
 
 first-half:
-	$(BIN)/pytest -q $(SELECT) $(FIRST_HALF)
+	$(PYTEST) -q $(SELECT) $(FIRST_HALF)
 
 second-half:
-	$(BIN)/pytest -q $(SELECT) $(addprefix --ignore ,$(FIRST_HALF))
+	$(PYTEST) -q $(SELECT) $(addprefix --ignore ,$(FIRST_HALF))
 
 # Each pair takes several GB, so .ci/run leaves this out.
 test-versions:
@@ -86,11 +88,11 @@ $(TRITON): | $(READY)
 
 # Without conftest.py, which hides the GPU and enables npusim.
 test-triton: setup $(TRITON)
-	PYTHONPATH=$(TRITON) TRITON_INTERPRET=1 $(BIN)/pytest -q --noconftest -m triton tests/gpu/test_kernels.py
-	PYTHONPATH=$(TRITON) $(BIN)/pytest -q --noconftest -m triton tests/gpu/test_compilation.py
+	PYTHONPATH=$(TRITON) TRITON_INTERPRET=1 $(PYTEST) -q --noconftest -m triton tests/gpu/test_kernels.py
+	PYTHONPATH=$(TRITON) $(PYTEST) -q --noconftest -m triton tests/gpu/test_compilation.py
 
 test-gpu: setup
-	PYBOOST_TRITON=1 $(BIN)/pytest -q -rs --noconftest -m gpu tests/gpu
+	PYBOOST_TRITON=1 $(PYTEST) -q -rs --noconftest -m gpu tests/gpu
 
 sweep: setup
 	@$(MAKE) --no-print-directory $(HALVES) SELECT="-m sweep"
