@@ -20,6 +20,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from .errors import DeviceError
+from .signals import is_running
 
 _C: Any = torch._C
 
@@ -352,11 +353,13 @@ def backend_in_slot() -> str | None:
     return name if name != "privateuseone" or hasattr(torch, name) else None
 
 
-def take_slot(name: str, module: object) -> None:
-    # The engine counts devices at its first backward. Let that be now: it then never starts a thread for ours,
-    # which would forbid backward in forked children, and it matters not whether the user ran one before.
-    with torch.inference_mode(False), torch.enable_grad():
-        torch.zeros((), device="cpu", requires_grad=True).backward()
+def take_slot(name: str, module: object, is_alone: bool) -> None:
+    """`is_alone` says that torch has no other device, such as a GPU."""
+    # At its first backward the engine starts a thread if any device exists, and from then on forbids backward in forked
+    # children. Let it look now, and it never starts one for ours. Beside a GPU, looking is what would start one.
+    if is_alone:
+        with torch.inference_mode(False), torch.enable_grad():
+            torch.zeros((), device="cpu", requires_grad=True).backward()
     torch.utils.backend_registration.rename_privateuse1_backend(name)
     torch.utils.backend_registration.generate_methods_for_privateuse1_backend()
     torch._register_device_module(name, module)
@@ -374,38 +377,64 @@ _run_backward, _set_multithreading = _find("_C._ImperativeEngine.run_backward"),
 
 def register_python_guard(refuse: Callable[[str], NoReturn]) -> None:
     """The little that torch lets Python give in place of a C++ guard and hooks. `refuse` is told what needs more."""
-    kind, failure = _C._autograd.DeviceType.PrivateUse1, threading.local()
-    raise_pending = ctypes.pythonapi.PyErr_Occurred  # ctypes raises whatever is set when such a call returns.
 
     class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
-        def type_(self) -> object:
-            # When a hook raises, C++ calls this while unwinding, with the exception still set, and would abort
-            # on meeting it. So the exception is put aside here, for the engine to raise.
-            try:
-                raise_pending()
-            except BaseException as error:
-                failure.error = error
-            return kind
+        type_ = property(_enter_guard)
 
-    hide_from_dynamo(Guard.type_)
+    engine: Any = type(torch.autograd.Variable._execution_engine)
+    run = engine.run_backward
 
-    class Engine(_C._ImperativeEngine):  # type: ignore[misc]
-        def run_backward(self, *args: Any, **kwargs: Any) -> Any:
-            _set_multithreading(False)
-            try:
-                return _run_backward(self, *args, **kwargs)
-            except RuntimeError as error:
-                if "getPinnedMemoryAllocator" in str(error):
-                    refuse("allocating pinned memory, as DDP does to find unused parameters,")
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return run(*args, **kwargs)
+        except RuntimeError as error:
+            if "getPinnedMemoryAllocator" in str(error):
+                refuse("allocating pinned memory, as DDP does to find unused parameters,")
+            raise
+        except SystemError:
+            if "error" not in vars(_guard):
                 raise
-            except SystemError:
-                if "error" not in vars(failure):
-                    raise
-            raise vars(failure).pop("error")
+        raise vars(_guard).pop("error")
 
+    for function in _enter_guard, _put_error_aside, is_in_python_guard:
+        hide_from_dynamo(function)
     _C._acc.register_python_privateuseone_hook(torch.utils.backend_registration._DummyPrivateUse1Hook())
     _C._acc.register_python_privateuseone_device_guard(Guard())
-    torch.autograd.Variable._execution_engine = Engine()
+    engine.run_backward = run_backward
+
+
+class _GuardState(threading.local):
+    error: BaseException  # that of a hook, for the engine to raise
+    calls: tuple[()] | list[object] = ()  # an answer for each call of `type_` that has been looked up and not made
+
+
+_guard, _raise_pending = _GuardState(), ctypes.pythonapi.PyErr_Occurred  # ctypes raises what is set after such a call.
+
+
+def _enter_guard(guard: object) -> Callable[[], object]:
+    """Any exception from `Guard.type_` aborts the process, and C++ runs signal handlers between its lookup and its call.
+
+    So the lookup notes that a call is open, and the call is a built-in that removes the note, and runs no Python.
+    """
+    _put_error_aside()
+    calls: list[object] = vars(_guard).setdefault("calls", [])
+    calls.append(_C._autograd.DeviceType.PrivateUse1)
+    return functools.partial(calls.pop)  # pybind11 would take a bare built-in for its own method.
+
+
+def is_in_python_guard() -> bool:
+    _put_error_aside()
+    return bool(_guard.calls) or is_running(_enter_guard)
+
+
+def _put_error_aside() -> None:
+    """When a hook raises, C++ calls the guard while it unwinds, with the exception still set."""
+    try:
+        _raise_pending()
+    except BaseException as error:
+        if not is_running(_enter_guard):
+            raise
+        _guard.error = error
 
 
 def serve_accelerator(**functions: Callable[..., Any]) -> None:

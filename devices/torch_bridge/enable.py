@@ -1,5 +1,6 @@
 """Checks that a device can be enabled, before anything in torch is changed."""
 
+import os
 import re
 import threading
 import warnings
@@ -16,7 +17,9 @@ from ...dispatcher.errors import ArgumentValueError, DeviceError
 from ...dispatcher.host_device import HostDevice, Pool
 from ...dispatcher.schema.enums import DEVICE_ALIASES
 from ...dispatcher.schema.values import wrong_type
-from . import interrupts
+
+# Without it torch asks CUDA's driver for its devices, after which no forked child can use them.
+_ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 
 _lock = threading.RLock()
 
@@ -46,15 +49,15 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
             if isinstance(instance, HostDevice) and not isinstance(getattr(instance, "memory", None), Pool):
                 raise DeviceError(f"the device {name!r} must call super().__init__(), and keep the `memory` it sets")
             rules = policy.rules_from_environment()
-            _warn_if_beside_a_gpu(name)
+            if gpus := _gpus():
+                _warn_of_displacing(gpus, name)
             if load.core is None:
                 build_and_load()
                 invalidate(declared)
-            _warn_if_interrupts_can_abort(name)
 
             from .install import install  # Late, since it needs the private APIs that were just checked.
 
-            install(instance)
+            install(instance, is_alone=not gpus)
             policy.rules[:0] = rules
             plugins.enabled[name] = instance
             invalidate()
@@ -87,24 +90,25 @@ def _check_process(name: str) -> None:
         )
 
 
-def _warn_if_beside_a_gpu(name: str) -> None:
-    backends = {"CUDA": torch.cuda, "XPU": torch.xpu, "MPS": torch.backends.mps}
-    if gpus := " and ".join(kind for kind, backend in backends.items() if backend.is_available()):
-        warnings.warn(
-            f"{name} becomes torch's accelerator in place of {gpus}, for the rest of this process. Forward calls on "
-            f"{gpus} tensors still work, but a backward pass through them fails, and torch.accelerator and pinned "
-            f"memory now mean {name}. Train on the GPU in another process",
-            stacklevel=3,
-        )
+def _gpus() -> str:
+    """The kinds of accelerator that torch can use, in words."""
+    backends = {"CUDA": torch.cuda, "XPU": torch.xpu, "MPS": torch.backends.mps, "MTIA": torch.mtia}
+    was_set = _ASK_NVML in os.environ
+    os.environ.setdefault(_ASK_NVML, "1")
+    try:
+        return " and ".join(kind for kind, backend in backends.items() if backend.is_available())
+    finally:
+        if not was_set:
+            del os.environ[_ASK_NVML]
 
 
-def _warn_if_interrupts_can_abort(name: str) -> None:
-    if load.core is None and interrupts.has_foreign_handler():
-        warnings.warn(
-            f"this program handles SIGINT itself, as Jupyter does. If its handler raises during an op on {name}, the "
-            "process can abort; to prevent that, run `pyboost build`",
-            stacklevel=3,
-        )
+def _warn_of_displacing(gpus: str, name: str) -> None:
+    warnings.warn(
+        f"{name} becomes torch's accelerator in place of {gpus}, for the rest of this process. Forward calls on "
+        f"{gpus} tensors still work, but a backward pass through them fails, and torch.accelerator and pinned "
+        f"memory now mean {name}. Train on the GPU in another process",
+        stacklevel=3,
+    )
 
 
 def _instantiate(device: Device | type[Device]) -> Device:

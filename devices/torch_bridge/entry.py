@@ -12,7 +12,6 @@ from ...dispatcher.call.route import launch
 from ...dispatcher.compiled import load
 from ...dispatcher.errors import ArgumentValueError, PyboostError, describe, named
 from ...dispatcher.tensors import is_bare, needs_grad, tensors_in
-from . import interrupts
 
 # These are on the CPU by design, or may be, even when the other tensors are not.
 _HOST_ARGUMENTS = ("input_lengths", "target_lengths", "lengths", "batch_sizes", "scalars")
@@ -20,13 +19,11 @@ _HOST_ARGUMENTS = ("input_lengths", "target_lengths", "lengths", "batch_sizes", 
 
 def entry(op: Op, place: torch.device, launch: Callable[..., Any] = launch) -> Callable[..., Any]:
     """The function that torch calls for `op` on the device."""
-    count, defaults, held = len(op.names), op.defaults, interrupts.held
+    count, defaults = len(op.names), op.defaults
     on_device = [slot for slot in op.tensor_slots if not _may_be_on_host(op, slot)]
     generator = op.names.index("generator") if load.core is not None and "generator" in op.names else None
 
     def from_torch(*args: Any, **kwargs: Any) -> Any:
-        if held:
-            interrupts.deliver()
         if kwargs:
             args = op.bind(args, kwargs)
         elif len(args) < count:

@@ -47,9 +47,9 @@ _libraries: dict[str, torch.library.Library] = {}  # A library's kernels last on
 _registered: set[tuple[str, str]] = set()
 
 
-def install(device: Device) -> None:
+def install(device: Device, is_alone: bool) -> None:
     module = types.ModuleType(f"torch.{device.name}")
-    torch_private.take_slot(device.name, module)
+    torch_private.take_slot(device.name, module, is_alone)
     memory = Memory(queue := Queue(device))
     _install_guard_and_hooks(queue)
     device._bridge = Bridge(
@@ -88,11 +88,9 @@ def _install_guard_and_hooks(queue: Queue) -> None:
         load.core.register_guard(queue)
         load.core.register_hooks()
         return
-    torch_private.register_python_guard(without_core.refuse)
     without_core.patch(queue)
     _register("aten::_pin_memory", without_core.pin, "CPU")
     _register("aten::is_pinned", without_core.is_pinned, "CPU")
-    interrupts.hold_until_safe()
 
 
 def _install_plumbing(memory: Memory) -> None:

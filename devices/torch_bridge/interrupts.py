@@ -1,68 +1,100 @@
-"""Sees that Ctrl-C is neither lost nor fatal while a device is enabled."""
+"""Sees that what a signal handler raises is neither lost nor fatal while a device is enabled.
 
-import _thread
+There are two places where a handler may run but must not raise. Python drops an exception that leaves a finaliser,
+and a plugin's buffers may well have one. And without the core, torch calls the device guard in Python from C++ that
+may not throw, where an exception aborts the process. From both, the work is put off to the first moment outside, as
+one of the interpreter's pending calls. To send the signal again would run the handler twice, or find it gone.
+"""
+
+import ctypes
+import importlib
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
+from functools import partial
+from types import FrameType
+from typing import Any, NoReturn
 
-_GRACE_SECONDS = 0.05
+from ...dispatcher import torch_private
+from ...dispatcher.signals import is_interrupt, is_running
 
-held: list[float] = []
-"""When the interrupt that is being held came, if there is one."""
+_add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
+    ("Py_AddPendingCall", ctypes.pythonapi)
+)
 
 
 def repeat_lost_ones() -> None:
-    """Python drops an exception that is raised in a finaliser, and a plugin's buffers may well have one."""
-    report = sys.unraisablehook
-
-    def hook(unraisable: "sys.UnraisableHookArgs") -> None:
-        if unraisable.exc_type is KeyboardInterrupt and _can_signal():
-            _signal_later()
-        else:
-            report(unraisable)
-
-    sys.unraisablehook = hook
+    torch_private.hide_methods_from_dynamo(_Later)
+    sys.unraisablehook = partial(_on_unraisable, sys.unraisablehook)
 
 
-def hold_until_safe() -> None:
-    """For the device guard in Python, which torch calls from C++ that may not throw.
+def keep_handlers_out_of_the_guard() -> None:
+    """Wraps every signal handler, now and later. `signal.signal` ends in `_signal`, however it was imported."""
+    module: Any = importlib.import_module("_signal")
+    set_handler, get_handler = module.signal, module.getsignal
 
-    Python runs signal handlers there too, and a KeyboardInterrupt would abort the process. So the interrupt is held for
-    the next op on the device, and is raised wherever the program is only if no op comes soon. A program's own handler
-    is left alone.
+    def set_wrapped(number: int, handler: Any, /) -> Any:
+        return _unwrapped(set_handler(number, partial(_handle, handler) if callable(handler) else handler))
+
+    def wrap_those_set() -> None:
+        for number in signal.valid_signals():
+            if callable(handler := signal.getsignal(number)):
+                set_wrapped(number, handler)
+
+    torch_private.hide_from_dynamo(_handle)
+    module.signal, module.getsignal = set_wrapped, lambda number, /: _unwrapped(get_handler(number))
+    if threading.current_thread() is threading.main_thread():
+        wrap_those_set()
+    else:
+        _later.add(wrap_those_set)  # Only the main thread may set a handler.
+
+
+def _unwrapped(handler: Any) -> Any:
+    return handler.args[0] if isinstance(handler, partial) and handler.func is _handle else handler
+
+
+def _handle(handler: Callable[..., Any], number: int, frame: FrameType | None) -> None:
+    if torch_private.is_in_python_guard():
+        _later.add(partial(_handle, handler, number, frame))
+    else:
+        handler(number, frame)
+
+
+def _on_unraisable(report: Callable[[Any], object], unraisable: "sys.UnraisableHookArgs") -> None:
+    error = unraisable.exc_value
+    if error is not None and is_interrupt(error) and threading.current_thread() is threading.main_thread():
+        _later.add(partial(_raise, error))
+    else:
+        report(unraisable)
+
+
+def _raise(error: BaseException) -> NoReturn:
+    raise error
+
+
+class _Later:
+    """Calls that the main thread is to make between two of its steps, as soon as they are free to raise.
+
+    A pending call is a C function that takes a pointer, and returns -1 to raise. One that ctypes made could not do
+    that, but `PyObject_IsTrue` can: hence `__bool__`.
     """
-    if _can_signal() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _hold)
+
+    def __init__(self) -> None:
+        self._calls: list[Callable[[], None]] = []
+
+    def add(self, call: Callable[[], None]) -> None:
+        self._calls.append(call)
+        _add_pending_call(ctypes.pythonapi.PyObject_IsTrue, self)
+
+    def __bool__(self) -> bool:
+        is_free = not torch_private.is_in_python_guard() and not is_running(_on_unraisable)
+        call = self._calls.pop(0) if is_free and self._calls else None
+        if self._calls:
+            _add_pending_call(ctypes.pythonapi.PyObject_IsTrue, self)
+        if call is not None:
+            call()
+        return False
 
 
-def has_foreign_handler() -> bool:
-    """Jupyter sets its handler anew for each cell."""
-    handler = signal.getsignal(signal.SIGINT)
-    return "ipykernel" in sys.modules or (callable(handler) and handler is not signal.default_int_handler)
-
-
-def deliver() -> None:
-    if held and threading.current_thread() is threading.main_thread():
-        held.clear()
-        raise KeyboardInterrupt
-
-
-def _can_signal() -> bool:
-    return threading.current_thread() is threading.main_thread() and hasattr(signal, "pthread_kill")
-
-
-def _hold(number: int, frame: object) -> None:
-    deliver()
-    held.append(came := time.monotonic())
-    _signal_later(lambda: came in held)
-
-
-def _signal_later(is_needed: Callable[[], bool] = lambda: True) -> None:
-    def wait_and_signal(thread: int) -> None:
-        time.sleep(_GRACE_SECONDS)
-        if is_needed():
-            signal.pthread_kill(thread, signal.SIGINT)
-
-    _thread.start_new_thread(wait_and_signal, (threading.get_ident(),))  # `threading` takes locks; this does not.
+_later = _Later()

@@ -142,7 +142,7 @@ class Memory:
         try:
             block.swap(replacement.pyboost_block)
             torch_private.repoint(storage, block.address, block.nbytes)
-        except KeyboardInterrupt:  # The storage must not be left with the buffer that is about to be freed.
+        except BaseException:  # An interrupt must not leave the storage with the buffer that is about to be freed.
             torch_private.repoint(storage, block.address, block.nbytes)
             raise
         return storage

@@ -11,7 +11,6 @@ from ...dispatcher import torch_private
 from ...dispatcher.call.op import CPU
 from ...dispatcher.call.steps import NeedsData, thread
 from ...dispatcher.tensors import bytes_needed
-from . import interrupts
 from .host import Stage
 from .memory import Memory, set_storage
 
@@ -67,7 +66,6 @@ def empty_strided(
 
 def _allocate_like(memory: Memory, outline: Tensor, device: torch.device | None) -> Tensor:
     """A meta tensor has had its sizes checked and its strides worked out by torch."""
-    interrupts.deliver()
     if device is not None and device.index:
         memory.queue.check_device(device)
     storage = memory.new_storage(outline.untyped_storage().nbytes())

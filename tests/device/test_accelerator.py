@@ -22,6 +22,7 @@ def current_ids():
     return {torch.accelerator.current_stream().stream_id, MODULE.current_stream().stream_id}
 
 
+@needs_core
 def test_each_stream_has_an_id_of_its_own():
     streams = [torch.Stream(DEVICE), torch.Stream(), torch.Stream(0, priority=-1), MODULE.Stream(DEVICE, -1)]
     streams += [MODULE.Stream(), MODULE.default_stream()]
@@ -30,6 +31,7 @@ def test_each_stream_has_an_id_of_its_own():
     assert isinstance(MODULE.current_stream(), MODULE.Stream) and MODULE.current_stream() == MODULE.default_stream()
 
 
+@needs_core
 @pytest.mark.parametrize("use", [lambda stream: stream, lambda stream: MODULE.stream(stream)])
 def test_the_current_stream_follows_blocks_on_this_thread(use):
     outer, inner, elsewhere = torch.Stream(DEVICE), MODULE.Stream(), []
@@ -63,6 +65,15 @@ def test_gradients_across_streams():
     assert x.grad.tolist() == [0, 3, 12]
 
 
+@pytest.mark.skipif(core is not None, reason="the compiled core is in use")
+def test_without_the_core_events_refuse_to_time():
+    start, end = torch.Event(enable_timing=True), MODULE.Event(True)
+    start.record(), end.record(), end.synchronize()
+    with pytest.raises(pb.Unsupported, match="install g.. or clang"):
+        start.elapsed_time(end)
+
+
+@needs_core
 @pytest.mark.parametrize("owner", [torch, MODULE])
 def test_events_time_only_when_they_were_made_and_recorded_for_it(owner):
     start, end, untimed = owner.Event(enable_timing=True), owner.Event(enable_timing=True), owner.Event()
@@ -196,8 +207,9 @@ def test_properties():
     "use",
     [
         *(MODULE.set_device, MODULE.synchronize, MODULE.get_device_name, MODULE.Stream, MODULE.device),
-        *(torch.accelerator.set_device_index, torch.accelerator.synchronize, torch.accelerator.current_stream),
-        *(memory_allocated, torch.Stream, torch.Generator),
+        *(torch.accelerator.set_device_index, torch.accelerator.synchronize),
+        *(memory_allocated, torch.Generator),
+        *(pytest.param(use, marks=needs_core) for use in (torch.accelerator.current_stream, torch.Stream)),
         lambda index: torch.accelerator.device_index(torch.device(index).index).__enter__(),
     ],
 )

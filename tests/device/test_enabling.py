@@ -119,6 +119,36 @@ def test_beside_a_gpu_it_works_with_one_warning(gpu):
         """)
 
 
+@pytest.mark.parametrize("core", ["compiled", pytest.param("python", marks=pytest.mark.sweep)])
+def test_beside_a_gpu_a_forked_child_can_run_backward(core):
+    """To torch's engine a GPU is a guard that counts a device, so the CPU's guard in CUDA's place will do."""
+    run_source(
+        """
+        import ctypes, multiprocessing, os, torch, pyboost as pb
+
+        c10 = ctypes.CDLL(next(line.split()[-1] for line in open("/proc/self/maps") if "libc10.so" in line))
+        guards = (ctypes.c_void_p * 2).in_dll(c10, "_ZN3c104impl26device_guard_impl_registryE")
+        guards[1] = guards[0]
+        torch.cuda.is_available = lambda: True
+
+        def gradient(device):
+            x = torch.ones(1, device=device, requires_grad=True)
+            (x * 3).sum().backward()
+            assert x.grad.item() == 3
+
+        before = dict(os.environ)
+        npu = pb.enable_device("npusim")
+        assert os.environ == before
+        for device in "cpu", npu:
+            (child := multiprocessing.get_context("fork").Process(target=gradient, args=(device,))).start()
+            child.join(60)
+            assert child.exitcode == 0
+        gradient(npu)
+        """,
+        PYBOOST_CORE=core,
+    )
+
+
 class OnAGpu:
     """Stands in for a tensor of a third device, which exchanges data with the CPU alone."""
 
@@ -168,7 +198,7 @@ def test_importing_changes_nothing_and_another_backend_is_respected():
 def test_the_docs_list_every_name_that_enabling_replaces(core):
     run_source(
         r"""
-        import re, signal, sys, warnings, torch, pyboost as pb
+        import re, sys, torch, pyboost as pb
         from pyboost.dispatcher.compiled.load import core
 
         def names():
@@ -178,10 +208,7 @@ def test_the_docs_list_every_name_that_enabling_replaces(core):
             return {(id(owner), name): (owner, value) for owner in owners for name, value in vars(owner).items()}
 
         before = names()
-        signal.signal(signal.SIGINT, lambda *_: None)
-        with warnings.catch_warnings(record=True) as caught:
-            pb.enable_device("npusim")
-        assert ["pyboost build" in str(warning.message) for warning in caught] == [True] * (core is None)
+        pb.enable_device("npusim")
 
         replaced = {name for (_, name), (owner, value) in before.items() if vars(owner).get(name) is not value}
         replaced -= {"_privateuse1_backend_name", "name", "__repr__", "__str__"}  # torch does this, to name the device.

@@ -7,7 +7,6 @@ import tracemalloc
 
 import pytest
 import torch
-from cores import core, needs_core
 from processes import run_source
 
 import pyboost as pb
@@ -85,8 +84,7 @@ def test_interrupts_a_fork_and_exit(name):
         step = lambda: (model(x) * x).sum().backward()
         step()
         before = torch.accelerator.memory_allocated()
-        if {core is not None}:  # It needs no handler of its own, so it works under Jupyter's.
-            assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
         for attempt in range(100):
             interrupt(step, 0.002 + attempt * 1e-5)
         interrupt(lambda: time.sleep(30), 0.01)
@@ -97,7 +95,7 @@ def test_interrupts_a_fork_and_exit(name):
 
         with pytest.raises(KeyboardInterrupt):
             BufferOfAPlugin()
-            time.sleep(30)
+            time.sleep(0)
 
         def child():
             for use in lambda: x * x, lambda: x + 1, x.cpu, lambda: x.new_empty(1), torch.accelerator.synchronize:
@@ -175,7 +173,6 @@ def test_a_thousand_forks_beside_a_busy_thread():
 
 
 @pytest.mark.sweep
-@needs_core
 def test_a_jupyter_kernel_survives_a_hundred_interrupts(tmp_path, monkeypatch):
     from jupyter_client.manager import start_new_kernel
 

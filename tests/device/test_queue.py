@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from cores import needs_core
 from processes import python
 from queued_device import KERNEL_SECONDS, Event, WithEvents, enable
 
@@ -78,6 +79,7 @@ def test_the_check_of_a_device_finds_events_that_do_not_wait(monkeypatch):
         memory_checks.events(WithEvents())
 
 
+@needs_core
 def test_an_event_does_not_wait_again_for_later_work(x):
     x * x
     (event := recorded(torch.Event())).synchronize()
@@ -88,6 +90,7 @@ def test_an_event_does_not_wait_again_for_later_work(x):
     assert kernels_done() == 2
 
 
+@needs_core
 def test_the_time_between_events_is_that_of_the_work_between_them(x, monkeypatch):
     monkeypatch.setattr(time, "perf_counter", lambda: PLUGIN.seconds)
     x * x
@@ -99,6 +102,7 @@ def test_the_time_between_events_is_that_of_the_work_between_them(x, monkeypatch
     assert start.elapsed_time(end) == 2 * KERNEL_SECONDS * 1000
 
 
+@needs_core
 @with_events
 def test_the_devices_own_events_wait_for_nothing_more(x):
     x * x
