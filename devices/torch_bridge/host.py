@@ -10,7 +10,8 @@ from ...dispatcher import torch_private
 from ...dispatcher.call.op import CPU, Args, Op
 from ...dispatcher.call.policy import COPY
 from ...dispatcher.errors import Unsupported
-from ...dispatcher.tensors import is_dense, span, tensors_in
+from ...dispatcher.tensors import span, tensors_in
+from . import strided
 from .memory import Memory, alias, set_storage
 
 _SCALARS = frozenset([int, float, bool, type(None)])  # `isinstance(value, Tensor)` is slow to say no.
@@ -22,11 +23,11 @@ def on_host(memory: Memory, op: Op, function: Callable[[Args], Any]) -> Callable
     """Makes `function`, which takes the arguments of `op` on the CPU, take them on the device."""
     whole, overwrites = "as_strided" in op.name, op.name == COPY or op.name in _FILLING
     trusted, is_aten = all(kernel.built_in for kernel in op.kernels["cpu"]), op.overload is not None
-    reuse, fills = is_aten and not op.written_slots, op.name in _FILLING
+    fills = op.name in _FILLING
 
     def run(args: Args, resizable: bool = False) -> Any:
         memory.wait(args[0].untyped_storage() if fills else None)
-        stage = Stage(memory, whole, trusted, not is_aten and torch.is_grad_enabled(), reuse)
+        stage = Stage(memory, whole, trusted, not is_aten and torch.is_grad_enabled())
         if not op.written_slots:
             return stage.to_device(function(stage.to_host(args)))
 
@@ -49,16 +50,13 @@ def on_host(memory: Memory, op: Op, function: Callable[[Args], Any]) -> Callable
 class Stage:
     """The host tensors of one call. They have the device's strides and share memory where its tensors do."""
 
-    __slots__ = ("copies", "hosts", "memory", "originals", "origins", "reuse", "tracked", "trusted", "whole")
+    __slots__ = ("copies", "hosts", "memory", "originals", "origins", "tracked", "trusted", "whole")
 
-    def __init__(
-        self, memory: Memory, whole: bool = False, trusted: bool = True, tracked: bool = False, reuse: bool = False
-    ) -> None:
+    def __init__(self, memory: Memory, whole: bool = False, trusted: bool = True, tracked: bool = False) -> None:
         self.memory = memory
         self.whole = whole  # The function may look at bytes outside its tensors.
         self.trusted = trusted  # It keeps neither its arguments nor its results.
         self.tracked = tracked  # Autograd is to follow it.
-        self.reuse = reuse  # A host tensor may serve the next call too, as a weight's often does.
         self.hosts: dict[int, Tensor] = {}  # by the id of a device tensor
         self.originals: dict[int, Tensor] = {}  # the reverse
         self.copies: dict[int, Any] = {}  # by the id of a device storage: its copy on the host, if it needs one
@@ -72,7 +70,7 @@ class Stage:
         for tensor in tensors:
             if tensor.is_cpu:
                 self.originals[id(tensor)] = tensor
-            elif overwrite and is_dense(tensor):
+            elif overwrite:
                 self.host_tensor(tensor, fetch=False)
 
     def to_host(self, values: Sequence[Any]) -> Any:
@@ -93,14 +91,6 @@ class Stage:
     def host_tensor(self, tensor: Tensor, fetch: bool = True) -> Tensor:
         if tensor.device != self.memory.place:
             return tensor.cpu()
-        storage: Any = tensor.untyped_storage()
-        block = storage.pyboost_block
-        if self.reuse and block.owner is not None and not storage.pyboost_start:
-            layout, last = _layout(tensor), block.last
-            if last is None or last[0] != layout:  # An alias takes longer to make than to recognise.
-                last = block.last = layout, alias(tensor, block.host), block.host
-            self.origins[id(last[2])] = last[2], storage
-            return last[1]  # type: ignore[no-any-return]
         if id(tensor) not in self.hosts:
             # Autograd may save a tensor that it follows, so that one must be a copy.
             host = tensor.cpu() if self.tracked and tensor.requires_grad else alias(tensor, self._bytes(tensor, fetch))
@@ -123,17 +113,16 @@ class Stage:
             return
         host, storage = self.hosts[id(tensor)], tensor.untyped_storage()
         data = host.untyped_storage()
-        start, stop = span(host)
         stale = id(storage) in self.copies or id(data) not in self.origins
         layout = host.storage_offset(), host.shape, host.stride()
         if layout != (tensor.storage_offset(), tensor.shape, tensor.stride()):
-            if host.numel() and stop > storage.nbytes():
+            if host.numel() and (stop := span(host)[1]) > storage.nbytes():
                 storage = self.memory.resized(storage, stop)
             set_storage(tensor, storage, *layout)
         if host.is_conj() != tensor.is_conj() or host.is_neg() != tensor.is_neg():
             torch_private.copy_lazy_bits(host, tensor)
         if stale:
-            self.memory.upload(storage, data, start, stop)
+            strided.write(self.memory, storage, host)
 
     def to_device(self, result: Any) -> Any:
         """A result on the device. One that is an argument, or a view of one, stays so."""
@@ -150,17 +139,9 @@ class Stage:
         known = self.origins.get(id(data))
         if (self.tracked and result.requires_grad) or (known is None and not self.trusted):
             return result.to(self.memory.place)
-        dtype, offset, shape, strides, is_conj, is_neg = layout = _layout(result)
         if known is None:
             known = self.origins[id(data)] = data, self.memory.storage_from(data)
-            if self.reuse and (block := known[1].pyboost_block).owner is data:
-                block.last = layout, result, data  # The next op is likely to read it.
-        tensor = torch_private.blank_tensor(dtype)
-        set_storage(tensor, known[1], offset, shape, strides)
-        if is_conj or is_neg:
+        tensor = self.memory.tensor(known[1], result.dtype, int(result.storage_offset()), result.shape, result.stride())
+        if result.is_conj() or result.is_neg():
             torch_private.copy_lazy_bits(result, tensor)
         return tensor
-
-
-def _layout(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()

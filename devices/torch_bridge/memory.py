@@ -3,7 +3,7 @@
 import ctypes
 import gc
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,6 +17,7 @@ from ...dispatcher.counts import Count
 from ...dispatcher.device import defines
 from ...dispatcher.errors import ArgumentValueError, DeviceError, OutOfMemoryError, Unsupported, describe
 from ...dispatcher.locks import fork_safe_lock
+from ...dispatcher.signals import unless_interrupt
 from .cache import Cache
 from .queue import Queue
 
@@ -25,11 +26,13 @@ set_storage = torch_private.cpu_kernel(torch.ops.aten.set_.source_Storage_storag
 # Opaque buffers get made-up addresses, since torch tells storages apart by them. No process maps this range.
 FIRST_MADE_UP_ADDRESS = 1 << 60
 
+Runs = tuple[Iterable[int], int]  # where each starts in a range, and the length of all
+
 
 class Block:
     """One buffer. A storage owns its block through an attribute, so the buffer goes when the last view does."""
 
-    __slots__ = ("__weakref__", "_host", "address", "buffer", "counted", "last", "lease", "memory", "nbytes", "owner")
+    __slots__ = ("__weakref__", "_host", "address", "buffer", "counted", "lease", "memory", "nbytes", "owner")
 
     def __init__(self, memory: "Memory", buffer: Any, nbytes: int, address: int, owner: object) -> None:
         """`owner` keeps the bytes at `address` alive, if the host can address them; otherwise it is None."""
@@ -37,7 +40,6 @@ class Block:
         self.address, self.owner = address, owner
         self._host: Any = None
         self.lease: object = None  # what keeps an opaque buffer out of the cache
-        self.last: Any = None  # A layout and a CPU tensor that has it on these bytes, to be read again.
         self.counted = memory.in_use.add(nbytes)
         memory.blocks[address] = weakref.ref(self, partial(memory.blocks.pop, address))
 
@@ -58,7 +60,6 @@ class Block:
         self.buffer, other.buffer = other.buffer, self.buffer
         self.owner, other.owner = other.owner, self.owner
         self._host, other._host = other._host, self._host
-        self.last, other.last = other.last, self.last
         self.lease, other.lease = other.lease, self.lease
         self.counted, other.counted = other.counted, self.counted
         blocks = self.memory.blocks
@@ -177,27 +178,37 @@ class Memory:
         if target is None:
             target = torch.empty(size=(storage.nbytes(),), dtype=torch.uint8, device=CPU).untyped_storage()
         if start < stop:
-            self._move(self.device.read, storage, start, target, start, stop, waits=True)
+            out = self._window(storage, start, target, start, stop, waits=True)
+            self.device.read(storage.pyboost_block.buffer, storage.pyboost_start + start, out)
+            profiler.count_copy(stop - start)
         return target
 
-    def upload(self, storage: Any, source: Any, start: int, stop: int, shift: int = 0) -> None:
-        """Copies a range of a CPU storage's bytes to the device, `shift` bytes further on."""
-        if start < stop:
-            waits = storage.data_ptr() != self.queue.unused_address
-            self._move(self.device.write, storage, start + shift, source, start, stop, waits)
+    def upload(
+        self, storage: Any, source: Any, start: int, stop: int, shift: int = 0, runs: Runs | None = None
+    ) -> None:
+        """Copies a range of a CPU storage's bytes to the device, `shift` bytes further on; or only some runs of it."""
+        if start >= stop:
+            return
+        waits = storage.data_ptr() != self.queue.unused_address
+        data = self._window(storage, start + shift, source, start, stop, waits)
+        write, buffer, offset = self.device.write, storage.pyboost_block.buffer, storage.pyboost_start + start + shift
+        starts, length = runs or ((0,), stop - start)
+        written = 0
+        for at in starts:
+            write(buffer, offset + at, data[at : at + length])
+            written += length
+        profiler.count_copy(written)
 
-    def _move(self, method: Any, storage: Any, offset: int, host: Any, start: int, stop: int, waits: bool) -> None:
-        """Has the device read or write a range of a CPU storage, at `offset` in its own."""
+    def _window(self, storage: Any, offset: int, host: Any, start: int, stop: int, waits: bool) -> memoryview:
+        """A range of a CPU storage, once the device may read it or write it at `offset` in its own."""
         if (end := offset + stop - start) > storage.nbytes():
             raise DeviceError(f"a tensor reaches byte {end} of a storage that was resized to {storage.nbytes()}")
-        # Through a fixed-size window, since numpy() would forbid resizing `host` for good.
+        # A storage of a fixed size, since numpy() would forbid resizing `host` for good.
         window = torch_private.storage_at(host.data_ptr() + start, CPU, stop - start)
         window.pyboost_owners = host
-        data: Any = torch.empty(size=(0,), dtype=torch.uint8, device=CPU).set_(window).numpy()
         if waits and not self.device.queues_copies:
             self.device.synchronize()
-        method(storage.pyboost_block.buffer, storage.pyboost_start + offset, memoryview(data))
-        profiler.count_copy(stop - start)
+        return torch.empty(size=(0,), dtype=torch.uint8, device=CPU).set_(window).numpy().data
 
     def buffer(self, tensor: Tensor) -> Any:
         storage = self._storage_of(tensor)
@@ -247,12 +258,12 @@ class Memory:
     def _obtain(self, method: Any, argument: object, nbytes: int) -> Any:
         try:
             return method(argument)
-        except (MemoryError, OverflowError):
+        except unless_interrupt(MemoryError, OverflowError):
             gc.collect()  # Dead tensors in reference cycles may be all that is in the way.
             self.empty_cache()
         try:
             return method(argument)
-        except (MemoryError, OverflowError) as error:
+        except unless_interrupt(MemoryError, OverflowError) as error:
             detail = f" ({error})" if str(error) else ""
         raise OutOfMemoryError(
             f"{self.device.name} is out of memory: tried to allocate {nbytes:,} bytes, "

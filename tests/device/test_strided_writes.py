@@ -1,0 +1,91 @@
+"""A write touches only the tensor's own elements, so threads may each write their part of one storage."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import primitive_kernels
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from registry_fixtures import bare, opaque, restored_registry  # noqa: F401
+
+from pyboost.dispatcher import plugins
+
+WRITES = {
+    "add_": lambda view: view.add_(1),
+    "fill_": lambda view: view.fill_(3),
+    "from the host": lambda view: view.copy_(torch.arange(view.numel()).view(view.shape)),
+    "within the device": lambda view: view.copy_(view + 1),
+    "out": lambda view: torch.neg(view.clone(), out=view),
+}
+
+
+@pytest.fixture(params=["no kernels", "a copy kernel"])
+def place(request, opaque):  # noqa: F811
+    primitive_kernels.register("npusim", ["PrimCopy"] if request.param == "a copy kernel" else [])
+    yield opaque
+    torch.npusim.empty_cache()
+
+
+@pytest.fixture
+def writes(monkeypatch):
+    """The buffer and the range of bytes of each."""
+    device, seen = plugins.enabled["npusim"], []
+    write = device.write
+
+    def spy(buffer, offset, data):
+        seen.append((buffer, range(offset, offset + data.nbytes)))
+        write(buffer, offset, data)
+
+    monkeypatch.setattr(device, "write", spy)
+    return seen
+
+
+@settings(max_examples=60)
+@given(
+    st.tuples(*[st.builds(slice, st.integers(0, 2), st.integers(3, 8), st.integers(1, 3))] * 3),
+    st.permutations(range(3)),
+    st.sampled_from(list(WRITES)),
+    st.sampled_from([torch.int8, torch.float32, torch.complex64]),
+    st.booleans(),
+)
+def test_only_the_elements_of_a_view_are_written(place, writes, slices, order, name, dtype, conjugates):
+    def view_of(x):
+        return (x.conj() if conjugates else x)[slices].permute(order)
+
+    expected = torch.arange(512).view(8, 8, 8).to(dtype) * (1 + 1j if dtype.is_complex else 1)
+    x = expected.to(place)
+    writes.clear()
+    WRITES[name](view_of(expected)), WRITES[name](view_of(x))
+    assert torch.equal(x.cpu(), expected)
+    own, buffer = set(view_of(torch.arange(512).view(8, 8, 8)).flatten().tolist()), plugins.enabled["npusim"].buffer(x)
+    assert {byte // dtype.itemsize for target, span in writes if target is buffer for byte in span} <= own
+
+
+@pytest.mark.parametrize("view_of", [lambda x: x[:1, ::2].expand(3, 100), lambda x: x.unfold(1, 3, 2), torch.diagonal])
+def test_a_view_whose_elements_overlap_can_be_filled(place, view_of):
+    x, expected = torch.zeros(40, 200, device=place), torch.zeros(40, 200)
+    view_of(x).fill_(1), view_of(expected).fill_(1)
+    assert torch.equal(x.cpu(), expected)
+
+
+@pytest.mark.parametrize("add", [lambda column: column.add_(1), lambda column: column.copy_(column.cpu() + 1)])
+def test_two_threads_each_keep_their_column(place, add):
+    x, interval = torch.zeros(200, 2, device=place), sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(lambda column: [add(column) for _ in range(100)], x.unbind(1)))
+    finally:
+        sys.setswitchinterval(interval)
+    assert x.cpu().unique().tolist() == [100]
+
+
+def test_a_write_for_each_row_or_one_for_all_if_the_device_can_copy(opaque, writes):  # noqa: F811
+    x = torch.zeros(100, 50, device=opaque)
+    for kernels, count in ([], 100), (["PrimCopy"], 1):
+        primitive_kernels.register("npusim", kernels)
+        writes.clear()
+        x[:, :20].tanh_()
+        assert len(writes) == count and sum(len(span) for _, span in writes) == 100 * 20 * 4
