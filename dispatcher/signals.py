@@ -29,7 +29,7 @@ def unless_interrupt(*kinds: type[E]) -> tuple[type[E], ...]:
 @contextlib.contextmanager
 def suppress(*kinds: type[BaseException]) -> Iterator[None]:
     """`contextlib.suppress` that lets an interrupt through."""
-    try:  # noqa: SIM105
+    try:
         yield
     except unless_interrupt(*kinds):
         pass

@@ -4,6 +4,7 @@ Importing it never fails: an API that is missing raises only when it is called.
 """
 
 import atexit
+import contextlib
 import ctypes
 import functools
 import importlib
@@ -11,7 +12,7 @@ import operator
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -20,7 +21,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from .errors import DeviceError
-from .signals import is_running
+from .signals import is_running, unless_interrupt
 
 _C: Any = torch._C
 
@@ -54,7 +55,7 @@ def _find(path: str) -> Any:
     """`torch.<path>`, or else a function that says that it is missing."""
     try:
         return functools.reduce(getattr, path.split("."), torch)
-    except AttributeError:
+    except unless_interrupt(AttributeError):
         return functools.partial(_missing, path)
 
 
@@ -163,6 +164,26 @@ def in_dispatch_mode() -> bool:
     return bool(_dispatch_modes())
 
 
+@contextlib.contextmanager
+def in_mode(mode: object) -> Iterator[None]:
+    """Sends this thread's ops to `mode.__torch_dispatch__`. A `TorchDispatchMode` also sets flags for all threads."""
+    depth = _dispatch_modes()
+    try:
+        _C._push_on_torch_dispatch_stack(mode)
+        yield
+    finally:
+        if _dispatch_modes() > depth:
+            _C._pop_torch_dispatch_stack(None)
+
+
+def backend_kernel(overload: Overload, place: torch.device) -> Callable[..., Any] | None:
+    """What serves the overload below all modes, on the CPU or the plugin device. None for any other."""
+    key = {"cpu": "CPU", _C._get_privateuse1_backend_name(): "PrivateUse1"}.get(place.type)
+    if key is None:
+        return None
+    return functools.partial(overload._handle.redispatch_boxed, _C.DispatchKeySet(getattr(_C.DispatchKey, key)))
+
+
 def is_building_a_graph() -> bool:
     """Or working out shapes for one; as opposed to a mode that only counts or logs calls."""
     keys = _C._TorchDispatchModeKey
@@ -203,7 +224,7 @@ def can_parse(schema: str) -> bool:
     """torch's schemas reserve a few words that Python does not."""
     try:
         _C.parse_schema(schema)
-    except RuntimeError:
+    except unless_interrupt(RuntimeError):
         return False
     return True
 
@@ -412,7 +433,7 @@ _guard, _raise_pending = _GuardState(), ctypes.pythonapi.PyErr_Occurred  # ctype
 
 
 def _enter_guard(guard: object) -> Callable[[], object]:
-    """Any exception from `Guard.type_` aborts the process, and C++ runs signal handlers between its lookup and its call.
+    """An exception in `Guard.type_` aborts the process, and C++ runs signal handlers between its lookup and call.
 
     So the lookup notes that a call is open, and the call is a built-in that removes the note, and runs no Python.
     """
@@ -503,7 +524,7 @@ def overload_named(name: str) -> Overload:
     try:
         found = getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
         return found if _C._dispatch_has_kernel(found.name()) else None
-    except AttributeError:
+    except unless_interrupt(AttributeError):
         return None
 
 

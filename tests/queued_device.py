@@ -25,7 +25,7 @@ class Queued(Opaque):
     def __init__(self):
         self.jobs = []
         self.seconds = 0  # its own clock
-        self._started = queue.Queue()
+        self._started = queue.SimpleQueue()  # Unlike a Queue, it survives an interrupt at any moment.
         threading.Thread(target=self._work, daemon=True).start()
 
     def synchronize(self):
@@ -33,13 +33,14 @@ class Queued(Opaque):
 
     def run_until(self, is_done):
         while self.jobs and not is_done():
-            self._started.put(self.jobs.pop(0))
-            self._started.join()
+            self._started.put((self.jobs.pop(0), finished := queue.SimpleQueue()))
+            finished.get()
 
     def _work(self):
         while True:
-            self._started.get()()
-            self._started.task_done()
+            job, finished = self._started.get()
+            job()
+            finished.put(None)
 
 
 class WithEvents(Queued):

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.call.op import OPS
 from ...dispatcher.call.steps import thread
+from ...dispatcher.errors import Unsupported
 from ...dispatcher.infer.checks import FLOATS
 from ...dispatcher.writes import check_writable
 from .operands import Operand, empty, primitive, require, where
@@ -25,6 +27,8 @@ def _uniform(shape: Sequence[int], generator: Generator, dtype: torch.dtype = to
         return torch.add(_uniform(shape, generator).double(), _uniform(shape, generator), alpha=2**-_BITS)
     out = empty((math.prod(shape),), torch.float32)
     if len(out):
+        if out.device.type not in OPS["PrimUniform"].kernels:  # The CPU is to find the generator as it is now.
+            raise Unsupported("it needs PrimUniform (it has no kernel)")
         seed = 0 if thread.rehearsing else int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
         primitive("PrimUniform", out, seed)
     return out.view(shape)

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ...dispatcher.counts import Count, OnDrop
+from ...dispatcher.signals import unless_interrupt
 
 _SMALLEST = 512
 _SIZES_PER_DOUBLING = 8  # So at most a ninth of a large buffer is unused.
@@ -33,10 +34,10 @@ class Cache:
         size = rounded(nbytes)
         try:
             kept, is_new = self._free[size].pop(), False
-        except IndexError:
+        except unless_interrupt(IndexError):
             try:
                 buffer = allocate(size)
-            except MemoryError:
+            except unless_interrupt(MemoryError):
                 buffer, size = allocate(nbytes), nbytes  # Rounding up must not be what fills the device.
             kept, is_new = (buffer, self.spare.add(size)), True
         return Lease(kept[0], is_new, (OnDrop(self._free[size].append, kept), self.spare.add(-nbytes)))

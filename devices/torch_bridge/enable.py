@@ -17,6 +17,7 @@ from ...dispatcher.errors import ArgumentValueError, DeviceError
 from ...dispatcher.host_device import HostDevice, Pool
 from ...dispatcher.schema.enums import DEVICE_ALIASES
 from ...dispatcher.schema.values import wrong_type
+from ...dispatcher.signals import unless_interrupt
 
 # Without it torch asks CUDA's driver for its devices, after which no forked child can use them.
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
@@ -75,7 +76,7 @@ def check_name(name: str) -> None:
     taken = name in DEVICE_ALIASES or any(hasattr(o, name) or hasattr(o, f"is_{name}") for o in owners)
     try:
         torch.device(name)
-    except RuntimeError:
+    except unless_interrupt(RuntimeError):
         if not taken:
             return
     raise ArgumentValueError(f"{name!r} cannot name a device: torch or pyboost already uses that name")
@@ -116,5 +117,5 @@ def _instantiate(device: Device | type[Device]) -> Device:
         return device
     try:
         return device()
-    except Exception as error:
+    except unless_interrupt(Exception) as error:
         raise DeviceError(f"the device {device.name!r} failed to start: {type(error).__name__}: {error}") from error

@@ -6,7 +6,6 @@ once. So a rule must write to its arguments last, if at all.
 
 import contextlib
 import operator
-import traceback
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
@@ -18,11 +17,13 @@ from .. import profiler, torch_private
 from ..caches import remember
 from ..errors import DeviceError, Unsupported
 from ..infer.checks import HALVES
+from ..infer.probe import leaving_no_trace, probe
 from ..schema.spec import TensorSpec
+from ..signals import unless_interrupt
 from ..tensors import is_dense, map_tensors, strides_in_order, tensors_in, widened
-from . import expected, forms, policy, steps
+from . import aten_infer, expected, forms, policy, steps
 from .forms import Run
-from .op import CPU, OPS, PLAIN, Args, Boxed, Op
+from .op import OPS, PLAIN, Args, Boxed, Op
 from .primitives import DTYPES, PRIMITIVES
 from .steps import NeedsData, thread
 
@@ -94,11 +95,12 @@ def step(op: Op, place: torch.device) -> Run:
 
 def as_parts(function: Callable[..., Any], *args: Any) -> Any:
     """Runs code that leaves its checks to the ops that it calls."""
-    thread.decomposing.append(None)
+    open_rules, depth = thread.decomposing, len(thread.decomposing)
     try:
+        open_rules.append(None)
         return function(*args)
     finally:
-        thread.decomposing.pop()
+        del open_rules[depth:]  # Unlike a `pop`, this is right wherever an interrupt came.
 
 
 def _find_rule(op: Op) -> tuple[Op, Rule | None]:
@@ -167,25 +169,24 @@ def _with_shortcut(op: Op, primitive: Op, place: torch.device, otherwise: Run) -
 
 def _guarded(op: Op, place: torch.device, run: Run) -> Run:
     """Makes a rule a step, which serves the call, raises what the CPU would, or passes the call on untouched."""
-    if missing_primitives(place.type):
+    # A seed that has been drawn cannot be put back, so a rule must know first if the draw is for the CPU to make.
+    if missing_primitives(place.type) or "generator" in op.names:
         run = _rehearsed(run)
-    if torch.Tag.nondeterministic_seeded in op.overload.tags:
-        run = _keeping_the_seed(run)
 
     def guarded(args: Args, boxed: Boxed) -> Any:
-        open_rules = thread.decomposing
+        open_rules, depth = thread.decomposing, len(thread.decomposing)
         if op in open_rules:
             raise Unsupported("its rule leads back to it")
-        open_rules.append(op)
         try:
+            open_rules.append(op)
             with torch_private.below_autocast_and_autograd():
                 return run(args, boxed)
-        except Exception as error:
-            if _is_nested() or isinstance(error, _NO_FAULT_OF_THE_CALL) or _is_a_kernels(error):
+        except unless_interrupt(Exception) as error:
+            if _is_nested() or isinstance(error, _NO_FAULT_OF_THE_CALL) or steps.is_a_kernels(error):
                 raise
             failure = f"its rule cannot take this call ({type(error).__name__}: {error})"
         finally:
-            open_rules.pop()
+            del open_rules[depth:]
         _blame(op, args, failure)
 
     return guarded
@@ -219,37 +220,20 @@ def _rehearse(run: Run, args: Args, boxed: Boxed) -> str:
     return ""
 
 
-def _keeping_the_seed(run: Run) -> Run:
-    """A rule that gives up must leave the generator as the CPU is to find it."""
-
-    def keeping(args: Args, boxed: Boxed) -> Any:
-        generator = next((value for value in args if isinstance(value, torch.Generator)), torch.default_generator)
-        state = generator.get_state()
-        try:
-            return run(args, boxed)
-        except Exception:
-            generator.set_state(state)
-            raise
-
-    return keeping
-
-
 def _is_nested() -> bool:
     """Whether the op that is being decomposed was called by another ATen op's rule, which has been checked."""
     return len(thread.decomposing) > 1 and thread.decomposing[-2] is not None
 
 
-def _is_a_kernels(error: Exception) -> bool:
-    return any(frame.f_code.co_name == "run_kernel" for frame, _ in traceback.walk_tb(error.__traceback__))
-
-
 def _blame(op: Op, args: Args, failure: str) -> NoReturn:
     """After a rule has failed: raises the CPU's own error if the call is wrong, and otherwise passes the call on."""
-    draws = op.overload is None or torch.Tag.nondeterministic_seeded in op.overload.tags
-    with profiler.paused(), torch.random.fork_rng(devices=[], enabled=draws):
-        on_host = map_tensors(lambda tensor: tensor.to(CPU, copy=True), args)
-        op.apply(op.call, *[CPU if isinstance(value, torch.device) else value for value in on_host])
+    with leaving_no_trace(aten_infer.may_draw(op.overload)):
+        probe(partial(op.apply, op.call), args, _copy_to)
     raise Unsupported(failure)
+
+
+def _copy_to(tensor: Any, device: str) -> Any:
+    return tensor.to(device, copy=True)
 
 
 def _applying(op: Op, rule: Rule) -> Run:

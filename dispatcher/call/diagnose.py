@@ -10,6 +10,7 @@ from .. import errors
 from ..errors import PyboostError, describe, has_shape, named
 from ..schema.spec import TensorSpec
 from ..schema.values import unbox
+from ..signals import is_interrupt, unless_interrupt
 from ..tensors import check_storage, tensors_in
 from .op import Op
 
@@ -31,12 +32,14 @@ def translate(error: Exception, op: str, context: str = "") -> None:
     """Raises `error` as the PyboostError of its kind. Returns if the caller should re-raise it as it is."""
     if isinstance(error, PyboostError):
         named(error, op)
-    elif kind := _TRANSLATIONS.get(type(error)):
+    elif (kind := _TRANSLATIONS.get(type(error))) and not is_interrupt(error):
         raise named(kind(f"{_first_line(error)}{context}"), op) from error
 
 
 def diagnose(op: Op, args: Sequence[Any], error: Exception) -> None:
     """Raises the best account of why a call failed. Returns if the caller should re-raise `error` as it is."""
+    if is_interrupt(error):
+        return
     call = ", ".join(f"{name}={describe(value)}" for name, value in zip(op.names, args, strict=True))
     if not isinstance(error, PyboostError):
         _refuse_shapeless(op, args, error)
@@ -86,7 +89,7 @@ def _infer_or_refuse(op: Op, args: Sequence[Any]) -> Any:
         return None
     except PyboostError as refusal:
         raise named(refusal, op.name) from None
-    except Exception:
+    except unless_interrupt(Exception):
         return None  # A faulty rule must not hide the first error.
 
 

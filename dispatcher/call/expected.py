@@ -1,43 +1,48 @@
-"""What the CPU would return for a call of an ATen op, found without the call's data. It raises where the CPU would."""
+"""What the CPU returns for a call of an ATen op, remembered for each kind of call. It raises as the CPU does."""
 
 import math
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..caches import remember
+from ..infer.probe import Operand, one_element, probe, strides_of
 from ..schema.spec import UNKNOWN_RANK, TensorSpec
 from ..tensors import map_tensors, memory_order, tensors_in
-from .op import CPU, Args, Op
-
-T = TypeVar("T")
+from .op import Args, Op
 
 _UNTAGGED = ("aten::floor_divide",)
 
 _known: dict[Hashable, Any] = {}
 
 
-def is_pointwise(op: Op) -> bool:
-    return op.overload is not None and (torch.Tag.pointwise in op.overload.tags or op.name in _UNTAGGED)
-
-
 def outputs(op: Op, args: Args) -> Any:
-    """The op's result, with a TensorSpec for each tensor."""
+    """The op's result, with a TensorSpec for each tensor, found without the call's data."""
     return _remembered((op, kind_of(args)), lambda: op.apply(op.infer, *map_tensors(_spec, args)))
 
 
 def pointwise_outputs(op: Op, args: Args) -> Any:
     """The same without shapes, which is much quicker for a new shape or number. The caller must broadcast."""
-    return _remembered((op, *map(_pointwise_kind, args)), lambda: _try_on_one_element(op, args))
+
+    def call(*small: Any) -> Any:
+        outs = [slot for slot in op.written_slots if op.schema.args[slot].keyword_only]
+        return op.apply(op.call, *[x.new_empty(0) if slot in outs else x for slot, x in enumerate(small)])
+
+    def find() -> Any:
+        result = probe(call, args, lambda x, device: one_element(TensorSpec((1,) if x.shape else (), x.dtype), device))
+        return map_tensors(lambda tensor: TensorSpec(UNKNOWN_RANK, tensor.dtype), result)
+
+    return _remembered((op, *map(_pointwise_kind, args)), find)
 
 
 def order(op: Op, args: Args) -> list[int]:
     """The order in memory of the result's axes, for an op that takes it from those of its operands."""
 
     def ask() -> list[int]:
-        return memory_order(tensors_in([op.apply(op.call, *map_tensors(_miniature, args))])[0].stride())
+        return memory_order(tensors_in([probe(partial(op.apply, op.call), args, _miniature)])[0].stride())
 
     return _remembered((order, op, _layout(args)), ask)
 
@@ -49,11 +54,17 @@ def _layout(value: Any) -> Any:
     return tuple([_layout(item) for item in value]) if isinstance(value, (tuple, list)) else None
 
 
-def _miniature(tensor: Tensor) -> Tensor:
+def _miniature(tensor: Operand, device: str) -> Tensor:
     """Laid out alike, with at most two elements along each axis. Its -1 is both a divisor and an index."""
-    shape, strides = [min(extent, 2) for extent in tensor.shape], tensor.stride()
+    shape, strides = [min(extent, 2) for extent in tensor.shape], strides_of(tensor)
     stored = [extent if stride else min(extent, 1) for extent, stride in zip(shape, strides, strict=True)]
-    return torch.empty_permuted(stored, memory_order(strides), dtype=tensor.dtype, device=CPU).fill_(-1).expand(shape)
+    return (
+        torch.empty_permuted(stored, memory_order(strides), dtype=tensor.dtype, device=device).fill_(-1).expand(shape)
+    )
+
+
+def is_pointwise(op: Op) -> bool:
+    return op.overload is not None and (torch.Tag.pointwise in op.overload.tags or op.name in _UNTAGGED)
 
 
 def kind_of(value: Any) -> Any:
@@ -73,19 +84,10 @@ def _pointwise_kind(value: Any) -> Any:
     return kind_of(value)
 
 
-def _remembered(kind: Hashable, find: Callable[[], T]) -> T:
+def _remembered(kind: Hashable, find: Callable[[], Any]) -> Any:
     kind = kind, torch.get_default_dtype()
-    found: T = _known.get(kind) or remember(_known, kind, find())
-    return found
+    return _known.get(kind) or remember(_known, kind, find())
 
 
 def _spec(tensor: Tensor) -> TensorSpec:
     return TensorSpec(tensor.shape, tensor.dtype, strides=tensor.stride())
-
-
-def _try_on_one_element(op: Op, args: Args) -> Any:
-    small = list(map_tensors(lambda x: torch.ones((1,) if x.dim() else (), dtype=x.dtype, device=CPU), args))
-    for slot in op.written_slots:
-        if op.schema.args[slot].keyword_only:
-            small[slot] = small[slot].new_empty(0)
-    return map_tensors(lambda tensor: TensorSpec(UNKNOWN_RANK, tensor.dtype), op.apply(op.call, *small))

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .. import torch_private
 from ..errors import ArgumentValueError, Unsupported, dtype_name
+from ..signals import unless_interrupt
 from ..tensors import tensors_in
 from ..writes import check_not_overlapping, check_writable, is_expanded, overlap
 from . import expected
@@ -138,7 +139,7 @@ def _check_fit(op: Op, args: Args, slot: int, values: Tensor, pointwise: bool) -
 def _check_on_cpu(op: Op, args: Args) -> None:
     try:
         expected.pointwise_outputs(op, args)
-    except RuntimeError as error:
+    except unless_interrupt(RuntimeError) as error:
         raise ArgumentValueError(str(error)) from None
 
 

@@ -19,6 +19,8 @@ from .op import ANY_DEVICE, CPU, PLAIN, Args, Boxed, Op
 from .primitives import DTYPES
 from .runner import OpRunner, bound_runner
 
+_FROM_A_KERNEL = "pyboost_from_a_kernel"
+
 interceptors: list[Callable[[Op, torch.device, Args, Callable[[], Any]], Any]] = []
 """If there are any, the last is given each call of a plugin's kernel, and a function that runs it."""
 
@@ -46,22 +48,29 @@ def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
         kernel = _choose(op, kernels, args, boxed)
         if thread.rehearsing:
             return _stand_in(op, runner, args)
-        running, grad_mode = thread.running, torch.is_grad_enabled()
-        running.append(op)
+        running, depth, grad_mode = thread.running, len(thread.running), torch.is_grad_enabled()
         try:
+            running.append(op)
             torch_private.set_grad_enabled(False)  # A kernel may use torch ops, but its gradient comes from elsewhere.
             args = _prepared(op, place, args)
             if intercept is None:
                 result = call(op, kernel, runner, place, args)
             else:
                 result = intercept(op, place, args, partial(call, op, kernel, runner, place, args))
+        except Exception as error:
+            vars(error)[_FROM_A_KERNEL] = True
+            raise
         finally:
+            del running[depth:]
             torch_private.set_grad_enabled(grad_mode)
-            running.pop()
         _check_result(op, place, result)
         return result
 
     return run_kernel
+
+
+def is_a_kernels(error: Exception) -> bool:
+    return _FROM_A_KERNEL in vars(error)
 
 
 def launcher(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:

@@ -5,6 +5,7 @@ import torch
 from ..errors import ArgumentOverflowError, ArgumentTypeError, describe, dtype_name
 from ..schema.spec import TensorSpec
 from ..schema.values import Number
+from ..signals import unless_interrupt
 
 Operand = TensorSpec | Number
 
@@ -19,7 +20,7 @@ def promote(x: Operand, y: Operand, x_name: str, y_name: str) -> torch.dtype:
         return x.dtype
     try:
         return torch.result_type(_stand_in(x), _stand_in(y))
-    except RuntimeError:
+    except unless_interrupt(RuntimeError):
         raise ArgumentTypeError(f"{x_name} ({_kind(x)}) and {y_name} ({_kind(y)}) have no common dtype") from None
 
 
@@ -30,7 +31,7 @@ def check_fits(value: Number, dtype: torch.dtype, name: str) -> None:
     try:
         # With one element, torch takes a shortcut that does not check 16-bit floats.
         torch.full((2,), value, dtype=dtype, device="cpu")
-    except (RuntimeError, OverflowError):
+    except unless_interrupt(RuntimeError, OverflowError):
         raise ArgumentOverflowError(f"{name} is {describe(value)}, which {dtype_name(dtype)} cannot hold") from None
 
 

@@ -1,42 +1,112 @@
-"""Asks ATen which dtypes a kernel takes and gives. Its answers vary by release, so a table here would drift."""
+"""Asks ATen what a kernel takes and gives, by calling it on made-up tensors. A table here would drift by release."""
 
-from collections.abc import Callable
+import contextlib
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .. import profiler
+from ..draws import drawing_from
 from ..errors import ArgumentOverflowError, ArgumentTypeError, describe, dtype_name
 from ..schema.spec import TensorSpec
+from ..signals import unless_interrupt
 from .checks import NUMBERS, either
 
+Operand = Tensor | TensorSpec
+Make = Callable[[Operand, str], Tensor]
+"""From an operand and a device, "cpu" or "meta": the tensor that stands in for it there."""
+
 _REFUSALS = (RuntimeError, TypeError, OverflowError)
+
+_thread = threading.local()
+
+
+def probe(function: Callable[..., Any], args: Sequence[Any], make: Make, device: str = "cpu") -> Any:
+    """Calls `function` with a stand-in for each tensor and spec, and with no device or generator of the caller's."""
+    return function(*[_replaced(value, make, device) for value in args])
+
+
+def one_element(operand: Operand, device: str, dtype: torch.dtype | None = None) -> Tensor:
+    # Rank and emptiness are kept: a 0-d tensor promotes less, and some kernels take any dtype if it is empty.
+    return torch.ones([int(extent != 0) for extent in operand.shape], dtype=dtype or operand.dtype, device=device)
+
+
+def laid_out_as(operand: Operand, device: str, shape: Sequence[int] | None = None) -> Tensor:
+    """It holds ones, or zeros where it may hold indices."""
+    shape, strides = operand.shape if shape is None else shape, strides_of(operand)
+    stored = [min(extent, 1) if stride == 0 else extent for extent, stride in zip(shape, strides, strict=True)]
+    tensor = torch.empty_permuted(stored, order_of(operand), dtype=operand.dtype, device=device)
+    if device != "meta":
+        tensor.fill_(operand.dtype != torch.int64)
+    return tensor if stored == list(shape) else tensor.expand(shape)
+
+
+def order_of(operand: Operand) -> list[int]:
+    """Of two axes with one stride, that of size 1 is the inner. With one channel, only that tells channels-last."""
+    strides = strides_of(operand)
+    return sorted(range(len(strides)), key=lambda axis: (strides[axis], operand.shape[axis] > 1), reverse=True)
+
+
+def strides_of(operand: Operand) -> tuple[int, ...]:
+    return operand.stride() if isinstance(operand, Tensor) else operand.strides
 
 
 def aten_dtype(function: Callable[..., Tensor], /, **operands: Any) -> torch.dtype:
     """The dtype of `function(*operands)`, found on tensors of at most one element. Check the shapes first."""
+    args = list(operands.values())
     try:
-        return function(*map(_sample, operands.values())).dtype
-    except _REFUSALS as error:
+        found: torch.dtype = probe(function, args, one_element).dtype
+    except unless_interrupt(*_REFUSALS) as error:
         given = " and ".join(f"{name} ({_kind(value)})" for name, value in operands.items() if value is not None)
         if "overflow" in str(error).lower():
             raise ArgumentOverflowError(f"it cannot take {given}: the number does not fit the dtype") from None
-        usable = [dtype for dtype in (torch.bool, *NUMBERS) if _works(function, operands, dtype)]
+        usable = [dtype for dtype in (torch.bool, *NUMBERS) if _works(function, args, dtype)]
         advice = f"the tensors may all be {either(usable)}" if usable else str(error).partition("\n")[0]
         raise ArgumentTypeError(f"it cannot take {given}; {advice}") from None
+    return found
 
 
-def _sample(value: Any, dtype: torch.dtype | None = None) -> Any:
-    if not isinstance(value, TensorSpec):
-        return value
-    # Rank and emptiness are kept: a 0-d tensor promotes less, and some kernels take any dtype if it is empty.
-    return torch.ones([int(extent != 0) for extent in value.shape], dtype=dtype or value.dtype, device="cpu")
-
-
-def _works(function: Callable[..., Tensor], operands: dict[str, Any], dtype: torch.dtype) -> bool:
+@contextlib.contextmanager
+def leaving_no_trace(may_draw: bool) -> Iterator[None]:
+    """For a call that the user did not make. Other threads keep their warnings and their random numbers."""
+    warnings.simplefilter("ignore", _TrialWarning)
+    was_asking = getattr(_thread, "is_asking", False)
+    draws = drawing_from(torch.Generator) if may_draw else contextlib.nullcontext()
     try:
-        function(*(_sample(value, dtype) for value in operands.values()))
-    except _REFUSALS:
+        _thread.is_asking = True
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), profiler.paused(), draws:
+            yield
+    finally:
+        _thread.is_asking = was_asking
+
+
+class _WhileAsking(type):
+    def __subclasscheck__(cls, category: type) -> bool:
+        return getattr(_thread, "is_asking", False)
+
+
+class _TrialWarning(Warning, metaclass=_WhileAsking):
+    """Every warning of a thread that is asking the CPU. `catch_warnings` would act on all the other threads too."""
+
+
+def _replaced(value: Any, make: Make, device: str) -> Any:
+    if isinstance(value, (tuple, list)):
+        return [_replaced(item, make, device) for item in value]
+    if isinstance(value, (Tensor, TensorSpec)):
+        return make(value, device)
+    if isinstance(value, torch.device):
+        return torch.device(device)
+    return None if isinstance(value, torch.Generator) else value
+
+
+def _works(function: Callable[..., Tensor], args: Sequence[Any], dtype: torch.dtype) -> bool:
+    try:
+        probe(function, args, lambda operand, device: one_element(operand, device, dtype))
+    except unless_interrupt(*_REFUSALS):
         return False
     return True
 

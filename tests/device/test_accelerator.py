@@ -69,7 +69,7 @@ def test_gradients_across_streams():
 def test_without_the_core_events_refuse_to_time():
     start, end = torch.Event(enable_timing=True), MODULE.Event(True)
     start.record(), end.record(), end.synchronize()
-    with pytest.raises(pb.Unsupported, match="install g.. or clang"):
+    with pytest.raises(pb.Unsupported, match="compiled core: install"):
         start.elapsed_time(end)
 
 

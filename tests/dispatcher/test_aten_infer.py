@@ -90,26 +90,36 @@ def test_asking_costs_no_memory_and_no_random_numbers():
     assert torch.equal(state, torch.get_rng_state())
 
 
-@pytest.mark.parametrize("call", [("leaky_relu", 0.25), ("bernoulli_.float", 0.25), ("poisson", None)], ids=str)
+@pytest.mark.parametrize(
+    "call",
+    [
+        ("leaky_relu", 0.25),
+        ("bernoulli_.float", 0.25),
+        ("poisson",),
+        ("native_dropout", 0.5, True),
+        ("rand_like",),
+    ],
+    ids=str,
+)
 def test_asking_leaves_other_threads_their_random_numbers_and_warnings(call, monkeypatch):
-    like, drawn = aten_infer._like, []
+    like, drawn = aten_infer.laid_out_as, []
 
     def meanwhile():
         drawn.append(torch.rand(1, dtype=float64).item())
         warnings.warn("another thread's", stacklevel=1)
 
-    def interrupted(operand, shape, device):
+    def interrupted(operand, device, shape=None):
         if device == "cpu":
             warnings.warn("the trial's", stacklevel=1)
             (thread := threading.Thread(target=meanwhile)).start()
             thread.join()
-        return like(operand, shape, device)
+        return like(operand, device, shape)
 
-    monkeypatch.setattr(aten_infer, "_like", interrupted)
+    monkeypatch.setattr(aten_infer, "laid_out_as", interrupted)
     monkeypatch.setattr(aten_infer, "_answers", {})
     torch.manual_seed(0)
     with pytest.warns(UserWarning, match="another") as caught:
-        pb.OpRunner(f"aten::{call[0]}").infer(ones(3), call[1])
+        pb.OpRunner(f"aten::{call[0]}").infer(ones(3), *call[1:])
         meanwhile()
     assert [str(warning.message) for warning in caught] == ["another thread's"] * 2
     torch.manual_seed(0)

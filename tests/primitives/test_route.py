@@ -1,6 +1,8 @@
 """Decomposition as a step of the route: when it is taken, what the profile says, and what happens when it cannot be."""
 
 import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import primitive_kernels
 import pytest
@@ -137,3 +139,40 @@ def test_a_draw_that_falls_back_gives_the_cpus_numbers(opaque, lacks):
         torch.manual_seed(0)
         drawn.append(torch.randn(5, device=place, dtype=getattr(torch, lacks, None)))
     torch.testing.assert_close(*drawn, check_device=False)
+
+
+def test_a_draw_that_reads_values_and_falls_back_gives_the_cpus_numbers(opaque):
+    primitive_kernels.register("npusim", set(pb.PRIMITIVES) - {"PrimUniform"})
+    drawn = []
+    for place in opaque, "cpu":
+        torch.manual_seed(0)
+        drawn.append(torch.ones(50).to(place).multinomial(9).tolist())
+    assert drawn[0] == drawn[1]
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: torch.nn.functional.dropout(x, 0.37),
+        lambda x: torch.randn(5, device=x.device, dtype=torch.float64),
+        lambda x: x.bernoulli_(1.5),
+        lambda x: torch.native_dropout(x, 1.5, True),
+    ],
+)
+def test_no_draw_of_another_thread_is_taken_back(opaque, draw):
+    primitive_kernels.register("npusim", dtypes=[torch.float32, torch.bool])
+    x, drawn = torch.ones(7).to(opaque), []
+
+    def meanwhile(frame, event, argument):
+        if event == "call" and frame.f_globals["__name__"].startswith("pyboost.dispatcher.call"):
+            drawn.append(other_thread.submit(lambda: torch.rand(1, dtype=torch.float64).item()).result())
+
+    with ThreadPoolExecutor(1) as other_thread:
+        sys.setprofile(meanwhile)
+        try:
+            draw(x)
+        except RuntimeError as error:
+            assert "p to be in" in str(error)
+        finally:
+            sys.setprofile(None)
+    assert len(set(drawn)) == len(drawn) > 10
