@@ -110,6 +110,7 @@ def _factor(
     axes: tl.tuple,
     OPERAND: tl.constexpr,
     DENSE: tl.constexpr,
+    BOOL: tl.constexpr,
     dtype: tl.constexpr,
 ) -> tl.tensor:
     """As torch does, it rounds to the result's dtype first, by way of float32, and multiplies halves in float32."""
@@ -117,6 +118,8 @@ def _factor(
     if not DENSE:
         offset, _ = _locate(at, axes, 0, OPERAND, False)
     value = tl.load(x + offset, mask)
+    if BOOL:  # It comes as bytes, of which any but 0 is true.
+        value = (value != 0).to(tl.uint8)
     if dtype == tl.float16 or dtype == tl.bfloat16:
         if value.dtype != dtype:
             value = value.to(tl.float32).to(dtype)
@@ -136,9 +139,11 @@ def _mul_block(
     axes: tl.tuple,
     DENSE_A: tl.constexpr,
     DENSE_B: tl.constexpr,
+    BOOL_A: tl.constexpr,
+    BOOL_B: tl.constexpr,
 ) -> None:
-    left = _factor(a, at, mask, axes, 0, DENSE_A, out.dtype.element_ty)
-    right = _factor(b, at, mask, axes, 1, DENSE_B, out.dtype.element_ty)
+    left = _factor(a, at, mask, axes, 0, DENSE_A, BOOL_A, out.dtype.element_ty)
+    right = _factor(b, at, mask, axes, 1, DENSE_B, BOOL_B, out.dtype.element_ty)
     tl.store(out + at, (left * right).to(out.dtype.element_ty), mask)
 
 
@@ -152,10 +157,12 @@ def mul(
     BLOCK: tl.constexpr,
     DENSE_A: tl.constexpr,
     DENSE_B: tl.constexpr,
+    BOOL_A: tl.constexpr,
+    BOOL_B: tl.constexpr,
 ) -> None:
     start = tl.program_id(0) * BLOCK
     at = start + tl.arange(0, BLOCK)
     if start + BLOCK <= _number(count):
-        _mul_block(a, b, out, at, None, axes, DENSE_A, DENSE_B)
+        _mul_block(a, b, out, at, None, axes, DENSE_A, DENSE_B, BOOL_A, BOOL_B)
     else:
-        _mul_block(a, b, out, at, at < _number(count), axes, DENSE_A, DENSE_B)
+        _mul_block(a, b, out, at, at < _number(count), axes, DENSE_A, DENSE_B, BOOL_A, BOOL_B)

@@ -34,7 +34,8 @@ def mul(plan: Plan, input: Tensor, other: Tensor, dtype: torch.dtype) -> Tensor:
             _pointer(tensor, torch.uint8 if tensor.dtype is torch.bool else tensor.dtype, start)
             for tensor, start in zip((input, other, output), (*walk.starts, walk.output_start), strict=True)
         )
-        _launch("mul", walk, pointers, DENSE_A=walk.is_dense(0), DENSE_B=walk.is_dense(1))
+        bools = {"BOOL_A": input.dtype is torch.bool, "BOOL_B": other.dtype is torch.bool}
+        _launch("mul", walk, pointers, DENSE_A=walk.is_dense(0), DENSE_B=walk.is_dense(1), **bools)
     return output
 
 
@@ -65,7 +66,8 @@ def _launch(name: str, walk: Walk, pointers: tuple[Tensor, ...], *others: object
         if variant not in _compiled and output.is_cuda and torch.cuda.is_current_stream_capturing():
             raise Unsupported("its kernel has not been loaded, and a CUDA graph is being captured")
         try:
-            getattr(_kernels(), name)[(-(-walk.words // block),)](*arguments, BLOCK=block, **constants)
+            kernel = getattr(_kernels(), name)[(-(-walk.words // block),)]
+            kernel(*arguments, BLOCK=block, enable_fp_fusion=False, **constants)  # Triton warns unless it is told.
         except Exception as error:
             if variant in _compiled:
                 raise  # The kernel is sound, so this is the device's error, which torch's op would meet too.

@@ -108,3 +108,10 @@ def test_the_switch_registers_the_kernels_and_imports_no_triton():
                 assert ("_layout" in calls(call)) == (size == least)
         """
     run_source(source, PYBOOST_TRITON="1")
+
+
+def test_the_first_use_warns_of_nothing(compile_for, recwarn):
+    (ops, launched), (name, *args) = compile_for(90), CALLS["two floats"]
+    getattr(ops, name)(*args)
+    assert not launched[0].metadata.enable_fp_fusion  # Triton warns only once, and perhaps did in an earlier test.
+    assert not [warning for warning in recwarn if "fusion" in str(warning.message)]

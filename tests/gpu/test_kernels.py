@@ -238,3 +238,14 @@ def test_torch_serves_when_triton_cannot_and_one_warning_says_so(place, spoil, r
         for _ in range(2):
             assert reason in check(place, pb.tile, X, (2, 2), kernel="torch")["reason"]
     assert len(warned) == 1
+
+
+@pytest.mark.parametrize("dtype", FACTORS, ids=str)
+def test_any_byte_but_zero_is_true(place, dtype):
+    bytes_ = torch.tensor([0, 1, 2, 16, 128, 255], dtype=torch.uint8, device=place)
+    mask, other = bytes_.view(torch.bool)[:, None], bytes_.view(dtype) if dtype is torch.bool else bytes_.to(dtype)
+    expected = (bytes_ != 0)[:, None] * (bytes_ != 0 if dtype is torch.bool else other)
+    for pair in (mask, other), (other, mask):
+        result, details = served(pb.mul, *pair)
+        assert details["kernel"] == "triton"
+        assert torch.equal(result.view(torch.uint8), expected.view(torch.uint8))
