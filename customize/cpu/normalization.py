@@ -21,6 +21,7 @@ from ...dispatcher.infer.shapes import Shape, check_not_negative, replaced
 from ...dispatcher.schema.spec import UNKNOWN
 from ...dispatcher.writes import check_apart
 from ..batch_norm import infer_grad, training_update
+from ..strides import Layout, pad_order
 
 Specs = tuple[TensorSpec, ...]
 
@@ -56,11 +57,13 @@ def group_norm(
     op: OpRunner, input: Tensor, num_groups: int, weight: Tensor | None, bias: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor, Tensor]:
     batch, channels, *space = input.shape
-    if not is_dynamo_compiling() and type(elements := input.numel()) is int and not elements:
+    has_sizes = not is_dynamo_compiling() and type(input.numel()) is int
+    if has_sizes and not input.numel():
         op.infer(input, num_groups, weight, bias, eps)  # Some releases of ATen check nothing then.
-    # This kernel reads raw memory. Only the CPU's also knows the channels-last order.
+    # This kernel reads raw memory. Only the CPU's also knows channels last, and it takes the order that pad would.
     if not input.is_contiguous():
-        order = _CHANNELS_LAST.get(input.dim()) if input.is_cpu and input.stride(1) == 1 else None
+        is_last = has_sizes and input.is_cpu and pad_order(Layout(input.shape, input.stride()))[-1] == 1
+        order = _CHANNELS_LAST.get(input.dim()) if is_last else None
         input = input.contiguous(memory_format=order or torch.contiguous_format)
     weight = None if weight is None else weight.contiguous()
     bias = None if bias is None else bias.contiguous()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import OpRunner, Unsupported, register
+from ..strides import Layout, elementwise_strides
 from .aicore import INTEGERS, check_rank
 
 _INEXACT = (torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128)
@@ -23,9 +24,13 @@ def mul(op: OpRunner, input: Tensor | complex, other: Tensor | complex) -> Tenso
     if (left, right) not in _ROWS or spec.dtype not in _DTYPES:
         raise Unsupported(f"its kernel has no row for {left} and {right}")
 
-    # As in torch, the result is laid out like the first operand of its shape.
-    like = next((t for t in (input, other) if isinstance(t, Tensor) and t.shape == spec.shape), None)
-    output = op.empty(spec) if like is None or like.is_contiguous() else torch.empty_like(like, dtype=spec.dtype)
+    tensors = [each for each in (input, other) if isinstance(each, Tensor)]
+    if all(tensor.is_contiguous() for tensor in tensors):
+        output = op.empty(spec)
+    else:
+        layouts = [Layout(t.shape, t.stride()) if isinstance(t, Tensor) else Layout((), ()) for t in (input, other)]
+        strides = elementwise_strides(layouts, spec.shape)
+        output = torch.empty_strided(spec.shape, strides, dtype=spec.dtype, device=op.device.name)
     if not isinstance(input, Tensor):
         input, other = other, input  # torch keeps a number's precision only on the right-hand side.
     operands = [op.device.host_tensor(t) if isinstance(t, Tensor) and not t.is_cpu else t for t in (input, other)]

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from ....devices.npusim import current_chip, to_bytes
 from ....dispatcher import OpRunner, register
+from ....dispatcher.tensors import strides_in_order
+from ...strides import Layout, pad_order
 from ..aicore import INTEGERS, check_rank, launch_plan
 from ..plan import TilingKey
 from . import crop_kernels, kernels
@@ -38,7 +40,20 @@ def pad(op: OpRunner, input: Tensor, paddings: tuple[tuple[int, int], ...], valu
     else:
         _pad_on_aicpu(op.device.host_tensor(input), op.device.host_tensor(output), paddings, value)
         op.record(unit="aicpu")
-    return output
+    return _with_torchs_strides(op, output, input, grows=max(map(max, paddings)) > 0)
+
+
+def _with_torchs_strides(op: OpRunner, output: Tensor, input: Tensor, grows: bool) -> Tensor:
+    """The kernels write row by row. torch keeps channels last, and if it only crops, any order of axes."""
+    if grows:
+        strides = strides_in_order(output.shape, pad_order(Layout(input.shape, input.stride())))
+    else:
+        strides = torch.empty_like(torch.empty_strided(output.shape, input.stride(), device="meta")).stride()
+    if Layout(output.shape, strides).lies_in(range(output.dim())):
+        return output
+    laid_out = torch.empty_strided(output.shape, strides, dtype=output.dtype, device=output.device)
+    op.device.host_tensor(laid_out).copy_(op.device.host_tensor(output))
+    return laid_out
 
 
 def run_pad(op: OpRunner, plan: PadPlan, input: Tensor, output: Tensor, fill: bytes) -> None:
