@@ -13,6 +13,8 @@ import torch
 from . import torch_private
 from .tensors import tensors_in
 
+_TORCHS_OWN = ("aten", "prim", "prims", "profiler", "c10d")
+
 
 @contextlib.contextmanager
 def drawing_from(find_generator: Callable[[], torch.Generator]) -> Iterator[None]:
@@ -27,13 +29,15 @@ class _Redirect:
 
     def __torch_dispatch__(self, overload: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if torch.Tag.nondeterministic_seeded not in overload.tags:
+        # A custom op may draw without saying so. A mode below this one, such as a tracer, must see it whole, though.
+        is_custom = overload.namespace not in _TORCHS_OWN and not torch_private.in_dispatch_mode()
+        if not is_custom and torch.Tag.nondeterministic_seeded not in overload.tags:
             return overload(*args, **kwargs)
         place = kwargs.get("device") or next((tensor.device for tensor in tensors_in(args)), torch.device("cpu"))
         if (kernel := torch_private.backend_kernel(overload, place)) is None:  # A GPU has generators of its own.
             return overload(*args, **kwargs)
         names = [argument.name for argument in torch_private.schema_of(overload).arguments]
-        if "generator" not in names:  # It is made of ops that take one.
+        if is_custom or "generator" not in names:  # It is made of ops that take one.
             with torch_private.in_mode(self):
                 return kernel(*args, **kwargs)
         kwargs = {**dict(zip(names, args, strict=False)), **kwargs}

@@ -109,6 +109,21 @@ def test_other_libraries_random_state_is_kept(plant, npu, module):
     assert drawn == module.random() and "SiLU" in tally.not_compared
 
 
+@pytest.mark.parametrize("draw", [np.random.random, random.random, lambda: torch.rand(1, dtype=torch.float64).item()])
+def test_no_draw_of_another_thread_is_taken_back(plant, npu, draw):
+    def silu(op, x):
+        drawn.append(other_thread.submit(draw).result())
+        return F.silu(x)
+
+    plant("SiLU", F.silu)
+    pb.register("SiLU", "cpu")(silu)
+    drawn = []
+    with ThreadPoolExecutor(1) as other_thread, shadow():
+        for _ in range(3):
+            pb.OpRunner("SiLU")(torch.ones(2).to(npu))
+    assert len(set(drawn)) == len(drawn) >= 3
+
+
 def test_what_the_cpu_leaves_open_raises_no_alarm(plant, npu):
     def last_of_equals(x, k, dim, largest, sorted):
         values, indices = x.flip(dim).sort(dim=dim, descending=largest, stable=True)

@@ -3,6 +3,8 @@
 import contextlib
 import pickle
 import random
+import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,6 +13,8 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.op import Args, Op
+from ...dispatcher.draws import drawing_from
+from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import span
 from .calls import Labelled, has_tag, labelled_results, tensor_arguments, unreturned_writes
 from .copying import copy_arguments
@@ -49,9 +53,10 @@ def observe(op: Op, args: Args, result: Any, *, whole: bool = True) -> Outcome:
 def observe_cpu(op: Op, function: Callable[..., Any], args: Args) -> Outcome:
     """Runs `function` on copies of CPU arguments, and leaves no trace of it."""
     copies = copy_arguments(args)
-    may_draw = op.overload is None or has_tag(op, torch.Tag.nondeterministic_seeded)
+    is_users = not all(kernel.built_in for kernel in op.kernels.get("cpu", ()))
+    may_draw = is_users or has_tag(op, torch.Tag.nondeterministic_seeded)
     drawn: list[str] = []
-    with _undoing_draws(drawn) if may_draw else contextlib.nullcontext(), torch.no_grad():
+    with _hiding_draws(drawn) if may_draw else contextlib.nullcontext(), torch.no_grad():
         result = function(*copies)
     generators = [pair for pair in zip(args, copies, strict=True) if isinstance(pair[0], torch.Generator)]
     is_random = bool(drawn) or any(not torch.equal(old.get_state(), new.get_state()) for old, new in generators)
@@ -82,22 +87,35 @@ def _overlap(a: Tensor, b: Tensor) -> bool:
 
 
 @contextlib.contextmanager
-def _undoing_draws(drawn: list[str]) -> Iterator[None]:
-    """Puts back the global generators that the block drew from, and adds their names to `drawn`."""
-    of_torch, of_python = torch.get_rng_state(), random.getstate()
-    of_numpy = _numpy_state()
+def _hiding_draws(drawn: list[str]) -> Iterator[None]:
+    """Keeps the block's draws from the global generators, and adds the names of those that it drew from to `drawn`."""
+    own = torch.default_generator.clone_state()
+    others, of_torch, of_python, of_numpy = _time_of_other_threads(), own.get_state(), random.getstate(), _numpy_state()
     try:
-        yield
+        with drawing_from(lambda: own):
+            yield
     finally:
-        if not torch.equal(of_torch, torch.get_rng_state()):
-            torch.set_rng_state(of_torch)
-            drawn.append("torch")
-        if of_python != random.getstate():
+        moved = {
+            "torch": not torch.equal(of_torch, own.get_state()),
+            "random": of_python != random.getstate(),
+            "numpy": of_numpy != _numpy_state(),
+        }
+        drawn += [name for name in moved if moved[name]]
+        # These two can only be put back, which must not take back what another thread drew.
+        if moved["random"] and others == _time_of_other_threads():
             random.setstate(of_python)
-            drawn.append("random")
-        if of_numpy != _numpy_state():
+        if moved["numpy"] and others == _time_of_other_threads():
             np.random.set_state(pickle.loads(of_numpy))
-            drawn.append("numpy")
+
+
+def _time_of_other_threads() -> object:
+    """It is equal to an earlier answer only if no other thread has run since."""
+    ids = [thread.native_id for thread in threading.enumerate() if thread is not threading.current_thread()]
+    try:
+        # Linux numbers each thread's clock like this. `pthread_getcpuclockid` may crash on one that has ended.
+        return [time.clock_gettime_ns(~native_id << 3 | 6) for native_id in ids if native_id]
+    except unless_interrupt(OSError):
+        return object()
 
 
 def _numpy_state() -> bytes:
