@@ -1,5 +1,7 @@
 """Runs a CPU function on the device's tensors: the one implementation of a fallback."""
 
+import re
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,13 +19,15 @@ from .memory import Memory, alias, set_storage
 _SCALARS = frozenset([int, float, bool, type(None)])  # `isinstance(value, Tensor)` is slow to say no.
 # The factories' ops, which write all of their only tensor and do not read it.
 _FILLING = frozenset(["aten::fill_.Scalar", "aten::zero_", "aten::normal_", "aten::uniform_", "aten::random_.from"])
+# These write only the elements that they are told to, so threads may share one tensor as they do on the CPU.
+_SCATTERING = re.compile(r"aten::(_?index_[a-z_]+|masked_fill|masked_scatter|scatter[a-z_]*|put)_(\.|$)")
 
 
 def on_host(memory: Memory, op: Op, function: Callable[[Args], Any]) -> Callable[[Args], Any]:
     """Makes `function`, which takes the arguments of `op` on the CPU, take them on the device."""
     whole, overwrites = "as_strided" in op.name, op.name == COPY or op.name in _FILLING
     trusted, is_aten = all(kernel.built_in for kernel in op.kernels["cpu"]), op.overload is not None
-    fills = op.name in _FILLING
+    fills, scatters = op.name in _FILLING, _SCATTERING.match(op.name)
 
     def run(args: Args, resizable: bool = False) -> Any:
         memory.wait(args[0].untyped_storage() if fills else None)
@@ -33,8 +37,11 @@ def on_host(memory: Memory, op: Op, function: Callable[[Args], Any]) -> Callable
 
         written = tensors_in([args[slot] for slot in op.written_slots])
         stage.will_write(written, resizable, overwrites)
+        host_args = stage.to_host(args)
+        if scatters and stage.copies and threading.active_count() > 1:  # Alone, one write for all is as right.
+            stage.before = strided.snapshot(host_args[0])
         try:
-            result = function(stage.to_host(args))
+            result = function(host_args)
         except RuntimeError as error:
             # An `out` of the wrong size is rare, and ATen finds it out before it computes anything.
             if resizable or not is_aten or "not resizable" not in str(error):
@@ -50,13 +57,14 @@ def on_host(memory: Memory, op: Op, function: Callable[[Args], Any]) -> Callable
 class Stage:
     """The host tensors of one call. They have the device's strides and share memory where its tensors do."""
 
-    __slots__ = ("copies", "hosts", "memory", "originals", "origins", "tracked", "trusted", "whole")
+    __slots__ = ("before", "copies", "hosts", "memory", "originals", "origins", "tracked", "trusted", "whole")
 
     def __init__(self, memory: Memory, whole: bool = False, trusted: bool = True, tracked: bool = False) -> None:
         self.memory = memory
         self.whole = whole  # The function may look at bytes outside its tensors.
         self.trusted = trusted  # It keeps neither its arguments nor its results.
         self.tracked = tracked  # Autograd is to follow it.
+        self.before: Tensor | None = None  # a snapshot of the one tensor that it writes, if only changes go back
         self.hosts: dict[int, Tensor] = {}  # by the id of a device tensor
         self.originals: dict[int, Tensor] = {}  # the reverse
         self.copies: dict[int, Any] = {}  # by the id of a device storage: its copy on the host, if it needs one
@@ -121,7 +129,9 @@ class Stage:
             set_storage(tensor, storage, *layout)
         if host.is_conj() != tensor.is_conj() or host.is_neg() != tensor.is_neg():
             torch_private.copy_lazy_bits(host, tensor)
-        if stale:
+        if stale and self.before is not None:
+            strided.write_changes(self.memory, storage, host, self.before)
+        elif stale:
             strided.write(self.memory, storage, host)
 
     def to_device(self, result: Any) -> Any:

@@ -3,7 +3,7 @@
 import ctypes
 import gc
 import weakref
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -26,7 +26,7 @@ set_storage = torch_private.cpu_kernel(torch.ops.aten.set_.source_Storage_storag
 # Opaque buffers get made-up addresses, since torch tells storages apart by them. No process maps this range.
 FIRST_MADE_UP_ADDRESS = 1 << 60
 
-Runs = tuple[Iterable[int], int]  # where each starts in a range, and the length of all
+Runs = Iterator[tuple[int, int]]  # where each starts and stops within a range of bytes
 
 
 class Block:
@@ -192,11 +192,10 @@ class Memory:
         waits = storage.data_ptr() != self.queue.unused_address
         data = self._window(storage, start + shift, source, start, stop, waits)
         write, buffer, offset = self.device.write, storage.pyboost_block.buffer, storage.pyboost_start + start + shift
-        starts, length = runs or ((0,), stop - start)
         written = 0
-        for at in starts:
-            write(buffer, offset + at, data[at : at + length])
-            written += length
+        for first, end in runs or [(0, stop - start)]:
+            write(buffer, offset + first, data[first:end])
+            written += end - first
         profiler.count_copy(written)
 
     def _window(self, storage: Any, offset: int, host: Any, start: int, stop: int, waits: bool) -> memoryview:

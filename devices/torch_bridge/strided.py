@@ -4,6 +4,7 @@ import itertools
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -41,8 +42,23 @@ def write(memory: Memory, storage: Any, host: Tensor) -> None:
     size = host.element_size()
     steps = [range(0, extent * stride * size, stride * size) for extent, stride in zip(shape, strides, strict=True)]
     *outer, inner = steps[:-1] or [range(1)]
-    starts = (base + step for base in map(sum, itertools.product(*outer)) for step in inner)
-    memory.upload(storage, data, *span(host), runs=(starts, shape[-1] * size))
+    bases, length = map(sum, itertools.product(*outer)), shape[-1] * size
+    runs = ((base + step, base + step + length) for base in bases for step in inner)
+    memory.upload(storage, data, *span(host), runs=runs)
+
+
+def snapshot(host: Tensor) -> Tensor:
+    """The bytes of a CPU tensor and of its gaps, with a row for each element."""
+    start, stop = span(host)
+    flat = torch.empty(0, dtype=torch.uint8, device=CPU).set_(host.untyped_storage(), start, (stop - start,))
+    return flat.view(-1, host.element_size()).clone()
+
+
+def write_changes(memory: Memory, storage: Any, host: Tensor, before: Tensor) -> None:
+    """Copies only the elements that differ from a snapshot."""
+    changed = (snapshot(host) != before).any(1).numpy()
+    edges = (np.flatnonzero(np.diff(changed, prepend=False, append=False)) * host.element_size()).tolist()
+    memory.upload(storage, host.untyped_storage(), *span(host), runs=zip(edges[::2], edges[1::2], strict=True))
 
 
 def _in_runs(tensor: Tensor) -> tuple[list[int], list[int]]:

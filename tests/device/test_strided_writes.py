@@ -42,6 +42,16 @@ def writes(monkeypatch):
     return seen
 
 
+def in_two_threads(work, parts):
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(work, parts))
+    finally:
+        sys.setswitchinterval(interval)
+
+
 @settings(max_examples=60)
 @given(
     st.tuples(*[st.builds(slice, st.integers(0, 2), st.integers(3, 8), st.integers(1, 3))] * 3),
@@ -72,13 +82,8 @@ def test_a_view_whose_elements_overlap_can_be_filled(place, view_of):
 
 @pytest.mark.parametrize("add", [lambda column: column.add_(1), lambda column: column.copy_(column.cpu() + 1)])
 def test_two_threads_each_keep_their_column(place, add):
-    x, interval = torch.zeros(200, 2, device=place), sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(lambda column: [add(column) for _ in range(100)], x.unbind(1)))
-    finally:
-        sys.setswitchinterval(interval)
+    x = torch.zeros(200, 2, device=place)
+    in_two_threads(lambda column: [add(column) for _ in range(100)], x.unbind(1))
     assert x.cpu().unique().tolist() == [100]
 
 
@@ -89,3 +94,17 @@ def test_a_write_for_each_row_or_one_for_all_if_the_device_can_copy(opaque, writ
         writes.clear()
         x[:, :20].tanh_()
         assert len(writes) == count and sum(len(span) for _, span in writes) == 100 * 20 * 4
+
+
+@pytest.mark.parametrize(
+    "add",
+    [
+        lambda x, rows: x.index_put_((rows,), x[rows] + 1),
+        lambda x, rows: x.index_add_(0, rows, torch.ones_like(x[rows])),
+        lambda x, rows: x[:, 0].scatter_add_(0, rows, torch.ones_like(x[rows, 0])),
+    ],
+)
+def test_two_threads_each_keep_the_rows_that_they_index(opaque, add):  # noqa: F811
+    x = torch.zeros(6, 2, device=opaque)
+    in_two_threads(lambda rows: [add(x, rows) for _ in range(100)], torch.tensor([[0, 1, 4], [2, 3, 5]]).to(opaque))
+    assert x[:, 0].tolist() == [100] * 6
