@@ -11,6 +11,7 @@ import importlib
 import operator
 import sys
 import threading
+import traceback
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
@@ -746,6 +747,11 @@ def in_backward() -> bool:
 def after_backward(callback: Callable[[], None]) -> None:
     """Runs this at the end of the current backward pass, before the callbacks that are queued later."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def is_seeding_a_dtensor() -> bool:
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return "torch.distributed.tensor._random" in modules
 
 
 def clear_dtensor_caches() -> None:

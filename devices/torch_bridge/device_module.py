@@ -67,6 +67,14 @@ def _of_device(queue: Queue) -> dict[str, Any]:
     def properties() -> DeviceProperties:
         return DeviceProperties(queue.device.product_name or queue.device.name, queue.device.total_memory)
 
+    def get_rng_state() -> torch.Tensor:
+        if torch_private.is_seeding_a_dtensor():
+            raise Unsupported(
+                f"a DTensor on {queue.place.type} cannot draw random numbers: torch divides them among the ranks by "
+                "the offset of a GPU's generator, and the device has the CPU's. Draw the whole tensor, then shard it"
+            )
+        return torch.get_rng_state()
+
     def set_rng_state(new_state: torch.Tensor, device: object = None) -> None:
         queue.check_device(device)
         torch.set_rng_state(new_state)
@@ -94,7 +102,7 @@ def _of_device(queue: Queue) -> dict[str, Any]:
         "initial_seed": generator.initial_seed,
         **dict.fromkeys(["manual_seed", "manual_seed_all"], generator.manual_seed),
         **dict.fromkeys(["seed", "seed_all"], seed),
-        "get_rng_state": _taking_a_device(queue, torch.get_rng_state),
+        "get_rng_state": _taking_a_device(queue, get_rng_state),
         "set_rng_state": set_rng_state,
         "get_rng_state_all": lambda: [torch.get_rng_state()],
         "set_rng_state_all": lambda new_states: set_rng_state(*new_states),

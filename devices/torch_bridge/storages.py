@@ -40,7 +40,9 @@ def patch(memory: Memory) -> None:
         return original(storage, device=device)  # The flag would ask for pinned memory.
 
     cls.__new__ = staticmethod(__new__)
-    replacements: dict[str, Any] = {"new": new, "resize_": resize_} | ({"to": to} if load.core is None else {})
+    replacements: dict[str, Any] = {"new": new, "resize_": resize_, "share_memory_": refuse}
+    if load.core is None:
+        replacements["to"] = to
     for method, replacement in {**replacements, **dict.fromkeys(torch_private.HOST_ONLY_METHODS, refuse)}.items():
         setattr(cls, method, _on_device_only(name, getattr(cls, method), replacement))
     cls.pyboost_block, cls.pyboost_start = _Located(memory, "pyboost_block"), _Located(memory, "pyboost_start")

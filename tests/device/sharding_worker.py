@@ -62,7 +62,7 @@ if CAN_REPOINT:  # FSDP frees a parameter by resizing its storage.
     restored = sharded()
     dcp.load(restored.state_dict(), checkpoint_id=folder / "sharded")
     agrees(restored)
-    with pytest.raises((AssertionError, RuntimeError)):
+    with pytest.raises(pb.Unsupported, match="cannot draw"):
         sharded()[0].reset_parameters()
 
 model = copy.deepcopy(start)

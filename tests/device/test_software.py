@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import safetensors.torch
 import torch
-from processes import torchrun
+from processes import run_source, torchrun
 from queued_device import enable
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
@@ -75,6 +75,34 @@ def test_sparse_tensors_are_refused_in_few_words(attempt):
     with pytest.raises(pb.Unsupported, match=f"{DEVICE.type} holds no sparse") as caught:
         attempt(torch.tensor([[1, 2]], device=DEVICE))
     assert len(str(caught.value)) < 200
+
+
+@pytest.mark.sweep
+@pytest.mark.skipif(DEVICE.type != "npusim", reason="this names its own device")
+def test_a_dtensor_says_why_it_cannot_draw():
+    run_source(
+        """
+        import pytest, torch, pyboost as pb
+        from torch.distributed import device_mesh, tensor
+
+        pb.enable_device("npusim")
+        torch.distributed.init_process_group(store=torch.distributed.HashStore(), rank=0, world_size=1)
+        mesh = device_mesh.init_device_mesh("npusim", (1,))
+        x = tensor.distribute_tensor(torch.ones(4), mesh, [tensor.Shard(0)])
+        for draw in x.normal_, x.uniform_, lambda: torch.rand_like(x), lambda: tensor.randn(4, device_mesh=mesh):
+            with pytest.raises(pb.Unsupported, match="Draw the whole tensor"):
+                draw()
+        assert x.full_tensor().tolist() == [1] * 4
+        torch.distributed.destroy_process_group()
+        """,
+        GLOO_SOCKET_IFNAME="lo",
+    )
+
+
+def test_memory_cannot_be_shared_with_a_child_whose_writes_would_be_lost():
+    with pytest.raises(pb.Unsupported, match="another process"):
+        nn.Linear(1, 1).to(DEVICE).share_memory()
+    assert torch.ones(1).share_memory_().is_shared()
 
 
 def test_safetensors_takes_the_index_but_not_the_name(tmp_path):
