@@ -23,16 +23,16 @@ def register() -> None:
             return
         if NAME not in c10d.Backend.backend_list:
             _register_backend(c10d.Backend)
-        if _is_switched_on():
+        if is_switched_on():
             helpers: Any = c10d.distributed_c10d
             if getattr(helpers._new_process_group_helper, "func", None) is not _new_group:
                 helpers._new_process_group_helper = functools.partial(_new_group, helpers._new_process_group_helper)
     except Exception as error:  # Whatever a release of torch has changed, it must still import.
-        if _is_switched_on():
+        if is_switched_on():
             print(f"pyboost: {SWITCH} has no effect with this torch: {error!r}", file=sys.stderr)
 
 
-def _is_switched_on() -> bool:
+def is_switched_on() -> bool:
     return os.environ.get(SWITCH) == "1"
 
 
@@ -60,7 +60,7 @@ def _new_group(
     """Stands in for the function through which torch makes every group."""
     import torch.distributed as c10d
 
-    config = c10d.distributed_c10d.BackendConfig(backend) if _is_switched_on() else None
+    config = c10d.distributed_c10d.BackendConfig(backend) if is_switched_on() else None
     kinds = set(config.get_device_backend_map().values()) if config else set()
     if kinds != {"gloo"}:
         if "gloo" in kinds:

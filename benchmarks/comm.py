@@ -22,8 +22,7 @@ from timing import print_table
 import pyboost.distributed as dist
 
 KIB, MIB = 1024, 1024 * 1024
-PHASES = 4  # A process has one world of pyboost.distributed at a time, so checked and unchecked ones take turns too.
-BURSTS = 4
+BURSTS = 32
 
 Step = Callable[[], None]
 
@@ -92,22 +91,17 @@ def burst(step: Step, steps: int) -> list[float]:
 def measure(name: str, backend: c10d.ProcessGroup) -> dict[str, float]:
     (make, count), order = CASES[name], random.Random(0)
     samples: dict[str, list[float]] = defaultdict(list)
-    steps = {"raw": make(c10d, None), "backend": make(c10d, backend)}
-    for mode in ["checked", "unchecked"] * PHASES:
-        dist.init_process_group(checked=mode == "checked")
-        variants = [(variant, step) for variant, step in (*steps.items(), (mode, make(dist, None))) if step]
-        for _ in range(BURSTS):
-            for variant, step in order.sample(variants, len(variants)):
-                samples[variant] += burst(step, count)
-        dist.destroy_process_group()
+    steps = {"raw": make(c10d, None), "backend": make(c10d, backend), "module": make(dist, backend)}
+    variants = [(variant, step) for variant, step in steps.items() if step]
+    for _ in range(BURSTS):
+        for variant, step in order.sample(variants, len(variants)):
+            samples[variant] += burst(step, count)
     cut = 0 if "--busy" in sys.argv else 9
     return {variant: statistics.quantiles(times, n=20, method="inclusive")[cut] for variant, times in samples.items()}
 
 
 def row(name: str, medians: dict[str, float]) -> list[str]:
-    ratios = [
-        f"{medians[key] / medians['raw']:.2f}" if key in medians else "" for key in ("backend", "checked", "unchecked")
-    ]
+    ratios = [f"{medians[key] / medians['raw']:.2f}" if key in medians else "" for key in ("backend", "module")]
     return [name, f"{medians['raw'] * 1e6:,.0f}", *ratios]
 
 
@@ -122,7 +116,7 @@ def main() -> None:
     names = [name for name in CASES if any(word in name for word in words)]
     rows = [row(name, measure(name, backend)) for name in names]
     if c10d.get_rank() == 0:
-        print_table(("Case", "Raw gloo, µs", "Backend / raw", "Checked / raw", "Unchecked / raw"), rows)
+        print_table(("Case", "Raw gloo, µs", "Backend / raw", "pyboost.distributed / raw"), rows)
     c10d.destroy_process_group()
 
 

@@ -12,6 +12,7 @@ import operator
 import sys
 import threading
 import traceback
+import types
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
@@ -658,8 +659,12 @@ def unprofiled(function: Callable[..., T], *args: Any) -> T:
         _record_functions(True)  # torch does not tell what it was.
 
 
-def default_store() -> "torch.distributed.Store":
-    return torch.distributed.distributed_c10d._get_default_store()
+def default_group() -> "torch.distributed.ProcessGroup":
+    return torch.distributed.distributed_c10d._get_default_group()
+
+
+def groups_by_name() -> dict[str, "torch.distributed.ProcessGroup"]:
+    return {name: group for group, name in torch.distributed.distributed_c10d._world.pg_names.items()}
 
 
 def store_of_default_backend(store: "torch.distributed.Store", group_name: str) -> "torch.distributed.Store":
@@ -676,18 +681,32 @@ def around_store_creation(wrapper: Callable[[Callable[[], Any]], Any]) -> None:
     module._create_c10d_store = lambda *args, **kwargs: wrapper(functools.partial(create, *args, **kwargs))
 
 
-def gloo_of(group: "torch.distributed.ProcessGroup") -> "torch.distributed.ProcessGroup":
-    """A group's backend for the CPU. It has a group's methods, and calling them skips torch's dispatcher."""
-    return group._get_backend(torch.device("cpu"))  # type: ignore[return-value]
+_objects = threading.local()
 
 
-def timeout_of(group: "torch.distributed.ProcessGroup") -> float | None:
-    """In seconds, if the group's backend tells."""
-    untyped: Any = group
-    for device in untyped._device_types:
-        if options := getattr(untyped._get_backend(device), "options", None):
-            return float(options._timeout.total_seconds())
-    return None
+@contextlib.contextmanager
+def objects_as_weights() -> Iterator[None]:
+    """Up to 2.13, makes this thread's functions for objects use `torch.save` and `torch.load(weights_only=True)`."""
+    _replace_picklers()
+    _objects.are_weights = True
+    try:
+        yield
+    finally:
+        _objects.are_weights = False
+
+
+@functools.cache
+def _replace_picklers() -> None:
+    def either(usual: Any, **strict: Callable[..., Any]) -> Callable[[Any], Any]:
+        def make(file: Any) -> Any:
+            methods = {name: functools.partial(function, f=file) for name, function in strict.items()}
+            return types.SimpleNamespace(**methods) if getattr(_objects, "are_weights", False) else usual(file)
+
+        return make
+
+    module: Any = torch.distributed.distributed_c10d
+    module._pickler = either(module._pickler, dump=torch.save)
+    module._unpickler = either(module._unpickler, load=functools.partial(torch.load, weights_only=True))
 
 
 def attach_gloo(group: Any, gloo: object, device_types: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ import textwrap
 
 MODULES = ("pyboost", "pyboost.testing", "pyboost.npusim", "pyboost.distributed", "pyboost.dispatcher.infer")
 HANDED_OUT = ("Core", "Group", "Handle", "Plan", "Queue", "Trace", "View")  # Users get these, and do not make them.
-ONLY_THESE_MEMBERS = {"Group": ("rank", "size")}
+ONLY_THESE_MEMBERS = {"Group": ()}
 HEAD = """\
 # API reference
 

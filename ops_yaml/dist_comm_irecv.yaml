@@ -1,8 +1,7 @@
 dist_comm_irecv:
   doc: Fills a tensor with the next message from the rank `src` of the group that has this tag.
   differences: >
-    A checked group refuses a message of another dtype or shape, which torch would reinterpret, and needs
-    `src`.
+    A checked group refuses a message of another dtype or shape, which torch would reinterpret.
   args:
     input:
       dtype: tensor

@@ -12,7 +12,7 @@ from .devices.gloo import loopback
 
 
 def main() -> None:
-    args = run.parse_args(None)  # type: ignore[no-untyped-call]
+    args = run.parse_args(None)
     if args.nnodes not in ("1", "1:1"):
         raise SystemExit(f"pyboost.torchrun starts ranks on this machine only; for --nnodes {args.nnodes} use torchrun")
     # torchrun has no option for the address that its stores listen on. But its static rendezvous shares a server that
@@ -22,7 +22,7 @@ def main() -> None:
     args.rdzv_backend, args.rdzv_endpoint = "static", f"{loopback.ADDRESS}:{store.port}"
     args.master_addr, args.master_port = loopback.ADDRESS, store.port
     os.environ |= loopback.VARIABLES
-    run.run(args)  # type: ignore[no-untyped-call]
+    run.run(args)
 
 
 if __name__ == "__main__":

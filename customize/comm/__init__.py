@@ -1,9 +1,9 @@
-"""Communication ops, registered once for all devices, and the two ways to reach them.
+"""The communication ops, registered once for all devices.
 
-Each collective is checked and laid out by one `plan_` function. Its op calls that, and `functional` calls the op;
-`backend`, which serves torch.distributed, calls it directly.
+Each finds its group by name and calls torch.distributed, so it is checked if the group is. Ranks are those within the
+group. A blocking call has no handle to return.
 """
 
-from . import all_to_all, barrier, broadcast, gather, point_to_point, reduce
+from . import collectives, point_to_point
 
-__all__ = ["all_to_all", "barrier", "broadcast", "gather", "point_to_point", "reduce"]
+__all__ = ["collectives", "point_to_point"]

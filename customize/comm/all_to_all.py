@@ -2,42 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 import torch.distributed as c10d
 from torch import Tensor
 
+from ...devices.gloo.checked import CheckedGroup
 from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective, Group, Shapes, Splits, Steps
-from ...devices.gloo.handle import Handle
+from ...devices.gloo.group import Collective, Shapes, Splits, Steps
 from ...devices.gloo.tensors import as_bytes, check_input, check_output, deliver, deliver_all, landing
-from ...dispatcher import ArgumentTypeError, ArgumentValueError, OpRunner, register
-from .common import check_list, contents, run_op
+from ...dispatcher import ArgumentTypeError, ArgumentValueError
+from .common import check_list, contents
 
 
-@register("DistCommAllToAll", device="*")
-def all_to_all(
-    op: OpRunner, output_list: tuple[Tensor, ...], input_list: tuple[Tensor, ...], group: str, async_op: bool
-) -> tuple[tuple[Tensor, ...], Handle | None]:
-    return output_list, run_op(op, "all_to_all", group, async_op, partial(plan_all_to_all, output_list, input_list))
-
-
-@register("DistCommAllToAllSingle", device="*")
-def all_to_all_single(
-    op: OpRunner,
-    other: Tensor,
-    input: Tensor,
-    output_split_sizes: tuple[int, ...],
-    input_split_sizes: tuple[int, ...],
-    group: str,
-    async_op: bool,
-) -> tuple[Tensor, Handle | None]:
-    plan = partial(plan_all_to_all_single, other, input, output_split_sizes, input_split_sizes)
-    return other, run_op(op, "all_to_all_single", group, async_op, plan)
-
-
-def plan_all_to_all(outputs: Sequence[Tensor], inputs: Sequence[Tensor], call: Call, group: Group) -> Collective:
+def plan_all_to_all(outputs: Sequence[Tensor], inputs: Sequence[Tensor], call: Call, group: CheckedGroup) -> Collective:
     check_list(call, group, "input_tensor_list", inputs, None)
     check_list(call, group, "output_tensor_list", outputs, None, written=True)
     dtype = _common_dtype(call, [*inputs, *outputs])
@@ -53,7 +31,12 @@ def plan_all_to_all(outputs: Sequence[Tensor], inputs: Sequence[Tensor], call: C
 
 
 def plan_all_to_all_single(
-    output: Tensor, input: Tensor, output_rows: Sequence[int], input_rows: Sequence[int], call: Call, group: Group
+    output: Tensor,
+    input: Tensor,
+    output_rows: Sequence[int],
+    input_rows: Sequence[int],
+    call: Call,
+    group: CheckedGroup,
 ) -> Collective:
     check_input(call, input, "the input")
     check_output(call, output, "the output")
@@ -79,9 +62,9 @@ def _common_dtype(call: Call, tensors: Sequence[Tensor]) -> torch.dtype:
     return tensors[0].dtype
 
 
-def _split(call: Call, group: Group, name: str, tensor: Tensor, rows: Sequence[int]) -> Shapes:
+def _split(call: Call, group: CheckedGroup, name: str, tensor: Tensor, rows: Sequence[int]) -> Shapes:
     """The shape of each rank's part of a tensor. With no `rows`, the parts are equal."""
-    size = group.size()
+    size = group.size
     if not tensor.dim() or (not rows and len(tensor) % size):
         cause = f"the {name} is {contents(tensor)}, whose rows do not split evenly among {size} ranks"
         raise call.error(ArgumentValueError, cause)

@@ -17,21 +17,22 @@ import torch.distributed as c10d
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from ...devices.gloo import lifecycle, registry, rendezvous, world
+from ...devices.gloo import lifecycle, rendezvous
 from ...devices.gloo.checked import CheckedGroup
 from ...devices.gloo.errors import Call
-from ...devices.gloo.group import TORCH_WORLD, Collective, Group
-from ...devices.gloo.handle import LONGEST_WAIT, to_seconds
+from ...devices.gloo.group import Collective
+from ...devices.gloo.handle import LONGEST_WAIT, Handle, to_seconds, to_timedelta
 from ...devices.gloo.tensors import is_watchable
-from ...dispatcher import ArgumentValueError, torch_private
+from ...dispatcher import ArgumentValueError, profiler, torch_private
+from ...dispatcher.tensors import tensors_in
 from .all_to_all import plan_all_to_all, plan_all_to_all_single
 from .broadcast import plan_broadcast, plan_scatter
-from .common import Plan, check_pairs, enter, plan_coalesced
+from .common import check_pairs, plan_coalesced
 from .gather import plan_all_gather, plan_all_gather_coalesced, plan_all_gather_single, plan_gather, plan_gather_single
-from .point_to_point import start_receive, start_send
 from .reduce import (
     plan_all_reduce,
     plan_all_reduce_coalesced,
+    plan_all_reduce_into,
     plan_reduce,
     plan_reduce_scatter,
     plan_reduce_scatter_single,
@@ -50,15 +51,18 @@ _LONG_KEYWORDS = {
 
 
 class Options(NamedTuple):
-    op: object
-    root: int
-    timeout: float
-    blocking: bool
+    op: object = c10d.ReduceOp.SUM
+    root: int = 0
+    timeout: float = 0.0  # With none, the group's applies.
+    blocking: bool = False
+
+
+_DEFAULTS = Options()
 
 
 def _options(*args: Any, **kwargs: Any) -> Options:
     """What follows a method's tensors: one of torch's option objects, or some of a root, an op and a timeout."""
-    op, root, timeout, blocking = "sum", 0, 0.0, False
+    op, root, timeout, blocking = _DEFAULTS
     for value in (*args, *kwargs.values()):
         if (limit := getattr(value, "timeout", None)) is not None:
             op, root = getattr(value, "reduceOp", op), getattr(value, "rootRank", root)
@@ -117,21 +121,36 @@ def _each(convert: Callable[[Tensor], Tensor], tensors: Sequence[Tensor]) -> lis
     return [convert(tensor) for tensor in tensors]
 
 
+class _Name(str):
+    """A group's name. torch has a method under the same attribute, which gives the backend's."""
+
+    backend: str
+
+    def __call__(self) -> str:
+        return self.backend
+
+
 class CheckedProcessGroup(c10d.ProcessGroup):
+    """torch's ProcessGroup, checked. `name` is what the communication ops take, and `ranks` lists the global ranks."""
+
+    name: _Name
+
     def __init__(self, group: CheckedGroup, backend_name: str, store: c10d.Store) -> None:
-        super().__init__(group.rank(), group.size())  # type: ignore[call-arg]
-        self._group, self._backend_name, self._store = group, backend_name, store
+        super().__init__(group.rank, group.size)  # type: ignore[call-arg]
+        self.checked, self._store = group, store
+        self.ranks, self.name = group.ranks, _Name(group.name)
+        self.name.backend = backend_name
         # What C++ does not route through Python goes here, unchecked. So it needs connections of its own.
-        self._plain = group.transport.connect(f"{group.key} plain", group.rank(), group.size(), group.timeout)
+        self._plain = group.transport.connect(f"{group.key} plain", group.rank, group.size, group.timeout)
         accelerator = torch.accelerator.current_accelerator()
         torch_private.attach_gloo(self, self._plain, ["cpu", accelerator.type] if accelerator else ["cpu"])
         torch_private.on_new_timeout(self._plain, partial(_set_timeout, group))
 
     def getBackendName(self) -> str:
-        return self._backend_name
+        return self.name.backend
 
     def set_timeout(self, timeout: timedelta) -> None:
-        _set_timeout(self._group, timeout)
+        _set_timeout(self.checked, timeout)
 
     def get_group_store(self) -> c10d.Store:
         return self._store
@@ -145,52 +164,50 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         group_desc: str | None = None,
         device_types: object = None,
     ) -> CheckedProcessGroup | None:
-        """DeviceMesh makes its groups this way once a GPU is bound to the world."""
-        call = self._call("split_group")
+        # DeviceMesh makes its groups this way once a GPU is bound to the world.
+        call = self.checked.call("split_group")
         if len(set(ranks)) < len(ranks) or not all(0 <= rank < self.size() for rank in ranks):
-            raise call.error(ArgumentValueError, f"it cannot take the ranks {list(ranks)}: {self._group.extent()}")
+            raise call.error(ArgumentValueError, f"it cannot take the ranks {list(ranks)}: {self.checked.extent()}")
         if self.rank() not in ranks:
             return None
-        name = group_name or self._group.transport.new_key(f"{self.group_name}:split", ranks)
+        name = group_name or self.checked.transport.new_key(f"{self.group_name}:split", ranks)
         options = SimpleNamespace(
             store=c10d.PrefixStore(f"{name}/", self._store),
-            global_ranks_in_group=[self._group.ranks[rank] for rank in ranks],
+            global_ranks_in_group=[self.checked.ranks[rank] for rank in ranks],
             group_rank=ranks.index(self.rank()),
             group_id=name,
-            timeout=timeout or timedelta(seconds=self._group.timeout),
+            timeout=timeout or timedelta(seconds=self.checked.timeout),
         )
-        part = create(options, in_place_of_gloo=self._backend_name == "gloo")
+        part = create(options, in_place_of_gloo=self.name.backend == "gloo")
         torch_private.name_group(part, name, group_desc or f"{self.group_desc}:split")
         return part
 
     def shutdown(self) -> None:
-        self._close(self._group.timeout)
+        self._close(self.checked.timeout)
 
     def abort(self) -> None:
         self._close(0)
 
     def send(self, tensors: Sequence[Tensor], dstRank: int, tag: int) -> Work:
-        call, group = self._address("send", dstRank, tag), self._group
-        tensor = _message(_read(self._one("send", tensors)))
-        return Work(start_send(call, group, tensor, dstRank, tag, False), group, tensors)
+        _check_not_recorded(call := self.checked.address("send", dstRank, tag))
+        start = partial(self.checked.send, call, _message(_read(self._one("send", tensors))))
+        return Work(_profiled("isend", start, tensors), self.checked.ranks, tensors)
 
     def recv(self, tensors: Sequence[Tensor], srcRank: int | None, tag: int) -> Work:
-        call, group = self._address("recv", srcRank, tag), self._group
-        tensor = _message(_received(self._one("recv", tensors)))
-        return Work(start_receive(call, group, tensor, srcRank, tag), group, tensors)
+        _check_not_recorded(call := self.checked.address("recv", srcRank, tag))
+        start = partial(self.checked.receive, call, _message(_received(self._one("recv", tensors))))
+        return Work(_profiled("irecv", start, tensors), self.checked.ranks, tensors)
 
     def recv_anysource(self, tensors: Sequence[Tensor], tag: int) -> Work:
         return self.recv(tensors, None, tag)
 
     def barrier(self, *args: Any, **kwargs: Any) -> Work:
-        handle = self._group.barrier(self._call("barrier"), timeout=_options(*args, **kwargs).timeout)
-        return Work(handle, self._group, [])
+        return self._barrier("barrier", _options(*args, **kwargs))
 
     def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
-        """Every barrier names all the ranks that do not arrive."""
-        call = self._call("monitored_barrier")
         is_given = timeout is not None and timeout != c10d.default_pg_timeout  # torch fills in the default.
-        self._group.barrier(call, call.verb, max(to_seconds(timeout, call), 1e-6) if is_given else 0).wait()
+        seconds = max(to_seconds(timeout, self.checked.call("monitored_barrier")), 1e-6) if is_given else 0
+        self._barrier("monitored_barrier", Options(timeout=seconds, blocking=True)).wait()
 
     @_with_short_forms
     def broadcast(self, tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
@@ -248,6 +265,10 @@ class CheckedProcessGroup(c10d.ProcessGroup):
             plan = partial(plan_all_reduce, _written(tensor), options.op)
         return self._run("all_reduce", plan, options, [tensor])
 
+    def allreduce_into(self, output: Tensor, input: Tensor, op: object) -> Work:
+        # Not one of torch's. A copy that the caller made would miss the results of the collectives that are pending.
+        return self._run("all_reduce", partial(plan_all_reduce_into, output, _read(input), op), Options(), [output])
+
     def allreduce_coalesced(self, tensors: Sequence[Tensor], opts: object = None) -> Work:
         options = _options(opts)
         plan = partial(plan_all_reduce_coalesced, _each(_written, tensors), options.op)
@@ -299,40 +320,49 @@ class CheckedProcessGroup(c10d.ProcessGroup):
     alltoall_base = all_to_all_single
 
     def _close(self, patience: float) -> None:
-        lifecycle.close([self._group], patience)
-        world.unshare(self)
+        lifecycle.close([self.checked], patience)
         join_callbacks()
 
-    def _call(self, verb: str) -> Call:
-        call = Call(None, verb, self._group.place)
-        if not registry.is_open(self._group):
-            raise call.error(ArgumentValueError, "the group was destroyed")
-        return call
+    def _barrier(self, verb: str, options: Options) -> Work:
+        start = partial(self.checked.barrier, self.checked.call(verb), verb, options.timeout)
+        return Work(_profiled("barrier", start, (), options.blocking), self.checked.ranks, [])
 
-    def _address(self, verb: str, peer: int | None, tag: int) -> Call:
-        if not registry.is_open(self._group):
-            self._call(verb)
-        _check_not_recorded(call := registry.address(self._group.name, None, verb, peer, tag)[1])
-        return call
-
-    def _run(self, verb: str, plan: Plan, options: Options, outputs: Sequence[Tensor]) -> Work:
-        _check_not_recorded(call := self._call(verb))
-        handle = enter(call, self._group, plan, options.blocking, options.timeout)
-        return Work(handle, self._group, outputs)
+    def _run(self, verb: str, plan: partial[Collective], options: Options, outputs: Sequence[Tensor]) -> Work:
+        _check_not_recorded(call := self.checked.call(verb))
+        start = partial(self.checked.run, call, plan, options.blocking, options.timeout)
+        return Work(_profiled(verb, start, plan.args, options.blocking), self.checked.ranks, outputs)
 
     def _one(self, verb: str, items: Any) -> Any:
         if isinstance(items, Tensor):
             return items
         if len(items) != 1:
-            raise self._call(verb).error(ArgumentValueError, f"it takes one item from each rank, not {len(items)}")
+            raise self.checked.call(verb).error(
+                ArgumentValueError, f"it takes one item from each rank, not {len(items)}"
+            )
         return items[0]
 
     def _one_list(self, verb: str, items: Any) -> Any:
         return items if not items or isinstance(items[0], Tensor) else self._one(verb, items)
 
 
-def _set_timeout(group: Group, timeout: timedelta) -> None:
-    group.set_timeout(to_seconds(timeout, Call(None, "set_timeout", group.place)) or LONGEST_WAIT)
+def _set_timeout(group: CheckedGroup, timeout: timedelta) -> None:
+    group.timeout = to_timedelta(timeout, group.call("set_timeout")).total_seconds()
+
+
+def _profiled(verb: str, start: Callable[[], Handle], arguments: Sequence[object], blocking: bool = False) -> Handle:
+    """Start a call. `pb.profile()` shows it under the name of its op, unless it came through that op."""
+    if not profiler.active or ((outer := profiler.current_event()) and outer.op.startswith(("DistComm", "InnerComm"))):
+        return start()
+
+    def timed() -> Handle:
+        handle = start()
+        if blocking:
+            handle.wait()
+        return handle
+
+    op, tensors = "DistComm" + verb.title().replace("_", ""), tensors_in(arguments)
+    handle: Handle = profiler.watched(op, tensors[0].device.type if tensors else "cpu", timed)()
+    return handle
 
 
 def _check_not_recorded(call: Call) -> None:
@@ -347,7 +377,7 @@ def _plan_pairs(
     inputs: Sequence[Tensor],
     rest: tuple[object, ...],
     call: Call,
-    group: Group,
+    group: CheckedGroup,
 ) -> Collective:
     check_pairs(call, outputs, inputs)
     plans = [
@@ -360,15 +390,10 @@ def create(options: Any, *, in_place_of_gloo: bool) -> CheckedProcessGroup:
     """Make this rank's end of a group. torch calls it on the members only."""
     is_default = not options.global_ranks_in_group
     group = _open_default(options) if is_default else _open_subgroup(options)
-    group.takes_any_source = True
-    process_group = CheckedProcessGroup(group, "gloo" if in_place_of_gloo else "pyboost", options.store)
-    lifecycle.behind[process_group] = group
     torch_private.before_builtin_comm_hook(_as_python_hook)
     if not in_place_of_gloo:
         _allow_monitored_barrier()
-        if is_default:
-            world.share(process_group)
-    return process_group
+    return CheckedProcessGroup(group, "gloo" if in_place_of_gloo else "pyboost", options.store)
 
 
 def _timeout(options: Any) -> float:
@@ -377,21 +402,23 @@ def _timeout(options: Any) -> float:
 
 def _open_default(options: Any) -> CheckedGroup:
     rank, size = options.group_rank, options.group_size
-    call = Call(None, "init_process_group", f"rank {rank}")
-    open_with = partial(lifecycle.open_checked, call, TORCH_WORLD, range(size), rank, _timeout(options))
+    call = Call("init_process_group", f"rank {rank}")
+    open_with = partial(lifecycle.open_group, call, options.group_id, range(size), rank, _timeout(options))
 
     def open_again() -> CheckedGroup:
         store = rendezvous.reconnect(options.store, size)
         return open_with(torch_private.store_of_default_backend(store, options.group_id) if store else options.store)
 
     rendezvous.give_torch_a_second_try()
-    return rendezvous.with_second_try(partial(open_with, options.store), open_again)
+    group = rendezvous.with_second_try(partial(open_with, options.store), open_again)
+    group.is_default = True
+    return group
 
 
 def _open_subgroup(options: Any) -> CheckedGroup:
-    ranks, name = options.global_ranks_in_group, f"torch_{options.group_id}"
-    call = Call(None, "new_group", f"rank {(rank := ranks[options.group_rank])}")
-    group = lifecycle.open_checked(call, name, ranks, rank, _timeout(options), options.store)
+    ranks, name = options.global_ranks_in_group, options.group_id
+    call = Call("new_group", f"rank {(rank := ranks[options.group_rank])}")
+    group = lifecycle.open_group(call, name, ranks, rank, _timeout(options), options.store)
     group.connect()  # Now, as the store may be hosted by a rank that is no member and will exit before the first use.
     return group
 

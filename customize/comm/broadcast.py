@@ -1,44 +1,20 @@
 """From one rank to all: broadcast and scatter. Data moves as bytes, so every dtype does."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import torch.distributed as c10d
 from torch import Tensor
 
+from ...devices.gloo.checked import CheckedGroup
 from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective, Group, Steps
-from ...devices.gloo.handle import Handle
+from ...devices.gloo.group import Collective, Steps
 from ...devices.gloo.tensors import as_bytes, check_input, check_output, deliver, landing
-from ...dispatcher import OpRunner, register
-from .common import check_list, check_root, contents, run_op
+from .common import check_list, check_root, contents
 
 
-@register("DistCommBroadcast", device="*")
-def broadcast(
-    op: OpRunner, input: Tensor, src: int, rank_id: int, group: str, async_op: bool
-) -> tuple[Tensor, Handle | None]:
-    return input, run_op(op, "broadcast", group, async_op, partial(plan_broadcast, input, src), rank_id=rank_id)
-
-
-@register("DistCommScatter", device="*")
-def scatter(
-    op: OpRunner,
-    other: Tensor,
-    scatter_list: tuple[Tensor, ...],
-    rank_size: int,
-    src: int,
-    rank_id: int,
-    group: str,
-    async_op: bool,
-) -> tuple[Tensor, Handle | None]:
-    plan = partial(plan_scatter, other, scatter_list, src)
-    return other, run_op(op, "scatter", group, async_op, plan, rank_size, rank_id)
-
-
-def plan_broadcast(tensor: Tensor, root: int, call: Call, group: Group) -> Collective:
+def plan_broadcast(tensor: Tensor, root: int, call: Call, group: CheckedGroup) -> Collective:
     check_root(call, group, "src", root)
-    is_root = group.rank() == root
+    is_root = group.rank == root
     (check_input if is_root else check_output)(call, tensor)
 
     def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
@@ -53,10 +29,10 @@ def plan_broadcast(tensor: Tensor, root: int, call: Call, group: Group) -> Colle
     return Collective(description, [tensor] * is_root, [tensor] * (not is_root), steps)
 
 
-def plan_scatter(output: Tensor, parts: Sequence[Tensor], root: int, call: Call, group: Group) -> Collective:
+def plan_scatter(output: Tensor, parts: Sequence[Tensor], root: int, call: Call, group: CheckedGroup) -> Collective:
     check_root(call, group, "src", root)
     check_output(call, output)
-    is_root = group.rank() == root
+    is_root = group.rank == root
     if is_root:
         check_list(call, group, "scatter_list", parts, output)
 

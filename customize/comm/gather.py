@@ -6,9 +6,9 @@ from functools import partial
 import torch.distributed as c10d
 from torch import Tensor
 
+from ...devices.gloo.checked import CheckedGroup
 from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective, Group, Steps
-from ...devices.gloo.handle import Handle
+from ...devices.gloo.group import Collective, Steps
 from ...devices.gloo.tensors import (
     as_bytes,
     check_apart,
@@ -19,45 +19,13 @@ from ...devices.gloo.tensors import (
     host_empty,
     landing,
 )
-from ...dispatcher import OpRunner, register
-from .common import check_list, check_pairs, check_root, check_whole, contents, plan_coalesced, run_op
+from .common import check_list, check_pairs, check_root, check_whole, contents, plan_coalesced
 
 
-@register("DistCommGather", device="*")
-def gather(
-    op: OpRunner,
-    input: Tensor,
-    gather_list: tuple[Tensor, ...],
-    rank_size: int,
-    dst: int,
-    rank_id: int,
-    group: str,
-    async_op: bool,
-) -> tuple[tuple[Tensor, ...], Handle | None]:
-    plan = partial(plan_gather, gather_list, input, dst)
-    return gather_list, run_op(op, "gather", group, async_op, plan, rank_size, rank_id)
-
-
-@register("DistCommAllGather", device="*")
-def all_gather(
-    op: OpRunner, gather_list: tuple[Tensor, ...], input: Tensor, rank_size: int, group: str, async_op: bool
-) -> tuple[tuple[Tensor, ...], Handle | None]:
-    plan = partial(plan_all_gather, gather_list, input)
-    return gather_list, run_op(op, "all_gather", group, async_op, plan, rank_size)
-
-
-@register("DistCommAllGatherIntoTensor", device="*")
-def all_gather_into_tensor(
-    op: OpRunner, other: Tensor, input: Tensor, rank_size: int, group: str, async_op: bool
-) -> tuple[Tensor, Handle | None]:
-    plan = partial(plan_all_gather_single, other, input)
-    return other, run_op(op, "all_gather_into_tensor", group, async_op, plan, rank_size)
-
-
-def plan_gather(parts: Sequence[Tensor], input: Tensor, root: int, call: Call, group: Group) -> Collective:
+def plan_gather(parts: Sequence[Tensor], input: Tensor, root: int, call: Call, group: CheckedGroup) -> Collective:
     check_root(call, group, "dst", root)
     check_input(call, input)
-    is_root = group.rank() == root
+    is_root = group.rank == root
     outputs = parts if is_root else []
     if is_root:
         check_list(call, group, "gather_list", parts, input, written=True)
@@ -72,14 +40,14 @@ def plan_gather(parts: Sequence[Tensor], input: Tensor, root: int, call: Call, g
     return Collective(f"gather of {contents(input)} to rank {group.ranks[root]}", [input], outputs, steps)
 
 
-def plan_gather_single(output: Tensor, input: Tensor, root: int, call: Call, group: Group) -> Collective:
-    if group.rank() != root:
+def plan_gather_single(output: Tensor, input: Tensor, root: int, call: Call, group: CheckedGroup) -> Collective:
+    if group.rank != root:
         return plan_gather([], input, root, call, group)
     check_input(call, input, "the input")
     check_output(call, output, "the output")
     check_whole(call, group, "the output", output, input)
     landed = host_empty(output)
-    gather = plan_gather(landed.view(group.size(), *input.shape).unbind(), input, root, call, group)
+    gather = plan_gather(landed.view(group.size, *input.shape).unbind(), input, root, call, group)
 
     def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
         yield from gather.steps(gloo, staged)
@@ -88,7 +56,7 @@ def plan_gather_single(output: Tensor, input: Tensor, root: int, call: Call, gro
     return gather._replace(outputs=[output], steps=steps)
 
 
-def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: Group) -> Collective:
+def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: CheckedGroup) -> Collective:
     check_input(call, input)
     check_list(call, group, "gather_list", parts, input, written=True)
 
@@ -101,7 +69,7 @@ def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: G
 
 
 def plan_all_gather_coalesced(
-    rows: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor], call: Call, group: Group
+    rows: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor], call: Call, group: CheckedGroup
 ) -> Collective:
     """Each rank has a row of outputs, with one item for each input."""
     for row in rows or [()]:
@@ -112,14 +80,14 @@ def plan_all_gather_coalesced(
     return collective
 
 
-def plan_all_gather_single(output: Tensor, input: Tensor, call: Call, group: Group) -> Collective:
+def plan_all_gather_single(output: Tensor, input: Tensor, call: Call, group: CheckedGroup) -> Collective:
     check_input(call, input, "the input")
     check_output(call, output, "the output")
     check_whole(call, group, "the output", output, input)
 
     def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
         landed = landing(output)
-        parts = as_bytes(landed).view(group.size(), input.nbytes).unbind()
+        parts = as_bytes(landed).view(group.size, input.nbytes).unbind()
         yield gloo.allgather([list(parts)], [as_bytes(staged[0])])
         deliver(output, landed)
 

@@ -4,16 +4,14 @@ Each hands gloo the buffers that torch's own would, so that floats are summed in
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 import torch.distributed as c10d
 from torch import Tensor
 
-from ...devices.gloo import registry
+from ...devices.gloo.checked import CheckedGroup
 from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective, Group, Inline, Steps
-from ...devices.gloo.handle import Handle
+from ...devices.gloo.group import Collective, Inline, Steps
 from ...devices.gloo.tensors import (
     check_apart,
     check_input,
@@ -25,71 +23,14 @@ from ...devices.gloo.tensors import (
     landing,
     memory_of,
 )
-from ...dispatcher import ArgumentTypeError, ArgumentValueError, OpRunner, register
-from .common import check_list, check_root, check_whole, contents, enter, run_op
+from ...dispatcher import ArgumentTypeError, ArgumentValueError
+from .common import check_list, check_root, check_whole, contents
 from .reduction import Reduction, op_type_of, reduction_of
 
 INLINE = 512 * 1024  # Up to this many bytes from all the ranks together, copies cost less than gloo's collective.
 
 
-@register("DistCommAllReduce", device="*")
-def all_reduce(op: OpRunner, input: Tensor, op_type: str, group: str, async_op: bool) -> tuple[Tensor, Handle | None]:
-    return input, run_op(op, "all_reduce", group, async_op, partial(plan_all_reduce, input, op_type))
-
-
-@register("InnerCommAllReduce", device="*")
-def inner_all_reduce(op: OpRunner, input: Tensor, op_type: str, group: str) -> tuple[Tensor, Handle]:
-    outputs = []
-
-    def plan(call: Call, members: Group) -> Collective:
-        check_input(call, input)
-        if input.requires_grad and torch.is_grad_enabled():
-            raise call.error(ArgumentValueError, "the tensor requires grad, but the op has none; detach it")
-        reduction = reduction_of(call, members, input.dtype, op_type)
-        outputs.append(torch.empty(input.shape, dtype=input.dtype, device=input.device))
-
-        def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
-            buffer = staged[0].to(reduction.dtype)  # The op is never blocking, so its input is staged as a copy.
-            yield from reduction.steps(gloo, [buffer])
-            deliver(outputs[0], buffer)
-
-        return Collective(_describe("all_reduce", reduction, input), [input], outputs, steps)
-
-    members = registry.find(group)
-    handle = enter(Call(op.name, "all_reduce", members.place), members, plan, blocking=False)
-    return outputs[0], handle
-
-
-@register("DistCommReduce", device="*")
-def reduce(
-    op: OpRunner, input: Tensor, op_type: str, dst: int, group: str, async_op: bool
-) -> tuple[Tensor, Handle | None]:
-    return input, run_op(op, "reduce", group, async_op, partial(plan_reduce, input, op_type, dst))
-
-
-@register("DistCommReduceScatter", device="*")
-def reduce_scatter(
-    op: OpRunner,
-    other: Tensor,
-    input_list: tuple[Tensor, ...],
-    rank_size: int,
-    op_type: str,
-    group: str,
-    async_op: bool,
-) -> tuple[Tensor, Handle | None]:
-    plan = partial(plan_reduce_scatter, other, input_list, op_type)
-    return other, run_op(op, "reduce_scatter", group, async_op, plan, rank_size)
-
-
-@register("DistCommReduceScatterTensor", device="*")
-def reduce_scatter_tensor(
-    op: OpRunner, other: Tensor, input: Tensor, rank_size: int, op_type: str, group: str, async_op: bool
-) -> tuple[Tensor, Handle | None]:
-    plan = partial(plan_reduce_scatter_single, other, input, op_type)
-    return other, run_op(op, "reduce_scatter_tensor", group, async_op, plan, rank_size)
-
-
-def plan_all_reduce(tensor: Tensor, op: object, call: Call, group: Group) -> Collective:
+def plan_all_reduce(tensor: Tensor, op: object, call: Call, group: CheckedGroup) -> Collective:
     check_output(call, tensor)
     reduction = reduction_of(call, group, tensor.dtype, op)
 
@@ -106,12 +47,24 @@ def plan_all_reduce(tensor: Tensor, op: object, call: Call, group: Group) -> Col
         result = reduction.fold([torch.frombuffer(bytearray(part), dtype=reduction.dtype) for part in packed])
         deliver(tensor, result if tensor.ndim == 1 else result.view(tensor.shape))
 
-    is_small = tensor.numel() * reduction.dtype.itemsize * group.size() <= INLINE
+    is_small = tensor.numel() * reduction.dtype.itemsize * group.size <= INLINE
     inline = Inline(pack, combine) if is_small and not reduction.depends_on_order() else None
     return Collective(_describe("all_reduce", reduction, tensor), [], [tensor], steps, None, inline)
 
 
-def plan_all_reduce_coalesced(tensors: Sequence[Tensor], op: object, call: Call, group: Group) -> Collective:
+def plan_all_reduce_into(output: Tensor, input: Tensor, op: object, call: Call, group: CheckedGroup) -> Collective:
+    check_input(call, input)
+    reduction = reduction_of(call, group, input.dtype, op)
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        buffer = _scratch(staged[0], input, reduction)
+        yield from reduction.steps(gloo, [buffer])
+        deliver(output, buffer)
+
+    return Collective(_describe("all_reduce", reduction, input), [input], [output], steps)
+
+
+def plan_all_reduce_coalesced(tensors: Sequence[Tensor], op: object, call: Call, group: CheckedGroup) -> Collective:
     if len({tensor.dtype for tensor in tensors}) != 1:
         raise call.error(ArgumentTypeError, f"it takes one or more tensors of one dtype, not [{contents(*tensors)}]")
     for index, tensor in enumerate(tensors):
@@ -128,7 +81,7 @@ def plan_all_reduce_coalesced(tensors: Sequence[Tensor], op: object, call: Call,
     return Collective(_describe("all_reduce", reduction, *tensors), [], tensors, steps)
 
 
-def plan_sparse_all_reduce(tensor: Tensor, op: object, call: Call, group: Group) -> Collective:
+def plan_sparse_all_reduce(tensor: Tensor, op: object, call: Call, group: CheckedGroup) -> Collective:
     """For the gradients of sparse embeddings. The ranks' numbers of entries may differ."""
     if (op_type := op_type_of(call, op)) != "sum":
         raise call.error(ArgumentTypeError, f"{op_type} is not defined for a sparse tensor, only sum")
@@ -142,9 +95,9 @@ def plan_sparse_all_reduce(tensor: Tensor, op: object, call: Call, group: Group)
     return Collective(description, [], [tensor], steps)
 
 
-def plan_reduce(tensor: Tensor, op: object, root: int, call: Call, group: Group) -> Collective:
+def plan_reduce(tensor: Tensor, op: object, root: int, call: Call, group: CheckedGroup) -> Collective:
     check_root(call, group, "dst", root)
-    is_root = group.rank() == root
+    is_root = group.rank == root
     (check_output if is_root else check_input)(call, tensor)
     reduction = reduction_of(call, group, tensor.dtype, op)
 
@@ -159,11 +112,13 @@ def plan_reduce(tensor: Tensor, op: object, root: int, call: Call, group: Group)
     return Collective(description, [tensor] * (not is_root), [tensor] * is_root, steps)
 
 
-def plan_reduce_scatter(output: Tensor, parts: Sequence[Tensor], op: object, call: Call, group: Group) -> Collective:
+def plan_reduce_scatter(
+    output: Tensor, parts: Sequence[Tensor], op: object, call: Call, group: CheckedGroup
+) -> Collective:
     """The parts may differ in shape from one another, but not from rank to rank."""
     check_output(call, output, "the output")
     check_list(call, group, "input_list", parts, None)
-    if {part.dtype for part in parts} != {output.dtype} or parts[group.rank()].shape != output.shape:
+    if {part.dtype for part in parts} != {output.dtype} or parts[group.rank].shape != output.shape:
         cause = f"the output is {contents(output)}, which is not this rank's part of [{contents(*parts)}]"
         raise call.error(ArgumentValueError, cause)
     reduction = reduction_of(call, group, output.dtype, op)
@@ -171,12 +126,14 @@ def plan_reduce_scatter(output: Tensor, parts: Sequence[Tensor], op: object, cal
     def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
         buffers = [_scratch(part, given, reduction) for part, given in zip(staged, parts, strict=True)]
         yield from reduction.steps(gloo, buffers)
-        deliver(output, buffers[group.rank()])
+        deliver(output, buffers[group.rank])
 
     return Collective(_describe("reduce_scatter", reduction, *parts), parts, [output], steps)
 
 
-def plan_reduce_scatter_single(output: Tensor, input: Tensor, op: object, call: Call, group: Group) -> Collective:
+def plan_reduce_scatter_single(
+    output: Tensor, input: Tensor, op: object, call: Call, group: CheckedGroup
+) -> Collective:
     check_input(call, input, "the input")
     check_output(call, output, "the output")
     check_whole(call, group, "the input", input, output)
@@ -185,7 +142,7 @@ def plan_reduce_scatter_single(output: Tensor, input: Tensor, op: object, call: 
     def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
         buffer = _scratch(staged[0], input, reduction)
         yield from reduction.steps(gloo, [buffer])
-        deliver(output, buffer.view(group.size(), *output.shape)[group.rank()])
+        deliver(output, buffer.view(group.size, *output.shape)[group.rank])
 
     return Collective(_describe("reduce_scatter_tensor", reduction, input), [input], [output], steps)
 

@@ -8,8 +8,9 @@ import torch
 import torch.distributed as c10d
 from torch import Tensor
 
+from ...devices.gloo.checked import CheckedGroup
 from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Group, Steps
+from ...devices.gloo.group import Steps
 from ...dispatcher import ArgumentTypeError
 from ...dispatcher.errors import UnknownNameError, describe, suggest
 
@@ -30,13 +31,17 @@ _WIDENED = (torch.int16, torch.uint16, torch.uint32)  # Gloo lacks these, but in
 _FOR_BOOL = {"sum": "max", "prod": "min"}  # A real sum would leave the byte 2 in a bool.
 
 
+def reduce_op_named(op_type: str) -> Any:
+    if op_type not in _OPS:
+        raise UnknownNameError(f"op_type is {op_type!r}{suggest(op_type, _OPS)}")
+    return getattr(c10d.ReduceOp, "PRODUCT" if op_type == "prod" else op_type.upper())
+
+
 def op_type_of(call: Call, op: object) -> str:
     """The op_type that a ReduceOp, or one of its members, stands for."""
     kind = cast(Any, op).op if type(op) is c10d.ReduceOp else op  # isinstance would hold for its members too.
     if type(kind) is c10d.ReduceOp.RedOpType:
         return _op_type_of_member(kind)
-    if isinstance(kind, str):
-        return kind
     raise call.error(ArgumentTypeError, f"op must be a ReduceOp, not {describe(op)}")
 
 
@@ -49,7 +54,6 @@ class Reduction(NamedTuple):
     op_type: str
     dtype: torch.dtype  # The dtype to reduce in.
     size: int
-    checked: bool
 
     def depends_on_order(self) -> bool:
         """Whether rounding could make `fold` differ from gloo, which takes the ranks in an order of its own."""
@@ -68,7 +72,7 @@ class Reduction(NamedTuple):
         op_type = _FOR_BOOL.get(self.op_type, self.op_type) if self.dtype == torch.bool else self.op_type
         numbers = [_numbers(buffer) for buffer in buffers]
         # Gloo's minimum and maximum keep a NaN or drop it, by which rank has it.
-        tracks_nans = self.checked and self.dtype.is_floating_point and op_type in ("min", "max")
+        tracks_nans = self.dtype.is_floating_point and op_type in ("min", "max")
         nans = [buffer.isnan() for buffer in numbers] if tracks_nans else []
         works = [_start(gloo, buffer, op_type, root) for buffer in numbers]
         yield from works + [_start(gloo, mask, "max", root) for mask in nans]
@@ -78,8 +82,6 @@ class Reduction(NamedTuple):
                     buffer.masked_fill_(nans[index], torch.nan)
                 elif op_type == "avg":
                     buffer.div_(self.size)
-                elif self.dtype == torch.bool and not self.checked:  # A plain peer may really have summed.
-                    buffer.view(torch.uint8).clamp_(max=1)
 
 
 def _numbers(buffer: Tensor) -> Tensor:
@@ -97,16 +99,13 @@ def _start(gloo: c10d.ProcessGroup, buffer: Tensor, op_type: str, root: int | No
     return gloo.reduce([buffer], for_root)
 
 
-def reduction_of(call: Call, group: Group, dtype: torch.dtype, op: object) -> Reduction:
-    """An unchecked group cannot widen a dtype, as its peers may be plain ones that do not."""
+def reduction_of(call: Call, group: CheckedGroup, dtype: torch.dtype, op: object) -> Reduction:
     op_type = op_type_of(call, op)
-    if op_type not in _OPS:
-        raise call.error(UnknownNameError, f"op_type is {op_type!r}{suggest(op_type, _OPS)}")
     if dtype in _FLOATS:
         allowed = ["sum", "prod", "min", "max", "avg"]
     elif dtype in (torch.complex64, torch.complex128):
         allowed = ["sum", "avg"]
-    elif dtype in _INTEGERS or (group.checked and dtype in _WIDENED):
+    elif dtype in _INTEGERS or dtype in _WIDENED:
         allowed = ["sum", "prod", "min", "max", "band", "bor", "bxor"]
     else:
         raise call.error(ArgumentTypeError, f"gloo cannot reduce {dtype}; convert the tensor first")
@@ -114,6 +113,6 @@ def reduction_of(call: Call, group: Group, dtype: torch.dtype, op: object) -> Re
         raise call.error(ArgumentTypeError, f"{op_type} is not defined for {dtype}, only {', '.join(allowed)}")
     if dtype in _WIDENED:
         dtype = torch.int64
-    elif group.checked and op_type == "avg" and dtype.itemsize == 2:
+    elif op_type == "avg" and dtype.itemsize == 2:
         dtype = torch.float32  # Two float16 values near 60000 have an average, but no sum.
-    return Reduction(op_type, dtype, group.size(), group.checked)
+    return Reduction(op_type, dtype, group.size)

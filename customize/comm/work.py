@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.futures import Future
 
 from ...devices.gloo import waits
-from ...devices.gloo.group import Group
 from ...devices.gloo.handle import Handle
 from ...devices.gloo.polling import GRACE
 from ...devices.gloo.tensors import share_storage
@@ -25,13 +24,20 @@ _shown_to_graphs: dict[Work, list[Tensor]] = {}
 
 
 class Work(c10d.Work):
-    def __init__(self, handle: Handle, group: Group, outputs: Sequence[Tensor]) -> None:
+    """torch's Work, for a checked call in flight. It goes on when it is dropped, and any thread may wait for it."""
+
+    def __init__(self, handle: Handle, ranks: Sequence[int], outputs: Sequence[Tensor]) -> None:
         super().__init__()
-        self._handle, self._group, self._outputs = handle, group, outputs
+        self._handle, self._ranks, self._outputs = handle, ranks, outputs
         if torch_private.graphs_may_wait():
             self._show_to_graphs()
 
-    def wait(self, timeout: timedelta | None = None) -> bool:
+    def wait(self, timeout: timedelta | float | None = None) -> bool:
+        """Block until the operation ends, and raise its error if it failed. It may be called again.
+
+        When `timeout` expires, this raises CommTimeoutError and the operation stays pending. With none (or
+        zero, as in torch) the group's timeout applies, and its expiry calls the operation off.
+        """
         self._handle.wait(timeout)
         if _shown_to_graphs:
             self._hide_from_graphs()
@@ -50,7 +56,11 @@ class Work(c10d.Work):
                 torch_private.wait_tensor(tensor)
 
     def is_completed(self) -> bool:
+        """Whether the operation has ended, well or badly, so that `wait()` would not block."""
         return self._handle.is_completed()
+
+    def __repr__(self) -> str:
+        return repr(self._handle)
 
     def is_success(self) -> bool:
         return self.exception() is None
@@ -63,7 +73,7 @@ class Work(c10d.Work):
         return list(self._outputs)
 
     def source_rank(self) -> int:
-        return self._group.group_ranks[self._handle._sender()]
+        return self._ranks.index(self._handle._sender())
 
     def get_future(self) -> Future[list[Tensor]]:
         future = _HandleFuture(self._handle, list(self._outputs))
@@ -72,6 +82,16 @@ class Work(c10d.Work):
         torch_private.after_backward(partial(_expect_wait, self._handle))
         # DDP reads it in C++, which sees only an error that a callback has raised, and crashes on any other.
         return future.then(Future.value)
+
+
+def conclude(work: c10d.Work | None, async_op: bool = False) -> c10d.Work | None:
+    """What a call returns. A blocking one waits, and has no Work. Nor has a rank that is not in the group."""
+    if async_op or work is None:
+        return work
+    if isinstance(work, Work):
+        work._handle.wait_or_cancel()
+    work.wait()
+    return None
 
 
 class _HandleFuture(Future[list[Tensor]]):

@@ -7,7 +7,7 @@ import ctypes
 import hashlib
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -15,17 +15,18 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ...dispatcher.errors import ArgumentValueError, PyboostError
+from ...dispatcher.schema.values import as_int
 from ...dispatcher.torch_private import in_dispatch_mode, unprofiled
 from . import agreement, streams, wire
 from .errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError, name_ranks
-from .group import Collective, Group
+from .group import LAST_TAG, Collective
 from .handle import LONGEST_WAIT, Handle, failed
 from .inbox import new_receive, post_to_any
 from .job_thread import JobThread
 from .peer_status import Join
 from .polling import GRACE
 from .signals import uninterrupted
-from .tensors import abridge, share_storage
+from .tensors import abridge, check_input, check_output, host_copy, share_storage
 from .transport import Transport
 from .waits import BRIEF_TIMEOUT, Need, note_caller
 
@@ -54,8 +55,7 @@ class CollectiveHandle(Handle):
     def _need(self) -> Need | None:
         if self._done or self._gives_up or self._group.abandoned() or not (absent := self._absent()):
             return None
-        place = self._group.place.partition(str(self._group.global_rank))[2]
-        return Need(self._join.description + place, tuple(absent))
+        return Need(self._join.description + self._group.qualifier(), tuple(absent))
 
     def _break_deadlock(self, cause: str) -> None:
         if self._absent():
@@ -67,17 +67,20 @@ class CollectiveHandle(Handle):
         return f"{name_ranks(absent)} did not arrive" if absent else "the collective is under way"
 
 
-class CheckedGroup(Group):
-    checked = True
+class CheckedGroup:
+    """Some of the world's ranks. `ranks` lists the global ones, and `rank` is this process's index in it."""
 
     def __init__(self, name: str, ranks: Sequence[int], global_rank: int, timeout: float, transport: Transport) -> None:
-        super().__init__(name, ranks, global_rank, timeout)
+        self.name, self.ranks, self.global_rank = name, tuple(ranks), global_rank
+        self.rank, self.size = ranks.index(global_rank), len(ranks)
+        self.timeout = timeout
         self.transport = transport
-        self.takes_any_source = False
+        self.is_open = True
+        self.is_default = False  # Messages leave out its name, and later groups share its transport.
         self.key = transport.new_key(name, ranks)
         self._id = int.from_bytes(hashlib.blake2b(self.key.encode(), digest_size=8).digest(), "little")
         self._status = transport.status
-        self._peers = [rank for rank in self.ranks if rank != global_rank] if self._rank >= 0 else []
+        self._peers = [rank for rank in self.ranks if rank != global_rank]
         self._links = [transport.links[peer] for peer in self._peers]
         self._ordering = threading.Lock()
         self._joined = 0
@@ -88,22 +91,46 @@ class CheckedGroup(Group):
         self._running = False
         note_caller()
 
-    def send(self, call: Call, tensor: Tensor, peer: int, tag: int, frozen: bool) -> Handle:
-        note_caller()
-        outbox = self.transport.links[self.ranks[peer]].outbox
-        return outbox.send(call, (self._id, tag), tensor, self.timeout, frozen)
+    def qualifier(self) -> str:
+        return "" if self.is_default else f" in group {self.name!r}"
 
-    def receive(self, call: Call, tensor: Tensor, dense: bool, peer: int | None, tag: int) -> Handle:
+    def extent(self) -> str:
+        return f"the group's size is {self.size}, so its ranks are 0 to {self.size - 1}"
+
+    def call(self, verb: str, peer: int | None = None, tag: int | None = None) -> Call:
+        call = Call(verb, f"rank {self.global_rank}{self.qualifier()}", peer, tag)
+        if not self.is_open:
+            raise call.error(ArgumentValueError, "the group was destroyed")
+        return call
+
+    def address(self, verb: str, peer: int | None, tag: int) -> Call:
+        """Check the envelope of a message to or from a rank of the group, or from any."""
+        if type(peer) is not int or type(tag) is not int:
+            peer, tag = None if peer is None else as_int(peer, "the peer"), as_int(tag, "the tag")
+        if peer is not None and not 0 <= peer < self.size:
+            raise self.call(verb, peer, tag).error(ArgumentValueError, f"the peer is out of range: {self.extent()}")
+        call = self.call(verb, None if peer is None else self.ranks[peer], tag)
+        if not 0 <= tag <= LAST_TAG:
+            raise call.error(ArgumentValueError, f"the tag must be from 0 to 2**31 - 1, not {tag}")
+        if peer == self.rank:
+            raise call.error(ArgumentValueError, "the peer is this rank itself; copy the tensor instead")
+        return call
+
+    def send(self, call: Call, tensor: Tensor) -> Handle:
+        assert call.peer is not None and call.tag is not None
         note_caller()
-        if peer is None and not self.takes_any_source:
-            raise call.error(
-                ArgumentValueError,
-                "src=None is refused in checked mode, as no dead or absent peer could be named; "
-                "give the source rank, or pass checked=False to init_process_group",
-            )
-        receive = new_receive(call, (self._id, tag), tensor, dense, self.timeout)
-        if peer is not None:
-            self.transport.links[self.ranks[peer]].inbox.post(receive)
+        dense = check_input(call, tensor)
+        outbox = self.transport.links[call.peer].outbox
+        return outbox.send(call, (self._id, call.tag), tensor if dense else host_copy(tensor), self.timeout, not dense)
+
+    def receive(self, call: Call, tensor: Tensor) -> Handle:
+        assert call.tag is not None
+        note_caller()
+        if not (dense := check_input(call, tensor)):
+            check_output(call, tensor)
+        receive = new_receive(call, (self._id, call.tag), tensor, dense, self.timeout)
+        if call.peer is not None:
+            self.transport.links[call.peer].inbox.post(receive)
         elif self._links:
             post_to_any([link.inbox for link in self._links], receive)
         else:
@@ -114,21 +141,27 @@ class CheckedGroup(Group):
         note_caller()
         return self._enter(call, description, None, True, timeout)
 
-    def run(self, call: Call, collective: Collective, blocking: bool, timeout: float = 0.0) -> Handle:
-        note_caller()
-        return self._enter(call, collective.description, collective, blocking, timeout)
+    def run(self, call: Call, plan: Plan, blocking: bool, timeout: float) -> Handle:
+        """Start a collective. If this rank's arguments are bad, the others hear of it and raise too.
 
-    def excuse(self, verb: str, error: PyboostError) -> None:
-        if self._rank >= 0 and not hasattr(error, "_excused"):
-            error._excused = True  # type: ignore[attr-defined]  # It passes several layers on its way out.
-            # Two ranks never give the same excuse, and no excuse reads like a real collective.
-            excuse = f"{verb}, which rank {self.global_rank} refused ({error.args[0]})"
-            self.barrier(Call(None, verb, self.place), excuse)._observed = True
+        If `blocking`, the caller is about to wait, so nothing can change the inputs before the collective is over.
+        """
+        note_caller()
+        try:
+            collective = plan(call, self)
+            if events := streams.record([*collective.inputs, *collective.outputs]):
+                collective = collective._replace(events=events)
+        except Exception as caught:
+            error = call.wrap(caught)
+            # No two ranks give the same refusal, and none reads like a real collective.
+            self.barrier(call, f"{call.verb}, which rank {self.global_rank} refused ({error.args[0]})")._observed = True
+            raise error from error.__cause__
+        return self._enter(call, collective.description, collective, blocking, timeout)
 
     def connect(self) -> c10d.ProcessGroup:
         """The backend for collectives. Making it blocks in gloo, so every member must be known to be coming."""
         if self._backend is None:
-            self._backend = self.transport.connect(self.key, self._rank, self.size(), self.timeout)
+            self._backend = self.transport.connect(self.key, self.rank, self.size, self.timeout)
         return self._backend
 
     def absent(self, number: int) -> list[int]:
@@ -308,11 +341,12 @@ class CheckedGroup(Group):
 
     def _sever(self) -> None:
         if self._backend is not None:
-            wire.sever(self._backend, [peer for peer in range(self.size()) if peer != self._rank])
+            wire.sever(self._backend, [peer for peer in range(self.size) if peer != self.rank])
 
     # The end of the group.
 
     def leave(self) -> list[str]:
+        """Tell the other ranks to expect nothing new. Returns the calls that this strands."""
         stranded = dict.fromkeys(receive for link in self._links for receive in link.inbox.unmatched(self._id))
         calls = _disown(list(stranded))
         for link in self._links:
@@ -324,11 +358,13 @@ class CheckedGroup(Group):
         return [offer for link in self._links for offer in link.outbox.pending(self._id)]
 
     def flush(self, deadline: float) -> None:
+        """Wait for whatever can still end well, until `time.monotonic()` reaches the deadline."""
         arriving = [receive for link in self._links for receive in link.inbox.arriving() if receive._key[0] == self._id]
         for handle in (*self._pending.copy(), *self._offers(), *arriving):
             handle._await_end(max(deadline - time.monotonic(), 0.0))
 
     def close(self) -> list[str]:
+        """Release the group's threads and connections. Returns the calls that this strands."""
         collectives = list(self._pending.copy())
         calls = _disown([*collectives, *self._offers()])
         for link in self._links:
@@ -341,6 +377,9 @@ class CheckedGroup(Group):
             self._jobs.close(GRACE)
         self._backend = None
         return calls
+
+
+Plan = Callable[[Call, CheckedGroup], Collective]
 
 
 def _disown(handles: Sequence[Handle]) -> list[str]:

@@ -32,25 +32,21 @@ _Error = TypeVar("_Error", bound=PyboostError)
 class Call(NamedTuple):
     """Who is doing what. Ranks in messages are global ones, as torchrun numbers them."""
 
-    op: str | None  # "DistCommIrecv"
-    verb: str  # "irecv"
-    place: str  # "rank 1", or "rank 1 in group 'ranks_1_3'"
-    peer: int | str | None = None
+    verb: str  # "recv"
+    place: str  # "rank 1", or "rank 1 in group '2'"
+    peer: int | None = None  # None with a tag means any.
     tag: int | None = None
 
     def __str__(self) -> str:
-        peer = "" if self.peer is None else f", peer {self.peer}"
-        tag = "" if self.tag is None else f", tag {self.tag}"
-        return f"{self.verb} on {self.place}{peer}{tag}"
+        envelope = "" if self.tag is None else f", peer {'any' if self.peer is None else self.peer}, tag {self.tag}"
+        return f"{self.verb} on {self.place}{envelope}"
 
     def error(self, kind: type[_Error], cause: str) -> _Error:
-        error = kind(f"{self}: {cause}")
-        error.op = self.op
-        return error
+        return kind(f"{self}: {cause}")
 
     def wrap(self, error: Exception) -> PyboostError:
         """What a background thread caught, in a form to raise in the caller's."""
-        if isinstance(error, PyboostError) and error.op == self.op:
+        if isinstance(error, PyboostError) and error.op is None:
             return error.with_traceback(None)
         wrapped = self.error(CommError, str(error) or type(error).__name__)
         wrapped.__cause__ = error

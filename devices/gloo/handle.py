@@ -23,6 +23,11 @@ def to_seconds(timeout: object, call: Call) -> float:
     return min(seconds, LONGEST_WAIT)
 
 
+def to_timedelta(timeout: object, call: Call) -> timedelta:
+    """A group's timeout, of which zero means none."""
+    return timedelta(seconds=to_seconds(timeout, call) or LONGEST_WAIT)
+
+
 class Handle:
     """An operation in flight. It goes on when the handle is dropped, and any thread may wait for it."""
 
@@ -41,11 +46,6 @@ class Handle:
         self._gate.acquire()
 
     def wait(self, timeout: timedelta | float | None = None) -> bool:
-        """Block until the operation ends, and raise its error if it failed. It may be called again.
-
-        When `timeout` expires, this raises CommTimeoutError and the operation stays pending. With none (or
-        zero, as in torch) the group's timeout applies, and its expiry calls the operation off.
-        """
         seconds = 0.0 if timeout is None else to_seconds(timeout, self._call)
         if not self._done:
             self._block(seconds)
@@ -54,8 +54,16 @@ class Handle:
             raise self._error
         return True
 
+    def wait_or_cancel(self) -> None:
+        """Wait on behalf of a blocking call. Interrupted, it has no handle to return, so it calls the work off."""
+        try:
+            self.wait()
+        except BaseException:
+            self._observed = True
+            self._withdraw()
+            raise
+
     def is_completed(self) -> bool:
-        """Whether the operation has ended, well or badly, so that `wait()` would not block."""
         return self._done
 
     def __repr__(self) -> str:
@@ -139,15 +147,5 @@ def failed(call: Call, error: PyboostError) -> Handle:
 
 
 # Success has nothing to tell, so all calls that are over at once share a handle.
-SUCCEEDED = Handle(Call(None, "isend", "this rank"), LONGEST_WAIT)
+SUCCEEDED = Handle(Call("send", "this rank"), LONGEST_WAIT)
 SUCCEEDED._finish()
-
-
-def complete(handle: Handle) -> None:
-    """Wait on behalf of a blocking call. Interrupted, it has no handle to return, so it calls the work off."""
-    try:
-        handle.wait()
-    except BaseException:
-        handle._observed = True
-        handle._withdraw()
-        raise

@@ -1,4 +1,4 @@
-"""Opens and closes groups, whether pyboost.distributed or torch.distributed asked, and closes what is left at exit."""
+"""Opens and closes checked groups, and closes what is left at exit."""
 
 from __future__ import annotations
 
@@ -9,50 +9,42 @@ import sys
 import threading
 import time
 import warnings
-import weakref
 from collections.abc import Callable, Sequence
 
 import torch.distributed as c10d
 
 from ...dispatcher import torch_private
-from . import registry, rendezvous, signals, waits
+from . import rendezvous, signals, waits
 from .checked import CheckedGroup
 from .deadlock import Detector
-from .errors import Call, CommTimeoutError, DeadlockError
-from .group import TORCH_WORLD, WORLD, Group
-from .handle import complete
+from .errors import Call
 from .polling import GRACE
 from .transport import Transport
 
-# The checked group behind each of torch's groups that is pyboost's.
-behind: weakref.WeakKeyDictionary[c10d.ProcessGroup, CheckedGroup] = weakref.WeakKeyDictionary()
 at_exit: list[Callable[[], None]] = []  # Run once the groups are closed.
 
+_groups: list[CheckedGroup] = []
 _detector: Detector | None = None
-inherited: list[object] = []  # A forked child has the objects but not their threads, and must not free them.
+_inherited: list[object] = []  # A forked child has the objects but not their threads, and must not free them.
 
 
-def open_checked(
+def open_group(
     call: Call, name: str, ranks: Sequence[int], rank: int, timeout: float, store: c10d.Store
 ) -> CheckedGroup:
-    """Start a checked group, which all its members do together.
+    """Start a group, which all its members do together.
 
-    It shares the transport of a checked group of the whole world. If there is none, it makes one through the store.
+    It shares the transport of a checked default group. If there is none, it makes one through the store.
     """
-    worlds = [group for group in map(registry.groups.get, (WORLD, TORCH_WORLD)) if isinstance(group, CheckedGroup)]
-    transport = worlds[0].transport if worlds else _new_transport(call, ranks, rank, timeout, store)
-    # A subgroup's timeout is meant for its calls. To arrive, its members get at least the world's.
-    limit = max(timeout, worlds[0].timeout) if worlds and name != WORLD else timeout
-    group = CheckedGroup(name, ranks, rank, limit, transport)
-    register(group)
+    default = next((group for group in _groups if group.is_default), None)
+    transport = default.transport if default else _new_transport(call, ranks, rank, timeout, store)
+    # A subgroup's timeout is meant for its calls. To arrive, its members get at least the default group's.
+    _groups.append(group := CheckedGroup(name, ranks, rank, max(timeout, default.timeout if default else 0), transport))
+    _close_at_exit(os.getpid())
     try:
-        if worlds:
-            complete(group.barrier(call, f"{call.verb}({list(ranks)})"))
-    except BaseException as error:
-        absent = group.absent(1)
+        if default:
+            group.barrier(call, f"{call.verb}({list(ranks)})").wait_or_cancel()
+    except BaseException:
         close([group], 0)
-        if isinstance(error, CommTimeoutError) and not isinstance(error, DeadlockError) and name == WORLD and absent:
-            raise rendezvous.absence(call, absent, timeout) from None
         raise
     group.timeout = timeout
     return group
@@ -69,18 +61,13 @@ def _new_transport(call: Call, ranks: Sequence[int], rank: int, timeout: float, 
         raise
 
 
-def register(group: Group) -> None:
-    registry.add(group.name, group)
-    _close_at_exit(os.getpid())
-
-
-def close(groups: Sequence[Group], patience: float) -> None:
+def close(groups: Sequence[CheckedGroup], patience: float) -> None:
     """Let what is in flight end, for up to `patience` seconds, and warn of whatever is left."""
-    groups = [group for group in dict.fromkeys(groups) if registry.is_open(group)]
-    for name, group in list(registry.groups.items()):
-        if group in groups:
-            registry.remove(name)
-    transports = _transports(groups) - _transports(list(registry.groups.values()))
+    groups = [group for group in groups if group.is_open]
+    for group in groups:
+        group.is_open = False
+        _groups.remove(group)
+    transports = {group.transport for group in groups} - {group.transport for group in _groups}
     deadline = time.monotonic() + patience
     stranded = [call for group in groups for call in group.leave()]
     try:
@@ -97,13 +84,9 @@ def close(groups: Sequence[Group], patience: float) -> None:
         warnings.warn(f"rank {groups[0].global_rank} closed with work pending: {listed}", RuntimeWarning, stacklevel=5)
 
 
-def _transports(groups: Sequence[Group]) -> set[Transport]:
-    return {group.transport for group in groups if isinstance(group, CheckedGroup)}
-
-
 def _release_detector() -> None:
     global _detector
-    if _detector is not None and not _transports(list(registry.groups.values())):
+    if _detector is not None and not _groups:
         _detector.stop()
         signals.stop()
         _detector = None
@@ -124,11 +107,10 @@ def _exit_forked_child() -> None:
 
 
 def _exit() -> None:
-    groups = list(registry.groups.values())
     # After Ctrl-C or an uncaught exception, ending soon matters more than what is in flight.
-    patience = GRACE / 2 if hasattr(sys, "last_value") else max((group.timeout for group in groups), default=0)
+    patience = GRACE / 2 if hasattr(sys, "last_value") else max((group.timeout for group in _groups), default=0)
     try:
-        close(groups, patience)
+        close(_groups, patience)
     finally:
         for function in at_exit:
             function()
@@ -139,12 +121,12 @@ def _exit() -> None:
 
 def _forget_in_child() -> None:
     global _detector
-    inherited.extend([*registry.groups.values(), _detector])
+    _inherited.extend([*_groups, _detector])
     _detector = None
     waits.current.clear()
     waits.promised.clear()
-    for name in list(registry.groups):
-        registry.remove(name)
+    while _groups:
+        _groups.pop().is_open = False
 
 
 if hasattr(os, "register_at_fork"):

@@ -7,10 +7,8 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import os
 import secrets
 from collections.abc import Callable, Sequence
-from datetime import timedelta
 from typing import TypeVar
 
 import torch.distributed as c10d
@@ -46,16 +44,9 @@ def meet(call: Call, store: c10d.Store, ranks: Sequence[int], rank: int, timeout
 
     wait_while(is_anyone_absent, timeout)  # Here, Ctrl-C is heard and the absent are known. Not so in gloo.
     if absent:
-        raise absence(call, absent, timeout)
+        cause = f"timed out after {timeout:g} s: {name_ranks(absent)} did not start a checked group"
+        raise call.error(CommTimeoutError, f"{cause}; to talk to plain torch.distributed, pass checked=False")
     return c10d.PrefixStore(prefix, store)
-
-
-def absence(call: Call, absent: Sequence[int], timeout: float) -> CommTimeoutError:
-    return call.error(
-        CommTimeoutError,
-        f"timed out after {timeout:g} s: {name_ranks(absent)} did not start a checked group; "
-        "to talk to plain torch.distributed, pass checked=False",
-    )
 
 
 def with_second_try(first: Callable[[], _Result], second: Callable[[], _Result]) -> _Result:
@@ -82,15 +73,3 @@ def reconnect(store: c10d.Store, size: int) -> c10d.TCPStore | None:
     while isinstance(inner, c10d.PrefixStore):
         inner = inner.underlying_store
     return c10d.TCPStore(inner.host, inner.port, size, False, store.timeout) if type(inner) is c10d.TCPStore else None
-
-
-def default_store(call: Call, url: str, rank: int, size: int, timeout: float) -> tuple[c10d.Store, int, int]:
-    """What torch.distributed's own rendezvous would give its default group, but with no stale keys."""
-    limit = timedelta(seconds=timeout)
-    store, rank, size = next(c10d.rendezvous(url, rank, size, timeout=limit))
-    store.set_timeout(limit)
-    if isinstance(store, c10d.TCPStore) and 0 <= rank < size:
-        is_used = store.add(f"pyboost/starts/{rank}", 1) > 1
-        if is_used or os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0":
-            return meet(call, c10d.PrefixStore("pyboost/default", store), range(size), rank, timeout), rank, size
-    return c10d.PrefixStore("default_pg", store), rank, size  # A plain peer looks here.

@@ -76,14 +76,8 @@ def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
 
 
 def check_output(call: Call, tensor: Tensor, name: str = "the tensor") -> None:
-    """As `check_input`, and refuse also a tensor that cannot be written without a surprise."""
+    """As `check_input`, and refuse also a tensor that cannot be written, as its elements overlap."""
     dense = check_input(call, tensor, name)
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise call.error(
-            ArgumentValueError,
-            f"{name} requires grad, and autograd cannot follow a write from another rank; "
-            "detach it, or call under torch.no_grad()",
-        )
     if not dense and tensor.numel() and _overlaps_itself(tensor):
         raise call.error(
             ArgumentValueError,

@@ -42,13 +42,6 @@ def impatient(monkeypatch):
     monkeypatch.setattr(deadlock, "PATIENCE_WITH_BYSTANDERS", 0.002)
 
 
-@pytest.fixture(params=[True, False], ids=["checked", "unchecked"])
-def checked(request, plain_gloo):
-    """Runs a test on the ranks in both modes."""
-    dist.init_process_group(checked=request.param, timeout=timedelta(seconds=30))
-    return request.param
-
-
 @pytest.fixture
 def start():
     """Starts a command with its output piped, and sees to it that it ends with the test."""

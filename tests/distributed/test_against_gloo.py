@@ -10,7 +10,7 @@ import pyboost.distributed as dist
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated:FutureWarning")
 
 
-def call_everything(api, group, n, dtype, device="cpu", coalesced_gather=True):
+def call_everything(api, group, n, dtype, device="cpu"):
     rank, size = api.get_rank(), api.get_world_size()
     source, last = torch.Generator().manual_seed(rank), size - 1
     results = {}
@@ -39,8 +39,7 @@ def call_everything(api, group, n, dtype, device="cpu", coalesced_gather=True):
     sent, expected = [rank * peer for peer in range(size)], [peer * rank for peer in range(size)]
     run("all_to_all_single", new(sum(expected), n), new(sum(sent), n), expected, sent)
     run("all_reduce_coalesced", [new(n), new(2, n)], ReduceOp.SUM)
-    if coalesced_gather:
-        run("all_gather_coalesced", [[new(n), new(2, n)] for _ in range(size)], [new(n), new(2, n)])
+    run("all_gather_coalesced", [[new(n), new(2, n)] for _ in range(size)], [new(n), new(2, n)])
     api.gather(new(n), gathered := news() if rank == last else None, last, group)
 
     ring = [
@@ -80,7 +79,6 @@ def gloo(backend):
     [pytest.param(2, marks=pytest.mark.ranks(2)), pytest.param(4, marks=[pytest.mark.ranks(4), pytest.mark.sweep])],
 )
 def test_tensors(size, gloo):
-    dist.init_process_group()
     floats = [(n, torch.float32) for n in (3, 20001, 70001)]
     for n, dtype in [*floats, (3, torch.bfloat16), (3, torch.int64)]:
         expected = call_everything(c10d, gloo, n, dtype)
@@ -96,22 +94,17 @@ def test_tensors_on_a_plugin_device(gloo):
 @pytest.mark.ranks(2, init=False)
 def test_an_unchecked_rank_beside_a_plain_one(rank, plain_gloo):
     c10d.init_process_group("gloo")
-    expected = call_everything(c10d, None, 3, torch.float32, coalesced_gather=False)
+    expected = call_everything(c10d, None, 3, torch.float32)
     if rank == 0:
         dist.init_process_group(checked=False)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(c10d, "monitored_barrier", c10d.barrier)  # Gloo's own has a protocol apart.
-        assert_same(call_everything(c10d if rank else dist, None, 3, torch.float32, coalesced_gather=False), expected)
+    assert_same(call_everything(c10d if rank else dist, None, 3, torch.float32), expected)
 
 
 @pytest.mark.ranks(4)
 def test_objects(gloo):
     expected = call_with_objects(c10d, gloo)
     assert call_with_objects(c10d, None) == expected
-    for checked in (True, False):
-        dist.init_process_group(checked=checked)
-        assert call_with_objects(dist, None if checked else gloo) == expected
-        dist.destroy_process_group()
+    assert call_with_objects(dist, None) == call_with_objects(dist, gloo) == expected
 
 
 @pytest.mark.ranks(4)

@@ -60,7 +60,7 @@ def move_everything(rank, size, value, blank):
 
 
 @two
-def test_every_dtype_and_shape_moves(rank, checked):
+def test_every_dtype_and_shape_moves(rank):
     for dtype in DTYPES:
         for shape in [(), (0,), (3, 0), (2, 3), (40000,)]:
             value = functools.partial(of_rank, shape=shape, dtype=dtype)
@@ -68,7 +68,7 @@ def test_every_dtype_and_shape_moves(rank, checked):
 
 
 @four
-def test_strided_tensors_on_any_device(rank, checked, device):
+def test_strided_tensors_on_any_device(rank, device):
     frames = []
 
     def value(r):
@@ -86,7 +86,7 @@ def test_strided_tensors_on_any_device(rank, checked, device):
 
 
 @two
-def test_layouts_may_differ_between_ranks(rank, checked):
+def test_layouts_may_differ_between_ranks(rank):
     matrix = torch.arange(9.0).reshape(3, 3) * (1 - rank)
     dist.broadcast(matrix[:, 0], 0)
     assert rank == 0 or matrix.tolist() == [[0, 0, 0], [3, 0, 0], [6, 0, 0]]
@@ -101,7 +101,7 @@ def test_layouts_may_differ_between_ranks(rank, checked):
 
 
 @two
-def test_outputs_may_alias_inputs_and_interleave(rank, checked):
+def test_outputs_may_alias_inputs_and_interleave(rank):
     matrix = torch.zeros(3, 2)
     matrix[:, rank] = rank + 1
     dist.all_gather(list(matrix.unbind(1)), matrix[:, rank])
@@ -116,7 +116,7 @@ def test_outputs_may_alias_inputs_and_interleave(rank, checked):
 
 
 @two
-def test_outputs_that_overlap_are_refused(rank, checked):
+def test_outputs_that_overlap_are_refused(rank):
     with pytest.raises(ValueError, match="overlap"):
         dist.all_reduce(torch.ones(1).expand(1 << 24))
     with pytest.raises(ValueError, match="gather_list overlap"):
@@ -127,7 +127,7 @@ def test_outputs_that_overlap_are_refused(rank, checked):
 
 
 @four
-def test_reductions_match_torch(rank, checked):
+def test_reductions_match_torch(rank):
     for dtype in (torch.bool, torch.int8, torch.int64, torch.bfloat16, torch.float64):
         for op, fold in FOLDS.items():
             if dtype.is_floating_point and "bitwise" in fold.__name__:
@@ -152,21 +152,17 @@ def test_reductions_that_gloo_lacks_or_gets_wrong(rank):
         dist.all_reduce(tensor)
         assert tensor.item() == total
     tensor = torch.tensor([1 + 2j]) * (rank + 1)
-    dist.all_reduce(tensor.conj(), ReduceOp.AVG)
+    dist.all_reduce(tensor, ReduceOp.AVG)
     assert tensor.item() == 1.5 + 3j
 
 
 @two
-def test_undefined_reductions_are_refused_beforehand(rank, checked):
+def test_undefined_reductions_are_refused_beforehand(rank):
     for dtype, op, words in [
         (torch.int32, ReduceOp.AVG, "avg is not defined for torch.int32"),
-        (torch.complex64, ReduceOp.MAX, "max is not defined"),
-        (torch.complex64, ReduceOp.PRODUCT, "prod is not defined"),
         (torch.float32, ReduceOp.BXOR, "bxor is not defined"),
         (torch.float8_e5m2, ReduceOp.SUM, "cannot reduce torch.float8_e5m2"),
         (torch.uint64, ReduceOp.SUM, "cannot reduce torch.uint64"),
-        (torch.float32, "summ", "did you mean 'sum'"),
-        (torch.float32, 3, "op must be a ReduceOp"),
     ]:
         tensor = of_rank(rank, dtype=dtype)
         with pytest.raises(pb.PyboostError, match=words):
@@ -176,11 +172,9 @@ def test_undefined_reductions_are_refused_beforehand(rank, checked):
 
 
 @two
-def test_autograd_notices_a_collective(rank, checked):
+def test_autograd_notices_a_collective(rank):
     weight = torch.ones(2, requires_grad=True)
     for write in (dist.all_reduce, lambda tensor: dist.scatter(tensor, None if rank else [torch.ones(2)] * 2)):
-        with pytest.raises(ValueError, match="requires grad"):
-            write(weight * 2)
         saved = torch.full((2,), 3.0)
         loss = (weight * saved).sum()
         write(saved)
@@ -193,7 +187,7 @@ def test_autograd_notices_a_collective(rank, checked):
 
 
 @two
-def test_inference_tensors(rank, checked):
+def test_inference_tensors(rank):
     with torch.inference_mode():
         move_everything(rank, 2, of_rank, lambda: torch.empty(2, 3))
         for dtype in (torch.float32, torch.float16):
@@ -203,14 +197,14 @@ def test_inference_tensors(rank, checked):
 
 
 @two
-def test_async_collectives_do_not_wait_for_the_peer(rank, checked):
+def test_async_collectives_do_not_wait_for_the_peer(rank):
     tensors = [torch.full((3,), float(rank + index)) for index in range(20)]
     if rank == 1:
         dist.recv(torch.empty(1), 0)
     handles = [dist.all_reduce(tensor, async_op=True) for tensor in tensors] + [dist.barrier(async_op=True)]
     if rank == 0:
         assert not handles[0].is_completed()
-        with pytest.raises(TimeoutError, match="rank 1 did not arrive" if checked else "still pending"):
+        with pytest.raises(TimeoutError, match="rank 1 did not arrive"):
             handles[0].wait(0.02)
         dist.send(torch.empty(1), 1)
     assert all(handle.wait() and handle.wait() and handle.is_completed() for handle in reversed(handles))
@@ -237,7 +231,6 @@ DISAGREEMENTS = {
     "shape": (lambda x: dist.all_reduce(x[:2]), dist.all_reduce, "(2,)", "(4,)"),
     "dtype": (lambda x: dist.all_reduce(x.view(torch.int32)), dist.all_reduce, "torch.int32", "torch.float32"),
     "op": (lambda x: dist.all_reduce(x, ReduceOp.MAX), dist.all_reduce, "(max)", "(sum)"),
-    "new_group": (lambda x: dist.barrier(), lambda x: dist.new_group([0, 1]), "barrier", "new_group([0, 1])"),
 }
 
 
@@ -260,12 +253,9 @@ def test_a_disagreement_raises_on_every_rank_and_harms_nothing(rank):
     ("bad", "words"),
     [
         (lambda x: dist.scatter(x, [x], 0), r"scatter_list has 1 tensor\(s\)"),
-        (lambda x: dist.scatter(x, None, 0), r"scatter_list has 0 tensor\(s\)"),
         (lambda x: dist.scatter(x, [x, x[:1]], 0), r"scatter_list\[1\] is torch.float32 \(1,\)"),
-        (lambda x: dist.scatter(x, [x, x], 1), "scatter_list belongs on rank 1 only"),
-        (lambda x: dist.scatter(x, [x, x], 5), "src is 5"),
-        (lambda x: dist.scatter(x, [x, x], group_src=5), "src is 5"),
-        (lambda x: dist.scatter(x, [x, None], 0), "tensor"),
+        (lambda x: dist.scatter(x, None, 5), "src is 5"),
+        (lambda x: dist.scatter(x, None, group_src=5), "src is 5"),
         (lambda x: dist.scatter(x.to("meta"), None, 1), "meta"),
     ],
 )
@@ -345,16 +335,15 @@ def test_bad_shapes_and_splits_are_refused_on_all_ranks(rank, api):
 
 
 @two
-def test_a_gather_into_one_tensor(rank, checked):
+def test_a_gather_into_one_tensor(rank):
     part = torch.arange(2.0) + 2 * rank
     dist.gather_single(part, stacked := torch.zeros(2, 2).t())
     dist.gather_into_tensor(part, flat := torch.zeros(4) if rank else None, dst=1, async_op=True).wait()
     assert stacked.tolist() == ([[0, 0], [0, 0]] if rank else [[0, 1], [2, 3]])
     assert not rank or flat.tolist() == [0, 1, 2, 3]
-    for whole, words in [(None, "gather_tensor must be a Tensor"), (torch.zeros(3), "must hold 2 times")]:
-        if checked or rank == 0:
-            with pytest.raises(pb.PyboostError, match=words):
-                dist.gather_single(part, whole)
+    for whole in (None, torch.zeros(3)):
+        with pytest.raises(pb.PyboostError, match="must hold 2 times"):
+            dist.gather_single(part, whole)
 
 
 def exchanges_of_objects(rank, value, weights_only):
@@ -362,11 +351,11 @@ def exchanges_of_objects(rank, value, weights_only):
 
     def call(function, *before, got, after=()):
         function(*before, got, *after, weights_only=weights_only)
-        return got
+        return got or [None]
 
     return [
         lambda: call(dist.all_gather_object, got=[None] * 2, after=[value]),
-        lambda: call(dist.gather_object, value, got=[None] * 2, after=[1]),
+        lambda: call(dist.gather_object, value, got=[None] * 2 if rank else None, after=[1]),
         lambda: call(dist.broadcast_object_list, got=[None if rank else value]),
         lambda: call(dist.scatter_object_list, got=[None], after=[[value] * 2]),
         lambda: call(
@@ -376,7 +365,7 @@ def exchanges_of_objects(rank, value, weights_only):
 
 
 @two
-def test_weights_only_passes_tensors_and_refuses_other_classes(rank, checked):
+def test_weights_only_passes_tensors_and_refuses_other_classes(rank):
     for exchange in exchanges_of_objects(rank, {"step": 3, "weight": torch.arange(3)}, weights_only=True):
         got = exchange()[0]
         assert not rank or (got["step"], got["weight"].tolist()) == (3, [0, 1, 2])
@@ -388,43 +377,27 @@ def test_weights_only_passes_tensors_and_refuses_other_classes(rank, checked):
 
 
 @two
-def test_ranks_must_agree_on_weights_only(rank):
-    for strict in (0, 1):
-        *collectives, message = exchanges_of_objects(rank, 1, weights_only=rank == strict)
-        for exchange in [*collectives, message] if rank else collectives:
-            with pytest.raises(dist.MismatchError, match="with weights_only"):
-                exchange()
-        if rank == 0:
-            message()
+def test_weights_only_holds_for_one_call_and_whatever_the_sender_does(rank):
+    dist.broadcast_object_list([1], 0, weights_only=True)
+    dist.broadcast_object_list(got := [Fraction(1, 2 + rank)], 0)
+    assert got == [Fraction(1, 2)]
+    with pytest.raises((pickle.UnpicklingError, RuntimeError)) if rank else contextlib.nullcontext():
+        dist.broadcast_object_list(got, 0, weights_only=rank == 1)
 
 
 @two
-def test_objects_that_do_not_fit_are_refused_on_all_ranks(rank):
-    for bad, words in [
-        (lambda: dist.all_gather_object([None], 1), r"object_list has 1 item\(s\)"),
-        (lambda: dist.all_gather_object([None] * 2, lambda: 0), "cannot be pickled"),
-        (lambda: dist.gather_object(1), "object_gather_list must be a list"),
-        (lambda: dist.scatter_object_list([], [1, 2]), "room for an object"),
-        (lambda: dist.broadcast_object_list([1], src=2), "src is 2"),
-        (lambda: dist.broadcast_object_list([1, 2]), r"broadcast_object_list of 2 object\(s\)"),
-    ]:
-        with pytest.raises(pb.PyboostError, match=words):
-            bad() if rank == 0 else dist.broadcast_object_list([None])
-    if rank == 0:
-        dist.send_object_list([1, 2], 1)
-    else:
-        with pytest.raises(dist.MismatchError, match=r"rank 0 sent 2 object\(s\), but object_list has 1"):
-            dist.recv_object_list([None], 0)
+def test_lists_of_objects_that_differ_in_length_are_a_mismatch(rank, api):
+    with pytest.raises(dist.MismatchError, match=r"rank 0 called broadcast of torch.int64 \(2,\)"):
+        api.broadcast_object_list([None] * (2 - rank), 0)
 
 
 @pytest.mark.ranks(2)
+@pytest.mark.filterwarnings("ignore:.*deprecated:FutureWarning")
 def test_bad_lists_for_coalesced_calls_are_refused_on_all_ranks(rank):
     x, y, shared = torch.ones(2), torch.ones(2), [torch.empty(2), torch.empty(2)]
     for call, words in [
-        (lambda: dist.all_reduce_coalesced([x, 1.0]), "tensors must be a list of Tensors"),
-        (lambda: dist.all_reduce_coalesced([x, y.int()]), "one dtype"),
-        (lambda: dist.all_gather_coalesced(shared, [x]), "output_tensor_lists must be a list of Sequences"),
-        (lambda: dist.all_gather_coalesced([], []), r"0 input\(s\)"),
+        (lambda: dist.group.WORLD.allreduce_coalesced([x, y.int()]), "one dtype"),
+        (lambda: dist.group.WORLD.allgather_coalesced([], []), r"0 input\(s\)"),
         (lambda: dist.all_gather_coalesced([shared], [x, y]), "the group's size is 2"),
         (lambda: dist.all_gather_coalesced([shared, shared[::-1]], [x, y]), "overlap"),
     ]:

@@ -121,12 +121,6 @@ def test_groups_made_in_different_orders(rank, backend):
 
 
 @two
-def test_a_cycle_through_both_fronts(rank):
-    account = deadlock_of((dist if rank else c10d).barrier)
-    assert account == "rank 0 waits for rank 1 in barrier at HERE; rank 1 waits for rank 0 in barrier at HERE"
-
-
-@two
 def test_tags_that_differ_are_both_named(rank, api):
     if rank == 0:
         api.send(torch.ones(1), 1, tag=1)

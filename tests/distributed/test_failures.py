@@ -69,16 +69,6 @@ def test_an_absent_rank_is_named_on_every_rank(rank, how):
 
 
 @pytest.mark.ranks(2)
-def test_an_unchecked_timeout_names_the_call(rank, plain_gloo):
-    dist.init_process_group(checked=False)
-    group = dist.new_group(timeout=timedelta(seconds=1))
-    if rank == 0:
-        with pytest.raises(TimeoutError, match=r"recv on rank 0 .*peer 1, tag 2: timed out"):
-            dist.recv(torch.empty(1), 1, group, tag=2)
-    dist.barrier()
-
-
-@pytest.mark.ranks(2)
 def test_a_peer_that_has_left_is_named_and_its_last_words_arrive(rank):
     if rank == 1:
         dist.send(torch.ones(1), 0, tag=1)
@@ -97,17 +87,17 @@ def test_a_peer_that_has_left_is_named_and_its_last_words_arrive(rank):
 
 
 @pytest.mark.ranks(2)
-def test_destroying_reports_what_is_pending(rank, checked):
+def test_destroying_reports_what_is_pending(rank):
     handle = dist.irecv(torch.empty(1), 1 - rank, tag=5) if rank == 0 else None
-    if rank == 1 and checked:
+    if rank == 1:
         dist.send(torch.ones(1), 0, tag=6)
     dist.barrier()
     if rank == 1:
         with pytest.raises(dist.PeerError, match="rank 0"):
             dist.recv(torch.empty(1), 0)
         return
-    unclaimed = r".*1 message\(s\) from rank 1, never received \(tag 6\)" * checked
-    with pytest.warns(RuntimeWarning, match=f"irecv on rank 0, peer 1, tag 5{unclaimed}"):
+    unclaimed = r".*1 message\(s\) from rank 1, never received \(tag 6\)"
+    with pytest.warns(RuntimeWarning, match=f"recv on rank 0, peer 1, tag 5{unclaimed}"):
         dist.destroy_process_group()
     with pytest.raises(dist.PeerError, match="destroyed"):
         handle.wait()

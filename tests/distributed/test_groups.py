@@ -12,7 +12,6 @@ import pytest
 import torch
 import torch.distributed as plain
 
-import pyboost as pb
 import pyboost.distributed as dist
 
 
@@ -62,9 +61,8 @@ def test_without_torchrun_there_is_a_world_of_one(alone, mode):
     ],
 )
 def test_a_bad_start_leaves_nothing_behind(alone, arguments, kind, words):
-    with pytest.raises(kind, match=words) as caught:
+    with pytest.raises(kind, match=words):
         dist.init_process_group(**arguments)
-    assert isinstance(caught.value, pb.PyboostError)
     assert not dist.is_initialized() and not plain.is_initialized()
 
 
@@ -75,9 +73,9 @@ def test_no_function_of_torchs_is_missing_but_those_that_the_docs_list():
 
 
 @pytest.mark.ranks(2)
-def test_a_group_can_be_given_another_timeout(rank, checked):
+def test_a_group_can_be_given_another_timeout(rank):
     group = dist.new_group()
-    assert dist.get_backend_config(group) == plain.get_backend_config()
+    assert dist.get_backend_config(group) == plain.get_backend_config() and dist.get_backend(group) == "gloo"
     with pytest.raises(ValueError, match=r"set_timeout on rank . in group .*: timeout must not be negative"):
         dist.set_timeout(timedelta(seconds=-1), group)
     dist.set_timeout(timedelta(seconds=0.05), group)
@@ -103,11 +101,11 @@ def test_signatures_are_torchs():
             theirs = inspect.signature(getattr(plain, name)).parameters.values()
             expected = [(parameter.name, parameter.default) for parameter in theirs]
             actual = [(parameter.name, parameter.default) for parameter in inspect.signature(ours).parameters.values()]
-            assert actual[: len(expected)] == expected
+            assert actual[: len(expected)] == expected, name
 
 
 @pytest.mark.ranks(4)
-def test_subgroups_take_global_ranks(rank, checked):
+def test_subgroups_take_global_ranks(rank):
     odd, even = dist.new_group([3, 1]), dist.new_group(range(0, 4, 2))
     mine, other = (odd, even) if rank % 2 else (even, odd)
     assert mine.ranks == (rank % 2, rank % 2 + 2)
@@ -125,28 +123,18 @@ def test_subgroups_take_global_ranks(rank, checked):
         assert dist.recv(tensor, rank - 2, mine.name) == rank - 2 and tensor.item() == rank * 100
         assert dist.recv(tensor, rank - 2) == rank - 2 and tensor.item() == rank * 10
 
-    for call in (
-        dist.barrier,
-        lambda group: dist.all_reduce(tensor, group=group),
-        lambda group: dist.isend(tensor, group.ranks[0], group),
-    ):
-        with pytest.raises(ValueError, match=f"on rank {rank} in group '{other.name}'.*not a member"):
-            call(other)
-    with pytest.raises(ValueError, match=f"dst is {other.ranks[0]}, which is not in the group"):
-        dist.isend(tensor, other.ranks[0], mine)
+    with pytest.raises(ValueError, match=f"rank {1 - rank % 2} is not part of group"):
+        dist.isend(tensor, 1 - rank % 2, mine)
 
     dist.barrier()
     dist.destroy_process_group(mine)
     with pytest.raises(ValueError, match="destroyed"):
-        dist.barrier(mine)
+        dist.barrier(mine.name)
     dist.barrier()
 
 
 @pytest.mark.ranks(4)
 def test_new_group_options(rank):
-    for ranks, words in [([0, 4], "rank 4 is out of range"), ([1, 1], "different"), ([], "one or more"), (2, "list")]:
-        with pytest.raises(pb.PyboostError, match=words):
-            dist.new_group(ranks)
     assert dist.new_group().name != dist.new_group().name
     assert dist.get_rank(dist.new_group([3, 2, 1, 0], sort_ranks=False)) == 3 - rank
     if rank > 0:
@@ -162,7 +150,7 @@ def test_worlds_can_follow_one_another_and_leave_no_threads(rank, shared_tmp_pat
 
     threads, counts = threading.active_count(), []
     by_file = {"init_method": f"file://{shared_tmp_path}/store", "rank": rank, "world_size": 2}
-    for options in [{}, {"checked": False}, {}, by_file, {}]:
+    for options in [{}, {}, by_file, {}]:
         dist.init_process_group(**options)
         tensor = torch.ones(40000)
         (dist.recv if rank else dist.send)(tensor, 1 - rank)
@@ -174,9 +162,50 @@ def test_worlds_can_follow_one_another_and_leave_no_threads(rank, shared_tmp_pat
 
 
 @pytest.mark.ranks(2, init=False)
-def test_checked_traffic_stays_apart_from_an_existing_group(rank, either_gloo):
+def test_there_is_one_world_and_torch_takes_its_groups(rank, plain_gloo):
+    dist.init_process_group(timeout=timedelta(seconds=20))
+    ours, theirs = dist.new_group([0, 1]), plain.new_group([0, 1])
+    assert all(isinstance(group, dist.Group) for group in (ours, theirs, plain.group.WORLD))
+    api = dist if rank else plain
+    for group in (None, ours, theirs):
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False), process_group=group)
+        model(torch.tensor([[2.0 * rank]])).backward()
+        (api.recv if rank else api.send)(total := model.module.weight.grad + rank, 1 - rank, group)
+        assert total == 1
+        with pytest.raises(dist.MismatchError, match="the ranks disagree"):
+            api.all_reduce(torch.ones(rank + 1), group=group)
+    assert isinstance(handle := dist.barrier(ours.name, async_op=True), dist.Handle) and handle.wait(10)
+
+
+@pytest.mark.ranks(2, init=False)
+def test_unchecked_is_plain_gloo(rank, plain_gloo):
+    dist.init_process_group(checked=False)
+    group = dist.new_group([0, 1])
+    assert type(group) is type(plain.group.WORLD) is plain.ProcessGroup
+    assert not any("pyboost reader" in thread.name for thread in threading.enumerate())
+    dist.gather_single(torch.tensor([rank]), whole := torch.zeros(2, dtype=torch.int64), 1, group)
+    assert whole.tolist() == [0, rank]
+    dist.send(whole, 0) if rank else dist.recv(whole)
+    assert whole.tolist() == [0, 1]
+
+
+@pytest.mark.ranks(2, init=False)
+def test_a_checked_default_group_of_torchs_is_shared_and_left_running(rank, backend):
+    dist.init_process_group(timeout=timedelta(seconds=0.05))
+    with pytest.raises(dist.CommTimeoutError, match=r"after 0\.05 s"):
+        dist.recv(torch.ones(1), 1 - rank)
+    dist.set_timeout(timedelta(seconds=30))
+    (dist if rank else plain).barrier()
+    dist.destroy_process_group()
+    plain.all_reduce(total := torch.ones(1))
+    assert total == 2
+
+
+@pytest.mark.ranks(2, init=False)
+def test_checked_traffic_stays_apart_from_a_plain_group(rank, plain_gloo):
     plain.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, bias=False))
+    assert not dist.is_initialized()
     with pytest.raises(ValueError, match=f"already initialized with rank {rank}"):
         dist.init_process_group(rank=1 - rank, world_size=2)
     dist.init_process_group()
@@ -198,6 +227,9 @@ def test_checked_traffic_stays_apart_from_an_existing_group(rank, either_gloo):
     only_one = plain.new_group([1])
     assert dist.get_rank(only_one) == rank - 1
     dist.all_reduce(ours, group=plain.new_group([0, 1]))
+    for group in (dist.group.WORLD, dist.new_group([0, 1])):
+        with pytest.raises(dist.MismatchError):
+            dist.all_reduce(torch.ones(rank + 1), group=group)
     dist.destroy_process_group()
     plain.all_reduce(ours)
     assert ours.item() == 8
@@ -231,7 +263,7 @@ def test_unchecked_talks_to_plain_torch_distributed(rank, plain_rank, either_glo
 
 
 @pytest.mark.ranks(2, init=False)
-def test_a_checked_rank_names_a_peer_that_is_plain(rank, either_gloo):
+def test_a_checked_rank_names_a_peer_that_is_plain(rank, plain_gloo):
     plain.init_process_group("gloo")
     if rank == 0:
         with pytest.raises(TimeoutError, match=r"rank 1 did not start a checked group.*checked=False"):
@@ -258,7 +290,7 @@ def test_a_destroyed_group_of_torchs_says_so(rank, either_gloo, destroyer):
     dist.all_reduce(tensor, group=group)
     destroyer.destroy_process_group(group)
     for call in (dist.barrier, partial(dist.all_reduce, tensor), partial(dist.isend, tensor, 1 - rank)):
-        with pytest.raises(ValueError, match="was destroyed"):
+        with pytest.raises(ValueError, match=r"was destroyed|is not (initialized|registered)"):
             call(group=group)
     dist.all_reduce(tensor)
     assert tensor == 4

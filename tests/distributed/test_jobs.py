@@ -11,9 +11,8 @@ from processes import ROOT, torchrun, torchrun_command
 
 PIPELINE = ROOT / "examples" / "pipeline.py"
 STARTS = {
-    "checked": "import pyboost.distributed as dist; dist.init_process_group()",
-    "unchecked": "import pyboost.distributed as dist; dist.init_process_group(checked=False)",
-    "backend": "import torch.distributed as dist; dist.init_process_group('pyboost')",
+    "pyboost": "import pyboost.distributed as dist; dist.init_process_group()",
+    "torch": "import torch.distributed as dist; dist.init_process_group('pyboost')",
 }
 # Without torchrun, rank 0 serves the store, and would on every interface.
 STORE_ON_LOOPBACK = """
@@ -58,7 +57,7 @@ def test_exit_flushes_sends_and_reports_what_is_pending(start, script, mode):
     """)
     output = finish(start(*torchrun_command(path)))
     assert "all arrived" in output
-    assert re.search("rank 0 closed with work pending: i?recv on rank 0, peer 1, tag 9\n", output)
+    assert re.search("rank 0 closed with work pending: recv on rank 0, peer 1, tag 9\n", output)
 
 
 @pytest.mark.sweep
@@ -171,7 +170,7 @@ def test_an_uncaught_exception_does_not_wait_for_pending_work(start, script):
         time.sleep(200)
     """)
     output = start(*torchrun_command(path)).communicate(timeout=60)[0]
-    assert "work pending: all_reduce on rank 0; isend on rank 0, peer 1, tag 0" in output
+    assert "work pending: all_reduce on rank 0; send on rank 0, peer 1, tag 0" in output
     assert "exitcode: 1)" in output
 
 
@@ -247,9 +246,9 @@ def test_worlds_follow_one_another_without_torchrun_when_the_host_is_late(start,
         import torch.distributed as c10d, pyboost.distributed as dist
         {STORE_ON_LOOPBACK}
         rank = int(os.environ["RANK"])
-        for api, name, options in [(dist, "gloo", {{}}), (dist, "gloo", {{"checked": False}}), (c10d, "pyboost", {{}})]:
+        for api, name in [(dist, "gloo"), (c10d, "pyboost")]:
             for delay in (0.5, 0.5, 0, 0):
-                api.init_process_group(name, {url.format(port=port)!r}, rank=rank, world_size=2, **options)
+                api.init_process_group(name, {url.format(port=port)!r}, rank=rank, world_size=2)
                 api.all_reduce(total := torch.ones(1), group=api.new_group([0, 1]))
                 print("round", total.item())
                 time.sleep(delay * (rank == 0))
@@ -257,7 +256,7 @@ def test_worlds_follow_one_another_without_torchrun_when_the_host_is_late(start,
     """)
     address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port)}
     jobs = [start(sys.executable, path, variables={"RANK": str(rank), **address}) for rank in (0, 1)]
-    assert [finish(job).count("round 2.0") for job in jobs] == [12, 12]
+    assert [finish(job).count("round 2.0") for job in jobs] == [8, 8]
 
 
 @pytest.mark.sweep

@@ -1,7 +1,5 @@
 """The ops through OpRunner: arguments in MindSpore's order, groups by name, ranks within the group."""
 
-from datetime import timedelta
-
 import pytest
 import torch
 
@@ -13,15 +11,17 @@ WORLD = "mccl_world_group"
 
 def run(name, *args):
     output, handle = pb.OpRunner(name)(*args)
-    assert handle.wait() and handle.is_completed()
+    assert handle.wait()
     return output
 
 
 @pytest.mark.ranks(4)
-def test_ops_take_group_ranks(rank, checked, device):
+@pytest.mark.parametrize(("device", "checked"), [("cpu", True), ("npusim", True), ("cpu", False)])
+def test_ops_take_group_ranks(rank, device, checked, plain_gloo):
+    dist.init_process_group(checked=checked)
     group = dist.new_group([1, 3])
     if rank in (1, 3):
-        me, name = rank // 2, group.name
+        me, name = rank // 2, group.name if checked else group.group_name
 
         def filled(value):
             return torch.full((2,), float(value)).to(device)
@@ -53,12 +53,13 @@ def test_ops_take_group_ranks(rank, checked, device):
         def joined(*values):
             return torch.cat([filled(value).cpu() for value in values]).to(device)
 
-        assert firsts([run("DistCommReduce", filled(rank), "sum", 1, name)]) == [4 if me else 1]
+        assert firsts([run("DistCommReduce", filled(rank), "sum", 1, name)]) == [4] or not me
         assert run("DistCommAllGatherIntoTensor", joined(0, 0), filled(rank), 2, name).tolist() == [1, 1, 3, 3]
         parts, whole = [filled(rank), filled(10 * rank)], joined(rank, 10 * rank)
         assert firsts([run("DistCommReduceScatter", filled(0), parts, 2, "sum", name)]) == [4 * 10**me]
         assert firsts([run("DistCommReduceScatterTensor", filled(0), whole, 2, "max", name)]) == [3 * 10**me]
-        assert firsts(run("DistCommAllToAll", [filled(0), filled(0)], parts, name)) == [10**me, 3 * 10**me]
+        if checked:  # Not every release of plain gloo has it.
+            assert firsts(run("DistCommAllToAll", [filled(0), filled(0)], parts, name)) == [10**me, 3 * 10**me]
         assert run("DistCommAllToAllSingle", joined(0, 0), whole, (), (), name)[::2].tolist() == [10**me, 3 * 10**me]
     assert pb.OpRunner("DistCommBarrier")(WORLD, False)[1] is None
 
@@ -82,11 +83,31 @@ def test_ops_check_what_the_caller_claims(rank):
 
 
 @pytest.mark.ranks(2)
-def test_the_functions_go_through_the_ops(rank):
+def test_an_op_that_makes_its_output_sees_the_results_of_earlier_ones(rank):
+    if rank == 1:  # Nothing can end until rank 0 has started both.
+        dist.recv(torch.empty(1), 0)
+    once, _ = pb.OpRunner("InnerCommAllReduce")(torch.ones(2), "sum", WORLD)
+    twice, handle = pb.OpRunner("InnerCommAllReduce")(once, "sum", WORLD)
+    if rank == 0:
+        dist.send(torch.empty(1), 1)
+    assert handle.wait() and (once.tolist(), twice.tolist()) == ([2, 2], [4, 4])
+
+
+@pytest.mark.ranks(2)
+def test_a_profile_shows_each_call_once_under_the_name_of_its_op(rank, api, device):
+    x, whole = torch.ones(1).to(device), torch.ones(2).to(device)
     with pb.profile() as profile:
-        dist.all_reduce(torch.ones(1))
-        (dist.recv if rank else dist.send)(torch.ones(1), 1 - rank)
-        dist.barrier()
-        dist.barrier(timeout=timedelta(seconds=30))
-    ops = [event.op for event in profile.events]
-    assert ops == ["DistCommAllReduce", "DistCommIrecv" if rank else "DistCommIsend", *["DistCommBarrier"] * 2]
+        api.all_reduce(x)
+        (api.recv if rank else api.send)(x, 1 - rank)
+        api.all_gather_single(whole, x)
+        api.barrier()
+        run("InnerCommAllReduce", x, "sum", WORLD)
+        run("DistCommBroadcast", x, 0, rank, WORLD)
+    assert [(event.op, event.device) for event in profile.events if "Comm" in event.op] == [
+        ("DistCommAllReduce", device),
+        ("DistCommIrecv" if rank else "DistCommIsend", device),
+        ("DistCommAllGatherIntoTensor", device),
+        ("DistCommBarrier", "cpu"),
+        ("InnerCommAllReduce", device),
+        ("DistCommBroadcast", device),
+    ]

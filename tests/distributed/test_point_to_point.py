@@ -17,6 +17,7 @@ pytestmark = pytest.mark.ranks(2)
 
 # float32 elements: one frame, an offer that holds its bytes, and one that does not
 SMALL, MEDIUM, LARGE = 4, 1 << 15, 1 << 19
+WORLD = "mccl_world_group"
 each_size = pytest.mark.parametrize("n", [SMALL, MEDIUM, LARGE], ids=["small", "medium", "large"])
 DTYPES = [
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
@@ -36,7 +37,7 @@ def eventually(condition):
         time.sleep(0.002)
 
 
-def test_every_dtype_and_shape_arrives_bit_for_bit(rank, checked):
+def test_every_dtype_and_shape_arrives_bit_for_bit(rank):
     for dtype in DTYPES:
         for shape in [(), (0,), (2, 0, 3), (3, 5), (1,) * 30, (65536 // dtype.itemsize,), (70001,)]:
             sent = (torch.arange(torch.Size(shape).numel()) % 7).reshape(shape).to(dtype)
@@ -59,7 +60,7 @@ def test_every_dtype_and_shape_arrives_bit_for_bit(rank, checked):
         ((4,), (8,), torch.float32),
         ((4,), (4,), torch.int32),
         ((4,), (2, 2), torch.float32),
-        ((0,), (), torch.float32),
+        ((0,), (1,), torch.float32),
         ((4,), (LARGE,), torch.float32),
         ((MEDIUM,), (MEDIUM,), torch.int32),
         ((LARGE,), (2,), torch.float32),
@@ -87,8 +88,7 @@ def test_a_mismatch_shows_both_sides_and_harms_nothing(rank, sent, shape, dtype,
         with pytest.raises(dist.MismatchError) as caught:
             handle.wait()
         assert str(caught.value) == (
-            "DistCommIrecv: irecv on rank 1, peer 0, tag 7: "
-            f"peer sent torch.float32 {sent} but the buffer is {dtype} {shape}"
+            f"recv on rank 1, peer 0, tag 7: peer sent torch.float32 {sent} but the buffer is {dtype} {shape}"
         )
     assert isinstance(caught.value, pb.PyboostError) and isinstance(caught.value, (ValueError, RuntimeError))
     assert (buffer == 9).all()
@@ -97,7 +97,7 @@ def test_a_mismatch_shows_both_sides_and_harms_nothing(rank, sent, shape, dtype,
 
 
 @each_size
-def test_strided_tensors_work_at_both_ends(rank, checked, device, n):
+def test_strided_tensors_work_at_both_ends(rank, device, n):
     source = ramp(3 * n).reshape(n, 3).to(device)
     views = [source[:, 1], source.t(), source[0, :1].expand(n)]
     if rank == 0:
@@ -112,16 +112,15 @@ def test_strided_tensors_work_at_both_ends(rank, checked, device, n):
 
 
 @each_size
-def test_lazy_conjugates_and_negations_are_resolved(rank, checked, n):
+def test_lazy_conjugates_and_negations_are_resolved(rank, n):
     values = torch.complex(ramp(n), ramp(n) + 1)
     if rank == 0:
-        dist.send(values.conj(), 1)
-        dist.send(values, 1)
-        dist.send(values[:1].conj().imag, 1)
+        for tensor in (values.conj(), values, values[:1].conj().imag):
+            pb.OpRunner("DistCommIsend")(tensor, 1, WORLD, 0, False)  # torch's function refuses a lazy conjugate.
         return
     plain, lazy, negated = torch.empty_like(values), torch.empty_like(values).conj(), torch.empty(1)
     for buffer in (plain, lazy, negated):
-        dist.recv(buffer, 0)
+        pb.OpRunner("DistCommIrecv")(buffer, 0, 0, WORLD, False)
     assert torch.equal(plain, values.conj().resolve_conj())
     assert torch.equal(lazy.resolve_conj(), values)
     assert negated.item() == -1
@@ -133,7 +132,7 @@ class Wrapper(torch.Tensor):
         raise NotImplementedError
 
 
-def test_bad_calls_are_refused_before_anything_is_sent(rank, checked):
+def test_bad_calls_are_refused_before_anything_is_sent(rank):
     peer, good, freed = 1 - rank, torch.ones(2), torch.ones(2)
     freed.untyped_storage().resize_(0)
     for function in (dist.isend, dist.irecv, dist.send, dist.recv):
@@ -146,7 +145,6 @@ def test_bad_calls_are_refused_before_anything_is_sent(rank, checked):
             ((good, peer), -1, ValueError, "tag -1: the tag must be"),
             ((good, peer), 2**31, ValueError, "tag 2147483648"),
             ((good, peer), 1.5, TypeError, "tag"),
-            (([1.0], peer), 0, TypeError, "tensor"),
             ((torch.ones(2, device="meta"), peer), 0, ValueError, "meta"),
             ((good.to_sparse(), peer), 0, TypeError, "sparse"),
             ((torch.Tensor._make_wrapper_subclass(Wrapper, (2,)), peer), 0, TypeError, "wrapper"),
@@ -155,8 +153,6 @@ def test_bad_calls_are_refused_before_anything_is_sent(rank, checked):
             with pytest.raises(kind, match=words) as caught:
                 function(*arguments, tag=tag)
             assert isinstance(caught.value, pb.PyboostError)
-    with pytest.raises(ValueError, match="exactly one of dst and group_dst"):
-        dist.isend(good)
     for overlapping in (
         torch.ones(1).expand(3),
         torch.ones(5).unfold(0, 3, 1),
@@ -172,20 +168,17 @@ def test_bad_calls_are_refused_before_anything_is_sent(rank, checked):
     assert torch.equal(interleaved, ramp(6).reshape(3, 2))
 
 
-def test_any_source_needs_an_unchecked_group(rank, checked):
+def test_a_receive_from_anyone_returns_the_sender(rank):
     buffer = torch.zeros(2)
-    if checked:
-        with pytest.raises(ValueError, match="src=None is refused in checked mode"):
-            dist.irecv(buffer)
-    elif rank == 1:
+    if rank == 1:
         dist.send(ramp(2), 0)
     else:
         assert dist.recv(buffer) == 1
         assert buffer.tolist() == [0, 1]
 
 
-def test_one_tag_is_first_in_first_out(rank, checked):
-    sizes = [LARGE // 8 if index % 100 == 0 else 1 for index in range(3000 if checked else 300)]
+def test_one_tag_is_first_in_first_out(rank):
+    sizes = [LARGE // 8 if index % 100 == 0 else 1 for index in range(3000)]
     if rank == 0:
         handles = [dist.isend(torch.full((n,), index), 1) for index, n in enumerate(sizes)]
         assert all(handle.wait() for handle in handles)
@@ -197,7 +190,7 @@ def test_one_tag_is_first_in_first_out(rank, checked):
 
 
 @each_size
-def test_tags_may_be_received_out_of_order(rank, checked, n):
+def test_tags_may_be_received_out_of_order(rank, n):
     if rank == 0:
         handles = [dist.isend(ramp(n) + tag, 1, tag=tag) for tag in range(5)]
         assert all(handle.wait() for handle in handles)
@@ -209,7 +202,7 @@ def test_tags_may_be_received_out_of_order(rank, checked, n):
 
 
 @each_size
-def test_dropped_handles_and_tensors_still_deliver(rank, checked, n):
+def test_dropped_handles_and_tensors_still_deliver(rank, n):
     if rank == 0:
         for index in range(3):
             dist.isend(ramp(n) + index, 1)
@@ -245,7 +238,7 @@ def test_a_failure_that_nobody_waited_for_is_reported(rank):
 
 
 @each_size
-def test_a_finished_call_keeps_no_tensor_alive(rank, checked, n):
+def test_a_finished_call_keeps_no_tensor_alive(rank, n):
     tensor = ramp(n)
     reference = weakref.ref(tensor.untyped_storage())
     (dist.irecv if rank else dist.isend)(tensor, 1 - rank).wait()
@@ -310,7 +303,7 @@ def test_a_send_that_was_called_off_is_never_delivered(rank, n):
     dist.barrier()
 
 
-def test_a_change_is_reported_even_if_the_bytes_have_left(rank, checked):
+def test_a_change_is_reported_even_if_the_bytes_have_left(rank):
     tensor = ramp(LARGE)
     handle = (dist.irecv if rank else dist.isend)(tensor, 1 - rank)
     if rank == 1:
@@ -322,7 +315,7 @@ def test_a_change_is_reported_even_if_the_bytes_have_left(rank, checked):
             handle.wait()
 
 
-def test_a_large_send_is_not_copied(rank, checked):
+def test_a_large_send_is_not_copied(rank):
     tensor = torch.zeros(LARGE)
     if rank == 0:
         handle = dist.isend(tensor, 1)
@@ -332,7 +325,7 @@ def test_a_large_send_is_not_copied(rank, checked):
     assert (tensor == 5).all()
 
 
-def test_rows_of_one_buffer_may_come_and_go_together(rank, checked):
+def test_rows_of_one_buffer_may_come_and_go_together(rank):
     halo = torch.full((3, LARGE), float(rank))
     handles = [dist.isend(halo[0], 1 - rank), dist.irecv(halo[2], 1 - rank)]
     halo[1] = 7
@@ -354,7 +347,7 @@ def test_a_buffer_freed_after_it_was_posted_is_not_written(rank):
 
 
 @each_size
-def test_polling_turns_true_and_waiting_twice_returns(rank, checked, n):
+def test_polling_turns_true_and_waiting_twice_returns(rank, n):
     tensor = ramp(n) if rank == 0 else torch.zeros(n)
     if rank == 1:
         handle = dist.irecv(tensor, 0)
@@ -369,12 +362,12 @@ def test_polling_turns_true_and_waiting_twice_returns(rank, checked, n):
 
 
 @each_size
-def test_an_expired_wait_leaves_the_op_pending(rank, checked, n):
+def test_an_expired_wait_leaves_the_op_pending(rank, n):
     tensor = ramp(n) if rank == 0 else torch.zeros(n)
     if rank == 1:
         handle = dist.irecv(tensor, 0, tag=5)
         for timeout in (timedelta(milliseconds=20), 0.02):
-            with pytest.raises(TimeoutError, match=r"irecv on rank 1, peer 0, tag 5: timed out .* still pending"):
+            with pytest.raises(TimeoutError, match=r"recv on rank 1, peer 0, tag 5: timed out .* still pending"):
                 handle.wait(timeout)
         for timeout, kind in [(-1, ValueError), ("soon", TypeError), (float("nan"), ValueError)]:
             with pytest.raises(kind, match="timeout must"):
@@ -384,7 +377,7 @@ def test_an_expired_wait_leaves_the_op_pending(rank, checked, n):
     assert torch.equal(tensor, ramp(n))
 
 
-def test_a_large_transfer_goes_on_while_both_ranks_do_something_else(rank, checked):
+def test_a_large_transfer_goes_on_while_both_ranks_do_something_else(rank):
     tensor = torch.full((4 * LARGE,), 1.0 - rank)
     handle = (dist.irecv if rank else dist.isend)(tensor, 1 - rank)
     eventually(lambda: tensor[-1] == 1)
@@ -421,7 +414,7 @@ def test_a_sender_far_ahead_is_held_back(rank, monkeypatch):
 
 
 @each_size
-def test_autograd_notices_a_receive(rank, checked, device, n):
+def test_autograd_notices_a_receive(rank, device, n):
     if rank == 0:
         dist.send(torch.full((n,), 100.0, requires_grad=True), 1)
         dist.send(ramp(n), 1)
@@ -431,15 +424,12 @@ def test_autograd_notices_a_receive(rank, checked, device, n):
     dist.recv(saved, 0)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
-    with pytest.raises(ValueError, match="requires grad"):
-        dist.irecv(weight, 0)
-    with torch.no_grad():
-        dist.recv(weight, 0)
+    dist.recv(weight, 0)
     assert torch.equal(weight.detach().cpu(), ramp(n)) and weight.is_leaf
 
 
 @each_size
-def test_inference_tensors(rank, checked, n):
+def test_inference_tensors(rank, n):
     with torch.inference_mode():
         matrix = torch.zeros(n, 2)
         handle = dist.irecv(matrix[:, 0], 1 - rank)
@@ -448,7 +438,7 @@ def test_inference_tensors(rank, checked, n):
     assert torch.equal(matrix[:, 0], ramp(n))
 
 
-def test_many_threads_at_once(rank, checked):
+def test_many_threads_at_once(rank):
     def converse(tag):
         sizes = random.Random(tag)
         for turn in range(40):

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-import torch.distributed as c10d
 
 import pyboost.distributed as dist
 
@@ -61,15 +60,6 @@ def side(monkeypatch):
         yield side
 
 
-@pytest.fixture(params=["torch", "checked", "unchecked"])
-def api(request, plain_gloo):
-    if request.param == "torch":
-        c10d.init_process_group("pyboost")
-        return c10d
-    dist.init_process_group(checked=request.param == "checked")
-    return dist
-
-
 def box(n=SMALL):
     return torch.zeros(n, device="npusim")
 
@@ -85,7 +75,6 @@ def test_a_message_comes_after_the_earlier_work_of_both_streams(rank, api, side)
             continue
         side.fill_late(tensor, -1.0)
         handle = api.irecv(tensor, 0)
-        handle.is_completed()  # In an unchecked group, this moves the rest to another thread.
         api.barrier()
         handle.wait()
         assert side.read(tensor) == {7}
@@ -97,7 +86,6 @@ def test_a_message_comes_after_the_earlier_work_of_both_streams(rank, api, side)
 def test_a_collective_comes_after_the_streams_earlier_work(rank, api, side, async_op):
     def finish(handle):
         if async_op:
-            handle.is_completed()
             handle.wait()
 
     for n in (SMALL, LARGE):

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import pyboost.distributed as dist
-from pyboost.devices.gloo import outbox, wire, world
+from pyboost.devices.gloo import outbox, wire
 
 LARGE = 1 << 19
 BRIEF = timedelta(seconds=0.2)
@@ -92,23 +92,10 @@ def test_a_peer_killed_in_the_middle_of_a_frame_is_named(rank, monkeypatch):
     if rank == 1:
         frame = torch.zeros(wire.SLOT, dtype=torch.uint8)
         threading.Timer(0.005, os.kill, [os.getpid(), signal.SIGKILL]).start()
-        world.current().everyone.transport.links[0].wire.send_payload(frame, wire.FRAME_TAG).wait()
+        dist.group.WORLD.checked.transport.links[0].wire.send_payload(frame, wire.FRAME_TAG).wait()
         time.sleep(20)
     with pytest.raises(dist.PeerError, match="rank 1 was lost"):
         dist.recv(torch.empty(1), 1)
-
-
-@pytest.mark.sweep
-@pytest.mark.ranks(2, may_die=[1])
-def test_an_unchecked_group_names_a_killed_peer(rank, plain_gloo):
-    dist.init_process_group(checked=False)
-    if rank == 1:
-        dist.recv(torch.empty(1), 0)
-        os.kill(os.getpid(), signal.SIGKILL)
-    handle = dist.irecv(torch.empty(1), 1)
-    dist.send(torch.empty(1), 1)
-    with pytest.raises(dist.PeerError, match="peer 1, tag 0: the connection to rank 1 was lost"):
-        handle.wait()
 
 
 @pytest.mark.sweep

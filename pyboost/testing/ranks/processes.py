@@ -30,7 +30,7 @@ class ForkServer:
                 [sys.executable, "-uc", f"import runpy; runpy.run_path({fork_server.__file__!r}, run_name='__main__')"],
                 cwd=cwd,
                 env=_DEFAULTS | os.environ,
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=self._output,
                 stderr=self._output,
                 start_new_session=True,

@@ -238,7 +238,6 @@ def shared_tmp_path(pytestconfig: pytest.Config) -> Path:
     return cast(RankSession, pytestconfig.pluginmanager.get_plugin("pyboost-rank")).shared
 
 
-_init_process_group = distributed.init_process_group
 _is_given = False
 
 
@@ -248,7 +247,13 @@ def _world(init: bool) -> Iterator[None]:
     global _is_given
     if init and not c10d.is_initialized():
         store, rank, size = next(c10d.rendezvous("env://"))
-        _init_process_group(store=c10d.PrefixStore("given", store), rank=rank, world_size=size)
+        address: Any = {"store": c10d.PrefixStore("given", store), "rank": rank, "world_size": size}
+        # Either way torch's group is called gloo, as code under test expects, and the variable says if it is checked.
+        if torch_pyboost.is_switched_on():
+            distributed.init_process_group(checked=False, **address)
+        else:
+            c10d.init_process_group("gloo", **address)
+            distributed.init_process_group()
         _is_given = True
     try:
         yield
@@ -256,10 +261,13 @@ def _world(init: bool) -> Iterator[None]:
         _is_given = False
         with warnings.catch_warnings():
             warnings.simplefilter("always")  # The test has been judged, so no filter may raise any more.
-            distributed.destroy_process_group()
-            if c10d.is_initialized():
-                c10d.destroy_process_group()
+            _end_world()
         torch_private.clear_dtensor_caches()
+
+
+def _end_world() -> None:
+    if c10d.is_initialized():
+        c10d.destroy_process_group()
 
 
 def _giving_way(initialize: Callable[..., None]) -> Callable[..., None]:
@@ -268,7 +276,7 @@ def _giving_way(initialize: Callable[..., None]) -> Callable[..., None]:
         global _is_given
         if _is_given:
             _is_given = False
-            distributed.destroy_process_group()
+            _end_world()
         initialize(*args, **kwargs)
 
     return wrapper
