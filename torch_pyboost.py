@@ -49,7 +49,7 @@ def _register_backend(backends: Any) -> None:
 
 
 def _create(options: Any, pg_options: object) -> Any:
-    from pyboost.customize.comm.backend import create
+    from pyboost.devices.distributed.backend import create
 
     return create(options, in_place_of_gloo=pg_options is SWITCH)
 

@@ -33,12 +33,12 @@ from torch.distributed import (
 
 import torch_pyboost
 
-from .customize.comm import backports, world
-from .customize.comm.backend import CheckedProcessGroup as Group
-from .customize.comm.work import Work as Handle
-from .customize.comm.work import conclude
-from .devices.gloo.errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError
-from .devices.gloo.handle import to_timedelta
+from .devices.distributed import backports, world
+from .devices.distributed.backend import CheckedProcessGroup as Group
+from .devices.distributed.errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError
+from .devices.distributed.request import to_timedelta
+from .devices.distributed.work import Work as Handle
+from .devices.distributed.work import conclude
 from .dispatcher import torch_private
 from .dispatcher.errors import ArgumentValueError, describe
 from .dispatcher.schema.values import as_bool, as_int

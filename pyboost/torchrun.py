@@ -8,7 +8,7 @@ import uuid
 
 from torch.distributed import run
 
-from .devices.gloo import loopback
+from .devices.distributed.transport import loopback
 
 
 def main() -> None:

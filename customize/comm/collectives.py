@@ -7,14 +7,14 @@ import torch
 import torch.distributed as c10d
 from torch import Tensor
 
-from ...devices.gloo.errors import Call
-from ...devices.gloo.handle import to_timedelta
+from ...devices.distributed import backports
+from ...devices.distributed.backend import CheckedProcessGroup
+from ...devices.distributed.collectives.reduction import reduce_op_named
+from ...devices.distributed.errors import Call
+from ...devices.distributed.request import to_timedelta
+from ...devices.distributed.work import conclude
+from ...devices.distributed.world import resolve
 from ...dispatcher import ArgumentValueError, OpRunner, register
-from . import backports
-from .backend import CheckedProcessGroup
-from .reduction import reduce_op_named
-from .work import conclude
-from .world import resolve
 
 Tensors = tuple[Tensor, ...]
 Result = tuple[Tensor | Tensors, c10d.Work | None]

@@ -3,9 +3,9 @@
 import torch.distributed as c10d
 from torch import Tensor
 
+from ...devices.distributed.work import conclude
+from ...devices.distributed.world import resolve
 from ...dispatcher import OpRunner, register
-from .work import conclude
-from .world import resolve
 
 Result = tuple[Tensor, c10d.Work | None]
 

@@ -9,7 +9,7 @@ import pytest
 import torch.distributed as c10d
 
 import pyboost.distributed as dist
-from pyboost.devices.gloo import deadlock, waits
+from pyboost.devices.distributed.checks import deadlock, waits
 
 if not hasattr(c10d, "all_gather_single"):  # Older releases of torch know only the older names.
     c10d.all_gather_single, c10d.reduce_scatter_single = c10d.all_gather_into_tensor, c10d.reduce_scatter_tensor

@@ -13,9 +13,9 @@ import torch.distributed as c10d
 from torch.nn.parallel import DistributedDataParallel
 
 import pyboost.distributed as dist
-from pyboost.devices.gloo import deadlock
-from pyboost.devices.gloo.wait_graph import Report, deadlocked, explain
-from pyboost.devices.gloo.waits import Need
+from pyboost.devices.distributed.checks import deadlock
+from pyboost.devices.distributed.checks.wait_graph import Report, deadlocked, explain
+from pyboost.devices.distributed.checks.waits import Need
 
 two, four = pytest.mark.ranks(2), pytest.mark.ranks(4)
 LARGE = 1 << 15  # float32 elements: more than is sent without waiting

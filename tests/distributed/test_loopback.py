@@ -11,7 +11,7 @@ import torch.distributed as c10d
 from processes import ROOT, python, torchrun_command
 
 import pyboost.distributed as dist
-from pyboost.devices.gloo import loopback
+from pyboost.devices.distributed.transport import loopback
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 

@@ -11,7 +11,7 @@ import torch
 
 import pyboost as pb
 import pyboost.distributed as dist
-from pyboost.devices.gloo import wire
+from pyboost.devices.distributed.transport import wire
 
 pytestmark = pytest.mark.ranks(2)
 

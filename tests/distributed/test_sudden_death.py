@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import pyboost.distributed as dist
-from pyboost.devices.gloo import outbox, wire
+from pyboost.devices.distributed.transport import outbox, wire
 
 LARGE = 1 << 19
 BRIEF = timedelta(seconds=0.2)

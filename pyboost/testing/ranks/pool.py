@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from ...devices.gloo.polling import wait_while
+from ...devices.distributed.polling import wait_while
 from . import protocol
 from .console import Console
 from .processes import ForkServer, Processes
@@ -255,7 +255,7 @@ def _trim_stacks(dump: str) -> str:
     threads = []
     for thread in reversed(dump.strip().split("\n\n")):
         lines = thread.splitlines() or ["(no answer)"]
-        if not any(file in thread for file in ("gloo/job_thread.py", "gloo/deadlock.py")) and not any(
+        if not any(file in thread for file in ("distributed/job_thread.py", "checks/deadlock.py")) and not any(
             line.endswith(servants) and "pyboost" in line for line in lines
         ):
             threads.append("\n".join(line for line in lines if not any(part in line for part in machinery)))

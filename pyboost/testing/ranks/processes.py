@@ -12,8 +12,8 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
-from ...devices.gloo import loopback
-from ...devices.gloo.polling import wait_while
+from ...devices.distributed.polling import wait_while
+from ...devices.distributed.transport import loopback
 from . import fork_server
 
 _DEFAULTS = {"OMP_NUM_THREADS": "1", "PYBOOST_CHECK_GLOO": "1"}

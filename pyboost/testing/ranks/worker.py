@@ -22,7 +22,8 @@ import torch.distributed as c10d
 import torch_pyboost
 
 from ... import distributed
-from ...devices.gloo import loopback, waits
+from ...devices.distributed.checks import waits
+from ...devices.distributed.transport import loopback
 from ...dispatcher import torch_private
 from . import fork_server, measurement, protocol
 from .protocol import Message

@@ -18,10 +18,10 @@ from datetime import timedelta
 import torch
 import torch.distributed as c10d
 
-from ...dispatcher.torch_private import unprofiled
-from .group import LAST_TAG
-from .handle import LONGEST_WAIT
-from .tensors import MAX_TEXT
+from ....dispatcher.torch_private import unprofiled
+from ..collectives.collective import LAST_TAG
+from ..request import LONGEST_WAIT
+from ..tensors import MAX_TEXT
 
 # What a frame says.
 DATA = 1  # A small message: its signature and its bytes.

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import torch.distributed as c10d
 from torch import Tensor
 
-from ...devices.gloo.checked import CheckedGroup
-from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective, Steps
-from ...devices.gloo.tensors import as_bytes, check_input, check_output, deliver, landing
+from ..errors import Call
+from ..group import CheckedGroup
+from ..tensors import as_bytes, check_input, check_output, deliver, landing
+from .collective import Collective, Steps
 from .common import check_list, check_root, contents
 
 

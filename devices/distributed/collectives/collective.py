@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch.distributed as c10d
 from torch import Tensor
 
-from .streams import Event
-from .tensors import host_copy, is_dense, share_storage
+from ..streams import Event
+from ..tensors import host_copy, is_dense, share_storage
 
 LAST_TAG = 2**31 - 1
 

@@ -9,10 +9,10 @@ import torch
 import torch.distributed as c10d
 from torch import Tensor
 
-from ...devices.gloo.checked import CheckedGroup
-from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective, Inline, Steps
-from ...devices.gloo.tensors import (
+from ....dispatcher import ArgumentTypeError, ArgumentValueError
+from ..errors import Call
+from ..group import CheckedGroup
+from ..tensors import (
     check_apart,
     check_input,
     check_output,
@@ -23,7 +23,7 @@ from ...devices.gloo.tensors import (
     landing,
     memory_of,
 )
-from ...dispatcher import ArgumentTypeError, ArgumentValueError
+from .collective import Collective, Inline, Steps
 from .common import check_list, check_root, check_whole, contents
 from .reduction import Reduction, op_type_of, reduction_of
 

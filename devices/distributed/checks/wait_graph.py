@@ -10,7 +10,7 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .errors import name_ranks
+from ..errors import name_ranks
 from .waits import Need
 
 

@@ -4,10 +4,10 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 
-from .errors import name_ranks
-from .group import Splits
-from .peer_status import Join
-from .tensors import SMALL
+from ..collectives.collective import Splits
+from ..errors import name_ranks
+from ..tensors import SMALL
+from ..transport.peer_status import Join
 
 
 def compare_descriptions(joins: Mapping[int, Join]) -> str | None:

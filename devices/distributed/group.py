@@ -17,18 +17,20 @@ from torch import Tensor
 from ...dispatcher.errors import ArgumentValueError, PyboostError
 from ...dispatcher.schema.values import as_int
 from ...dispatcher.torch_private import in_dispatch_mode, unprofiled
-from . import agreement, streams, wire
+from . import streams
+from .checks import agreement
+from .checks.waits import BRIEF_TIMEOUT, Need, note_caller
+from .collectives.collective import LAST_TAG, Collective
 from .errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError, name_ranks
-from .group import LAST_TAG, Collective
-from .handle import LONGEST_WAIT, Handle, failed
-from .inbox import new_receive, post_to_any
 from .job_thread import JobThread
-from .peer_status import Join
 from .polling import GRACE
+from .request import LONGEST_WAIT, Handle, failed
 from .signals import uninterrupted
 from .tensors import abridge, check_input, check_output, host_copy, share_storage
-from .transport import Transport
-from .waits import BRIEF_TIMEOUT, Need, note_caller
+from .transport import wire
+from .transport.connections import Transport
+from .transport.inbox import new_receive, post_to_any
+from .transport.peer_status import Join
 
 _POLL = timedelta(seconds=0.5)
 _PROMPT = 0.005  # Seconds that the caller of a small collective waits for the others, before the job thread does.

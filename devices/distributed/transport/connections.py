@@ -12,11 +12,11 @@ from typing import cast
 
 import torch.distributed as c10d
 
+from ..checks.deadlock import Detector
+from ..polling import GRACE, wait_while
 from . import loopback, wire
-from .deadlock import Detector
 from .link import Link
 from .peer_status import PeerStatus
-from .polling import GRACE, wait_while
 
 
 class _Gloo(c10d.ProcessGroupGloo):

@@ -8,11 +8,11 @@ import torch
 import torch.distributed as c10d
 from torch import Tensor
 
-from ...devices.gloo.checked import CheckedGroup
-from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Steps
-from ...dispatcher import ArgumentTypeError
-from ...dispatcher.errors import UnknownNameError, describe, suggest
+from ....dispatcher import ArgumentTypeError
+from ....dispatcher.errors import UnknownNameError, describe, suggest
+from ..errors import Call
+from ..group import CheckedGroup
+from .collective import Steps
 
 # Each op_type, with the member of torch's ReduceOp and the function that do its work. An average is divided later.
 _OPS: dict[str, tuple[str, Callable[[Tensor, Tensor], Tensor]]] = {

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 import torch.distributed as c10d
 
-from ...devices.gloo import loopback
-from ...devices.gloo.errors import CommError
 from ...dispatcher import torch_private
 from ...dispatcher.errors import ArgumentValueError, UnknownNameError, suggest
 from .backend import CheckedProcessGroup
+from .errors import CommError
+from .transport import loopback
 
 NAME = "mccl_world_group"  # MindSpore's name for it, which the ops take.
 

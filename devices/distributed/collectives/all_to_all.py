@@ -7,11 +7,11 @@ import torch
 import torch.distributed as c10d
 from torch import Tensor
 
-from ...devices.gloo.checked import CheckedGroup
-from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective, Shapes, Splits, Steps
-from ...devices.gloo.tensors import as_bytes, check_input, check_output, deliver, deliver_all, landing
-from ...dispatcher import ArgumentTypeError, ArgumentValueError
+from ....dispatcher import ArgumentTypeError, ArgumentValueError
+from ..errors import Call
+from ..group import CheckedGroup
+from ..tensors import as_bytes, check_input, check_output, deliver, deliver_all, landing
+from .collective import Collective, Shapes, Splits, Steps
 from .common import check_list, contents
 
 

@@ -11,9 +11,10 @@ import json
 import sys
 import threading
 
-from . import wait_graph, waits, wire
-from .errors import name_ranks
-from .tensors import SMALL
+from ..errors import name_ranks
+from ..tensors import SMALL
+from ..transport import wire
+from . import wait_graph, waits
 from .wait_graph import Report
 
 TICK = 0.25  # seconds

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, PyboostError, describe
-from . import waits
+from .checks import waits
 from .errors import Call, CommTimeoutError, DeadlockError
 
 LONGEST_WAIT = 10 * 365 * 86400.0  # As good as for ever, yet clear of overflow in gloo's clocks.

@@ -14,12 +14,14 @@ from collections.abc import Callable, Sequence
 import torch.distributed as c10d
 
 from ...dispatcher import torch_private
-from . import rendezvous, signals, waits
-from .checked import CheckedGroup
-from .deadlock import Detector
+from . import signals
+from .checks import waits
+from .checks.deadlock import Detector
 from .errors import Call
+from .group import CheckedGroup
 from .polling import GRACE
-from .transport import Transport
+from .transport import rendezvous
+from .transport.connections import Transport
 
 at_exit: list[Callable[[], None]] = []  # Run once the groups are closed.
 

@@ -16,13 +16,14 @@ import torch.distributed as c10d
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from . import streams, wire
-from .errors import Call, CommError, MismatchError, PeerError, connection_lost
-from .handle import Handle
-from .job_thread import JobThread
-from .signals import uninterrupted
-from .tensors import State, check_input, deliver, host_empty, memory_of, signature, state_of
-from .waits import Need
+from .. import streams
+from ..checks.waits import Need
+from ..errors import Call, CommError, MismatchError, PeerError, connection_lost
+from ..job_thread import JobThread
+from ..request import Handle
+from ..signals import uninterrupted
+from ..tensors import State, check_input, deliver, host_empty, memory_of, signature, state_of
+from . import wire
 
 _Item = TypeVar("_Item")
 _arrivals = itertools.count()

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .errors import has_left
+from ..errors import has_left
 
 
 class Join(NamedTuple):

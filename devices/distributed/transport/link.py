@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import threading
 
+from ..checks.deadlock import Detector
+from ..errors import connection_lost, has_left
 from . import wire
-from .deadlock import Detector
-from .errors import connection_lost, has_left
 from .inbox import Inbox
 from .outbox import Outbox
 from .peer_status import Join, PeerStatus

@@ -6,11 +6,11 @@ from itertools import islice
 import torch.distributed as c10d
 from torch import Tensor
 
-from ...devices.gloo.checked import CheckedGroup, Plan
-from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective, Steps
-from ...devices.gloo.tensors import check_apart, check_input, check_output, signature
-from ...dispatcher import ArgumentValueError
+from ....dispatcher import ArgumentValueError
+from ..errors import Call
+from ..group import CheckedGroup, Plan
+from ..tensors import check_apart, check_input, check_output, signature
+from .collective import Collective, Steps
 
 
 def plan_coalesced(plans: Sequence[Plan], call: Call, group: CheckedGroup) -> Collective:

@@ -13,11 +13,11 @@ import torch.distributed as c10d
 from torch import Tensor
 from torch.futures import Future
 
-from ...devices.gloo import waits
-from ...devices.gloo.handle import Handle
-from ...devices.gloo.polling import GRACE
-from ...devices.gloo.tensors import share_storage
 from ...dispatcher import PyboostError, torch_private
+from .checks import waits
+from .polling import GRACE
+from .request import Handle
+from .tensors import share_storage
 
 _callback_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _shown_to_graphs: dict[Work, list[Tensor]] = {}

@@ -17,19 +17,21 @@ import torch.distributed as c10d
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from ...devices.gloo import lifecycle, rendezvous
-from ...devices.gloo.checked import CheckedGroup
-from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective
-from ...devices.gloo.handle import LONGEST_WAIT, Handle, to_seconds, to_timedelta
-from ...devices.gloo.tensors import is_watchable
 from ...dispatcher import ArgumentValueError, profiler, torch_private
 from ...dispatcher.tensors import tensors_in
-from .all_to_all import plan_all_to_all, plan_all_to_all_single
-from .broadcast import plan_broadcast, plan_scatter
-from .common import check_pairs, plan_coalesced
-from .gather import plan_all_gather, plan_all_gather_coalesced, plan_all_gather_single, plan_gather, plan_gather_single
-from .reduce import (
+from . import lifecycle
+from .collectives.all_to_all import plan_all_to_all, plan_all_to_all_single
+from .collectives.broadcast import plan_broadcast, plan_scatter
+from .collectives.collective import Collective
+from .collectives.common import check_pairs, plan_coalesced
+from .collectives.gather import (
+    plan_all_gather,
+    plan_all_gather_coalesced,
+    plan_all_gather_single,
+    plan_gather,
+    plan_gather_single,
+)
+from .collectives.reduce import (
     plan_all_reduce,
     plan_all_reduce_coalesced,
     plan_all_reduce_into,
@@ -38,6 +40,11 @@ from .reduce import (
     plan_reduce_scatter_single,
     plan_sparse_all_reduce,
 )
+from .errors import Call
+from .group import CheckedGroup
+from .request import LONGEST_WAIT, Handle, to_seconds, to_timedelta
+from .tensors import is_watchable
+from .transport import rendezvous
 from .work import Work, join_callbacks
 
 # torch gives most arguments in a list of one, and the short forms of its methods give them bare.

@@ -6,19 +6,10 @@ from functools import partial
 import torch.distributed as c10d
 from torch import Tensor
 
-from ...devices.gloo.checked import CheckedGroup
-from ...devices.gloo.errors import Call
-from ...devices.gloo.group import Collective, Steps
-from ...devices.gloo.tensors import (
-    as_bytes,
-    check_apart,
-    check_input,
-    check_output,
-    deliver,
-    deliver_all,
-    host_empty,
-    landing,
-)
+from ..errors import Call
+from ..group import CheckedGroup
+from ..tensors import as_bytes, check_apart, check_input, check_output, deliver, deliver_all, host_empty, landing
+from .collective import Collective, Steps
 from .common import check_list, check_pairs, check_root, check_whole, contents, plan_coalesced
 
 

@@ -13,9 +13,9 @@ from typing import TypeVar
 
 import torch.distributed as c10d
 
-from ...dispatcher import torch_private
-from .errors import Call, CommTimeoutError, name_ranks
-from .polling import wait_while
+from ....dispatcher import torch_private
+from ..errors import Call, CommTimeoutError, name_ranks
+from ..polling import wait_while
 
 _Result = TypeVar("_Result")
 

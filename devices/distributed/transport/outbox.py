@@ -13,14 +13,14 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ..checks.waits import Need
+from ..collectives.collective import LAST_TAG
+from ..errors import Call, CommError, PeerError, connection_lost
+from ..job_thread import JobThread
+from ..request import SUCCEEDED, Handle, failed
+from ..signals import uninterrupted
+from ..tensors import SMALL, Source, is_watchable, memory_of, signature
 from . import wire
-from .errors import Call, CommError, PeerError, connection_lost
-from .group import LAST_TAG
-from .handle import SUCCEEDED, Handle, failed
-from .job_thread import JobThread
-from .signals import uninterrupted
-from .tensors import SMALL, Source, is_watchable, memory_of, signature
-from .waits import Need
 
 
 class Offer(Handle):
