@@ -108,7 +108,7 @@ def threshold_backward(grad: Tensor, x: Tensor, threshold: Any) -> Tensor:
     return where(x <= threshold, 0, grad)
 
 
-@decomposes("hardshrink_backward", "softshrink_backward")
+@decomposes("hardshrink_backward", "softshrink_backward", widens=False)
 def shrink_backward(grad: Tensor, x: Tensor, limit: Any) -> Tensor:
     return where(x.abs() <= limit, 0, grad)
 

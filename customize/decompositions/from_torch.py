@@ -9,16 +9,16 @@ from ...dispatcher.call.decomposition import FROM_TORCH
 _ACTIVATIONS = """
     _log_softmax_backward_data _prelu_kernel _prelu_kernel_backward _softmax_backward_data elu elu_backward gelu
     gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish hardswish_backward hardtanh
-    hardtanh_backward leaky_relu leaky_relu_backward log_sigmoid_backward log_sigmoid_forward logit logit_backward mish
+    hardtanh_backward leaky_relu leaky_relu_backward log_sigmoid_backward log_sigmoid_forward logit mish
     mish_backward native_dropout_backward sigmoid_backward silu silu_backward softplus softplus_backward softshrink
     tanh_backward threshold
 """
 _LOSSES = """
     binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward nll_loss2d_backward
-    nll_loss2d_forward nll_loss_backward nll_loss_forward smooth_l1_loss smooth_l1_loss_backward
+    nll_loss2d_forward nll_loss_backward nll_loss_forward smooth_l1_loss
 """
 _NORMS = """
-    _weight_norm_interface batch_norm_backward linalg_vector_norm native_batch_norm_backward native_group_norm_backward
+    batch_norm_backward linalg_vector_norm native_batch_norm_backward native_group_norm_backward
     native_layer_norm_backward norm renorm
 """
 _MATHEMATICS = """

@@ -21,6 +21,13 @@ def binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None, reduc
     return _reduced(losses if weight is None else losses * weight, reduction)
 
 
+@decomposes("smooth_l1_loss_backward")
+def smooth_l1_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
+    error = x - target
+    slope = where(error <= -beta, -1, where(error >= beta, 1, error / beta))
+    return slope * (grad / max(x.numel(), 1) if reduction == _MEAN else grad)
+
+
 # torch's meta kernels give these two another shape than the CPU does, so they check their own calls.
 
 

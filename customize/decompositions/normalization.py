@@ -108,6 +108,13 @@ def batch_norm_with_update(
     return *batch_norm(x, weight, bias, mean, var, True, momentum, eps), x.new_empty(0, dtype=torch.uint8)
 
 
+@decomposes("_weight_norm_interface")
+def weight_norm(v: Tensor, g: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    others = [axis for axis in range(v.dim()) if axis != dim]
+    norms = (v * v).sum(others, True).sqrt() if others else v.abs()
+    return v * (g / norms), norms
+
+
 @decomposes("_weight_norm_interface_backward", widens=False, checks=True)
 def weight_norm_backward(grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int) -> tuple[Tensor, Tensor]:
     require(v.dim() > 1 and grad.shape == v.shape and g.dim() == norms.dim() == v.dim(), "what the forward saved")

@@ -170,8 +170,18 @@ def _spread(root: bool, x: Tensor, dims: Dims, correction: Any, keepdim: bool) -
     return (spread if root else spread * spread).view(shape), (middle * scale).view(shape)
 
 
-decomposes("var_mean.correction")(partial(_spread, False))
-decomposes("std_mean.correction")(partial(_spread, True))
+def _with_mean(root: bool, x: Tensor, dims: Dims, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
+    """The CPU updates its mean at each element, which makes an infinity NaN unless it comes last."""
+    spread, middle = _spread(root, x, dims, correction, keepdim)
+    if not x.numel():
+        return spread, middle
+    axes = axes_of(x, dims)
+    final = x[tuple(-1 if axis in axes else slice(None) for axis in range(x.dim()))].reshape(middle.shape)
+    return spread, where(final.isinf() & ((~x.isfinite()).sum(axes, keepdim) == 1), final, middle)
+
+
+decomposes("var_mean.correction")(partial(_with_mean, False))
+decomposes("std_mean.correction")(partial(_with_mean, True))
 decomposes("var.correction")(lambda *args: _spread(False, *args)[0])
 decomposes("std.correction")(lambda *args: _spread(True, *args)[0])
 

@@ -38,6 +38,12 @@ def sigmoid(x: Tensor) -> Tensor:
     return ((-real(x)).exp() + 1).reciprocal()
 
 
+@decomposes("logit_backward")
+def logit_backward(grad: Tensor, x: Tensor, eps: float | None) -> Tensor:
+    low, outside = (0, math.nan) if eps is None or eps < 0 else (eps, 0)
+    return where((x < low) | (x > 1 - low), outside, grad / (x * (1 - x)).abs())
+
+
 @decomposes("tan")
 def tan(x: Tensor) -> Tensor:
     return x.sin() / x.cos()

@@ -1,5 +1,7 @@
 """Runs torch's OpInfo database on opaque memory with only the primitives, beside the CPU.
 
+The kernels are as rough as the rules must allow: they add floats one by one, and divide by the reciprocal.
+
 `python sweep.py PASS [OP ...]` prints, as JSON, the ops that stayed on the device, fell back, or went wrong.
 """
 
@@ -224,7 +226,8 @@ def _large_integers(info, device):
     plain(torch.int64)(info, device)
     if _is_elementwise(info) or type(info).__name__ == "ReductionOpInfo" or "sort" in info.name:
         for sample in spread(info.sample_inputs("cpu", torch.int64), 2):
-            if info.name.split(".")[0] != "special" and "polygamma" not in info.name:
+            # A masked variance divides to find its mean, and here the last bit of that is far from small.
+            if not re.search("^special|polygamma|^masked.(var|std)", info.name):
                 sample.input = tree_map(lambda x: x + 2**60 if torch.is_tensor(x) else x, sample.input)
                 compare(info, sample, device)
 
@@ -315,7 +318,7 @@ LONG = 2**17
 # Their time grows faster than their axes, or they are ill-conditioned on long ones.
 NOT_FOR_LONG_AXES = re.compile(
     "linalg.(?!vec|norm)|fft|svd|pca|qr|^lu|inverse|solve|cholesky|matrix_exp|logdet|attention|linear_cross|multilabel"
-    "|ctc|combinations|cartesian|cov|corrcoef|[cp]dist|unique|isin"
+    "|ctc|combinations|cartesian|cov|corrcoef|[cp]dist|unique|isin|index_fill|embedding_bag|kl_div"
 )
 
 
@@ -385,6 +388,7 @@ PASSES = {
     "backward": (torch.float32, backward),
     "forms": (torch.float32, forms),
     "references": (torch.float32, references(torch.float32)),
+    "float16 references": (torch.float16, references(torch.float16)),
     "strides": (torch.float32, strides),
     "long": (torch.float32, long_axes(torch.float32)),
     "float16 bounds": (torch.float16, at_bounds(torch.float16)),

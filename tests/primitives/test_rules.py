@@ -13,6 +13,8 @@ from torch import nn, tensor
 import pyboost as pb
 from pyboost.dispatcher.tensors import map_tensors, tensors_in
 
+aten = torch.ops.aten
+
 NAN, INF, BIG = math.nan, math.inf, 2**60
 EDGES = tensor([NAN, INF, -INF, 0.0, -0.0, 1e-30, -1e-30, 3e38, -3e38, 0.5, -2.5, 4.0, 9.0, 88.8, -100.0])
 TIES = tensor([[2.0, NAN, 1.0, 2.0, NAN], [3.0, 1.0, 3.0, 1.0, -INF]])
@@ -44,6 +46,11 @@ CASES = {
     "one sample's labels": (partial(F.multilabel_margin_loss, reduction="none"), GRID[0], tensor([1, -1, 2, 0])),
     "one sample's class": (partial(F.multi_margin_loss, reduction="none"), GRID[0], tensor(1)),
     "weighted margins of NaN": (lambda x, i: F.multi_margin_loss(x, i, 2, 3, x[1].exp()), TIES, tensor([0, 3])),
+    "a mean with an infinity": (lambda x: torch.var_mean(x, 1), tensor([[1, 2, INF], [1, INF, 2], [INF, 1, INF]])),
+    "a weight norm beyond 16 bits": (lambda v: torch._weight_norm(v, v[:, :1] / 6e4), torch.full((2, 2), 6e4).half()),
+    "smooth L1's gradient": (lambda x: aten.smooth_l1_loss_backward(x[-1], x, x[9:10], 2, 4.0), EDGES),
+    "logit's gradient": (lambda x: [aten.logit_backward(x[-1:], x, eps) for eps in (None, 0.1)], EDGES),
+    "a gradient at a rounded limit": (lambda x: aten.hardshrink_backward(x, x, 0.3), tensor([0.3, 1]).half()),
     "results that equal an input": (lambda x: (x.long().floor(), x.sum(()), x.flip([]), x.roll(0)), GRID[0]),
 }
 

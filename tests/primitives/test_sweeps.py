@@ -11,7 +11,11 @@ pytestmark = [pytest.mark.sweep, pytest.mark.timeout(1200)]
 
 HERE = Path(__file__).parent
 # For each pass of sweep.py, the fewest ops that must stay on the device.
-PASSES = {"extremes": 515, "int64": 410, "wrong": 660, "float32": 550, "bfloat16": 505, "forms": 545, "backward": 440}
+PASSES = {
+    **{"extremes": 515, "int64": 410, "wrong": 660, "strides": 550, "float16 references": 515},
+    **{"float32": 550, "bfloat16": 505, "forms": 545, "backward": 440, "references": 615, "long": 640},
+    **{"float16 bounds": 505, "bfloat16 bounds": 480},
+}
 
 
 def test_models_train_and_generate_as_on_the_cpu():
@@ -28,7 +32,7 @@ def sweep(names):
 @pytest.fixture(scope="module")
 def tallies():
     with ThreadPoolExecutor() as pool:
-        first, second = pool.map(sweep, [list(PASSES)[:3], list(PASSES)[3:]])
+        first, second = pool.map(sweep, [list(PASSES)[:5], list(PASSES)[5:]])
     return first | second
 
 
