@@ -9,8 +9,9 @@ from torch import Tensor
 from ...dispatcher.call.decomposition import decomposes
 from ...dispatcher.infer.checks import HALVES
 from ...dispatcher.tensors import is_inexact
-from .comparisons import bits_of
 from .operands import Operand, common, each, real, require, result_dtype, where
+
+_FAR = 2.0**60  # A dividend that is further from 1 is scaled, so that no step underflows or overflows.
 
 
 # Unlike a factor, a number that is added is first rounded to the tensor's dtype.
@@ -91,7 +92,8 @@ def reciprocal(x: Tensor) -> Tensor:
 
 def _split(x: Tensor) -> tuple[Tensor, Tensor]:
     """The leading half of each float's digits, and the rest. The product of two such parts needs no rounding."""
-    high = (bits_of(x) & -(2 ** (12 if x.dtype == torch.float32 else 27))).view(x.dtype)
+    raised = x * (2 ** (12 if x.dtype == torch.float32 else 27) + 1)
+    high = raised - (raised - x)
     return high, x - high
 
 
@@ -105,7 +107,8 @@ def nearest_quotient(x: Operand, y: Operand) -> Tensor:
     rough = each("PrimDiv", x, y)
     if not x.is_floating_point():
         return rough
-    scale = where(x.abs() < 2.0**-60, 2.0**60, x.new_ones(()))  # Or the small products would underflow.
+    size = x.abs()
+    scale = where(size < 1 / _FAR, _FAR, where(size > _FAR, 1 / _FAR, x.new_ones(())))
     rest, y = x * scale, y * scale
     for a, b in itertools.product(_split(rough), _split(y)):
         rest = rest - a * b

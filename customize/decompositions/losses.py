@@ -34,7 +34,8 @@ def smooth_l1_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, 
 def _scores(x: Tensor, target: Tensor) -> Tensor:
     """`x` with a row for each sample."""
     require(x.dtype in (torch.float32, torch.float64) and target.dtype == torch.int64, "floats, and int64 classes")
-    require(x.dim() <= 2 and (rows := torch.atleast_2d(x)).shape[1], "a score for each class")
+    rows = x if x.dim() > 1 else x.reshape(1, x.numel())
+    require(rows.dim() == 2 and rows.shape[1], "a score for each class")
     return rows
 
 

@@ -24,7 +24,7 @@ def bmm(x: Tensor, y: Tensor) -> Tensor:
         return primitive("PrimBmm", x, y)
     whole = x.shape[2] // _DEPTH * _DEPTH
     left, right = (each[:, :whole].reshape(-1, _DEPTH, each.shape[2]) for each in (x.mT, y))
-    out = primitive("PrimBmm", left.mT, right).unflatten(0, (len(x), -1)).sum(1)
+    out: Tensor = primitive("PrimBmm", left.mT, right).unflatten(0, (len(x), -1)).sum(1)
     return out if whole == x.shape[2] else out + primitive("PrimBmm", x[..., whole:], y[:, whole:])
 
 

@@ -44,7 +44,8 @@ def order(op: Op, args: Args) -> list[int]:
     def ask() -> list[int]:
         return memory_order(tensors_in([probe(partial(op.apply, op.call), args, _miniature)])[0].stride())
 
-    return _remembered((order, op, _layout(args)), ask)
+    axes: list[int] = _remembered((order, op, _layout(args)), ask)
+    return axes
 
 
 def _layout(value: Any) -> Any:
