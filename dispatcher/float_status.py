@@ -13,7 +13,8 @@ from torch import Tensor
 
 from .device import Device
 from .errors import DeviceError
-from .tensors import map_tensors, tensors_in
+from .tensors import is_bare, map_tensors, tensors_in
+from .torch_private import is_traced
 
 # These only allocate, move or select. An infinity in their results is a mask's, or whatever the memory held.
 _NO_ARITHMETIC = frozenset(
@@ -54,11 +55,19 @@ def _rows(result: Sequence[Tensor], var: Tensor, _: Tensor, grad: Tensor, indice
 
 # These compute only a part of their results, or only in some calls. Each function gets the result, then the arguments.
 PARTS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("copy", "_to_copy", "Cast", "InplaceCopy", "PrimCopy"), _if_cast),
-    **dict.fromkeys(("scatter_add", "scatter_reduce"), _scattered),
-    **dict.fromkeys(("index_add", "index_reduce"), _slices),
-    **dict.fromkeys(("index_put", "_index_put_impl"), _put),
-    **dict.fromkeys(("SparseApplyAdagrad", "SparseApplyAdagradV2"), _rows),
+    "copy": _if_cast,
+    "_to_copy": _if_cast,
+    "Cast": _if_cast,
+    "InplaceCopy": _if_cast,
+    "PrimCopy": _if_cast,
+    "scatter_add": _scattered,
+    "scatter_reduce": _scattered,
+    "index_add": _slices,
+    "index_reduce": _slices,
+    "index_put": _put,
+    "_index_put_impl": _put,
+    "SparseApplyAdagrad": _rows,
+    "SparseApplyAdagradV2": _rows,
     "scatter": lambda result, *args: _scattered(result, *args) if any(type(each) is str for each in args) else None,
     "put": lambda result, _, index, source, adds, *out: result.take(index) if adds else None,
     "_ctc_loss": lambda result, *_: result[0],  # The other is a table of logarithms, many of them of 0.
@@ -106,6 +115,15 @@ def watched(device: Device, name: str, written: Sequence[int], function: Callabl
         return result
 
     return run
+
+
+def as_one_op(device: Device, function: Callable[[], Any]) -> Any:
+    """Calls `function`, of which only the results count. Attention adds a mask of -inf, and that is no overflow."""
+    was_clear, results = device.float_status == 0, function()
+    if was_clear and device.float_status and not is_traced() and all(map(is_bare, tensors_in([results]))):
+        device.float_status = 0
+        note(device, *[tensor.detach().cpu() for tensor in tensors_in([results])])
+    return results
 
 
 def note(device: Device, *results: Tensor) -> None:

@@ -35,7 +35,7 @@ def row(*outputs: Slot, **inputs: Slot) -> Row:
 
 
 def no_row(call: str, rows: Iterable[Row]) -> Unsupported:
-    return Unsupported(f"its kernel has no row for {call}. Its rows are {'; '.join(map(str, rows))}")
+    return Unsupported("\n  ".join([f"its kernel has no row for {call}. Its rows are", *map(str, rows)]))
 
 
 def pick_row(rows: Sequence[Row], arguments: Mapping[str, object], specs: Sequence[TensorSpec]) -> Row:

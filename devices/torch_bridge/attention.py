@@ -1,11 +1,13 @@
 """Attention's result lies in memory as it does on the CPU, so that a program may `view` it in the same ways."""
 
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend
 
+from ...dispatcher import float_status, plugins
 from ...dispatcher.torch_private import kernel_at, overload_named
 
 BY_PARTS = "aten::_scaled_dot_product_attention_math"
@@ -14,7 +16,8 @@ BY_PARTS = "aten::_scaled_dot_product_attention_math"
 
 def by_parts(device: str, query: Tensor, *args: Any, **options: Any) -> tuple[Tensor, Tensor]:
     """Where the CPU would use its fused kernel, the result gets the query's order of axes, as that gives it."""
-    out, weights = kernel_at(overload_named(BY_PARTS), "CompositeImplicitAutograd")(query, *args, **options)
+    parts = kernel_at(overload_named(BY_PARTS), "CompositeImplicitAutograd")
+    out, weights = float_status.as_one_op(plugins.enabled[device], partial(parts, query, *args, **options))
     may_differ = query.device.type == device and not query.is_contiguous() and out.shape == query.shape
     if may_differ and _is_fused(query, *args[:5], **options):
         out = torch.empty_like(query).copy_(out)

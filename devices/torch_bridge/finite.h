@@ -12,38 +12,38 @@
 
 namespace pyboost {
 
-// Both have every bit of the exponent set. Adding its lowest bit then carries into the sign, so no step has a branch.
-template <class Bits>
-PYBOOST_VECTORISED bool are_finite(const char* bytes, int64_t count, Bits exponent) {
-  constexpr int64_t kLanes = 64 / sizeof(Bits);  // At -O2, g++ vectorises only a loop of known length.
-  const Bits lowest = exponent & -exponent;
-  Bits carries[kLanes] = {}, all = 0;
-  const auto carry = [&](int64_t at) {
-    Bits bits;
-    std::memcpy(&bits, bytes + at * sizeof(Bits), sizeof(Bits));
-    return static_cast<Bits>((bits & exponent) + lowest);
-  };
+// Both have every bit of the exponent set, so adding its lowest bit carries into the sign. That needs no branch, and
+// serves all the numbers in a word at once: `exponents` has the bits of each.
+PYBOOST_VECTORISED inline bool are_finite(const char* bytes, int64_t size, uint64_t exponents) {
+  constexpr int64_t kLanes = 8,
+                    kStep = kLanes * sizeof(uint64_t);  // At -O2, g++ vectorises only a loop of known length.
+  const uint64_t lowest = exponents & ~(exponents << 1), signs = (exponents << 1) & ~exponents;
+  uint64_t carries[kLanes] = {}, rest[kLanes] = {}, all = 0;
   int64_t at = 0;
-  for (; at + kLanes <= count; at += kLanes) {
-#pragma GCC unroll 32
-    for (int64_t lane = 0; lane < kLanes; ++lane) carries[lane] |= carry(at + lane);
+  for (; at + kStep <= size; at += kStep) {
+#pragma GCC unroll 8
+    for (int64_t lane = 0; lane < kLanes; ++lane) {
+      uint64_t word;
+      std::memcpy(&word, bytes + at + lane * sizeof(word), sizeof(word));
+      carries[lane] |= (word & exponents) + lowest;
+    }
   }
-  for (; at < count; ++at) all |= carry(at);
-  for (const Bits lane : carries) all |= lane;
-  return !(all >> (8 * sizeof(Bits) - 1));
+  if (at < size) std::memcpy(rest, bytes + at, size - at);
+  for (int64_t lane = 0; lane < kLanes; ++lane) all |= carries[lane] | ((rest[lane] & exponents) + lowest);
+  return !(all & signs);
 }
 
-template <class Bits>
-bool are_finite(const at::Tensor& tensor, Bits exponent) {
+inline bool are_finite(const at::Tensor& tensor, uint64_t exponents) {
   constexpr int64_t kGrain = 1 << 16;
   const at::Tensor dense = tensor.is_non_overlapping_and_dense() ? tensor : tensor.contiguous();
   const auto* bytes = static_cast<const char*>(dense.const_data_ptr());
+  const int64_t width = dense.itemsize();
   std::atomic<bool> finite = true;
   auto scan = [&](int64_t start, int64_t stop) {
-    if (!are_finite(bytes + start * sizeof(Bits), stop - start, exponent)) finite = false;
+    if (!are_finite(bytes + start * width, (stop - start) * width, exponents)) finite = false;
   };
   const auto run = [](int64_t start, int64_t stop, void* work) { (*static_cast<decltype(scan)*>(work))(start, stop); };
-  TORCH_CHECK(!torch_parallel_for(0, dense.nbytes() / sizeof(Bits), kGrain, run, &scan), "torch's threads failed");
+  TORCH_CHECK(!torch_parallel_for(0, dense.numel(), kGrain, run, &scan), "torch's threads failed");
   return finite;
 }
 
@@ -52,13 +52,13 @@ inline bool is_finite(const at::Tensor& tensor) {
     return true;
   switch (const auto type = c10::toRealValueType(tensor.scalar_type())) {
     case at::kHalf:
-      return are_finite<uint16_t>(tensor, 0x7c00);
+      return are_finite(tensor, 0x7c00'7c00'7c00'7c00);
     case at::kBFloat16:
-      return are_finite<uint16_t>(tensor, 0x7f80);
+      return are_finite(tensor, 0x7f80'7f80'7f80'7f80);
     case at::kFloat:
-      return are_finite<uint32_t>(tensor, 0x7f80'0000);
+      return are_finite(tensor, 0x7f80'0000'7f80'0000);
     case at::kDouble:
-      return are_finite<uint64_t>(tensor, 0x7ff0'0000'0000'0000);
+      return are_finite(tensor, 0x7ff0'0000'0000'0000);
     default:
       return !c10::isFloat8Type(type) || is_finite(tensor.to(at::kFloat));
   }

@@ -105,9 +105,11 @@ def read_documents(path: Path) -> list[Node]:
 
 
 def _unseen_cause(data: bytes, line: int) -> str:
-    """Points out a character that looks like a space, on the line where parsing failed or the one before."""
+    """Points out a fence, or a character that looks like a space, on the line that failed or the one before."""
     lines = data.decode(errors="replace").splitlines()
     for number, text in list(enumerate(lines, 1))[max(line - 2, 0) : line]:
+        if text.startswith("```"):
+            return f" (line {number} is a Markdown fence; delete it)"
         for character, name in (("\t", "a tab"), ("\xa0", "a no-break space")):
             if character in text:
                 return f" (line {number} has {name}; use plain spaces)"

@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from ..dispatcher.compiled.build import BuildError, build
+from .output import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
-        print(f"The core is up to date: {build()}")
+        show(f"The core is up to date: {build()}")
     except BuildError as error:
         sys.stderr.write(error.output)
         raise

@@ -22,7 +22,12 @@ def add_json_flag(parser: argparse.ArgumentParser) -> None:
 
 def show(*lines: object, file: TextIO | None = None) -> None:
     """Prints lines. Names, paths and docs come from users' files, so their control characters are spelt out."""
-    print(printable("\n".join(map(str, lines))), file=file, flush=True)
+    _print(printable("\n".join(map(str, lines))), file or sys.stdout)
+
+
+def _print(text: str, file: TextIO) -> None:
+    encoding = file.encoding or "utf-8"  # It may lack some of the user's letters.
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=file, flush=True)
 
 
 def print_json(value: object) -> None:
@@ -40,7 +45,7 @@ def print_table(columns: Sequence[str], rows: Iterable[Sequence[RenderableType]]
     console = Console(highlight=False, markup=False, emoji=False, width=None if sys.stdout.isatty() else _UNLIMITED)
     with console.capture() as capture:
         console.print(table)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()))
+    _print("\n".join(line.rstrip() for line in capture.get().splitlines()), sys.stdout)
 
 
 @contextlib.contextmanager

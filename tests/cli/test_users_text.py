@@ -1,5 +1,7 @@
 """What users wrote reaches a terminal as text, and a message repeats only a little of it."""
 
+import contextlib
+import io
 import json
 import re
 import time
@@ -12,6 +14,8 @@ import pyboost as pb
 CONTROLS = "\x1b[2J\x1b]0;title\x07\x9b1m\x08\u202e"
 SPELT_OUT = r"\x1b[2J\x1b]0;title\x07\x9b1m\x08\u202e"
 OP = "probe: {{args: {{x: {{{x}}}}}, returns: {{y: {{dtype: tensor}}}}, {rest}}}"
+
+pytestmark = pytest.mark.usefixtures("restored_registry")
 
 
 def assert_is_text(output):
@@ -39,6 +43,14 @@ def test_every_command(cli, line):
     assert_is_text(done.out + done.err)
     if "--dir" not in line:
         assert len(cli(line.format("k" * 5000)).err) < 1000
+
+
+def test_letters_that_the_terminal_lacks_are_spelt_out(cli, tmp_path):
+    (path := tmp_path / "ops.yaml").write_text(OP.format(x="dtype: tensor", rest="doc: caf\xe9"), encoding="utf-8")
+    pb.load_ops(path)
+    with contextlib.redirect_stdout(io.TextIOWrapper(written := io.BytesIO(), "ascii")):
+        assert cli("ops Probe").status == 0
+        assert rb"caf\xe9" in written.getvalue()
 
 
 def test_what_a_kernel_says(npu):

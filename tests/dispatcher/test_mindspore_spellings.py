@@ -149,6 +149,7 @@ def test_an_op_whose_name_ends_in_doc_is_no_description(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (f"```yaml\n{OP.format('fenced')}```\n", "1: not valid YAML: .*Markdown fence"),
         (DESCRIPTION, "2: unknown key 'description'"),
         (OP.format("twice") + "  returns: {}\n", "4: duplicate key 'returns', first given on line 3"),
     ],

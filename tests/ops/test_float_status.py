@@ -156,6 +156,13 @@ def test_torchs_moves_and_what_an_op_does_not_write_leave_it(expression, npu):
     assert not sets_it(expression, torch.tensor([[1, 2], [inf, torch.nan]]))
 
 
+@pytest.mark.parametrize("mask", ["is_causal=True", "attn_mask=x[0, 0].tril() > 0"])
+def test_attention_sets_it_for_an_overflow_but_not_for_its_mask(mask, npu):
+    expression = f"F.scaled_dot_product_attention(x.requires_grad_(), x, x, {mask}).sum().backward()"
+    assert not sets_it(expression, torch.ones(1, 1, 2, 2))
+    assert sets_it(expression, torch.full((1, 1, 2, 2), 1e30))
+
+
 def test_a_users_kernel_sets_it(npu):
     def sinh(op, x):
         return x.cpu().sinh().to(npu)

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from ....devices.npusim import current_chip, to_bytes
 from ....dispatcher import OpRunner, register
-from ....dispatcher.tensors import strides_in_order
 from ...strides import Layout, pad_order
 from ..aicore import INTEGERS, check_rank, launch_plan
 from ..plan import TilingKey
@@ -46,12 +45,12 @@ def pad(op: OpRunner, input: Tensor, paddings: tuple[tuple[int, int], ...], valu
 def _with_torchs_strides(op: OpRunner, output: Tensor, input: Tensor, grows: bool) -> Tensor:
     """The kernels write row by row. torch keeps channels last, and if it only crops, any order of axes."""
     if grows:
-        strides = strides_in_order(output.shape, pad_order(Layout(input.shape, input.stride())))
+        like = torch.empty_permuted(output.shape, pad_order(Layout(input.shape, input.stride())), device="meta")
     else:
-        strides = torch.empty_like(torch.empty_strided(output.shape, input.stride(), device="meta")).stride()
-    if Layout(output.shape, strides).lies_in(range(output.dim())):
+        like = torch.empty_like(torch.empty_strided(output.shape, input.stride(), device="meta"))
+    if like.is_contiguous():
         return output
-    laid_out = torch.empty_strided(output.shape, strides, dtype=output.dtype, device=output.device)
+    laid_out = torch.empty_strided(output.shape, like.stride(), dtype=output.dtype, device=output.device)
     op.device.host_tensor(laid_out).copy_(op.device.host_tensor(output))
     return laid_out
 

@@ -1,11 +1,8 @@
 """The ops on the device's state: its float status register, and the buffers that kernels add into."""
 
-from typing import cast
-
 import torch
 from torch import Tensor
 
-from ....devices.npusim import NpuSim
 from ....dispatcher import OpRunner, register
 from ...cpu import copies
 from ..rows import Slot, row
@@ -17,13 +14,13 @@ _ROWS = [row(Slot(torch.int32), addr=Slot(torch.int32))]
 @kernel("NPUGetFloatStatusV2", _ROWS)
 def get_float_status(op: OpRunner, addr: Tensor) -> Tensor:
     status = torch.zeros_like(addr)
-    status[0] = cast(NpuSim, op.device).float_status
+    status[0] = bool(op.device.float_status)
     return status
 
 
 @kernel("NPUClearFloatStatusV2", _ROWS)
 def clear_float_status(op: OpRunner, addr: Tensor) -> Tensor:
-    cast(NpuSim, op.device).float_status = 0
+    op.device.float_status = 0
     return torch.zeros_like(addr)
 
 
