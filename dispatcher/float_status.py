@@ -102,7 +102,7 @@ def watched(device: Device, name: str, written: Sequence[int], function: Callabl
 
     def run(*given: Any) -> Any:
         result, args = function(*given), given[-1]
-        if device.float_status:
+        if device.float_status != 0:
             return result
         is_plain = is_whole and type(result) is Tensor and result.is_cpu and result.layout is torch.strided
         if is_plain and result.dtype in _FLOATS and math.isfinite(result.sum().item()):

@@ -7,11 +7,13 @@ import torch
 from cores import calls, in_python
 
 import pyboost as pb
+from pyboost.dispatcher import plugins
 from pyboost.dispatcher.tensors import tensors_in
 
 
 @pytest.mark.parametrize("dtypes", [None, [torch.float32]])
-def test_a_call_of_a_kernel(bare, dtypes):
+def test_a_call_of_a_kernel(bare, dtypes, monkeypatch):
+    monkeypatch.setattr(plugins.enabled["npusim"], "float_status", None)  # as on most devices
     x = torch.ones(4, device=bare)
     pb.register("Mul", "npusim", dtypes)(lambda op, input, other: x)
     assert 0 < len(calls(lambda: x * x)) <= 20
