@@ -4,23 +4,23 @@ To save the default generator's state and restore it would also take back what o
 would draw the same numbers again.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 
-from . import torch_private
+from . import plugins, torch_private
 from .tensors import tensors_in
+
+T = TypeVar("T")
 
 _TORCHS_OWN = ("aten", "prim", "prims", "profiler", "c10d")
 
 
-@contextlib.contextmanager
-def drawing_from(find_generator: Callable[[], torch.Generator]) -> Iterator[None]:
-    """In the block, an op of this thread's that would use the CPU's default generator asks for another."""
-    with torch_private.in_mode(_Redirect(find_generator)):
-        yield
+def drawing_from(find_generator: Callable[[], torch.Generator], function: Callable[[], T]) -> T:
+    """Calls a function, each of whose ops that would use the CPU's default generator asks for another."""
+    return torch_private.in_mode(_Redirect(find_generator), function)
 
 
 class _Redirect:
@@ -33,14 +33,22 @@ class _Redirect:
         is_custom = overload.namespace not in _TORCHS_OWN and not torch_private.in_dispatch_mode()
         if not is_custom and torch.Tag.nondeterministic_seeded not in overload.tags:
             return overload(*args, **kwargs)
-        place = kwargs.get("device") or next((tensor.device for tensor in tensors_in(args)), torch.device("cpu"))
-        if (kernel := torch_private.backend_kernel(overload, place)) is None:  # A GPU has generators of its own.
-            return overload(*args, **kwargs)
         names = [argument.name for argument in torch_private.schema_of(overload).arguments]
-        if is_custom or "generator" not in names:  # It is made of ops that take one.
-            with torch_private.in_mode(self):
-                return kernel(*args, **kwargs)
-        kwargs = {**dict(zip(names, args, strict=False)), **kwargs}
-        if kwargs.get("generator") is None:
-            kwargs["generator"] = self._find_generator()
-        return overload(**kwargs)
+        given = {**dict(zip(names, args, strict=False)), **kwargs}
+        places = {tensor.device.type for tensor in tensors_in(given.values())}
+        if isinstance(place := given.get("device"), torch.device):
+            places.add(place.type)
+        if "generator" in names and not is_custom:
+            if given.get("generator") is None and places <= {"cpu", *plugins.enabled}:  # A GPU has its own.
+                given["generator"] = self._find_generator()
+            return overload(**given)
+        if places <= {"cpu"} or (places <= {"cpu", *plugins.enabled} and _is_made_of_ops(overload)):
+            # The ops that it calls take a generator.
+            return torch_private.in_mode(self, partial(torch_private.cpu_kernel(overload), *args, **kwargs))
+        return overload(*args, **kwargs)
+
+
+def _is_made_of_ops(overload: Any) -> bool:
+    """Whether its kernel for the CPU serves any device."""
+    name = overload.name()
+    return name == "aten::native_dropout" or not torch_private.has_kernel(name, "CPU")

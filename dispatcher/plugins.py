@@ -4,6 +4,7 @@ import importlib.metadata
 
 from .device import Device
 from .errors import DeviceError, PyboostError, UnknownNameError, suggest
+from .signals import unless_interrupt
 
 GROUP = "pyboost.devices"
 
@@ -27,7 +28,7 @@ def load(name: str) -> type[Device]:
         raise DeviceError(f"{' and '.join(targets)} both claim the device name {name!r}; uninstall one")
     try:
         found = next(iter(points)).load()
-    except (Exception, SystemExit) as error:
+    except unless_interrupt(Exception, SystemExit) as error:
         raise DeviceError(
             f"the device plugin {name!r} ({targets[0]}) failed to import: {type(error).__name__}: {error}"
         ) from error

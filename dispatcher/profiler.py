@@ -14,6 +14,7 @@ import torch
 from . import plugins
 from .errors import printable
 from .locks import fork_safe_lock
+from .signals import suppress
 
 Route = Literal["fallback", "decomposed", "kernel"]
 
@@ -81,7 +82,7 @@ class Profile:
 
     def _add(self, event: Event) -> None:
         if self._keep_events:
-            with contextlib.suppress(TypeError):  # They may hold anything, hashable or not.
+            with suppress(TypeError):  # They may hold anything, hashable or not.
                 same = *event.details.items(), *map(type, event.details.values())
                 event.details = self._details.setdefault(same, event.details)
             event.reason = sys.intern(event.reason)

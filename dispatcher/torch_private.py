@@ -166,24 +166,16 @@ def in_dispatch_mode() -> bool:
     return bool(_dispatch_modes())
 
 
-@contextlib.contextmanager
-def in_mode(mode: object) -> Iterator[None]:
-    """Sends this thread's ops to `mode.__torch_dispatch__`. A `TorchDispatchMode` also sets flags for all threads."""
-    depth = _dispatch_modes()
+def in_mode(mode: object, function: Callable[[], T]) -> T:
+    """Calls a function with its ops sent to `mode.__torch_dispatch__`.
+
+    A `TorchDispatchMode` also sets flags for all threads, and an interrupt can leave its `with` block open for good.
+    """
     try:
         _C._push_on_torch_dispatch_stack(mode)
-        yield
+        return function()
     finally:
-        if _dispatch_modes() > depth:
-            _C._pop_torch_dispatch_stack(None)
-
-
-def backend_kernel(overload: Overload, place: torch.device) -> Callable[..., Any] | None:
-    """What serves the overload below all modes, on the CPU or the plugin device. None for any other."""
-    key = {"cpu": "CPU", _C._get_privateuse1_backend_name(): "PrivateUse1"}.get(place.type)
-    if key is None:
-        return None
-    return functools.partial(overload._handle.redispatch_boxed, _C.DispatchKeySet(getattr(_C.DispatchKey, key)))
+        _C._pop_torch_dispatch_stack(None)
 
 
 def is_building_a_graph() -> bool:

@@ -19,6 +19,7 @@ from ...dispatcher.infer.checks import (
 )
 from ...dispatcher.infer.shapes import Shape, check_not_negative, replaced
 from ...dispatcher.schema.spec import UNKNOWN
+from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.writes import check_apart
 from ..batch_norm import infer_grad, training_update
 from ..strides import Layout, pad_order
@@ -47,7 +48,7 @@ def infer_group_norm(
 def _aten_takes_empty_groups() -> bool:
     try:
         torch.native_group_norm(torch.empty(1, 1, 0, device="cpu"), None, None, 1, 1, 0, 1, 1e-5)
-    except RuntimeError:
+    except unless_interrupt(RuntimeError):
         return False
     return True
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import Unsupported
+from ...dispatcher.signals import unless_interrupt
 from .plans import VECTOR_BYTES, Axis, Plan, Walk, group_of, launches
 
 WORDS = {dtype.itemsize: dtype for dtype in (torch.int8, torch.int16, torch.int32, torch.int64)}
@@ -50,7 +51,7 @@ def _kernels() -> Any:
     """The module of kernels, or why there is none."""
     try:
         return importlib.import_module(".kernels", __package__)
-    except Exception as error:
+    except unless_interrupt(Exception) as error:
         return _warn("Triton cannot be imported", error)
 
 
@@ -68,7 +69,7 @@ def _launch(name: str, walk: Walk, pointers: tuple[Tensor, ...], *others: object
         try:
             kernel = getattr(_kernels(), name)[(-(-walk.words // block),)]
             kernel(*arguments, BLOCK=block, enable_fp_fusion=False, **constants)  # Triton warns unless it is told.
-        except Exception as error:
+        except unless_interrupt(Exception) as error:
             if variant in _compiled:
                 raise  # The kernel is sound, so this is the device's error, which torch's op would meet too.
             _failed[variant] = _warn("its Triton kernel cannot be compiled", error)

@@ -12,6 +12,7 @@ from ...dispatcher import OpRunner, Unsupported, register
 from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.shapes import Shape
 from ...dispatcher.schema.values import Number
+from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import check_storage, is_bare
 from ...dispatcher.torch_private import is_traced
 from ..cpu.mul import mul as torch_mul
@@ -118,7 +119,7 @@ def _fill_word(value: Number, dtype: torch.dtype, size: int) -> int:
     """The bits of a word of padding, converted by torch's own fill."""
     try:
         filled = torch.full((32 // dtype.itemsize,), value, dtype=dtype, device="cpu")
-    except (RuntimeError, OverflowError):
+    except unless_interrupt(RuntimeError, OverflowError):
         raise Unsupported("torch refuses the value") from None
     first, *others = filled.view(launch.WORDS[size]).tolist()
     if any(other != first for other in others):

@@ -8,6 +8,7 @@ import torch
 
 from ...devices.npusim import Chip, current_chip
 from ...dispatcher import ArgumentTypeError, ArgumentValueError, PyboostError
+from ...dispatcher.signals import unless_interrupt
 from .plan import Shape
 
 _NO_INT = (TypeError, ValueError, RuntimeError)  # The last two are a tensor's, if it has no value.
@@ -25,7 +26,7 @@ def errors_of(op: str) -> Iterator[None]:
 def integers(name: str, values: Iterable[int]) -> Shape:
     try:
         return tuple(operator.index(value) for value in values)
-    except _NO_INT:
+    except unless_interrupt(*_NO_INT):
         raise ArgumentTypeError(f"{name} must be a sequence of ints, got {values!r}") from None
 
 
@@ -39,7 +40,7 @@ def extents(name: str, values: Iterable[int]) -> Shape:
 def pairs(paddings: Iterable[Iterable[int]]) -> tuple[tuple[int, int], ...]:
     try:
         return tuple((operator.index(before), operator.index(after)) for before, after in paddings)
-    except _NO_INT:
+    except unless_interrupt(*_NO_INT):
         raise ArgumentTypeError(
             f"paddings must be one (before, after) pair of ints per axis, got {paddings!r}"
         ) from None

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
+from ...dispatcher.signals import unless_interrupt
 from . import arithmetic
 from .access import Access
 from .chip import BLOCK, CUBE_MEMORIES, MAX_BUFFERS, MAX_EXTENT
@@ -107,7 +108,7 @@ class Core:
             self._clocks.wait(flag)
         try:
             self._flags.remove(flag)
-        except ValueError:
+        except unless_interrupt(ValueError):
             raise self._launch.deadlock(f"wait_flag() waits for ever: {flag} is not set") from None
         if flag not in self._flags:
             self._events.release(src, dst)

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
+from ...dispatcher.signals import unless_interrupt
 
 Array = NDArray[Any]
 Element = bool | int | float | complex | bytes
@@ -43,7 +44,7 @@ def to_bytes(value: complex, dtype: torch.dtype) -> bytes:
     pair = np.empty((2, dtype.itemsize), np.uint8)  # With one element, torch skips some of its range checks.
     try:
         as_tensor(pair, dtype).fill_(value)
-    except (RuntimeError, TypeError, OverflowError) as error:
+    except unless_interrupt(RuntimeError, TypeError, OverflowError) as error:
         raise ArgumentValueError(f"the value {value!r} cannot be stored as {dtype}") from error
     return pair.tobytes()[: dtype.itemsize]
 

@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
+from ...dispatcher.signals import unless_interrupt
 from .elements import Array
 from .sanitizer import SanitizerError
 from .view import View
@@ -15,7 +16,7 @@ def as_int(name: str, value: int) -> int:
     """Numpy's integers and a tensor that `read` has given will do too."""
     try:
         return operator.index(value)
-    except (TypeError, ValueError, RuntimeError):  # The last two are a tensor's, if it has no value.
+    except unless_interrupt(TypeError, ValueError, RuntimeError):  # The last two are a tensor's, if it has no value.
         raise ArgumentTypeError(f"{name} must be an int, got {value!r}") from None
 
 

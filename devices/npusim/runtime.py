@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError, OpRunner, PyboostError, TensorSpec
+from ...dispatcher.signals import unless_interrupt
 from . import shadow
 from .chip import current_chip
 from .core import Core
@@ -93,7 +94,7 @@ def _run(state: Launch, kernel: Kernel, views: list[View], args: tuple[object, .
                 _check_has_run(result)
             if core._clocks:
                 core._clocks.check_none_left_set()
-        except Exception as error:
+        except unless_interrupt(Exception) as error:
             # After an early read the other cores finish the round, only to show whether one writes those bytes.
             if state.early_read is None or (isinstance(error, SanitizerError) and error.kind == "race"):
                 raise

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError
+from ...dispatcher.signals import unless_interrupt
 from .elements import Array, as_tensor
 from .history import History
 from .sanitizer import Kind, SanitizerError, SourceLine
@@ -85,7 +86,7 @@ class View:
             raise self._outside(offset, offset + span)
         try:
             bits = np.ndarray(shape, bits.dtype, bits, offset * size, byte_strides)
-        except ValueError:
+        except unless_interrupt(ValueError):
             raise ArgumentValueError(f"strided() needs a contiguous view, got {self._describe()}") from None
         if marks is not None:
             marks = np.ndarray(shape, marks.dtype, marks, offset, strides)

@@ -41,9 +41,8 @@ def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     try:
         result = call(laid_out_as, "meta")
     except unless_interrupt(NotImplementedError) as error:
-        with quietly():
-            if _cpu_says_the_same(call, error):  # Then the call is wrong, and it is no meta kernel that is missing.
-                raise ArgumentTypeError(str(error).partition("\n")[0]) from None
+        if quietly(_cpu_says_the_same, call, error):  # Then the call is wrong, and no meta kernel is missing.
+            raise ArgumentTypeError(str(error).partition("\n")[0]) from None
         raise
     operands = [leaf for leaf in _leaves(values) if isinstance(leaf, Operand)]
     # Small extents that compare with each other, and with 0 and 1, as the real ones do.
@@ -51,8 +50,7 @@ def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     kind = id(overload), torch.get_default_dtype(), *kwargs, _kind(values, small)
     if (answers := _answers.get(kind)) is None:
         try:
-            with quietly():
-                answers = _ask_the_cpu(call, small)
+            answers = quietly(_ask_the_cpu, call, small)
         except unless_interrupt(RuntimeError) as error:
             if all(map(_has_data, operands)) or not _is_about_values(error):
                 raise

@@ -227,8 +227,7 @@ def _is_nested() -> bool:
 
 def _blame(op: Op, args: Args, failure: str) -> NoReturn:
     """After a rule has failed: raises the CPU's own error if the call is wrong, and otherwise passes the call on."""
-    with leaving_no_trace(aten_infer.may_draw(op.overload)):
-        probe(partial(op.apply, op.call), args, _copy_to)
+    leaving_no_trace(aten_infer.may_draw(op.overload), probe, partial(op.apply, op.call), args, _copy_to)
     raise Unsupported(failure)
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..errors import Unsupported, describe, dtype_name
 from ..schema.values import Number
+from ..signals import unless_interrupt
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -108,7 +109,7 @@ def number_as_tensor(number: Number, beside: Sequence[Tensor], place: torch.devi
     dtype = number_dtype(number, beside)
     try:
         tensor = torch.tensor(number, dtype=dtype, device="cpu")
-    except (RuntimeError, OverflowError, ValueError):
+    except unless_interrupt(RuntimeError, OverflowError, ValueError):
         tensor = None
     if tensor is None or not (dtype in _FULL_PRECISION or tensor.item() == number or cmath.isnan(number)):
         raise Unsupported(f"its kernel takes only tensors, and {dtype_name(dtype)} cannot hold {describe(number)}")

@@ -9,6 +9,7 @@ from ..device import Device, TorchDevice, bridge_of
 from ..errors import ArgumentValueError, OutOfMemoryError
 from ..schema.spec import TensorSpec
 from ..schema.values import wrong_type
+from ..signals import unless_interrupt
 from .aten import find_op
 from .diagnose import too_large, translate
 from .op import CPU, Op
@@ -69,7 +70,7 @@ class OpRunner:
             return torch.empty(size=spec.shape, dtype=spec.dtype, device=self._place)
         except OutOfMemoryError:
             raise
-        except (RuntimeError, TypeError) as error:
+        except unless_interrupt(RuntimeError, TypeError) as error:
             if min(spec.shape, default=0) < 0:
                 raise ArgumentValueError(f"{spec} cannot be allocated before its extents are known") from None
             if self._place.type in plugins.enabled and max(spec.shape, default=0) < 2**63:

@@ -15,6 +15,7 @@ from pathlib import Path
 import torch
 
 from ..errors import PyboostError
+from ..signals import suppress, unless_interrupt
 from . import cache, load
 
 
@@ -60,7 +61,7 @@ def build(retry: bool = True) -> Path | None:
             except BuildError as error:
                 failure.write_text(f"{error}\n{error.output}", encoding="utf-8")
                 raise
-    except OSError as error:
+    except unless_interrupt(OSError) as error:
         raise BuildError(f"cannot build in {folder} ({error}); XDG_CACHE_HOME chooses the place") from error
 
 
@@ -89,7 +90,7 @@ def _locked(path: Path) -> Iterator[None]:
 def _sound_library(stem: str) -> Path | None:
     """Deletes those that are not."""
     for library in cache.libraries(stem):
-        with contextlib.suppress(ImportError):
+        with suppress(ImportError):
             if not cache.fault(library) and load.open_library(library):
                 return library
         library.unlink()
@@ -152,7 +153,7 @@ def _publish(built: Path, folder: Path, stem: str) -> Path:
     """The library appears whole or not at all."""
     try:
         load.open_library(built)
-    except ImportError as error:
+    except unless_interrupt(ImportError) as error:
         raise BuildError(f"the core was compiled, but does not load: {error}") from error
     built.chmod(0o755)
     with built.open("rb") as file:

@@ -15,6 +15,8 @@ from pathlib import Path
 
 import torch
 
+from ..signals import unless_interrupt
+
 ROOT = Path(__file__).parents[2]
 """The folder that the sources include each other from."""
 
@@ -43,7 +45,7 @@ def compiler() -> list[str]:
     """The compiler's path and flags, or nothing if CXX names none."""
     try:
         name, *flags = shlex.split(os.environ.get("CXX", "")) or ["c++"]
-    except ValueError:
+    except unless_interrupt(ValueError):
         return []
     return [path, *flags] if (path := shutil.which(name)) else []
 
@@ -103,7 +105,7 @@ def _is_private(group_id: int) -> bool:
 
     try:
         group, user = grp.getgrgid(group_id), pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
+    except unless_interrupt(KeyError):
         return False
     return {group.gr_name, *group.gr_mem} == {user}
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..schema.enums import DEVICE_BY_SPELLING, DTYPE_BY_SPELLING
 from ..schema.values import Value
+from ..signals import unless_interrupt
 from . import cache
 
 log = logging.getLogger("pyboost")
@@ -49,7 +50,7 @@ def from_cache() -> tuple[Any, str]:
             return None, "none has been built for this torch, Python and compiler; run `pyboost build`"
         if not (reason := cache.fault(found[0])):
             return open_library(found[0]), ""
-    except (ImportError, OSError) as error:
+    except unless_interrupt(ImportError, OSError) as error:
         reason = f"it cannot be loaded ({error})"
     log.warning("pyboost: leaving out the compiled core, since %s; `pyboost build` makes a new one", reason)
     return None, f"{reason}; run `pyboost build`"

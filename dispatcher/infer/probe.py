@@ -1,10 +1,10 @@
 """Asks ATen what a kernel takes and gives, by calling it on made-up tensors. A table here would drift by release."""
 
-import contextlib
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from ..schema.spec import TensorSpec
 from ..signals import unless_interrupt
 from .checks import NUMBERS, either
 
+T = TypeVar("T")
 Operand = Tensor | TensorSpec
 Make = Callable[[Operand, str], Tensor]
 """From an operand and a device, "cpu" or "meta": the tensor that stands in for it there."""
@@ -70,16 +71,14 @@ def aten_dtype(function: Callable[..., Tensor], /, **operands: Any) -> torch.dty
     return found
 
 
-@contextlib.contextmanager
-def leaving_no_trace(may_draw: bool) -> Iterator[None]:
-    """For a call that the user did not make. Other threads keep their warnings and their random numbers."""
+def leaving_no_trace(may_draw: bool, function: Callable[..., T], *args: Any) -> T:
+    """Makes a call that the user did not. Other threads keep their warnings and their random numbers."""
     warnings.simplefilter("ignore", _TrialWarning)
     was_asking = getattr(_thread, "is_asking", False)
-    draws = drawing_from(torch.Generator) if may_draw else contextlib.nullcontext()
     try:
         _thread.is_asking = True
-        with torch.no_grad(), torch.autocast("cpu", enabled=False), profiler.paused(), draws:
-            yield
+        with torch.no_grad(), torch.autocast("cpu", enabled=False), profiler.paused():
+            return drawing_from(torch.Generator, partial(function, *args)) if may_draw else function(*args)
     finally:
         _thread.is_asking = was_asking
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import PyboostError, SchemaError, describe, suggest
+from ..signals import unless_interrupt
 from .convert import converter
 from .enums import DTYPE_BY_NAME, WORDS_BY_ARGUMENT
 from .model import Argument, Cast, Kind, OpSchema, Result, Type
@@ -254,5 +255,5 @@ def _literal(node: Node, kind: Kind) -> Any:
         return _SPELLED_DEFAULTS[text.lower()]
     try:
         return ast.literal_eval(text)
-    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+    except unless_interrupt(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         raise node.error(f"the default {describe(text)} is not a Python literal") from None

@@ -17,6 +17,7 @@ from ..devices.torch_bridge import enable_device
 from ..dispatcher import ArgumentValueError, OpRunner, TensorSpec
 from ..dispatcher.errors import dtype_name, suggest
 from ..dispatcher.schema.enums import DTYPE_BY_NAME
+from ..dispatcher.signals import unless_interrupt
 from ..npusim import Chip, Plan, trace, use_chip
 from .explain_svg import draw
 
@@ -125,7 +126,7 @@ def _save(pictures: dict[Path, str]) -> None:
     for path, picture in pictures.items():
         try:
             path.write_text(picture, encoding="utf-8")
-        except OSError as error:
+        except unless_interrupt(OSError) as error:
             raise ArgumentValueError(f"cannot write {path}: {error.strerror}") from None
 
 

@@ -12,6 +12,7 @@ from string import Template
 
 from ..devices.torch_bridge.enable import check_name
 from ..dispatcher import ArgumentValueError, plugins
+from ..dispatcher.signals import unless_interrupt
 from .output import show
 from .scaffold import ALL_PRIMITIVES, FILES, ONE_KERNEL
 
@@ -76,6 +77,6 @@ def _write_all(files: dict[Path, str]) -> None:
                 with path.open("x", encoding="utf-8") as file:
                     undo.callback(path.unlink)
                     file.write(text)
-        except OSError as error:
+        except unless_interrupt(OSError) as error:
             raise ArgumentValueError(f"cannot write {path}: {error.strerror}") from None
         undo.pop_all()

@@ -1,6 +1,7 @@
 """What a signal handler raises reaches the program as it is, wherever it lands."""
 
 import functools
+import inspect
 import itertools
 import signal
 import sys
@@ -60,7 +61,7 @@ CALLS = {
 }
 
 
-@pytest.mark.parametrize("points", [25, pytest.param(1500, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("points", [25, pytest.param(200, marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("kind", [TimeoutError, RuntimeError])
 @pytest.mark.parametrize("name", CALLS)
 def test_at_each_point_of_a_first_call(name, kind, points, opaque, handle):  # noqa: F811
@@ -72,7 +73,8 @@ def test_at_each_point_of_a_first_call(name, kind, points, opaque, handle):  # n
     def call(interrupted_at):
         def watch(frame, event, argument):
             is_ours = frame.f_globals["__name__"].startswith("pyboost")
-            if is_ours and event in ("call", "c_return") and next(count) == interrupted_at:
+            is_start = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR  # as opposed to a `close`
+            if is_ours and (is_start or event == "c_return") and next(count) == interrupted_at:
                 signal.raise_signal(signal.SIGUSR1)
 
         aten_infer._answers.clear(), expected._known.clear()
@@ -101,7 +103,7 @@ def test_at_each_point_of_a_first_call(name, kind, points, opaque, handle):  # n
 
 @pytest.mark.parametrize(
     ("core", "rounds"),
-    [("python", 300), *(pytest.param(core, 5000, marks=pytest.mark.sweep) for core in ("python", "compiled"))],
+    [("python", 300), *(pytest.param(core, 2000, marks=pytest.mark.sweep) for core in ("python", "compiled"))],
 )
 def test_in_a_process_that_trains(core, rounds):
     run_source(

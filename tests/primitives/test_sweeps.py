@@ -12,9 +12,19 @@ pytestmark = [pytest.mark.sweep, pytest.mark.timeout(1200)]
 HERE = Path(__file__).parent
 # For each pass of sweep.py, the fewest ops that must stay on the device.
 PASSES = {
-    **{"extremes": 515, "int64": 410, "wrong": 660, "strides": 550, "float16 references": 515},
-    **{"float32": 550, "bfloat16": 505, "forms": 545, "backward": 440, "references": 615, "long": 640},
-    **{"float16 bounds": 505, "bfloat16 bounds": 480},
+    "extremes": 515,
+    "int64": 410,
+    "wrong": 660,
+    "strides": 550,
+    "float16 references": 515,
+    "float32": 550,
+    "bfloat16": 505,
+    "forms": 545,
+    "backward": 440,
+    "references": 615,
+    "long": 640,
+    "float16 bounds": 505,
+    "bfloat16 bounds": 480,
 }
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...dispatcher.call.op import Args
 from ...dispatcher.errors import describe
+from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import is_inexact, map_tensors, tensors_in
 from .calls import Labelled
 from .copying import element_bytes, storage_bytes
@@ -174,7 +175,7 @@ def _marking_new_memory() -> Iterator[None]:
 def _evaluate(on_cpu: Callable[[Args], Labelled], index: int, like: Tensor, args: Args) -> Tensor | None:
     try:
         value = on_cpu(args)[index][1]
-    except Exception:
+    except unless_interrupt(Exception):
         return None
     fits = isinstance(value, Tensor) and (value.shape, value.dtype) == (like.shape, like.dtype)
     return value.resolve_conj().resolve_neg() if fits else None

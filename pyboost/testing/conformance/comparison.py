@@ -1,6 +1,5 @@
 """Holds the outcome of a call on a device against the CPU's. The suite and shadow mode share these rules."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.op import Args, Op
+from ...dispatcher.signals import suppress
 from ...dispatcher.writes import is_expanded
 from .calls import Labelled, tensor_arguments, transform
 from .closeness import compare_forms, compare_values
@@ -39,7 +39,7 @@ def compare_outcomes(
     if fault and op.overload is not None and "as_strided" not in op.name:
         # A few of ATen's CPU kernels ignore strides themselves, trusting their callers. A device may do better.
         packed = transform(args, Tensor.contiguous)
-        with contextlib.suppress(RuntimeError, ValueError):
+        with suppress(RuntimeError, ValueError):
             if not compare_values(actual.values, values_on_cpu(packed), packed, values_on_cpu, tolerance):
                 return None
     return fault

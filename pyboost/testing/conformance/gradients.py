@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd.gradcheck import GradcheckError
 
 from ...dispatcher.call.op import CPU, Args, Op
+from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import is_inexact, map_tensors, tensors_in
 from .calls import Labelled, call, tensor_arguments
 from .closeness import compare_forms, compare_values
@@ -22,13 +23,13 @@ def compare_gradients(op: Op, place: torch.device, args: Args, tolerance: Tolera
     has_own_backward = op.overload is None and op.backward is not None
     try:
         expected, tracked = _gradients(op, CPU, args)
-    except Exception as error:
+    except unless_interrupt(Exception) as error:
         if has_own_backward and not op.written_slots and not isinstance(error, NotImplementedError):
             return Fault("gradient", f"its registered backward raised {summarise(error)}")
         return None  # The CPU has no gradient for this call either.
     try:
         actual, _ = _gradients(op, place, args, tracked)
-    except Exception as error:
+    except unless_interrupt(Exception) as error:
         return Fault("gradient", f"finding its gradients raised {summarise(error)}")
     fault = compare_forms(actual, expected) or compare_values(
         actual, expected, args, lambda given: _gradients(op, CPU, given)[0], tolerance
@@ -86,7 +87,7 @@ def _compare_with_differences(op: Op, args: Args) -> Fault | None:
     except GradcheckError as error:
         if "Jacobian mismatch" in str(error):
             return Fault("gradient", "its registered backward disagrees with finite differences of its CPU function")
-    except Exception:
+    except unless_interrupt(Exception):
         pass  # The CPU function takes no doubles.
     return None
 

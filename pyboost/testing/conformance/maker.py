@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...dispatcher.errors import ArgumentValueError, describe
 from ...dispatcher.schema.values import as_int, wrong_type
+from ...dispatcher.signals import unless_interrupt
 
 
 class TensorMaker:
@@ -22,7 +23,7 @@ class TensorMaker:
         """A tensor of values from `low` to `high`, as far as the dtype has them. Floats are never zero."""
         try:
             return self._make(shape, low, high, dtype or self.dtype)
-        except (TypeError, ValueError, RuntimeError, OverflowError, AttributeError) as error:
+        except unless_interrupt(TypeError, ValueError, RuntimeError, OverflowError, AttributeError) as error:
             asked = f"shape {describe(shape)} and dtype {describe(dtype)}, from {describe(low)} to {describe(high)}"
             raise ArgumentValueError(f"a TensorMaker cannot make a tensor of {asked}") from error
 

@@ -6,6 +6,7 @@ import weakref
 import torch
 
 from ...dispatcher import Device
+from ...dispatcher.signals import unless_interrupt
 
 
 def round_trip(device: Device) -> None:
@@ -87,9 +88,9 @@ def events(device: Device) -> None:
 def out_of_memory(device: Device) -> None:
     try:
         device.allocate(1 << 60)
-    except (MemoryError, OverflowError):
+    except unless_interrupt(MemoryError, OverflowError):
         device.allocate(1)  # It must stay usable.
-    except Exception as error:
+    except unless_interrupt(Exception) as error:
         raise AssertionError(f"allocate must raise MemoryError when there is no room, not {error!r}") from error
 
 

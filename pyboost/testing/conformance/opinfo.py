@@ -4,7 +4,6 @@ OpInfo describes Python functions, while a kernel serves one overload, which may
 function or from a backward pass. So the samples are run on the CPU, and the ATen calls that they make are recorded.
 """
 
-import contextlib
 import functools
 import itertools
 import math
@@ -20,6 +19,7 @@ from ...dispatcher.call.aten import op_of
 from ...dispatcher.call.op import CPU, Args, Op
 from ...dispatcher.schema.model import REQUIRED, Kind, Type
 from ...dispatcher.schema.values import Number
+from ...dispatcher.signals import suppress
 from ...dispatcher.tensors import map_tensors, tensors_in
 from . import layouts
 from .calls import call, is_pointwise, size_of, transform
@@ -167,10 +167,10 @@ def _run(info: Any, dtype: torch.dtype, most: int, record: Callable[..., None], 
     backward = backward and info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
     samples: list[Any] = []
     # A sample that the CPU cannot make or run is one sample fewer.
-    with contextlib.suppress(Exception):
+    with suppress(Exception):
         samples.extend(itertools.islice(info.sample_inputs("cpu", dtype, requires_grad=backward), most))
     for sample in samples:
-        with contextlib.suppress(Exception), _Recorder(record):
+        with suppress(Exception), _Recorder(record):
             outputs: list[Tensor] = tensors_in([info.op(sample.input, *sample.args, **sample.kwargs)])
             if tracked := [output for output in outputs if output.requires_grad and backward]:
                 torch.autograd.backward(tracked, [torch.randn_like(output) for output in tracked])

@@ -1,11 +1,11 @@
 """All that a call did, gathered on the CPU."""
 
-import contextlib
 import pickle
 import random
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...dispatcher.call.op import Args, Op
 from ...dispatcher.draws import drawing_from
-from ...dispatcher.signals import unless_interrupt
+from ...dispatcher.signals import suppress, unless_interrupt
 from ...dispatcher.tensors import span
 from .calls import Labelled, has_tag, labelled_results, tensor_arguments, unreturned_writes
 from .copying import copy_arguments
@@ -56,8 +56,8 @@ def observe_cpu(op: Op, function: Callable[..., Any], args: Args) -> Outcome:
     is_users = not all(kernel.built_in for kernel in op.kernels.get("cpu", ()))
     may_draw = is_users or has_tag(op, torch.Tag.nondeterministic_seeded)
     drawn: list[str] = []
-    with _hiding_draws(drawn) if may_draw else contextlib.nullcontext(), torch.no_grad():
-        result = function(*copies)
+    with torch.no_grad():
+        result = _hiding_draws(partial(function, *copies), drawn) if may_draw else function(*copies)
     generators = [pair for pair in zip(args, copies, strict=True) if isinstance(pair[0], torch.Generator)]
     is_random = bool(drawn) or any(not torch.equal(old.get_state(), new.get_state()) for old, new in generators)
     return observe(op, copies, result)._replace(is_random=is_random)
@@ -69,7 +69,7 @@ def breaks_ties_freely(op: Op, args: Args) -> bool:
 
 def _selected(given: dict[str, Any], values: Labelled) -> Labelled:
     """Replaces the indices of a selection by the elements that they pick, which are not a matter of choice."""
-    with contextlib.suppress(RuntimeError, ValueError, AttributeError, IndexError, KeyError):
+    with suppress(RuntimeError, ValueError, AttributeError, IndexError, KeyError):
         (first, chosen), (second, indices) = values
         source, dim = given["self"], given["dim"]
         kept = indices if indices.dim() == source.dim() else indices.unsqueeze(dim)
@@ -86,14 +86,12 @@ def _overlap(a: Tensor, b: Tensor) -> bool:
     return a.untyped_storage() is b.untyped_storage() and a_start < b_stop and b_start < a_stop
 
 
-@contextlib.contextmanager
-def _hiding_draws(drawn: list[str]) -> Iterator[None]:
-    """Keeps the block's draws from the global generators, and adds the names of those that it drew from to `drawn`."""
+def _hiding_draws(function: Callable[[], Any], drawn: list[str]) -> Any:
+    """Keeps a call's draws from the global generators, and adds the names of those that it drew from to `drawn`."""
     own = torch.default_generator.clone_state()
     others, of_torch, of_python, of_numpy = _time_of_other_threads(), own.get_state(), random.getstate(), _numpy_state()
     try:
-        with drawing_from(lambda: own):
-            yield
+        return drawing_from(lambda: own, function)
     finally:
         moved = {
             "torch": not torch.equal(of_torch, own.get_state()),

@@ -6,6 +6,7 @@ from ..._catalogue import import_all
 from ...dispatcher.call.op import Args, Op
 from ...dispatcher.call.primitives import DTYPES
 from ...dispatcher.schema.enums import DTYPE_BY_ID
+from ...dispatcher.signals import unless_interrupt
 from .calls import check_on_cpu
 from .declarations import samplers
 from .maker import TensorMaker
@@ -27,7 +28,7 @@ def samples_of(op: Op, device: str) -> dict[torch.dtype, list[Args]]:
     if op.overload is not None:
         try:
             from .opinfo import opinfo_samples
-        except ImportError as error:
+        except unless_interrupt(ImportError) as error:
             advice = f"torch's need `pip install expecttest`, the extra named opinfo ({error}); or {advice}"
         else:
             for dtype, cases in opinfo_samples(op, dtypes).items():

@@ -19,6 +19,7 @@ from ...dispatcher import profiler
 from ...dispatcher.call import steps
 from ...dispatcher.call.controls import intercepting
 from ...dispatcher.call.op import Args, Op
+from ...dispatcher.signals import unless_interrupt
 from .calls import describe_arguments
 from .comparison import compare_outcomes
 from .copying import copy_arguments, default_to_cpu
@@ -49,7 +50,7 @@ def shadow() -> Iterator[Tally]:
     try:
         with intercepting(watcher):
             yield watcher.tally
-    except (Exception, SystemExit):
+    except unless_interrupt(Exception, SystemExit):
         if watcher.mismatch is None:
             raise
     if watcher.mismatch is not None:
@@ -94,7 +95,7 @@ class _Watcher:
 
         try:
             expected = observe_cpu(op, on_cpu, before)
-        except Exception as error:
+        except unless_interrupt(Exception) as error:
             if not isinstance(error, (NotImplementedError, MemoryError)) and not _CPU_LACKS_IT.search(str(error)):
                 return Fault("accepted", f"it ran a call that the CPU refuses with {summarise(error)}")
             left_out[op.name] = f"the CPU cannot run it ({summarise(error).splitlines()[0]})"

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...dispatcher.call.kernel import operands
 from ...dispatcher.call.op import Args, Op
+from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import is_inexact, tensors_in
 from . import layouts
 from .calls import transform
@@ -138,8 +139,8 @@ def _is_safe(op: Op, args: Args) -> bool:
         return True
     try:
         op.apply(op.infer, *args)
-    except NotImplementedError:
+    except unless_interrupt(NotImplementedError):
         return not _TRUSTING.search(op.name)  # Its shapes depend on its values.
-    except Exception:
+    except unless_interrupt(Exception):
         return False
     return True

@@ -19,6 +19,7 @@ from ...dispatcher.call.op import ANY_DEVICE, Args, Op
 from ...dispatcher.call.policy import op_names
 from ...dispatcher.call.primitives import DTYPES
 from ...dispatcher.errors import dtype_name
+from ...dispatcher.signals import unless_interrupt
 from . import memory_checks
 from .calls import ops_of, size_of
 from .declarations import skip_for
@@ -74,7 +75,7 @@ def check_memory(place: torch.device) -> Result:
         try:
             with checking(place):
                 check(device)
-        except Exception as error:
+        except unless_interrupt(Exception) as error:
             detail = str(error) if isinstance(error, AssertionError) and str(error) else summarise(error)
             body = textwrap.dedent(inspect.getsource(check).partition("\n")[2]).rstrip()
             return Result(MEMORY, "failed", detail, passed, reproducer=_with_device(body, type(device)))
@@ -112,7 +113,7 @@ class _Examination:
             samples = samples_of(self.op, self.place.type)
         except NoSamples as lack:
             return Result(self.op.name, "unchecked", str(lack))
-        except Exception as error:
+        except unless_interrupt(Exception) as error:
             return Result(self.op.name, "failed", f"making its samples raised {summarise(error)}")
         # The plain cases come first, so that a failure is shown in its plainest form.
         taken = [

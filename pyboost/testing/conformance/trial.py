@@ -17,6 +17,7 @@ from ...dispatcher.call.op import Args, Op
 from ...dispatcher.call.policy import reason_of
 from ...dispatcher.call.route import invalidate
 from ...dispatcher.errors import errors_of, named
+from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import tensors_in
 from .calls import call, check_on_cpu, describe_arguments
 from .comparison import compare_outcomes, is_uninitialised
@@ -94,7 +95,7 @@ def try_call(op: Op, place: torch.device, args: Args, *, twice: bool = True) -> 
     on_cpu = functools.partial(call, op)
     try:
         expected = observe_cpu(op, on_cpu, args)
-    except Exception as error:
+    except unless_interrupt(Exception) as error:
         return Trial(refusal=error)
 
     tolerance = tolerance_for(op, place.type, args)
@@ -105,7 +106,7 @@ def try_call(op: Op, place: torch.device, args: Args, *, twice: bool = True) -> 
             with spy.watching(op, place.type), _poisoning(plugins.enabled[place.type]):
                 result = call(op, *given)
             actual = observe(op, given, result)
-        except Exception as error:
+        except unless_interrupt(Exception) as error:
             return Trial(Fault("raised", f"it raised {summarise(error)}{_origin(error)}"))
         if not spy.entered:
             return Trial()

@@ -6,7 +6,6 @@ body move: each rank is a pytest session of its own (worker.py), which runs the 
 
 import bdb
 import builtins
-import contextlib
 import dataclasses
 import math
 import warnings
@@ -16,6 +15,7 @@ from typing import Any
 
 import pytest
 
+from ...dispatcher.signals import suppress, unless_interrupt
 from . import measurement
 from .console import Console
 from .pool import Pool, Verdict
@@ -81,7 +81,7 @@ def _run(item: pytest.Item, default_timeout: object) -> None:
 
 
 def _seconds(setting: Any) -> float:
-    with contextlib.suppress(ValueError):
+    with suppress(ValueError):
         if (seconds := float(setting)) > 0:
             return seconds
     pytest.fail(f"ranks_timeout must be a positive number of seconds, not {setting!r}", pytrace=False)
@@ -91,7 +91,7 @@ def _read_mark(item: pytest.Item) -> Mark:
     marker: Any = item.get_closest_marker("ranks")
     try:
         return Mark(*marker.args, **marker.kwargs)
-    except TypeError as error:
+    except unless_interrupt(TypeError) as error:
         cause = str(error).removeprefix("Mark.__init__() ")
     pytest.fail(f"@pytest.mark.ranks(n, timeout=, init=, fresh=, may_die=): {cause}", pytrace=False)
 
