@@ -9,6 +9,7 @@ from torch import float16, float64, int64
 
 import pyboost as pb
 from pyboost.dispatcher.call import aten_infer
+from pyboost.dispatcher.draws import drawing_from
 from pyboost.dispatcher.tensors import map_tensors, tensors_in
 
 
@@ -131,3 +132,28 @@ def test_a_device_may_have_a_small_float_that_the_cpu_lacks():
     with pytest.raises(NotImplementedError):
         op(x, [1, 1, 1])
     assert op.infer(x, [1, 1, 1]).dtype == float16
+
+
+@torch.library.custom_op("pyboost_tests::noisy", mutates_args=())
+def noisy(x: torch.Tensor) -> torch.Tensor:
+    return x + torch.rand_like(x)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda x: torch.randn(9, device=x.device),
+        lambda x: torch.randint_like(x, 1000),
+        lambda x: torch.randperm(9, device=x.device),
+        lambda x: torch.native_dropout(x, 0.5, True)[0],
+        lambda x: torch.nn.functional.rrelu(-x, training=True),
+        lambda x: x.clone().random_(5, 1000),
+        lambda x: noisy(x.cpu()),
+    ],
+)
+def test_a_thread_can_draw_from_a_generator_of_its_own(draw, device):
+    x = torch.ones(40, device=device)
+    torch.manual_seed(3)
+    expected, state, own = draw(x), torch.get_rng_state(), torch.Generator().manual_seed(3)
+    assert torch.equal(drawing_from(lambda: own, lambda: draw(x)), expected)
+    assert torch.equal(torch.get_rng_state(), state)
