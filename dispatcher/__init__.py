@@ -10,6 +10,7 @@ from .errors import ArgumentTypeError, ArgumentValueError, PyboostError, Unsuppo
 from .host_device import HostDevice
 from .schema.spec import TensorSpec
 from .schema.values import BoolImm, FP32Imm, Int64Imm, Scalar, StringImm, ValueTuple
+from .signals import unless_interrupt
 
 __all__ = [
     "PRIMITIVES",
@@ -34,4 +35,5 @@ __all__ = [
     "register",
     "register_backward",
     "register_infer",
+    "unless_interrupt",
 ]

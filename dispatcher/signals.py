@@ -20,7 +20,11 @@ E = TypeVar("E", bound=BaseException)
 
 
 def unless_interrupt(*kinds: type[E]) -> tuple[type[E], ...]:
-    """For an `except` clause, which Python evaluates only once there is an exception: `kinds`, or nothing."""
+    """`except unless_interrupt(OSError):` catches those errors, but not one that a signal handler raised in the `try`.
+
+    A timeout's `TimeoutError`, for one, then reaches the program, and is not taken for a failure of the driver.
+    """
+    # Python evaluates the clause only once there is an exception.
     if is_dynamo_compiling():
         return kinds
     return () if isinstance(error := sys.exc_info()[1], kinds) and is_interrupt(error) else kinds

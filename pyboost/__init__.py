@@ -30,6 +30,7 @@ with _catalogue.collector_paused():
         register,
         register_backward,
         register_infer,
+        unless_interrupt,
     )
 
     _public = _functions.public_functions(_built_in)
@@ -61,5 +62,6 @@ __all__ = [
     "register",
     "register_backward",
     "register_infer",
+    "unless_interrupt",
 ]
 __all__ = sorted([*__all__, *_public])

@@ -45,6 +45,7 @@ from .dispatcher import profile
 from .dispatcher import register
 from .dispatcher import register_backward
 from .dispatcher import register_infer
+from .dispatcher import unless_interrupt
 
 __all__ = [
     "ArgumentTypeError",
@@ -101,6 +102,7 @@ __all__ = [
     "sum",
     "tile",
     "unique_consecutive",
+    "unless_interrupt",
 ]
 
 def div(

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from ...devices.npusim import Chip, current_chip
-from ...dispatcher import ArgumentTypeError, ArgumentValueError, PyboostError
-from ...dispatcher.signals import unless_interrupt
+from ...dispatcher import ArgumentTypeError, ArgumentValueError, PyboostError, unless_interrupt
 from .plan import Shape
 
 _NO_INT = (TypeError, ValueError, RuntimeError)  # The last two are a tensor's, if it has no value.

@@ -6,8 +6,7 @@ from typing import Literal
 import numpy as np
 import torch
 
-from ...dispatcher import ArgumentTypeError, ArgumentValueError
-from ...dispatcher.signals import unless_interrupt
+from ...dispatcher import ArgumentTypeError, ArgumentValueError, unless_interrupt
 from . import arithmetic
 from .access import Access
 from .chip import BLOCK, CUBE_MEMORIES, MAX_BUFFERS, MAX_EXTENT

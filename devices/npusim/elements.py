@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ...dispatcher import ArgumentTypeError, ArgumentValueError
-from ...dispatcher.signals import unless_interrupt
+from ...dispatcher import ArgumentTypeError, ArgumentValueError, unless_interrupt
 
 Array = NDArray[Any]
 Element = bool | int | float | complex | bytes

@@ -5,8 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from ...dispatcher import ArgumentTypeError, ArgumentValueError
-from ...dispatcher.signals import unless_interrupt
+from ...dispatcher import ArgumentTypeError, ArgumentValueError, unless_interrupt
 from .elements import Array
 from .sanitizer import SanitizerError
 from .view import View

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...dispatcher import ArgumentTypeError, ArgumentValueError, OpRunner, PyboostError, TensorSpec
-from ...dispatcher.signals import unless_interrupt
+from ...dispatcher import ArgumentTypeError, ArgumentValueError, OpRunner, PyboostError, TensorSpec, unless_interrupt
 from . import shadow
 from .chip import current_chip
 from .core import Core

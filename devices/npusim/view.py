@@ -7,8 +7,7 @@ from functools import lru_cache
 import numpy as np
 import torch
 
-from ...dispatcher import ArgumentTypeError, ArgumentValueError
-from ...dispatcher.signals import unless_interrupt
+from ...dispatcher import ArgumentTypeError, ArgumentValueError, unless_interrupt
 from .elements import Array, as_tensor
 from .history import History
 from .sanitizer import Kind, SanitizerError, SourceLine
