@@ -28,7 +28,7 @@ def write(memory: Memory, storage: Any, host: Tensor) -> None:
         memory.upload(storage, data, *span(host))
         return
     shape, strides = _in_runs(host)
-    layout = host.storage_offset(), shape, strides
+    layout = int(host.storage_offset()), shape, strides
 
     def lying_on(bytes_: Any) -> Tensor:
         return torch.empty(0, dtype=host.dtype, device=CPU).set_(bytes_, *layout)
@@ -50,7 +50,7 @@ def write(memory: Memory, storage: Any, host: Tensor) -> None:
 def snapshot(host: Tensor) -> Tensor:
     """The bytes of a CPU tensor and of its gaps, with a row for each element."""
     start, stop = span(host)
-    flat = torch.empty(0, dtype=torch.uint8, device=CPU).set_(host.untyped_storage(), start, (stop - start,))
+    flat = torch.empty(0, dtype=torch.uint8, device=CPU).set_(host.untyped_storage(), start, (stop - start,), (1,))
     return flat.view(-1, host.element_size()).clone()
 
 
