@@ -15,6 +15,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
+from ...dispatcher.signals import unless_interrupt
 from .job_thread import JobThread
 from .polling import GRACE
 
@@ -59,12 +60,12 @@ def _run_elsewhere(step: Callable[[], _Result]) -> _Result:
     def job() -> None:
         try:
             outcome.put((step(), None))
-        except Exception as error:
+        except unless_interrupt(Exception) as error:
             outcome.put((None, error))
 
     try:
         _thread = _thread or JobThread("steps of the main thread")
-    except RuntimeError:  # Python is shutting down.
+    except unless_interrupt(RuntimeError):  # Python is shutting down.
         return step()
     _thread.submit(job)
     result: _Result

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from ..errors import OpFileNotFoundError, SchemaError, describe, suggest
+from ..signals import unless_interrupt
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32
@@ -71,11 +72,11 @@ def reading(path: Path) -> Iterator[None]:
     """Turns the system's refusal to read `path` into an error that names it."""
     try:
         yield
-    except FileNotFoundError:
+    except unless_interrupt(FileNotFoundError):
         raise OpFileNotFoundError(f"{path}: no such file or folder") from None
-    except OSError as error:
+    except unless_interrupt(OSError) as error:
         raise SchemaError(f"{path}: {error.strerror}") from None
-    except ValueError as error:
+    except unless_interrupt(ValueError) as error:
         raise SchemaError(f"{str(path)!r} cannot be a path: {error}") from None
 
 

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from registry_fixtures import bare, opaque, restored_registry  # noqa: F401
 
+import pyboost.distributed as dist
 from pyboost.dispatcher import plugins
 
 WRITES = {
@@ -108,3 +109,20 @@ def test_two_threads_each_keep_the_rows_that_they_index(opaque, add):  # noqa: F
     x = torch.zeros(6, 2, device=opaque)
     in_two_threads(lambda rows: [add(x, rows) for _ in range(100)], torch.tensor([[0, 1, 4], [2, 3, 5]]).to(opaque))
     assert x[:, 0].tolist() == [100] * 6
+
+
+@pytest.mark.sweep
+@pytest.mark.ranks(2)
+def test_a_message_lands_in_one_column_while_another_is_updated(rank, opaque, writes):  # noqa: F811
+    x = torch.zeros(500, 2, device=opaque)
+    for turn in range(1, 21):
+        if rank == 0:
+            dist.send(torch.full((500,), float(turn)), 1)
+            continue
+        writes.clear()
+        arrival = dist.irecv(x[:, 0], 0)
+        for _ in range(5):
+            x[:, 1].add_(1)
+        arrival.wait()
+        assert x.cpu().unique(dim=0).tolist() == [[turn, 5 * turn]]
+        assert sum(len(span) for _, span in writes) == 6 * 500 * 4

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import torch.distributed as c10d
 
+from ....dispatcher.signals import unless_interrupt
+
 ADDRESS = "127.0.0.1"
 # With these, each of torch's backends listens on loopback, and not on the address of the host's name.
 VARIABLES = dict.fromkeys(
@@ -37,7 +39,7 @@ def _network() -> str:
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/net')}"
-    except OSError:
+    except unless_interrupt(OSError):
         return secrets.token_hex(8)
 
 
