@@ -40,6 +40,11 @@ def needs_grad(values: Iterable[Any]) -> bool:
     return False
 
 
+def version(tensor: Tensor) -> int | None:
+    """How many writes autograd has heard of. It counts none for an inference tensor."""
+    return None if tensor.is_inference() else torch_private.version_of(tensor)
+
+
 def is_inexact(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 

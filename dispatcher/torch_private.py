@@ -127,6 +127,18 @@ def is_recording() -> bool:
     return _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None
 
 
+def comes_from_traced_inputs(tensor: Tensor) -> bool:
+    """Whether `make_fx` has recorded how the tensor follows from its graph's inputs."""
+    mode = _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY)
+    if mode is None or (slot := mode.tracer.tensor_tracker.get(tensor)) is None:
+        return False
+    nodes = {slot.proxy.node}
+    for node in reversed(mode.tracer.graph.nodes):
+        if node in nodes:
+            nodes.update(node.all_input_nodes)
+    return any(node.op == "placeholder" for node in nodes)
+
+
 def is_functionalizing() -> bool:
     """Whether a graph is being rid of its views and writes, as torch.compile's are."""
     return _C._get_dispatch_mode(_C._TorchDispatchModeKey.FUNCTIONAL) is not None
@@ -138,10 +150,16 @@ def while_compiling(function: T) -> T:
     return function
 
 
-def pass_traced_numbers(args: Sequence[Any]) -> None:
-    """Gives the node that `jit.trace` recorded last its numbers that were traced, as tensors, in place of constants."""
-    graph = _C._get_tracing_state().graph()
-    node = [node for node in graph.nodes() if node.kind().startswith("pyboost::")][-1]
+def call_in_jit_trace(overload: Overload, args: Sequence[Any], tensor_slots: Sequence[int]) -> Any:
+    """`jit.trace` has sizes as tensors, but gives a custom op only constants. This puts the sizes in their place."""
+    state = _C._get_tracing_state()
+    _C._set_tracing_state(None)  # It would warn that they become constants.
+    try:
+        plain = [x if slot in tensor_slots else tree_map_only(Tensor, Tensor.item, x) for slot, x in enumerate(args)]
+    finally:
+        _C._set_tracing_state(state)
+    result, graph = overload(*plain), state.graph()
+    node = graph.findAllNodes(overload._schema.name, False)[-1]
     for index, (given, recorded) in enumerate(zip(args, list(node.inputs()), strict=True)):
         is_list = isinstance(given, (tuple, list))
         user = recorded.node() if is_list else node
@@ -150,6 +168,7 @@ def pass_traced_numbers(args: Sequence[Any]) -> None:
                 cast = {"IntType": "aten::Int", "FloatType": "aten::Float"}[kind.kind()]
                 number = graph.create(cast, [_C._get_value_trace(item)]).insertBefore(user).output()
                 user.replaceInput(position, number.setType(kind))
+    return result
 
 
 def is_exporting() -> bool:
@@ -194,10 +213,20 @@ def transforms() -> list[str]:
     return [layer.key().name for layer in _C._functorch.get_interpreter_stack() or ()]
 
 
+_innermost_transform = _find("_functorch.pyfunctorch.retrieve_current_functorch_interpreter")
+
+
+def is_of_innermost_transform(tensor: Tensor) -> bool:
+    return bool(_C._functorch.maybe_get_level(tensor) == _innermost_transform().level())
+
+
+def below_transform() -> Any:
+    return _innermost_transform().lower()
+
+
 def below_functionalize(function: Callable[[Any], Any], args: Any) -> Any:
     """Calls a function that writes nothing, unseen by the innermost transform, which is `functionalize`."""
-    layer = _find("_functorch.pyfunctorch.retrieve_current_functorch_interpreter")()
-    api = _find("_subclasses.functional_tensor.FunctorchFunctionalizeAPI")(layer)
+    api = _find("_subclasses.functional_tensor.FunctorchFunctionalizeAPI")(_innermost_transform())
     unwrapped = api.unwrap_tensors(args)
     with api.redispatch_to_next():
         result = function(unwrapped)
@@ -323,11 +352,15 @@ def opinfo_database() -> Any:
 def lasting_library(namespace: str, kind: str) -> torch.library.Library:
     """One that serves every atexit handler. torch would remove it before those that were registered early."""
     library = torch.library.Library(namespace, kind)
-    for reference in weakref.getweakrefs(library):
-        if isinstance(finalizer := reference.__callback__, weakref.finalize):
-            finalizer.atexit = False
+    for finalizer in _finalizers(library):
+        finalizer.atexit = False
     _lasting.add(library)
     return library
+
+
+def _finalizers(library: torch.library.Library) -> list[Any]:
+    callbacks = [reference.__callback__ for reference in weakref.getweakrefs(library)]
+    return [callback for callback in callbacks if isinstance(callback, weakref.finalize)]
 
 
 class _LastAtExit:
@@ -357,6 +390,8 @@ atexit.register(_LastAtExit())
 
 def destroy(library: torch.library.Library) -> None:
     library._destroy()
+    for finalizer in _finalizers(library):  # Later, it would take the next ops of these names out of `torch.ops`.
+        finalizer()
 
 
 # Plugin devices

@@ -16,6 +16,14 @@ def check_not_frozen(tensor: Tensor, name: str) -> None:
         raise ArgumentValueError(f"{name} is an inference tensor, which can be written only in inference mode")
 
 
+def check_not_leaf(tensor: Tensor, name: str) -> None:
+    if torch.is_grad_enabled() and (base := torch_private.base_of(tensor)).requires_grad and base.is_leaf:
+        raise ArgumentValueError(
+            f"{name}, {'' if base is tensor else 'a view of '}a leaf Variable that requires grad, is being used in an "
+            "in-place operation; call it under torch.no_grad()"
+        )
+
+
 def is_expanded(tensor: Tensor) -> bool:
     shape = tensor.shape
     return 0 not in shape and any(n > 1 and stride == 0 for n, stride in zip(shape, tensor.stride(), strict=True))

@@ -30,6 +30,9 @@ class Snapshot:
             op.is_in_a_jit_graph = False  # The test's graphs are gone, and the next may use its ops' names.
         declared[:] = [op for op in declared if op in self.states]
         redefined = [op for op in self.ops.values() if op.torch_ops is not self.states[op]["torch_ops"]]
+        for op in [op for op in self.ops.values() if op.is_overridden]:
+            library._defined[op.name].schemas.clear()  # Under a mode, torch goes on calling a kernel that was removed.
+            redefined.append(op)
         OPS.clear()
         OPS.update(self.ops)
         for op in ATEN_OPS.values():

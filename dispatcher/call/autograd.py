@@ -1,20 +1,27 @@
-"""Gives gradients to kernels that autograd cannot see into."""
+"""Gives gradients to kernels that autograd cannot see into, and refuses those that it would get wrong."""
 
-import dis
-import functools
-import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
+from .. import plugins, torch_private
 from ..errors import ExecutionError, describe, named
-from ..tensors import map_tensors, needs_grad, tensors_in
+from ..tensors import has_tangent, is_inexact, map_tensors, needs_grad, tensors_in, version
 from .op import Args, Boxed, Op
+from .watch import OUTSIDE, Watch
 
 Backward = Callable[[Any, Any, Args], Sequence[Tensor | None]]
 """From the gradient of the result, the result and the arguments, to a gradient for each tensor among them."""
+
+# Asked here, since torch 2.10 cannot compile the question.
+_AUTOCASTING = tuple(filter(torch.amp.is_autocast_available, ("cpu", "cuda", "xpu", "mps", "hpu", "mtia", "xla")))
+
+
+def is_autocasting(device: str) -> bool:
+    return (device in _AUTOCASTING or device in plugins.enabled) and torch.is_autocast_enabled(device)
 
 
 def track(op: Op, backward: Backward, run: Callable[[Args, Boxed], Any], args: Args, boxed: Boxed) -> Any:
@@ -65,8 +72,7 @@ def _derived_backward(op: Op, rerun: Callable[[Args], Any]) -> Backward:
             pairs = zip(tensors_in([rerun(args)]), tensors_in([grad]), strict=True)
         tracked = [(output, gradient) for output, gradient in pairs if output.requires_grad]
         if not tracked:
-            message = f"it has no gradient; add one with @pb.register_backward({op.name!r})"
-            raise named(ExecutionError(message), op.name)
+            no_gradient(op)
         inputs = tensors_in(args)
         outputs, grads = zip(*tracked, strict=True)
         wanted = [tensor for tensor in inputs if tensor.requires_grad]
@@ -76,20 +82,71 @@ def _derived_backward(op: Op, rerun: Callable[[Args], Any]) -> Backward:
     return backward
 
 
-def _reads_output(op: Op) -> bool:
-    """The kernel of `linear` is often followed by `relu_`, so a backward that ignores its output must not hold it."""
-    if op.overload is None or op.backward is None:
-        return op.backward is not None
-    return _names_second_parameter(op.backward)
+def no_gradient(op: Op, cause: str = "") -> NoReturn:
+    message = f"it has no gradient{cause}; add one with @pb.register_backward({op.name!r})"
+    raise named(ExecutionError(message), op.name)
 
 
-@functools.cache
-def _names_second_parameter(function: Callable[..., Any]) -> bool:
-    if not inspect.isfunction(function) or (code := function.__code__).co_argcount < 2:
-        return True
-    named = [instruction.argval for instruction in dis.get_instructions(code)]
-    words = {*code.co_cellvars, *(word for each in named for word in (each if type(each) is tuple else [each]))}
-    return not words.isdisjoint([code.co_varnames[1], "locals", "vars"])
+def follow(op: Op, function: Callable[[Args], Any], args: Args) -> Any:
+    """Lets autograd follow a user's function. An output that it computed outside torch gets a backward that raises."""
+    tensors = tensors_in(args)
+    sources = [tensor for tensor in tensors if _is_followed(tensor)]
+    if not sources:
+        return function(args)
+    histories = {id(tensor): tensor.grad_fn for tensor in op.written(args)}
+    with Watch(tensors, sources) as watch:
+        result = function(args)
+
+    def is_lost(output: Tensor) -> bool:
+        if not is_inexact(output) or not (op.schema.differentiable or _is_among(output, sources)):
+            return False
+        if not watch.has_leaked:
+            return not (watch.knows(output) or _is_followed(output))  # An extension made it.
+        if id(output) in histories and output.grad_fn is histories[id(output)] and output.requires_grad:
+            return True
+        return not _is_followed(output) or bool(watch.flags_of(output) & OUTSIDE)
+
+    def guarded(output: Tensor) -> Any:
+        if not is_lost(output):
+            return output
+        if any(map(has_tangent, sources)):
+            no_gradient(op, _LEAVES_TORCH)
+        return _Lost.apply(op, id(output) in histories, output, *sources)  # type: ignore[no-untyped-call]
+
+    # What it writes without returning, such as a running mean, is let off unless it had a gradient.
+    for tensor in op.written(args):
+        if tensor.requires_grad and not _is_among(tensor, tensors_in([result])):
+            guarded(tensor)
+    return map_tensors(guarded, result) if any(map(is_lost, tensors_in([result]))) else result
+
+
+_LEAVES_TORCH = ", since its function computes outside torch"
+
+
+def _is_followed(tensor: Tensor) -> bool:
+    return (tensor.requires_grad and torch.is_grad_enabled()) or has_tangent(tensor)
+
+
+def _is_among(tensor: Tensor, others: Sequence[Tensor]) -> bool:
+    return any(tensor is other for other in others)
+
+
+class _Lost(torch.autograd.Function):
+    """Stands in the graph where a function left torch."""
+
+    @staticmethod
+    def forward(op: Op, is_written: bool, output: Tensor, *sources: Tensor) -> Tensor:
+        return output if is_written else output.detach()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.op = inputs[0]
+        if inputs[1]:
+            ctx.mark_dirty(output)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> NoReturn:
+        no_gradient(ctx.op, _LEAVES_TORCH)
 
 
 class _Hole:
@@ -113,41 +170,91 @@ class Call:
         self.op, self.forward, self.backward = op, forward, backward
         self.args = map_tensors(lambda _: _Hole, args)
         self.result: Any = None
+        self.autocast: tuple[str, torch.dtype] | None = None
 
     def run(self, inputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
         result = self.forward(fill(self.args, inputs))
         self.result = map_tensors(lambda _: _Hole, result)
-        return tuple(tensors_in([result]))
+        return tuple([_unviewed(y, inputs) for y in tensors_in([result])])
 
-    def save(self, ctx: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    def save(self, ctx: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor], dirty: Sequence[Tensor] = ()) -> None:
         ctx.call, ctx.input_count = self, len(inputs)
-        # Only a registered backward reads the outputs, and saving them forbids changing them in place.
-        ctx.save_for_backward(*inputs, *(outputs if _reads_output(self.op) else [None] * len(outputs)))
+        if is_dynamo_compiling():  # It would hand the backward a changed output without a word.
+            outputs = [output.clone() for output in outputs]
+        # Only a registered backward can read the outputs.
+        saved = [*inputs, *(outputs if self.op.backward is not None else [None] * len(outputs))]
+        ctx.save_for_backward(*saved)
+        if not is_dynamo_compiling():
+            # torch has yet to count the write to a dirty tensor.
+            ctx.versions = [x if x is None else (version(x) or 0) + _is_among(x, dirty) for x in saved]
+        if self.op.overload is None and outputs and is_autocasting(device := outputs[0].device.type):
+            dtype = torch.get_autocast_dtype(device)
+            if any(tensor.dtype == dtype for tensor in (*inputs, *outputs)):
+                self.autocast = device, dtype  # The backward meets the same mix of dtypes, so it needs the same casts.
 
     def gradients(self, grads: Sequence[Tensor], inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Any]:
-        found = self.backward(fill(self.result, grads), fill(self.result, outputs), fill(self.args, inputs))
+        given = fill(self.result, grads), fill(self.result, outputs), fill(self.args, inputs)
+        if self.autocast is None:
+            found = self.backward(*given)
+        else:
+            with torch.autocast(*self.autocast):
+                found = self.backward(*given)
         return [grad if grad is None else grad.to(x.device) for grad, x in zip(found, inputs, strict=True)]
+
+
+def _unviewed(output: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+    """torch forbids writes to a view that a node returns. That protects nothing if it is a view of a temporary."""
+    base = torch_private.base_of(output)
+    if base is output or any(base is torch_private.base_of(tensor) for tensor in inputs):
+        return output
+    return output.detach()
 
 
 class Node(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: Call, *inputs: Tensor) -> tuple[Tensor, ...]:
-        outputs = call.run(inputs)
+        outputs, dirty = call.run(inputs), []
         if call.op.written_slots:
-            args = fill(call.args, inputs)
-            _mark_written(ctx, tensors_in([args[slot] for slot in call.op.written_slots]), outputs)
-        call.save(ctx, inputs, outputs)
+            # torch wants each dirty tensor returned. One that needs no gradient, such as a running mean, is let off.
+            written = call.op.written(fill(call.args, inputs))
+            ctx.mark_dirty(*(dirty := [x for x in written if x.requires_grad or _is_among(x, outputs)]))
+        call.save(ctx, inputs, outputs, dirty)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        saved = ctx.saved_tensors
+        saved = ctx.saved_tensors if is_dynamo_compiling() else _saved_tensors(ctx)
         return None, *ctx.call.gradients(grads, saved[: ctx.input_count], saved[ctx.input_count :])
 
 
-def _mark_written(ctx: Any, written: list[Tensor], outputs: Sequence[Tensor]) -> None:
-    """torch wants each dirty tensor returned. One that needs no gradient, such as a running mean, is let off."""
-    dirty = [tensor for tensor in written if tensor.requires_grad or any(tensor is output for output in outputs)]
-    ctx.mark_dirty(*dirty)
-    if len(dirty) < len(written):
-        torch.autograd.graph.increment_version([tensor for tensor in written if not tensor.is_inference()])
+def _saved_tensors(ctx: Any) -> Any:
+    """Nobody declares which tensors a backward reads, so all are saved. A changed one is an error only if used."""
+    try:
+        return ctx.saved_tensors
+    except RuntimeError as error:
+        if "modified by an inplace operation" not in str(error):
+            raise
+        saved = torch_private.saved_despite_writes(ctx, ctx.versions)
+        return [_Changed(tensor, ctx.call.op.name) if has_changed else tensor for tensor, has_changed in saved]
+
+
+class _Changed(Tensor):
+    """Takes the place of a saved tensor that has been written to since. It has the shape, but no values."""
+
+    op: str
+    __torch_function__ = torch_private.no_torch_function
+
+    def __new__(cls, tensor: Tensor, op: str) -> "_Changed":
+        self: _Changed = torch_private.without_values(cls, tensor)
+        self.op = op
+        return self
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> NoReturn:  # type: ignore[override]
+        next(x for x in tensors_in([args, *(kwargs or {}).values()]) if isinstance(x, cls)).refuse()
+
+    def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        message = f"its backward reads {describe(self)} that has been modified by an inplace operation"
+        raise named(ExecutionError(message), self.op)
+
+    numpy = tolist = data_ptr = to = refuse  # These would not reach the dispatcher.

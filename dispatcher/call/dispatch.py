@@ -11,9 +11,9 @@ from torch import Tensor
 from .. import plugins
 from ..errors import ArgumentValueError, describe
 from ..schema.values import Value
-from ..tensors import is_plain_type, needs_grad, tensors_in
+from ..tensors import is_plain_type, needs_grad, tensors_in, version
 from ..torch_private import is_traced
-from ..writes import check_apart
+from ..writes import check_apart, check_not_leaf
 from . import autograd, tracing
 from .diagnose import diagnose
 from .op import CPU, PLAIN, Args, Boxed, Op
@@ -21,29 +21,52 @@ from .route import launch
 
 
 def run_call(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
-    if is_traced():
+    if op.is_overridden or is_traced():
         return tracing.run_traced(op, place, args, boxed, run_eagerly)
     return run_eagerly(op, place, args, boxed)
 
 
 def run_eagerly(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
-    if place == CPU or place.type not in plugins.enabled:
+    on_plugin = place != CPU and place.type in plugins.enabled
+    if op.written_slots and tracing.has_users_function(op, place):
+        check_leaves(op, args)
+        return _run_writing(op, place, args, boxed, _run_on_plugin if on_plugin else launch)
+    if not on_plugin:
         return launch(op, place, args, boxed)
+    if op.written_slots and ("cpu" in op.kernels or place.type in op.kernels):
+        if "cpu" not in op.kernels:
+            check_leaves(op, args)
+        return _run_writing(op, place, args, boxed, _run_on_plugin)
+    return _run_on_plugin(op, place, args, boxed)
+
+
+def _run_on_plugin(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
     if "cpu" in op.kernels and _needs_torch(op, place, args):
         return tracing.run_as_torch_ops(op, place, args, boxed)
-    if not op.written_slots or ("cpu" not in op.kernels and place.type not in op.kernels):
-        return launch(op, place, args, boxed)
-
-    # Neither a kernel nor the host can see what torch knows of a tensor that is written, nor tell torch of the write.
-    check_apart({op.names[slot]: args[slot] for slot in op.written_slots})
-    if needs_grad(args) and (op.backward or op.schema.differentiable):
+    if (
+        op.written_slots
+        and needs_grad(args)
+        and (op.backward or (op.schema.differentiable and place.type in op.kernels))
+    ):
         backward = tracing.node_backward(op, place)
         return autograd.with_backward(op, lambda args: launch(op, place, args, boxed), backward, args)
-    result = launch(op, place, args, boxed)
-    for tensor in tensors_in([args[slot] for slot in op.written_slots]):
-        if not tensor.is_inference():
-            torch.autograd.graph.increment_version(tensor)
+    return launch(op, place, args, boxed)
+
+
+def _run_writing(op: Op, place: torch.device, args: Args, boxed: Boxed, way: tracing.Way) -> Any:
+    """Code outside torch can neither see what torch knows of a tensor that it writes, nor tell torch of the write."""
+    check_apart({op.names[slot]: args[slot] for slot in op.written_slots})
+    versions = [(tensor, version(tensor)) for tensor in op.written(args)]
+    result = way(op, place, args, boxed)
+    # A write that torch has counted must not count twice: the node that made it may have saved the tensor.
+    torch.autograd.graph.increment_version([x for x, before in versions if before is not None and version(x) == before])
     return result
+
+
+def check_leaves(op: Op, args: Args) -> None:
+    for slot in op.written_slots:
+        for tensor in tensors_in([args[slot]]):
+            check_not_leaf(tensor, op.names[slot])
 
 
 def dispatch(op: Op, given: Args, way: tracing.Way = run_call) -> Any:

@@ -10,7 +10,7 @@ CPU's route is one direct call, makes it at once. Anything else goes to `dispatc
         if not (__type(__1) is __int):
             if __isinstance(__1, __Value) and not __route.takes_boxed: __1 = __1.value
             if not (__type(__1) is __int): return __dispatch(__op, (input, decimals))
-        if __route.traceable or (__route.direct and not __is_traced()):
+        if __route.traceable or (__route.direct and not __is_traced(input)):
             try: return __route.direct(__route.runner, input, __1)
             except __Exception as __error: __diagnose(__op, (input, decimals), __error); raise
         return __dispatch(__op, (input, decimals))
@@ -145,8 +145,9 @@ def _on_error(op: Op) -> str:
 
 
 def _direct_call(op: Op, passed: list[str]) -> list[str]:
+    tensors = ", ".join(passed[slot] for slot in op.tensor_slots)
     return [
-        "if __route.traceable or (__route.direct and not __is_traced()):",
+        f"if __route.traceable or (__route.direct and not __is_traced({tensors})):",
         f"    try: return __route.direct(__route.runner, {', '.join(passed)})",
         _on_error(op),
         _general(op),

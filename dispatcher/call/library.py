@@ -1,11 +1,13 @@
 """Defines `torch.ops.pyboost.<Name>` for each op whose types torch's schemas can express.
 
-An eager call never comes this way, which would cost more than a small op does. A recorded graph does.
+A recorded graph comes this way. An eager call does not, which would cost more than a small op does, unless a user has
+registered something for the torch op.
 """
 
 import contextlib
 import itertools
 import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,10 +18,11 @@ from .. import torch_private
 from ..errors import ExecutionError, Unsupported, describe
 from ..schema.model import REQUIRED, Argument, Cast, Kind, Type
 from ..schema.spec import UNKNOWN, TensorSpec
-from ..tensors import has_tangent, has_values, map_tensors, needs_grad, tensors_in
-from . import autograd, outputs, steps, tracing
-from .dispatch import dispatch, run_call, run_eagerly
-from .op import Args, Boxed, Op
+from ..tensors import has_tangent, has_values, is_plain_type, map_tensors, needs_grad, tensors_in
+from . import autograd, outputs, overrides, steps, tracing
+from .dispatch import check_leaves, dispatch, run_call, run_eagerly
+from .op import PLAIN, Args, Boxed, Op
+from .watch import CAPTURED, Watch
 
 _TYPES = {
     Kind.TENSOR: "Tensor",
@@ -41,6 +44,9 @@ class _Definition(NamedTuple):
     library: torch.library.Library  # its own, so that it alone can be defined again
 
 
+_Finish = Callable[[Op, torch.device, Args, Any], list[Any]]
+"""From the op's result to the outputs of its torch op."""
+
 _defined: dict[str, _Definition] = {}
 
 
@@ -50,33 +56,47 @@ def define(op: Op) -> None:
     kinds = {each.type.kind for each in op.schema.args} | {each.type.kind for each in op.schema.returns}
     schemas = {} if op.schema.is_comm_op or Kind.ANY in kinds else {n: _schema(op, either, n) for n in choices}
     if (earlier := _defined.get(op.name)) is not None:
-        if (earlier.op, earlier.schemas) == (op, schemas) or earlier.op.is_in_a_jit_graph:
+        is_same = earlier.op is op and earlier.schemas == schemas and bool(op.view_op) == op.schema.view
+        if is_same or earlier.op.is_in_a_jit_graph:
             return  # Such a graph holds torch's op by its address, and would crash without it.
         del _defined[op.name]
-        earlier.op.torch_ops = {}
+        overrides.forget(earlier.op)
+        earlier.op.torch_ops, earlier.op.view_op = {}, None
         torch_private.destroy(earlier.library)
     if not (schemas and all(map(torch_private.can_parse, schemas.values()))) or op.name in vars(torch.ops.pyboost):
         return
 
     library = torch_private.lasting_library("pyboost", "FRAGMENT")
     _defined[op.name] = _Definition(op, schemas, library)
-    for numbers, schema in schemas.items():
-        name = schema.partition("(")[0]
-        library.define(schema)
-        op.torch_ops[numbers] = torch_op = torch_private.overload_named(f"pyboost::{name}")
-        library.impl(name, partial(_kernel, op, _compute), "CompositeExplicitAutograd")
-        library.impl(name, partial(_kernel, op, partial(_differentiate, torch_op)), "Autograd")
-        library.impl(name, partial(_kernel, op, _fresh_outputs), torch_private.ABOVE_TRANSFORMS)
-        torch.library.register_fake(torch_op, partial(_fake_kernel, op), lib=library)
+    op.torch_ops.update({numbers: _define(op, library, schema, _as_promised) for numbers, schema in schemas.items()})
+    if op.schema.view:
+        op.view_op = _define(op, library, _schema(op, either, (), shared="(a)"), _as_they_are)
+    torch_private.as_defaults(library)
+    overrides.listen(op)
+
+
+def _define(op: Op, library: torch.library.Library, schema: str, finish: _Finish) -> torch_private.Overload:
+    name = schema.partition("(")[0]
+    library.define(schema)
+    torch_op = torch_private.overload_named(f"pyboost::{name}")
+    library.impl(name, partial(_kernel, op, partial(_compute, finish)), "CompositeExplicitAutograd")
+    library.impl(name, partial(_kernel, op, partial(_differentiate, torch_op, finish)), "Autograd")
+    library.impl(name, partial(_kernel, op, partial(_transform, finish)), torch_private.ABOVE_TRANSFORMS)
+    torch.library.register_fake(torch_op, partial(_fake_kernel, op, finish), lib=library)
+    return torch_op
 
 
 def _kernel(op: Op, way: tracing.Way, /, *args: Any) -> Any:
-    return outputs.packed(dispatch(op, op.bind(args, {}), way))
+    boxed = caller.boxed if (caller := tracing.caller_of(op)) else PLAIN
+    return outputs.packed(dispatch(op, op.bind(args, {}), lambda op, place, args, _: way(op, place, args, boxed)))
 
 
-def _fake_kernel(op: Op, /, *args: Any) -> Any:
+torch_private.hide_from_dynamo(_kernel)
+
+
+def _fake_kernel(op: Op, finish: _Finish, /, *args: Any) -> Any:
     try:
-        return _kernel(op, _fake, *args)
+        return _kernel(op, partial(_fake, finish), *args)
     except Exception as error:
         if op.rule is not None or not torch_private.can_break_graph():
             raise
@@ -84,27 +104,61 @@ def _fake_kernel(op: Op, /, *args: Any) -> Any:
         raise torch_private.needs_values(op.torch_ops[()]) from error
 
 
-def _fresh_outputs(op: Op, place: torch.device, args: Args, boxed: Boxed, way: tracing.Way = run_call) -> list[Any]:
-    """The new outputs, each contiguous and in memory of its own, as the fake kernel promises."""
-    taken = tensors_in(args)
+def _as_they_are(op: Op, place: torch.device, args: Args, result: Any) -> list[Any]:
+    return outputs.new_in(op, result)
+
+
+def _as_promised(op: Op, place: torch.device, args: Args, result: Any) -> list[Any]:
+    """Each output in memory of its own, and contiguous unless a fake kernel knows its strides."""
+    if (caller := tracing.caller_of(op)) and not caller.is_recorded:
+        return outputs.new_in(op, result)
+    new, taken = outputs.new_in(op, result), tensors_in(args)
+    # A graph takes the outputs for new, so a write to one would no longer reach the argument.
+    is_relied_on = (caller or op.rule is not None or torch_private.is_exporting()) and _may_hide_a_view(op, place)
+    if is_relied_on and any(outputs.shares_memory(output, taken) for output in tensors_in(new)):
+        raise outputs.undeclared_view()
+    if op.is_faked_by_rule and all(map(has_values, taken)) and not autograd.is_autocasting(place.type):
+        with contextlib.suppress(Unsupported), torch_private.without_modes():
+            _check_against_rule(outputs.new_in(op, op.infer(*args)), new)
+    is_faked_by_function = not (op.rule is not None or op.schema.view or tracing.has_plugin_kernel(op, place))
+    keeps_strides = is_faked_by_function or overrides.has(op, args, "Meta")
 
     def fresh(tensor: Tensor) -> Tensor:
-        is_shared = any(torch_private.share_storage(tensor, other) for other in taken)
-        if is_shared or not tensor.is_contiguous() or tensor.storage_offset() or tensor.is_conj() or tensor.is_neg():
-            tensor = tensor.clone(memory_format=torch.contiguous_format)
+        is_plain = not (tensor.storage_offset() or tensor.is_conj() or tensor.is_neg())
+        if outputs.shares_memory(tensor, taken) or not (is_plain and (keeps_strides or tensor.is_contiguous())):
+            tensor = tensor.clone(memory_format=torch.preserve_format if keeps_strides else torch.contiguous_format)
         taken.append(tensor)
         return tensor
 
-    return [map_tensors(fresh, output) for output in outputs.new_in(op, way(op, place, args, boxed))]
+    return [map_tensors(fresh, output) for output in new]
 
 
-def _compute(op: Op, place: torch.device, args: Args, boxed: Boxed) -> list[Any]:
+def _may_hide_a_view(op: Op, place: torch.device) -> bool:
+    kernels = steps.portable_kernels(op, place) or op.kernels.get(place.type, ())
+    return not (op.schema.view or all(kernel.built_in for kernel in kernels))
+
+
+def _transform(finish: _Finish, op: Op, place: torch.device, args: Args, boxed: Boxed) -> list[Any]:
+    return finish(op, place, args, run_call(op, place, args, boxed))
+
+
+def _compute(finish: _Finish, op: Op, place: torch.device, args: Args, boxed: Boxed) -> list[Any]:
     with torch.no_grad():
-        found = _fresh_outputs(op, place, args, boxed, run_eagerly)
-    if op.is_faked_by_rule and not torch.is_autocast_enabled(place.type):
-        with contextlib.suppress(Unsupported), torch_private.without_modes():
-            _check_against_rule(outputs.new_in(op, op.infer(*args)), found)
-    return found
+        run = _run_checking_captures if op.may_lose_gradients else run_eagerly
+        return finish(op, place, args, run(op, place, args, boxed))
+
+
+def _run_checking_captures(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
+    """The compiler saw only the rule. Whether the function uses a parameter shows when it first runs."""
+    with Watch(tensors_in(args)) as watch:
+        result = run_eagerly(op, place, args, boxed)
+    if any(watch.flags_of(output) & CAPTURED for output in tensors_in([result])):
+        raise Unsupported(
+            "its function uses a tensor that needs a gradient and is no argument, which a compiled graph cannot give "
+            "it; pass it as an argument, or compile under torch.no_grad()"
+        )
+    op.may_lose_gradients = False
+    return result
 
 
 def _check_against_rule(expected: Any, found: Any) -> None:
@@ -121,67 +175,80 @@ def _check_against_rule(expected: Any, found: Any) -> None:
             _check_against_rule(*pair)
 
 
-def _fake(op: Op, place: torch.device, args: Args, boxed: Boxed) -> list[Any]:
-    if op.rule is not None and outputs.are_tensors(op):
+def _fake(finish: _Finish, op: Op, place: torch.device, args: Args, boxed: Boxed) -> list[Any]:
+    if op.rule is not None and outputs.are_tensors(op) and finish is _as_promised:
         op.is_faked_by_rule = True
+        if _may_hide_a_view(op, place):
+            # Only a run shows that. If the program merely writes to the result, the node would be dropped as dead.
+            torch.fx.node.has_side_effect(op.torch_op(args))
         with contextlib.suppress(Unsupported):  # such as for a rank that it does not know
             return outputs.new_in(op, outputs.inferred(op, place, args, _unknown_extent))
     if not steps.portable_kernels(op, place):
         raise Unsupported(f"a tracer needs its CPU function, or a @pb.register_infer({op.name!r}) that gives ranks")
     with torch.no_grad():
-        return _fresh_outputs(op, place, args, boxed, tracing.run_as_torch_ops)
+        return finish(op, place, args, tracing.run_as_torch_ops(op, place, args, boxed))
 
 
 def _unknown_extent() -> Any:
     return torch.library.get_ctx().new_dynamic_size()
 
 
-def _differentiate(torch_op: Any, op: Op, place: torch.device, args: Args, boxed: Boxed) -> list[Any]:
-    def one_node(args: Args) -> Any:
+def _differentiate(torch_op: Any, finish: _Finish, op: Op, place: torch.device, args: Args, boxed: Boxed) -> list[Any]:
+    def below(args: Args) -> Any:
         with torch_private.below_autograd():
             return tracing.call_torch_op(op, torch_op, args)
 
-    is_differentiable = op.backward is not None or tracing.has_gradient(op, place)
-    if is_differentiable and any(map(has_tangent, tensors_in(args))):
-        return _fresh_outputs(op, place, args, boxed)
-    if not (is_differentiable and needs_grad(args)):
-        return outputs.new_in(op, one_node(args))
-    if op.backward is None and not torch_private.is_building_a_graph():
-        return _fresh_outputs(op, place, args, boxed, run_eagerly)
-    if op.backward is None and _is_better_followed(op, place, args):
-        # Where a function that is said to have no gradient cannot be followed, it is taken at its word.
-        with contextlib.suppress(*() if op.schema.differentiable else (RuntimeError, TypeError)):
-            return _fresh_outputs(op, place, args, boxed, tracing.run_as_torch_ops)
-    if op.backward is None and not op.schema.differentiable:
-        return outputs.new_in(op, one_node(args))
-    return outputs.new_in(op, autograd.with_backward(op, one_node, tracing.node_backward(op, place), args))
+    def through(way: tracing.Way) -> list[Any]:
+        return finish(op, place, args, way(op, place, args, boxed))
+
+    def node() -> list[Any]:
+        if not (needs_grad(args) and (op.backward is not None or op.schema.differentiable)):
+            return outputs.new_in(op, below(args))
+        if treatment == "try" and torch_private.can_break_graph():
+            raise torch_private.needs_values(torch_op)  # Its backward cannot be traced either, so it must run eagerly.
+        backward = overrides.backward(op, place, args) or tracing.node_backward(op, place)
+        return outputs.new_in(op, autograd.with_backward(op, below, backward, args))
+
+    tensors, is_users = tensors_in(args), tracing.has_users_function(op, place)
+    treatment = tracing.row_of(op, place).joint if needs_grad(args) else "node"
+    has_gradient = op.backward is not None or tracing.has_gradient(op, place)
+    is_intercepted = torch_private.in_dispatch_mode() or not all(map(is_plain_type, tensors))
+    if is_users:
+        check_leaves(op, args)
+    if has_gradient and any(map(has_tangent, tensors)):
+        return through(run_call)
+    if finish is _as_they_are and torch_private.is_functionalizing():  # That knows no views but ATen's.
+        return through(tracing.run_as_torch_ops)
+    if overrides.kernel(op, place, args) or (is_intercepted and overrides.has(op, args, "Python")):
+        return node()
+    if op.backward is not None or not (has_gradient and torch.is_grad_enabled()):
+        return node()
+    if torch_private.is_building_a_graph():
+        followed: list[Any] = tracing.treat(treatment, op, args, partial(through, tracing.run_as_torch_ops), node)
+        return followed
+    # As in an eager call, autograd follows the function, even to the parameters that it closes over.
+    return through(run_eagerly) if needs_grad(args) or (is_users and not is_intercepted) else node()
 
 
-def _is_better_followed(op: Op, place: torch.device, args: Args) -> bool:
-    """A node's backward would run the function again, which draws other random numbers."""
-    if op.written_slots or not tracing.is_opaque(op, place):
-        return True
-    is_users = not tracing.has_plugin_kernel(op, place) and not steps.portable_kernels(op, place)[0].built_in
-    return is_users and not any(map(has_values, tensors_in(args)))  # With no values, none can get into the graph.
-
-
-def _schema(op: Op, either: list[int], numbers: tuple[int, ...]) -> str:
+def _schema(op: Op, either: list[int], numbers: tuple[int, ...], shared: str = "") -> str:
     """In torch's schemas an op that writes does not return what it wrote."""
     parts: list[str] = []
     with_default = True  # Only a last run of arguments may have defaults.
     for slot, argument in reversed(list(enumerate(op.schema.args))):
         default = _default(argument) if with_default and slot not in numbers else None
         with_default = default is not None
-        alias = f"(a{slot}!)" if argument.written and argument.type.kind is Kind.TENSOR else ""
+        alias = f"(a{slot}!)" if argument.written else shared
         text = "Scalar" if slot in numbers else _type(argument.type, alias) + "?" * argument.optional
         parts.append(f"{text} {argument.name}{f'={default}' if with_default else ''}")
-    results = ", ".join(_type(result.type) for result in op.schema.returns if not result.inplace)
+    results = ", ".join(_type(result.type, shared) for result in op.schema.returns if not result.inplace)
     overload = "_".join("Scalar" if slot in numbers else "Tensor" for slot in either)
-    return f"{op.name}{f'.{overload}' if numbers else ''}({', '.join(parts[::-1])}) -> ({results})"
+    # A view is no overload, since torch would crash on removing two of the same types.
+    name = f"{op.name}_view" if shared else f"{op.name}.{overload}" if numbers else op.name
+    return f"{name}({', '.join(parts[::-1])}) -> ({results})"
 
 
-def _type(declared: Type, alias: str = "") -> str:
-    return f"{_TYPES[declared.kind]}{alias}{'[]' * declared.depth}"
+def _type(declared: Type, alias: str) -> str:
+    return f"{_TYPES[declared.kind]}{alias * (declared.kind is Kind.TENSOR)}{'[]' * declared.depth}"
 
 
 def _default(argument: Argument) -> str | None:

@@ -10,6 +10,7 @@ from ..errors import ArgumentTypeError, Unsupported, suggest
 from ..schema.convert import converter
 from ..schema.enums import DEVICE_BY_SPELLING
 from ..schema.model import REQUIRED, Kind, OpSchema, Type
+from ..tensors import tensors_in
 from ..torch_private import Overload
 from . import aten_infer
 from .kernel import Kernel
@@ -22,6 +23,8 @@ Args = tuple[Any, ...]
 Boxed = frozenset[int]
 """The positions of those that the caller gave boxed. They choose among a device's overloads."""
 PLAIN: Boxed = frozenset()
+
+_NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 class Step(NamedTuple):
@@ -70,7 +73,10 @@ class Op:
         self.backward: Callable[..., Any] | None = None
         self.equivalents: tuple[Equivalent, ...] = ()
         self.torch_ops: dict[tuple[int, ...], Overload] = {}  # in `torch.ops.pyboost`, by the slots that hold numbers
+        self.view_op: Overload = None  # its twin whose outputs are views, if this op's are
+        self.is_overridden = False  # A user has registered something for a torch op of its, with torch.library.
         self.is_in_a_jit_graph = self.is_faked_by_rule = False
+        self.may_lose_gradients = False  # It was compiled with gradients on, as a node that has none.
         self.routes: dict[torch.device, Route] = {}
         self.declare(schema)
 
@@ -105,6 +111,14 @@ class Op:
             if bound[slot] is REQUIRED:
                 raise ArgumentTypeError(f"the argument {self.names[slot]} is missing from {self.schema}")
         return tuple(bound)
+
+    def torch_op(self, args: Args) -> Overload:
+        """The overload of `torch.ops.pyboost` that takes these arguments, if there is one."""
+        return self.torch_ops.get(tuple([slot for slot in self.tensor_slots if isinstance(args[slot], _NUMBERS)]))
+
+    def written(self, args: Args) -> list[torch.Tensor]:
+        """The tensors that a call writes."""
+        return tensors_in([args[slot] for slot in self.written_slots])
 
     def apply(self, function: Callable[..., Any], *args: Any) -> Any:
         """Calls `function` on arguments that end with all of this op's, passing the keyword-only ones by name."""

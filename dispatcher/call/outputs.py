@@ -33,6 +33,19 @@ def result_of(op: Op, args: Args, new: Sequence[Any]) -> Any:
     return packed([tuple(item) if isinstance(item, list) else item for item in items])
 
 
+def from_torch(op: Op, args: Args, returned: Any) -> Any:
+    """The op's result, from that of its torch op."""
+    return result_of(op, args, returned if isinstance(returned, tuple) else [returned])
+
+
+def shares_memory(output: torch.Tensor, others: Sequence[torch.Tensor]) -> bool:
+    return any(torch_private.share_storage(output, other) for other in others)
+
+
+def undeclared_view() -> ExecutionError:
+    return ExecutionError("its result shares an argument's memory; declare it with `view: true`, or return a clone")
+
+
 def packed(items: Sequence[Any]) -> Any:
     """As a function returns them: none, one alone, or a tuple."""
     return tuple(items) if len(items) > 1 else items[0] if items else None

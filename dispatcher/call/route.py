@@ -71,7 +71,8 @@ def _on_torch_device(op: Op, place: torch.device) -> Route:
     first = [kernel for kernel in kernels if kernel.device == kernels[0].device]
     best = min(first, key=lambda kernel: len(kernel.boxed), default=None)
     refuse = partial(steps.refuse, op, place)
-    if best is None or not best.takes_plain or len(found) > 1 or op.backward or profiler.active:
+    is_watched = op.backward or op.is_overridden or profiler.active or (op.written_slots and not built_in)
+    if best is None or not best.takes_plain or len(found) > 1 or is_watched:
         return Route(tuple(found), refuse, takes_boxed=True)
     traceable = best.built_in and not best.reads_values
     takes_boxed = any(kernel.boxed for kernel in first)

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import inspect
 import numbers
+import sys
 import types
 import typing
 from collections.abc import Callable, Sequence
@@ -18,6 +19,9 @@ from ..schema.model import Argument, Cast, Kind, Type
 from ..schema.values import BoolImm, FP32Imm, Int64Imm, Scalar, StringImm, Value, ValueTuple
 from .kernel import Kernel
 from .op import Op
+
+if sys.version_info >= (3, 14):
+    import annotationlib
 
 _Adapter = Callable[[Any], Any]
 _Forms = dict[Any, _Adapter | None]  # by annotation; None where the plain form will do
@@ -104,6 +108,8 @@ def parameters_for(
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature:
     try:
+        if sys.version_info >= (3, 14):  # It would evaluate every annotation, though some names are for type checkers.
+            return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
         return inspect.signature(function)
     except (TypeError, ValueError):
         got = describe(function)
@@ -113,10 +119,11 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
 def _annotated_types(function: Callable[..., Any], parameter: inspect.Parameter) -> set[Any]:
     """The classes in a parameter's annotation, other than None. It is empty if anything will do."""
     annotation = parameter.annotation
-    if isinstance(annotation, str):
+    if any(isinstance(each, (str, typing.ForwardRef)) for each in _classes(annotation)):
         holder = types.SimpleNamespace(__annotations__={"hint": annotation})
         try:
-            annotation = typing.get_type_hints(holder, getattr(inspect.unwrap(function), "__globals__", {}))["hint"]
+            names = _USUAL_NAMES | getattr(inspect.unwrap(function), "__globals__", {})
+            annotation = typing.get_type_hints(holder, names)["hint"]
         except (NameError, AttributeError, SyntaxError, TypeError) as error:
             raise ArgumentTypeError(
                 f"the annotation of {parameter.name} in {_title(function)} cannot be resolved: {error}"
@@ -170,4 +177,8 @@ _SCALAR_FORMS: dict[Kind, _Forms] = {
     Kind.NUMBER: {**dict.fromkeys(_NUMBER_TYPES), Scalar: Scalar},
     Kind.DTYPE: {torch.dtype: None, **_ID_FORMS},
     Kind.DEVICE: {torch.device: None, str: str, **_ID_FORMS},
+}
+# What an annotation means by a name that its module imports only for type checkers.
+_USUAL_NAMES: dict[str, Any] = {"torch": torch} | {
+    form.__name__: form for forms in (*_SCALAR_FORMS.values(), (*_SEQUENCE_TYPES, ValueTuple)) for form in forms
 }

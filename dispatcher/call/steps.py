@@ -7,10 +7,12 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .. import float_status, plugins, profiler, torch_private
 from ..device import bridge_of
 from ..errors import ArgumentTypeError, ArgumentValueError, DeviceError, PyboostError, Unsupported, describe, named
+from ..schema.model import Kind
 from ..schema.values import Number
 from ..tensors import is_bare, map_tensors, needs_grad, tensors_in
 from . import aten, autograd, outputs, policy
@@ -116,11 +118,15 @@ def run_portable(op: Op, place: torch.device, kernels: tuple[Kernel, ...], args:
     """Runs a function that is made of torch ops. Autograd follows those, unless the op has a backward of its own."""
     kernel = _choose(op, kernels, args, boxed)
     if kernel.device == ANY_DEVICE and place != CPU and not op.device_slots:
-        args = map_tensors(lambda tensor: tensor.to(place) if tensor.is_cpu else tensor, args)
+        moved = map_tensors(lambda tensor: tensor.to(place) if tensor.is_cpu else tensor, args)
+        kinds = [argument.type.kind for argument in op.schema.args]  # To `jit.trace`, a size is a tensor too.
+        args = tuple(
+            [moved[slot] if kind in (Kind.TENSOR, Kind.ANY) else args[slot] for slot, kind in enumerate(kinds)]
+        )
     run = partial(_call, op, kernel, bound_runner(op, place), place)
     if op.backward is not None and needs_grad(args):
         return autograd.with_backward(op, run, autograd.registered_backward(op), args)
-    return run(args)
+    return run(args) if kernel.built_in or is_dynamo_compiling() else autograd.follow(op, run, args)
 
 
 def run_rule(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
@@ -204,7 +210,7 @@ def _prepared(op: Op, place: torch.device, args: Args) -> Args:
             break
     else:
         return args
-    if any(t.is_cpu or t.is_conj() or t.is_neg() for t in tensors_in([args[slot] for slot in op.written_slots])):
+    if any(t.is_cpu or t.is_conj() or t.is_neg() for t in op.written(args)):
         raise Unsupported("it would write to a CPU tensor, or to a lazily conjugated or negated view")
     prepared: Args = map_tensors(lambda tensor: tensor.resolve_conj().resolve_neg().to(place), args)
     return prepared

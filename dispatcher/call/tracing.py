@@ -1,14 +1,13 @@
 """A call that one of torch's tools is compiling, recording or transforming.
 
-The tool follows the op's torch ops wherever those say all. They do not if the op has a registered backward, or is
-opaque: served by a plugin's kernel, or by a function that may read memory. A graph then gets the op's node in
-`torch.ops.pyboost`, and a transform an autograd.Function.
+A tool follows the op's torch ops wherever those say all. `_TABLE` has the rest: its row is what following could lose,
+and its column is the tool.
 """
 
-import contextlib
+import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
@@ -17,36 +16,142 @@ from torch.compiler import is_dynamo_compiling
 from .. import plugins, torch_private
 from ..errors import Unsupported
 from ..schema.model import Argument, Kind
-from ..tensors import has_tangent, is_plain_type, is_transformed, needs_grad, tensors_in
-from . import autograd, outputs, steps, transforms
-from .op import PLAIN, Args, Boxed, Op
+from ..tensors import has_tangent, is_inexact, is_plain_type, is_transformed, needs_grad, tensors_in, version
+from . import autograd, outputs, overrides, steps, transforms
+from .op import PLAIN, Args, Boxed, Op, declared
 from .route import launch
+from .watch import EXITS, SILENT_EXITS, LeftTorch, Watch
 
 Way = Callable[[Op, torch.device, Args, Boxed], Any]
 """A way to run a call whose arguments have been converted."""
 
-# Asked here, since torch 2.10 cannot compile the question.
-_AUTOCASTING = tuple(filter(torch.amp.is_autocast_available, ("cpu", "cuda", "xpu", "mps", "hpu", "mtia", "xla")))
-_NUMBERS = (bool, int, float, complex, torch.SymInt, torch.SymFloat, torch.SymBool)
+_Run = Callable[[], Any]
+
+Treatment = Literal[
+    "eager",  # as if the tool were not there
+    "follow",  # The tool sees the torch ops of the portable function.
+    "node",  # It sees one op of `torch.ops.pyboost`; or, if it is a transform, an autograd.Function.
+    "try",  # It follows, unless the function turns out to leave torch. Then it sees a node.
+]
 
 
-def run_traced(op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Way) -> Any:
-    tensors = tensors_in(args)
+class _Row(NamedTuple):
+    mode: Treatment  # none, or a dispatch mode that only counts, logs or checkpoints
+    graph: Treatment  # make_fx, jit.trace, and an export that is not strict
+    joint: Treatment  # one of those meets a node that needs a gradient, and may record the backward too
+    compile: Treatment  # torch.compile, which follows any Python, or else breaks its graph
+    compile_grad: Treatment  # the same, on tensors that need a gradient
+    vmap: Treatment  # and any other transform that needs no derivative of this call
+    grad: Treatment  # grad, jvp and forward mode
+
+
+# fmt: off
+_TABLE = {
+    #                       mode     graph     joint     compile   compile_grad vmap   grad
+    "registration":    _Row("node",  "node",   "node",   "node",   "node",   "node",   "node"),
+    "view's backward": _Row("eager", "node",   "node",   "follow", "follow", "follow", "node"),
+    "backward":        _Row("node",  "node",   "node",   "node",   "node",   "node",   "node"),
+    "kernel":          _Row("eager", "node",   "node",   "node",   "node",   "node",   "follow"),
+    "kernel's write":  _Row("eager", "node",   "follow", "node",   "follow", "follow", "follow"),
+    "values":          _Row("eager", "node",   "node",   "node",   "follow", "try",    "follow"),
+    "written values":  _Row("eager", "node",   "follow", "node",   "follow", "follow", "follow"),
+    "ruled function":  _Row("eager", "node",   "try",    "node",   "follow", "try",    "follow"),
+    "ruled write":     _Row("eager", "node",   "try",    "follow", "follow", "try",    "follow"),
+    "function":        _Row("eager", "try",    "try",    "follow", "follow", "try",    "follow"),
+    "nothing":         _Row("eager", "follow", "follow", "follow", "follow", "follow", "follow"),
+}
+# fmt: on
+
+
+class Caller(NamedTuple):
+    """An OpRunner's call, for which a torch op is running."""
+
+    op: Op
+    boxed: Boxed
+    is_recorded: bool
+
+
+class _Thread(threading.local):
+    caller: Caller | None = None
+
+
+thread = _Thread()
+
+
+def caller_of(op: Op) -> Caller | None:
+    return thread.caller if thread.caller is not None and thread.caller.op is op else None
+
+
+def row_of(op: Op, place: torch.device) -> _Row:
+    return _TABLE["registration" if op.is_overridden else _at_stake(op, place)]
+
+
+def _at_stake(op: Op, place: torch.device) -> str:
+    """What a tool could lose if it followed the op's portable function."""
+    if op.backward is not None:
+        return "view's backward" if op.schema.view else "backward"
+    if op.schema.view or op.schema.is_comm_op:
+        return "nothing"
+    is_users, is_atens = has_users_function(op, place), len(op.equivalents) > 0
+    if has_plugin_kernel(op, place) and (not is_atens or (is_users and op.rule is not None)):
+        return "kernel's write" if op.written_slots else "kernel"
+    reads_values = not is_atens and any(kernel.reads_values for kernel in steps.portable_kernels(op, place))
+    if not (is_users or reads_values):
+        return "nothing"
+    if op.rule is None or autograd.is_autocasting(place.type):  # A rule knows nothing of autocast's dtypes.
+        return "function"
+    if is_users:
+        return "ruled write" if op.written_slots else "ruled function"
+    return "written values" if op.written_slots else "values"
+
+
+def run_traced(op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Way, is_wrapped: bool = False) -> Any:
+    row = row_of(op, place)
     if is_dynamo_compiling():
-        needs_node = _compiler_needs_node(op, place, args)
-    elif torch_private.transforms() or any(map(has_tangent, tensors)):
-        return _run_transformed(op, place, args, boxed, eagerly)
-    elif torch_private.is_building_a_graph():
-        needs_node = _must_keep_backward(op) or (is_opaque(op, place) and not _follows_autocast(op, place))
-        if needs_node and _torch_op(op, args) is None and all(map(is_plain_type, tensors)):
-            _check_nothing_is_lost(op, place)
-    elif op.backward is None or op.schema.view or not torch_private.in_dispatch_mode() or not _torch_op(op, args):
-        return eagerly(op, place, args, boxed)  # A mode that counts, logs or checkpoints must change nothing.
-    else:
-        needs_node = True
-    if needs_node and (torch_op := _torch_op(op, args)):
-        return call_torch_op(op, torch_op, args)
-    return _follow(op, place, args, boxed, eagerly)
+        return _run_compiled(row, op, place, args, boxed, eagerly)
+    if torch_private.transforms() or any(map(has_tangent, tensors_in(args))):
+        return _run_transformed(row, op, place, args, boxed, eagerly)
+
+    is_graph, torch_op = torch_private.is_building_a_graph(), _torch_op(op, args)
+    is_seen = row.mode == "node" and torch_op and (op.is_overridden or torch_private.in_dispatch_mode())
+    if not (is_graph or is_seen):
+        return eagerly(op, place, args, boxed)
+    follow = partial(_follow, op, place, args, boxed, eagerly)
+
+    def node() -> Any:
+        if not torch_op:
+            return _follow_without_loss(op, place, args, follow)
+        outer, thread.caller = thread.caller, None if is_wrapped else Caller(op, boxed, is_graph)
+        try:
+            if torch_private.is_jit_tracing():
+                return outputs.from_torch(op, args, torch_private.call_in_jit_trace(torch_op, args, op.tensor_slots))
+            return call_torch_op(op, torch_op, args)
+        finally:
+            thread.caller = outer
+
+    return treat(row.graph if is_graph else row.mode, op, args, follow, node)
+
+
+def treat(treatment: Treatment, op: Op, args: Args, follow: _Run, node: _Run, exits: frozenset[str] = EXITS) -> Any:
+    if treatment != "try":
+        return node() if treatment == "node" else follow()
+    before = _versions(op, args)
+    try:
+        with Watch(tensors_in(args), stops_at=exits) as watch:
+            result = follow()
+        # An extension that is handed tensors uses them unwatched, but then torch's ops account for none of its work.
+        has_written = not before or None in before or _versions(op, args) != before
+        if has_written and all(map(watch.knows, tensors_in([result]))):
+            return result
+    except (LeftTorch, RuntimeError, TypeError) as error:
+        if _versions(op, args) != before:
+            message = "a tracer cannot follow its function to the end, and it has written; give it a rule or a backward"
+            raise Unsupported(message) from error
+    return node()
+
+
+def _versions(op: Op, args: Args) -> list[int | None]:
+    return [version(torch.func.debug_unwrap(tensor)) for tensor in op.written(args)]
 
 
 def run_as_torch_ops(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
@@ -57,20 +162,7 @@ def run_as_torch_ops(op: Op, place: torch.device, args: Args, boxed: Boxed) -> A
 
 
 def call_torch_op(op: Op, torch_op: torch_private.Overload, args: Args) -> Any:
-    result = torch_op(*args)
-    return outputs.result_of(op, args, result if isinstance(result, tuple) else [result])
-
-
-def is_opaque(op: Op, place: torch.device) -> bool:
-    """Whether to follow the op's portable function could miss what an eager call does."""
-    if op.schema.view or op.schema.is_comm_op:
-        return False
-    if op.rule is not None and has_users_function(op, place):
-        return True
-    if op.equivalents:
-        return False
-    kernels = steps.portable_kernels(op, place)
-    return has_plugin_kernel(op, place) or (op.rule is not None and any(kernel.reads_values for kernel in kernels))
+    return outputs.from_torch(op, args, torch_op(*args))
 
 
 def has_users_function(op: Op, place: torch.device) -> bool:
@@ -88,6 +180,8 @@ def has_plugin_kernel(op: Op, place: torch.device) -> bool:
 
 def node_backward(op: Op, place: torch.device) -> autograd.Backward:
     """For a call that runs as one node: the registered backward, or that of the portable function's torch ops."""
+    if op.backward is None and op.written_slots:
+        return lambda *given: autograd.no_gradient(op)  # A second run would write again.
     if kernels := steps.portable_kernels(op, place):
         return autograd.backward_of(op, partial(steps.run_portable, op, place, kernels, boxed=PLAIN))
     return autograd.backward_of(op, partial(steps.rerun_on_host, op, place))
@@ -99,61 +193,86 @@ def _follow(op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Way)
     return torch_private.uncompiled(eagerly)(op, place, args, boxed)
 
 
-def _must_keep_backward(op: Op) -> bool:
-    """A view's node gives a copy. So under `no_grad`, a graph keeps the view instead."""
-    return op.backward is not None and (torch.is_grad_enabled() or not op.schema.view)
+def _run_compiled(row: _Row, op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Way) -> Any:
+    torch_op, wants_gradient = _torch_op(op, args), has_gradient(op, place) and needs_grad(args)
+    if op.is_overridden:
+        if torch_op and outputs.are_tensors(op):
+            return call_torch_op(op, torch_op, args)
+        return torch_private.uncompiled(run_traced)(op, place, args, boxed, eagerly)
+    if torch_op and op.backward is not None and torch_private.is_exporting():
+        return call_torch_op(op, torch_op, args)  # Of an autograd.Function, an export keeps only the forward.
+    if torch_op and (row.compile_grad if wants_gradient else row.compile) == "node" and _compiles(op, place, args):
+        if op.backward is None and not has_plugin_kernel(op, place) and not torch_private.is_exporting():
+            _note_grad_mode(op.name, torch.is_grad_enabled())
+        return call_torch_op(op, torch_op, args)
+
+    result = _follow(op, place, args, boxed, eagerly)
+    # The compiler turns NumPy into torch ops without a gradient. The node tells that from a function which has none.
+    if torch_op and wants_gradient and op.schema.differentiable and not op.written_slots:
+        is_lost = any(is_inexact(output) and not output.requires_grad for output in tensors_in([result]))
+        if is_lost and has_users_function(op, place) and outputs.are_tensors(op):
+            return call_torch_op(op, torch_op, args)
+    return result
 
 
-def _compiler_needs_node(op: Op, place: torch.device, args: Args) -> bool:
-    """The compiler can follow any Python, or break the graph. A node that it cannot fake or differentiate is fatal."""
-    if _must_keep_backward(op) and torch_private.is_exporting():
-        return True  # Of an autograd.Function, an export keeps only the forward.
-    if op.schema.view or not outputs.are_tensors(op) or _follows_autocast(op, place):
+def _compiles(op: Op, place: torch.device, args: Args) -> bool:
+    """A node that the compiler cannot fake or differentiate is fatal."""
+    if not outputs.are_tensors(op):
         return False
-    has_kernel = has_plugin_kernel(op, place)
-    can_fake = op.rule is not None or (has_kernel and "cpu" in op.kernels)
-    if op.backward is not None:
-        return can_fake
-    if has_gradient(op, place) and needs_grad(args):
-        return has_kernel and "cpu" in op.kernels and is_opaque(op, place) and not op.written_slots
-    # In a node that writes, the compiler parts arguments that share memory. Our own functions allow for that.
-    is_users_write = bool(op.written_slots) and has_users_function(op, place)
-    return can_fake and is_opaque(op, place) and (has_kernel or not is_users_write)
+    if not has_plugin_kernel(op, place):
+        return op.rule is not None and not autograd.is_autocasting(place.type)
+    needs_rerun = op.backward is None and op.schema.differentiable and needs_grad(args)
+    return "cpu" in op.kernels or (op.rule is not None and not needs_rerun)
 
 
-def _follows_autocast(op: Op, place: torch.device) -> bool:
-    """A rule knows nothing of the dtypes that autocast will choose for the function's torch ops."""
-    is_on = (place.type in _AUTOCASTING or place.type in plugins.enabled) and torch.is_autocast_enabled(place.type)
-    return is_on and not has_plugin_kernel(op, place)
+@torch_private.while_compiling
+def _note_grad_mode(name: str, is_on: bool) -> bool:
+    """Compiled code runs with gradients off, so a node cannot tell then whether one was wanted."""
+    for op in declared:
+        if op.name == name:
+            op.may_lose_gradients = is_on
+    return is_on
 
 
-def _check_nothing_is_lost(op: Op, place: torch.device) -> None:
-    cause = "a graph cannot hold it as a node, since this tracer has no types for its arguments or results"
-    if place.type in op.kernels and not steps.portable_kernels(op, place):
-        raise Unsupported(f"{cause}, and it has no CPU function to follow")
-    if op.backward is not None and torch.is_grad_enabled():
-        raise Unsupported(f"{cause}, and so would lose its backward; if that is not needed, trace under no_grad()")
+def _follow_without_loss(op: Op, place: torch.device, args: Args, follow: _Run) -> Any:
+    """For a call that should be a node of a graph, and cannot."""
+
+    def refuse(loss: str) -> NoReturn:
+        cause = "a graph cannot hold it as a node, since this tracer has no types for its arguments or results"
+        raise Unsupported(f"{cause}, and {loss}")
+
+    if op.is_overridden:
+        refuse("so would lose what has been registered for it with torch.library")
+    if all(map(is_plain_type, tensors_in(args))):
+        if place.type in op.kernels and not steps.portable_kernels(op, place):
+            refuse("it has no CPU function to follow")
+        if op.backward is not None and torch.is_grad_enabled():
+            refuse("so would lose its backward; if that is not needed, trace under no_grad()")
+    treatment: Treatment = "try" if has_users_function(op, place) else "follow"
+    return treat(treatment, op, args, follow, partial(refuse, "its function computes outside torch"), SILENT_EXITS)
 
 
-def _run_transformed(op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Way) -> Any:
+def _run_transformed(row: _Row, op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Way) -> Any:
     tensors, layers = tensors_in(args), torch_private.transforms()
-    returned = {result.inplace for result in op.schema.returns}
-    can_wrap = all(map(is_plain_type, tensors)) and all(op.names[slot] in returned for slot in op.written_slots)
-    # Only a registered backward can give a transform its derivative. Constants need none, and nor does vmap.
-    needs_no_derivative = layers[-1:] in (["Vmap"], ["Functionalize"]) or not any(map(is_transformed, tensors))
-    if op.schema.view:  # Wrapped, it would give a copy.
-        needs_wrap = op.backward is not None and _may_be_differentiated(tensors, layers)
-    else:
-        may_read_memory = is_opaque(op, place) or has_users_function(op, place)
-        needs_wrap = op.backward is not None or (may_read_memory and needs_no_derivative and not op.written_slots)
-    if not (can_wrap and needs_wrap):
+    if rule := overrides.transform_rule(op, place, args):
+        return rule(args)
+
+    def node() -> Any:
+        returned = {result.inplace for result in op.schema.returns}
+        if all(map(is_plain_type, tensors)) and all(op.names[slot] in returned for slot in op.written_slots):
+            below = partial(run_traced, op, place, boxed=boxed, eagerly=eagerly, is_wrapped=True)
+            return transforms.apply(op, below, overrides.backward(op, place, args) or node_backward(op, place), args)
+        if op.is_overridden:
+            raise Unsupported("torch.func cannot keep what has been registered for it with torch.library")
         return _follow(op, place, args, boxed, eagerly)
-    if op.backward is None and not has_plugin_kernel(op, place):
-        # A function that can be transformed is far faster so. One that reads memory cannot, and says so.
-        with contextlib.suppress(RuntimeError, TypeError):
-            return _follow(op, place, args, boxed, eagerly)
-    below = partial(run_traced, op, place, boxed=boxed, eagerly=eagerly)
-    return transforms.apply(op, below, node_backward(op, place), args)
+
+    if op.schema.view:  # As a node it would give a copy, so it is one only where that keeps a gradient.
+        needs_derivative = _may_be_differentiated(tensors, layers)
+    else:
+        needs_derivative = layers[-1:] not in (["Vmap"], ["Functionalize"]) and any(map(is_transformed, tensors))
+    return treat(
+        row.grad if needs_derivative else row.vmap, op, args, partial(_follow, op, place, args, boxed, eagerly), node
+    )
 
 
 def _may_be_differentiated(tensors: list[Tensor], layers: list[str]) -> bool:
@@ -163,15 +282,21 @@ def _may_be_differentiated(tensors: list[Tensor], layers: list[str]) -> bool:
 
 
 def _torch_op(op: Op, args: Args) -> torch_private.Overload:
-    """The overload that can stand for this call in a graph, if there is one."""
-    if not (op.schema.returns or op.written_slots) or not all(map(is_plain_type, tensors_in(args))):
+    """The overload that can stand for this call, if there is one."""
+    is_graph = is_dynamo_compiling() or torch_private.is_building_a_graph()
+    if not op.is_overridden and not (
+        (op.schema.returns or op.written_slots) and all(map(is_plain_type, tensors_in(args)))
+    ):
         return None
     if not is_dynamo_compiling() and torch_private.is_jit_tracing():
         given = [argument for argument, value in zip(op.schema.args, args, strict=True) if value is not None]
         if not (outputs.are_tensors(op) and all(map(_jit_can_hold, given))):
             return None
         op.is_in_a_jit_graph = True
-    return op.torch_ops.get(tuple([slot for slot in op.tensor_slots if isinstance(args[slot], _NUMBERS)]))
+    torch_op = op.torch_op(args)
+    if op.schema.view and is_graph:  # The others would give a copy.
+        return op.view_op if torch_op is op.torch_ops.get(()) and not op.is_overridden else None
+    return torch_op
 
 
 def _jit_can_hold(argument: Argument) -> bool:

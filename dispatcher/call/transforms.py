@@ -9,8 +9,9 @@ from torch.autograd import forward_ad
 
 from .. import torch_private
 from ..errors import Unsupported, named
-from ..tensors import is_inexact, map_tensors, tensors_in
-from . import outputs
+from ..tensors import is_bare, is_inexact, map_tensors, tensors_in
+from ..writes import overlap
+from . import outputs, overrides
 from .autograd import Backward, Call, Node, fill
 from .op import Args, Op
 
@@ -26,12 +27,19 @@ def _apply(op: Op, forward: Callable[[Args], Any], backward: Backward, args: Arg
     if torch_private.transforms()[-1:] == ["Functionalize"]:  # It alone has no rule for an autograd.Function.
         return torch_private.below_functionalize(forward, args)
     call = Call(op, forward, backward, args)
-    found = _Transformed.apply(call, *tensors_in(args))  # type: ignore[no-untyped-call]
+    function = _Batched if overrides.has(op, args, "FuncTorchBatched") else _OneByOne
+    found = function.apply(call, *tensors_in(args))  # type: ignore[no-untyped-call]
     return fill(call.result, found)
 
 
 def _apply_in_place(op: Op, forward: Callable[[Args], Any], backward: Backward, args: Args) -> Any:
     """Runs the op on clones and copies those back, since every transform knows how to follow a `copy_`."""
+
+    written = [torch.func.debug_unwrap(tensor) for tensor in op.written(args)]
+    for slot in set(op.tensor_slots) - set(op.written_slots):
+        for tensor in map(torch.func.debug_unwrap, tensors_in([args[slot]])):
+            if any(is_bare(target) and overlap(target, tensor) in ("same", "partial") for target in written):
+                raise Unsupported(f"torch.func would part {op.names[slot]} from the argument that is written; clone it")
 
     def cloned(args: Args) -> Args:
         return tuple(map_tensors(Tensor.clone, x) if slot in op.written_slots else x for slot, x in enumerate(args))
@@ -66,13 +74,26 @@ class _Transformed(Node):
         ctx.save_for_forward(*tensors, *output)
 
     @staticmethod
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
+        call, saved = ctx.call, ctx.saved_tensors
+        # torch turns forward mode off here, but an outer jvp must see this. The tangents of this one stay out.
+        with torch_private.forward_mode_on():
+            primals = [forward_ad.unpack_dual(tensor).primal for tensor in saved]
+            return _tangents_out(call, primals[: len(tangents)], primals[len(tangents) :], tangents)
+
+
+class _OneByOne(_Transformed):
+    @staticmethod
     def vmap(info: Any, in_dims: tuple[int | None, ...], call: Call, *inputs: Tensor) -> Any:
         """Calls the op once for each member of the batch."""
         pairs, results, state = list(zip(inputs, in_dims[1:], strict=True)), [], _random_state()
         for index in range(max(info.batch_size, 1)):
             if info.randomness == "same":
                 _random_state(state)
-            results.append(call.run([x if dim is None else _member(x, dim, index) for x, dim in pairs]))
+            members = [x if dim is None else _member(x, dim, index) for x, dim in pairs]
+            results.append(call.run(members))
+        if not call.op.schema.view and any(_is_view_among(output, members) for output in results[-1]):
+            raise named(outputs.undeclared_view(), call.op.name)  # `stack` would give a copy.
         if info.randomness == "error" and _random_state() != state:
             raise named(
                 Unsupported("it draws random numbers, so vmap needs randomness='same' or 'different'"), call.op.name
@@ -80,13 +101,11 @@ class _Transformed(Node):
         stacked = tuple(torch.stack(parts)[: info.batch_size] for parts in zip(*results, strict=True))
         return stacked, (0,) * len(stacked)
 
-    @staticmethod
-    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> tuple[Tensor | None, ...]:
-        call, saved = ctx.call, ctx.saved_tensors
-        # torch turns forward mode off here, but an outer jvp must see this. The tangents of this one stay out.
-        with torch_private.forward_mode_on():
-            primals = [forward_ad.unpack_dual(tensor).primal for tensor in saved]
-            return _tangents_out(call, primals[: len(tangents)], primals[len(tangents) :], tangents)
+
+class _Batched(_Transformed):
+    """Runs its forward under vmap, where the call meets the rule that a user has registered."""
+
+    generate_vmap_rule = True
 
 
 def _tangents_out(
@@ -105,6 +124,11 @@ def _tangents_out(
     zeros = [torch.zeros_like(results[index]) for index in inexact]
     found = iter(torch.func.grad(along_tangents, tuple(range(len(zeros))))(*zeros) if zeros else ())
     return tuple(next(found) if index in inexact else None for index in range(len(results)))
+
+
+def _is_view_among(output: Tensor, inputs: list[Tensor]) -> bool:
+    """One that needs a gradient does not count, since torch lets nobody write to it."""
+    return not output.requires_grad and all(output is not x for x in inputs) and outputs.shares_memory(output, inputs)
 
 
 def _member(batch: Tensor, dim: int, index: int) -> Tensor:

@@ -12,7 +12,20 @@ from ..errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, de
 from .enums import DEVICE_ALIASES, DEVICE_BY_ID, DTYPE_BY_ID, DTYPE_BY_NAME
 from .model import REQUIRED, Argument, Cast, Kind
 from .spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
-from .values import INT64_MAX, INT64_MIN, Number, Value, as_bool, as_float, as_int, as_number, as_str, unbox, wrong_type
+from .values import (
+    INT64_MAX,
+    INT64_MIN,
+    Number,
+    Value,
+    as_bool,
+    as_float,
+    as_int,
+    as_number,
+    as_str,
+    unbox,
+    values_of,
+    wrong_type,
+)
 
 Converter = Callable[[Any], Any]
 _Check = Callable[[Any, str], Any]
@@ -64,7 +77,7 @@ def converter(argument: Argument, *, for_infer: bool = False) -> Converter:
                 if not for_infer:
                     raise wrong_type(name, "given with its values", value)
                 return TensorSpec(value.shape, value.dtype)
-            value = value.tolist() if depth else value.item()
+            value = values_of(value if depth or not value.dim() else value.squeeze(), name)
         if has_shorthand:
             value = _spell_out(value, argument)
         return check(value, name)
@@ -110,9 +123,16 @@ def _spell_out(value: Any, argument: Argument) -> Any:
         return (value, value) if Cast.PAIR in argument.casts else (value,)
     if Cast.LAST_TWO in argument.casts and len(value) == 4:
         return value[2:]
-    if argument.type.depth == 2 and value and all(isinstance(unbox(item), (int, np.integer)) for item in value):
+    if argument.type.depth == 2 and value and all(map(_is_one_int, value)):
         return (value,)
     return value
+
+
+def _is_one_int(item: Any) -> bool:
+    """A tracer's sizes count."""
+    return isinstance(unbox(item), (int, np.integer, torch.SymInt)) or (
+        isinstance(item, torch.Tensor) and not item.dim()
+    )
 
 
 def _as_sequence(value: Any, name: str, item: _Check, expected: str) -> tuple[Any, ...]:

@@ -7,9 +7,11 @@ from typing import Any, Generic, NoReturn, TypeGuard, TypeVar
 
 import numpy as np
 import torch
+from torch.compiler import is_dynamo_compiling
 
-from ..errors import ArgumentOverflowError, ArgumentTypeError, describe, has_shape, named
-from ..tensors import is_inexact
+from ..errors import ArgumentOverflowError, ArgumentTypeError, Unsupported, describe, has_shape, named
+from ..tensors import has_values, is_inexact
+from ..torch_private import comes_from_traced_inputs, is_jit_tracing
 
 Number = bool | int | float | complex
 
@@ -23,6 +25,22 @@ def wrong_type(name: str, expected: str, value: object) -> ArgumentTypeError:
     return ArgumentTypeError(f"{name} must be {expected}, but got {describe(value)}{kind}")
 
 
+def _is_traced_number(value: Any) -> bool:
+    """`jit.trace` gives a size as a 0-d tensor, and follows it for as long as it stays one."""
+    return isinstance(value, torch.Tensor) and not is_dynamo_compiling() and is_jit_tracing() and not value.dim()
+
+
+def values_of(tensor: torch.Tensor, name: str) -> Any:
+    """`tensor.tolist()`, but never so that a graph keeps the values that it was traced with."""
+    if is_dynamo_compiling():
+        return tensor.tolist()
+    if is_jit_tracing() and tensor.dtype != torch.bool:
+        return [values_of(row, name) for row in tensor.unbind()] if tensor.dim() else tensor
+    if has_values(tensor) and comes_from_traced_inputs(tensor):
+        raise Unsupported(f"{name} is a tensor that make_fx is tracing, and its graph would keep these values for good")
+    return tensor.tolist()
+
+
 def as_int(value: Any, name: str) -> int:
     """Accepts what torch takes for an int: numpy integers and 0-d integer tensors too, but no bool."""
     if isinstance(value, torch.SymInt):
@@ -30,6 +48,8 @@ def as_int(value: Any, name: str) -> int:
     if isinstance(value, torch.Tensor):
         if is_inexact(value) or value.dtype == torch.bool or value.is_meta or value.dim():
             raise wrong_type(name, "an int", value)
+        if _is_traced_number(value):
+            return value  # type: ignore[return-value]
     elif isinstance(value, bool) or not isinstance(value, (int, np.integer)):
         raise wrong_type(name, "an int", value)
     number = value if type(value) is int else operator.index(value)
@@ -39,6 +59,8 @@ def as_int(value: Any, name: str) -> int:
 
 
 def as_float(value: Any, name: str) -> float:
+    if _is_traced_number(value):
+        return value.double()  # type: ignore[no-any-return]
     if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real, torch.SymFloat)):
         raise wrong_type(name, "a float", value)
     try:
@@ -97,8 +119,8 @@ def as_str(value: Any, name: str) -> str:
 
 
 def as_number(value: Any, name: str, expected: str = "a number") -> Number:
-    if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)):
-        return value  # type: ignore[return-value]
+    if isinstance(value, (torch.SymInt, torch.SymFloat, torch.SymBool)) or _is_traced_number(value):
+        return value  # type: ignore[no-any-return]
     if isinstance(value, (np.number, np.bool_)):
         value = value.item()
     if not isinstance(value, (bool, int, float, complex)):

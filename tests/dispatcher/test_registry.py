@@ -1,5 +1,6 @@
 import concurrent.futures
 import pickle
+import sys
 from typing import Optional
 
 import numpy as np
@@ -221,3 +222,18 @@ def test_one_runner_serves_threads_and_nested_calls(declare, device):
     op = pb.OpRunner("Depth")
     with concurrent.futures.ThreadPoolExecutor(8) as pool:
         assert list(pool.map(lambda n: op(torch.zeros(1, device=device), n).item(), range(24))) == list(range(24))
+
+
+def test_annotations_may_name_what_only_type_checkers_import(declare):
+    declare("same: {args: {x: {dtype: tensor}, n: {dtype: int}}, returns: {y: {dtype: tensor}}}")
+    scope, later = {}, "" if sys.version_info >= (3, 14) else "from __future__ import annotations\n"
+    source = """
+def rule(x: Spec, n: int) -> Spec: return x
+def kernel(op: Runner, x: Tensor | None, n: Int64Imm) -> Result: return x * n.value
+def odd(op, x: Array, n): return x"""
+    exec(later + source, scope)
+    pb.register_infer("Same")(scope["rule"])
+    pb.register("Same", "cpu")(scope["kernel"])
+    assert pb.OpRunner("Same")(torch.ones(1), 3).item() == 3
+    with pytest.raises(pb.ArgumentTypeError, match=r"^Same: the annotation of x in odd\(\) cannot be resolved.*Array"):
+        pb.register("Same", "cpu")(scope["odd"])
