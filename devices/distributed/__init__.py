@@ -6,5 +6,5 @@ group       what the comm ops ask of a group; `checked` and `unchecked` are its 
 transport   the links of checked groups, one to each peer; `rendezvous` finds the peers
 link        one peer: its `wire` carries frames, for an `inbox` of receives and an `outbox` of sends
 deadlock    tells the peers of this rank's `waits`, and looks for a cycle in the `wait_graph`
-tensors     local checks, and staging through dense host memory; `streams` orders that with a device's work
+tensors     local checks, and staging through packed host memory; `streams` orders that with a device's work
 """

@@ -42,7 +42,7 @@ from .collectives.reduce import (
 )
 from .errors import Call
 from .group import CheckedGroup
-from .request import LONGEST_WAIT, Handle, to_seconds, to_timedelta
+from .request import LONGEST_WAIT, Request, to_seconds, to_timedelta
 from .tensors import is_watchable
 from .transport import rendezvous
 from .work import Work, join_callbacks
@@ -356,20 +356,20 @@ def _set_timeout(group: CheckedGroup, timeout: timedelta) -> None:
     group.timeout = to_timedelta(timeout, group.call("set_timeout")).total_seconds()
 
 
-def _profiled(verb: str, start: Callable[[], Handle], arguments: Sequence[object], blocking: bool = False) -> Handle:
+def _profiled(verb: str, start: Callable[[], Request], arguments: Sequence[object], blocking: bool = False) -> Request:
     """Start a call. `pb.profile()` shows it under the name of its op, unless it came through that op."""
     if not profiler.active or ((outer := profiler.current_event()) and outer.op.startswith(("DistComm", "InnerComm"))):
         return start()
 
-    def timed() -> Handle:
-        handle = start()
+    def timed() -> Request:
+        request = start()
         if blocking:
-            handle.wait()
-        return handle
+            request.wait()
+        return request
 
     op, tensors = "DistComm" + verb.title().replace("_", ""), tensors_in(arguments)
-    handle: Handle = profiler.watched(op, tensors[0].device.type if tensors else "cpu", timed)()
-    return handle
+    request: Request = profiler.watched(op, tensors[0].device.type if tensors else "cpu", timed)()
+    return request
 
 
 def _check_not_recorded(call: Call) -> None:

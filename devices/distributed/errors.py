@@ -33,13 +33,13 @@ class Call(NamedTuple):
     """Who is doing what. Ranks in messages are global ones, as torchrun numbers them."""
 
     verb: str  # "recv"
-    place: str  # "rank 1", or "rank 1 in group '2'"
+    caller: str  # "rank 1", or "rank 1 in group '2'"
     peer: int | None = None  # None with a tag means any.
     tag: int | None = None
 
     def __str__(self) -> str:
         envelope = "" if self.tag is None else f", peer {'any' if self.peer is None else self.peer}, tag {self.tag}"
-        return f"{self.verb} on {self.place}{envelope}"
+        return f"{self.verb} on {self.caller}{envelope}"
 
     def error(self, kind: type[_Error], cause: str) -> _Error:
         return kind(f"{self}: {cause}")

@@ -24,7 +24,7 @@ from .collectives.collective import LAST_TAG, Collective
 from .errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError, name_ranks
 from .job_thread import JobThread
 from .polling import GRACE
-from .request import LONGEST_WAIT, Handle, failed
+from .request import LONGEST_WAIT, Request, failed
 from .signals import uninterrupted
 from .tensors import abridge, check_input, check_output, host_copy, share_storage
 from .transport import wire
@@ -37,7 +37,7 @@ _PROMPT = 0.005  # Seconds that the caller of a small collective waits for the o
 _DESTROYED = "the process group was destroyed"
 
 
-class CollectiveHandle(Handle):
+class CollectiveRequest(Request):
     """A collective. Its job keeps the timeout, so waiting for it needs none."""
 
     __slots__ = ("_collective", "_deadlock", "_gives_up", "_group", "_inputs", "_join", "_number")
@@ -54,17 +54,17 @@ class CollectiveHandle(Handle):
     def _absent(self) -> list[int]:
         return self._group.absent(self._number)
 
-    def _need(self) -> Need | None:
-        if self._done or self._gives_up or self._group.abandoned() or not (absent := self._absent()):
+    def need(self) -> Need | None:
+        if self.done or self._gives_up or self._group.abandoned() or not (absent := self._absent()):
             return None
         return Need(self._join.description + self._group.qualifier(), tuple(absent))
 
-    def _break_deadlock(self, cause: str) -> None:
+    def break_deadlock(self, cause: str) -> None:
         if self._absent():
             self._deadlock = cause
             self._group.give_up(cause)
 
-    def _obstacle(self) -> str:
+    def obstacle(self) -> str:
         absent = self._absent()
         return f"{name_ranks(absent)} did not arrive" if absent else "the collective is under way"
 
@@ -86,9 +86,9 @@ class CheckedGroup:
         self._links = [transport.links[peer] for peer in self._peers]
         self._ordering = threading.Lock()
         self._joined = 0
-        self._pending: dict[CollectiveHandle, None] = {}  # In order.
+        self._pending: dict[CollectiveRequest, None] = {}  # In order.
         self._jobs: JobThread | None = None
-        self._held: tuple[CollectiveHandle, float] | None = None  # With its timeout. Its job is not queued yet.
+        self._held: tuple[CollectiveRequest, float] | None = None  # With its timeout. Its job is not queued yet.
         self._backend: c10d.ProcessGroup | None = None
         self._running = False
         note_caller()
@@ -118,19 +118,21 @@ class CheckedGroup:
             raise call.error(ArgumentValueError, "the peer is this rank itself; copy the tensor instead")
         return call
 
-    def send(self, call: Call, tensor: Tensor) -> Handle:
+    def send(self, call: Call, tensor: Tensor) -> Request:
         assert call.peer is not None and call.tag is not None
         note_caller()
-        dense = check_input(call, tensor)
+        packed = check_input(call, tensor)
         outbox = self.transport.links[call.peer].outbox
-        return outbox.send(call, (self._id, call.tag), tensor if dense else host_copy(tensor), self.timeout, not dense)
+        return outbox.send(
+            call, (self._id, call.tag), tensor if packed else host_copy(tensor), self.timeout, not packed
+        )
 
-    def receive(self, call: Call, tensor: Tensor) -> Handle:
+    def receive(self, call: Call, tensor: Tensor) -> Request:
         assert call.tag is not None
         note_caller()
-        if not (dense := check_input(call, tensor)):
+        if not (packed := check_input(call, tensor)):
             check_output(call, tensor)
-        receive = new_receive(call, (self._id, call.tag), tensor, dense, self.timeout)
+        receive = new_receive(call, (self._id, call.tag), tensor, packed, self.timeout)
         if call.peer is not None:
             self.transport.links[call.peer].inbox.post(receive)
         elif self._links:
@@ -139,11 +141,11 @@ class CheckedGroup:
             raise call.error(ArgumentValueError, "the group has no other rank to receive from")
         return receive
 
-    def barrier(self, call: Call, description: str = "barrier", timeout: float = 0.0) -> Handle:
+    def barrier(self, call: Call, description: str = "barrier", timeout: float = 0.0) -> Request:
         note_caller()
         return self._enter(call, description, None, True, timeout)
 
-    def run(self, call: Call, plan: Plan, blocking: bool, timeout: float) -> Handle:
+    def run(self, call: Call, plan: Plan, blocking: bool, timeout: float) -> Request:
         """Start a collective. If this rank's arguments are bad, the others hear of it and raise too.
 
         If `blocking`, the caller is about to wait, so nothing can change the inputs before the collective is over.
@@ -156,7 +158,7 @@ class CheckedGroup:
         except Exception as caught:
             error = call.wrap(caught)
             # No two ranks give the same refusal, and none reads like a real collective.
-            self.barrier(call, f"{call.verb}, which rank {self.global_rank} refused ({error.args[0]})")._observed = True
+            self.barrier(call, f"{call.verb}, which rank {self.global_rank} refused ({error.args[0]})").observed = True
             raise error from error.__cause__
         return self._enter(call, collective.description, collective, blocking, timeout)
 
@@ -180,62 +182,62 @@ class CheckedGroup:
     @uninterrupted
     def _enter(
         self, call: Call, description: str, collective: Collective | None, blocking: bool, timeout: float
-    ) -> Handle:
+    ) -> Request:
         if cause := self.abandoned():
             return failed(call, call.error(PeerError, f"the group's collectives are over: {cause}"))
-        handle = CollectiveHandle(call, self, collective, timeout)
+        request = CollectiveRequest(call, self, collective, timeout)
         try:
             with self._ordering:
                 self._queue_held()
-                data = b"" if collective is None else self._prepare(handle, collective, blocking)
+                data = b"" if collective is None else self._prepare(request, collective, blocking)
                 self._joined += 1
-                handle._number, handle._join = self._joined, Join(abridge(description), data)
-                self._pending[handle] = None
-                self._held = handle, timeout or self.timeout
-                self._tell(wire.JOIN, *handle._join)
+                request._number, request._join = self._joined, Join(abridge(description), data)
+                self._pending[request] = None
+                self._held = request, timeout or self.timeout
+                self._tell(wire.JOIN, *request._join)
             if blocking and len(self._pending) == 1:
-                self._try_on_the_spot(handle)
+                self._try_on_the_spot(request)
         finally:
             with self._ordering:
                 self._queue_held()
-        return handle
+        return request
 
     def _queue_held(self) -> None:
         held, self._held = self._held, None
-        if held is not None and not held[0]._done:
+        if held is not None and not held[0].done:
             self._jobs = self._jobs or JobThread(f"collectives of {self.name}")
             self._jobs.submit(partial(self._run_job, *held))
 
-    def _try_on_the_spot(self, handle: CollectiveHandle) -> None:
+    def _try_on_the_spot(self, request: CollectiveRequest) -> None:
         """Spare an inline collective two switches of thread, if the others come promptly and agree."""
-        collective, own = handle._collective, handle._join
+        collective, own = request._collective, request._join
         # A mode must see the same ops every time, however prompt the others are: checkpointing counts them.
         if not (collective and collective.inline and own.data) or in_dispatch_mode():
             return
-        joins = self._status.await_joins(self._id, self._peers, handle._number, _PROMPT)
+        joins = self._status.await_joins(self._id, self._peers, request._number, _PROMPT)
         if joins is None or self.abandoned():
             return
         joins[self.global_rank] = own
         if all(join.data and join.description == own.description for join in joins.values()):
             # It reads only the joins. So if this is interrupted, the job thread can do it all again.
             with self._ordering, contextlib.suppress(Exception):
-                if self._held is not None and self._held[0] is handle:
+                if self._held is not None and self._held[0] is request:
                     collective.inline.combine([joins[rank].data for rank in self.ranks])
-                    self._conclude(handle, None)
+                    self._conclude(request, None)
 
-    def _prepare(self, handle: CollectiveHandle, collective: Collective, blocking: bool) -> bytes:
+    def _prepare(self, request: CollectiveRequest, collective: Collective, blocking: bool) -> bytes:
         """Read now what is safe to read now, and return the data that goes with the description."""
         if not (self._pending and self._will_write([*collective.inputs, *collective.outputs])):
             if collective.inline or (collective.inputs and not blocking):
                 streams.wait_for(collective.events)  # This may not be the caller's thread.
             if not blocking:
-                handle._inputs = collective.staged_inputs(copy=True)
+                request._inputs = collective.staged_inputs(copy=True)
             if collective.inline:
                 return collective.inline.pack()
         return agreement.encode_splits(collective.splits) if collective.splits else b""
 
     def _will_write(self, tensors: Sequence[Tensor]) -> bool:
-        earlier = [handle._collective for handle in self._pending.copy()]
+        earlier = [request._collective for request in self._pending.copy()]
         return share_storage(tensors, [output for collective in earlier if collective for output in collective.outputs])
 
     def _tell(self, kind: int, text: str = "", data: bytes = b"") -> None:
@@ -244,35 +246,35 @@ class CheckedGroup:
 
     # These run on the job thread.
 
-    def _run_job(self, handle: CollectiveHandle, timeout: float) -> None:
-        collective, error = handle._collective, None
+    def _run_job(self, request: CollectiveRequest, timeout: float) -> None:
+        collective, error = request._collective, None
         try:
-            joins = self._agree(handle, timeout)
+            joins = self._agree(request, timeout)
             streams.wait_for(collective.events if collective else ())
             if collective is None:
                 self._await_arrivals()
             elif collective.inline and all(join.data for join in joins.values()):
                 collective.inline.combine([joins[rank].data for rank in self.ranks])
             else:
-                unprofiled(self._run_natively, handle, collective)
+                unprofiled(self._run_natively, request, collective)
         except Exception as caught:
-            error = handle._call.wrap(caught)
-        self._conclude(handle, error)
+            error = request.call.wrap(caught)
+        self._conclude(request, error)
 
-    def _conclude(self, handle: CollectiveHandle, error: PyboostError | None) -> None:
-        self._pending.pop(handle, None)
-        handle._finish(error)
-        handle._collective = handle._inputs = None  # The caller may keep the handle for long.
-        self._status.forget_joins(self._id, self._peers, handle._number)
+    def _conclude(self, request: CollectiveRequest, error: PyboostError | None) -> None:
+        self._pending.pop(request, None)
+        request.finish(error)
+        request._collective = request._inputs = None  # The caller may keep the request for long.
+        self._status.forget_joins(self._id, self._peers, request._number)
 
-    def _agree(self, handle: CollectiveHandle, timeout: float) -> dict[int, Join]:
-        call, collective = handle._call, handle._collective
-        joins = self._status.await_joins(self._id, self._peers, handle._number, timeout)
-        if handle._deadlock:
-            raise call.error(DeadlockError, handle._deadlock)
+    def _agree(self, request: CollectiveRequest, timeout: float) -> dict[int, Join]:
+        call, collective = request.call, request._collective
+        joins = self._status.await_joins(self._id, self._peers, request._number, timeout)
+        if request._deadlock:
+            raise call.error(DeadlockError, request._deadlock)
         if joins is None:
-            raise self._absence(call, handle._absent(), timeout)
-        joins[self.global_rank] = handle._join
+            raise self._absence(call, request._absent(), timeout)
+        joins[self.global_rank] = request._join
         account = agreement.compare_descriptions(joins)
         if not account and collective and collective.splits:
             account = agreement.compare_splits(self.ranks, joins)
@@ -299,20 +301,20 @@ class CheckedGroup:
         """After a barrier, whatever was both sent and posted before it is in its buffer."""
         for link in self._links:
             for receive in link.inbox.arriving():
-                receive._ends_within(self.timeout)
+                receive.ends_within(self.timeout)
 
-    def _run_natively(self, handle: CollectiveHandle, collective: Collective) -> None:
+    def _run_natively(self, request: CollectiveRequest, collective: Collective) -> None:
         self._running = True
         try:
-            for work in collective.steps(self.connect(), handle._inputs or collective.staged_inputs(copy=False)):
+            for work in collective.steps(self.connect(), request._inputs or collective.staged_inputs(copy=False)):
                 self._await_work(work)
         except Exception as error:
-            raise self._diagnose(handle._call, error) from error
+            raise self._diagnose(request.call, error) from error
         finally:
             self._running = False
 
     def _await_work(self, work: c10d.Work) -> None:
-        bad_news = False
+        failure = False
         while True:
             try:
                 work.wait(_POLL)  # Unlike a send's, a collective's wait may expire and do no harm.
@@ -321,12 +323,12 @@ class CheckedGroup:
                 if work.is_completed():
                     work.wait()
                     return
-            if bad_news:
+            if failure:
                 # Gloo never wakes a receive that was half done when its peer died, and freeing the backend
                 # would wait for that thread. So it must not be freed, not even at exit.
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._backend))
                 raise RuntimeError("the collective has stalled")
-            bad_news = self._status.await_bad_news(self._id, self._peers, 0)
+            failure = self._status.await_failure(self._id, self._peers, 0)
 
     def _diagnose(self, call: Call, error: Exception) -> PyboostError:
         """Gloo names an address at best. The links know which rank has gone, or has stopped."""
@@ -335,7 +337,7 @@ class CheckedGroup:
         if silent:
             kind, cause = CommTimeoutError, f"timed out: {name_ranks(silent)} joined it, but has stopped answering"
         else:
-            self._status.await_bad_news(self._id, self._peers, GRACE / 2)
+            self._status.await_failure(self._id, self._peers, GRACE / 2)
             cause = "; ".join(self._status.losses(self._id, self._peers)) or self.abandoned() or ""
         self.give_up(cause or f"{call} failed: {error}")
         self._sever()  # Wakes the ranks that are waiting for this one.
@@ -356,14 +358,14 @@ class CheckedGroup:
         self._tell(wire.LEAVE)
         return calls
 
-    def _offers(self) -> list[Handle]:
+    def _offers(self) -> list[Request]:
         return [offer for link in self._links for offer in link.outbox.pending(self._id)]
 
     def flush(self, deadline: float) -> None:
         """Wait for whatever can still end well, until `time.monotonic()` reaches the deadline."""
-        arriving = [receive for link in self._links for receive in link.inbox.arriving() if receive._key[0] == self._id]
-        for handle in (*self._pending.copy(), *self._offers(), *arriving):
-            handle._await_end(max(deadline - time.monotonic(), 0.0))
+        arriving = [receive for link in self._links for receive in link.inbox.arriving() if receive.key[0] == self._id]
+        for request in (*self._pending.copy(), *self._offers(), *arriving):
+            request.await_end(max(deadline - time.monotonic(), 0.0))
 
     def close(self) -> list[str]:
         """Release the group's threads and connections. Returns the calls that this strands."""
@@ -384,8 +386,8 @@ class CheckedGroup:
 Plan = Callable[[Call, CheckedGroup], Collective]
 
 
-def _disown(handles: Sequence[Handle]) -> list[str]:
-    """The calls of handles that are reported as stranded, and so need no warning of their own."""
-    for handle in handles:
-        handle._observed = True
-    return [str(handle._call) for handle in handles]
+def _disown(requests: Sequence[Request]) -> list[str]:
+    """The calls of requests that are reported as stranded, and so need no warning of their own."""
+    for request in requests:
+        request.observed = True
+    return [str(request.call) for request in requests]

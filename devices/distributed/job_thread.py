@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 class JobThread:
-    """Runs jobs one after another. A job reports to its handle, and must not raise."""
+    """Runs jobs one after another. A job reports to its request, and must not raise."""
 
     def __init__(self, name: str) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()

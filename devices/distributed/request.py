@@ -28,17 +28,17 @@ def to_timedelta(timeout: object, call: Call) -> timedelta:
     return timedelta(seconds=to_seconds(timeout, call) or LONGEST_WAIT)
 
 
-class Handle:
-    """An operation in flight. It goes on when the handle is dropped, and any thread may wait for it."""
+class Request:
+    """An operation in flight. It goes on when the request is dropped, and any thread may wait for it."""
 
-    __slots__ = ("__weakref__", "_call", "_callbacks", "_done", "_error", "_gate", "_observed", "_timeout")
+    __slots__ = ("__weakref__", "_callbacks", "_gate", "_timeout", "call", "done", "error", "observed")
 
     def __init__(self, call: Call, timeout: float) -> None:
-        self._call = call
+        self.call = call
         self._timeout = timeout
-        self._error: PyboostError | None = None
-        self._done = False
-        self._observed = False
+        self.error: PyboostError | None = None
+        self.done = False
+        self.observed = False
         self._callbacks: list[Callable[[], None]] = []
         # Held until the operation ends. Unlike a wait in gloo, a wait for a lock hears Ctrl-C, and can
         # expire without closing any connection.
@@ -46,69 +46,69 @@ class Handle:
         self._gate.acquire()
 
     def wait(self, timeout: timedelta | float | None = None) -> bool:
-        seconds = 0.0 if timeout is None else to_seconds(timeout, self._call)
-        if not self._done:
+        seconds = 0.0 if timeout is None else to_seconds(timeout, self.call)
+        if not self.done:
             self._block(seconds)
-        self._observed = True
-        if self._error is not None:
-            raise self._error
+        self.observed = True
+        if self.error is not None:
+            raise self.error
         return True
 
     def wait_or_cancel(self) -> None:
-        """Wait on behalf of a blocking call. Interrupted, it has no handle to return, so it calls the work off."""
+        """Wait on behalf of a blocking call. Interrupted, it has no request to return, so it calls the work off."""
         try:
             self.wait()
         except BaseException:
-            self._observed = True
-            self._withdraw()
+            self.observed = True
+            self.withdraw()
             raise
 
     def is_completed(self) -> bool:
-        return self._done
+        return self.done
 
     def __repr__(self) -> str:
-        state = "failed" if self._error else "completed" if self._done else "pending"
-        return f"<Handle of {self._call}: {state}>"
+        state = "failed" if self.error else "completed" if self.done else "pending"
+        return f"<Handle of {self.call}: {state}>"
 
     def __del__(self) -> None:
-        if self._error is not None and not self._observed:
-            warnings.warn(f"nobody waited for a call that failed: {self._error}", RuntimeWarning, stacklevel=1)
+        if self.error is not None and not self.observed:
+            warnings.warn(f"nobody waited for a call that failed: {self.error}", RuntimeWarning, stacklevel=1)
 
     def _block(self, seconds: float) -> None:
-        if self._ends_within(seconds) if seconds else self._await_end(self._timeout):
+        if self.ends_within(seconds) if seconds else self.await_end(self._timeout):
             return
-        cause = f"timed out after {seconds or self._timeout:g} s: {self._obstacle()}"
-        if not seconds and self._withdraw():
-            self._finish(self._call.error(CommTimeoutError, cause))
-        elif not self._done:
-            raise self._call.error(CommTimeoutError, f"{cause}; the operation is still pending")
+        cause = f"timed out after {seconds or self._timeout:g} s: {self.obstacle()}"
+        if not seconds and self.withdraw():
+            self.finish(self.call.error(CommTimeoutError, cause))
+        elif not self.done:
+            raise self.call.error(CommTimeoutError, f"{cause}; the operation is still pending")
 
-    def _ends_within(self, seconds: float) -> bool:
+    def ends_within(self, seconds: float) -> bool:
         if ended := self._gate.acquire(True, seconds):
             self._gate.release()
         return ended
 
-    def _await_end(self, seconds: float) -> bool:
-        """As `_ends_within`, but a wait that lasts is shown to the deadlock detector."""
+    def await_end(self, seconds: float) -> bool:
+        """As `ends_within`, but a wait that lasts is shown to the deadlock detector."""
         if seconds <= waits.BRIEF_TIMEOUT:
-            return self._ends_within(seconds)
-        if self._ends_within(waits.UNNOTICED):
+            return self.ends_within(seconds)
+        if self.ends_within(waits.UNNOTICED):
             return True
         with waits.blocked(self):
-            return self._ends_within(seconds - waits.UNNOTICED)
+            return self.ends_within(seconds - waits.UNNOTICED)
 
-    def _finish(self, error: PyboostError | None = None) -> None:
+    def finish(self, error: PyboostError | None = None) -> None:
         """End the operation. Whoever took it from its queue calls this, and so only once."""
-        self._error = error
-        self._done = True
+        self.error = error
+        self.done = True
         self._gate.release()
         if self._callbacks:
             self._run_callbacks()
 
-    def _when_done(self, callback: Callable[[], None]) -> None:
+    def when_done(self, callback: Callable[[], None]) -> None:
         """Call this once the operation has ended. It runs on whichever thread ends it, so it must not block."""
         self._callbacks.append(callback)
-        if self._done:
+        if self.done:
             self._run_callbacks()
 
     def _run_callbacks(self) -> None:
@@ -119,33 +119,33 @@ class Handle:
                 return
             callback()
 
-    def _need(self) -> waits.Need | None:
+    def need(self) -> waits.Need | None:
         """The call that some peer has yet to make, if the operation cannot end without one."""
         return None
 
-    def _break_deadlock(self, cause: str) -> None:
-        if self._withdraw():
-            self._finish(self._call.error(DeadlockError, cause))
+    def break_deadlock(self, cause: str) -> None:
+        if self.withdraw():
+            self.finish(self.call.error(DeadlockError, cause))
 
-    def _sender(self) -> int:
+    def sender(self) -> int:
         """The global rank that a receive took its message from, once it has ended well."""
-        raise self._call.error(ArgumentValueError, "only a receive has a sender")
+        raise self.call.error(ArgumentValueError, "only a receive has a sender")
 
-    def _obstacle(self) -> str:
+    def obstacle(self) -> str:
         """What the operation is waiting for."""
         return "the peer has not answered"
 
-    def _withdraw(self) -> bool:
+    def withdraw(self) -> bool:
         """Take the operation from its queue, if it has not started."""
         return False
 
 
-def failed(call: Call, error: PyboostError) -> Handle:
-    handle = Handle(call, LONGEST_WAIT)
-    handle._finish(error)
-    return handle
+def failed(call: Call, error: PyboostError) -> Request:
+    request = Request(call, LONGEST_WAIT)
+    request.finish(error)
+    return request
 
 
-# Success has nothing to tell, so all calls that are over at once share a handle.
-SUCCEEDED = Handle(Call("send", "this rank"), LONGEST_WAIT)
-SUCCEEDED._finish()
+# Success has nothing to tell, so all calls that are over at once share a request.
+SUCCEEDED = Request(Call("send", "this rank"), LONGEST_WAIT)
+SUCCEEDED.finish()

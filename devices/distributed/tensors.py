@@ -1,4 +1,4 @@
-"""From the caller's tensors to the dense host memory that gloo needs, and back."""
+"""From the caller's tensors to the packed host memory that gloo needs, and back."""
 
 import ctypes
 import functools
@@ -35,17 +35,17 @@ def abridge(text: str) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def _signature(dtype: torch.dtype, shape: Sequence[int]) -> bytes:
+def _label(dtype: torch.dtype, shape: Sequence[int]) -> bytes:
     return abridge(f"{dtype} {tuple(shape)}").encode()
 
 
-def signature(tensor: Tensor) -> bytes:
+def label(tensor: Tensor) -> bytes:
     """What both ends must agree on. It is compared and shown, never parsed."""
-    return _signature(tensor.dtype, tensor.shape)
+    return _label(tensor.dtype, tensor.shape)
 
 
 def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
-    """Refuse a tensor whose elements are not simply there in memory. Returns `is_dense(tensor)`."""
+    """Refuse a tensor whose elements are not simply there in memory. Returns `is_packed(tensor)`."""
     try:  # Every message pays for this, so the common case is settled first, in as few calls as can be.
         if (
             tensor.is_cpu
@@ -72,13 +72,13 @@ def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
         raise call.error(ArgumentValueError, f"{name} is a fake tensor, so it has no data")
     if tensor.numel() and span(tensor)[1] > present:
         raise call.error(ArgumentValueError, f"the storage of {name} was freed or shrunk, to {present} bytes")
-    return is_dense(tensor)
+    return is_packed(tensor)
 
 
 def check_output(call: Call, tensor: Tensor, name: str = "the tensor") -> None:
     """As `check_input`, and refuse also a tensor that cannot be written, as its elements overlap."""
-    dense = check_input(call, tensor, name)
-    if not dense and tensor.numel() and _overlaps_itself(tensor):
+    packed = check_input(call, tensor, name)
+    if not packed and tensor.numel() and _overlaps_itself(tensor):
         raise call.error(
             ArgumentValueError,
             f"elements of {name} overlap in memory (shape {tuple(tensor.shape)}, strides {tensor.stride()}); "
@@ -86,7 +86,7 @@ def check_output(call: Call, tensor: Tensor, name: str = "the tensor") -> None:
         )
 
 
-def check_apart(call: Call, tensors: Sequence[Tensor], name: str) -> None:
+def check_disjoint(call: Call, tensors: Sequence[Tensor], name: str) -> None:
     """Refuse a list of outputs that share memory, such as `[torch.empty(3)] * 2`."""
     extents = sorted(
         (tensor.data_ptr(), tensor.data_ptr() + _reach(tensor), index)
@@ -127,7 +127,7 @@ def _has_repeats(values: Tensor) -> bool:
     return bool(values.unique().numel() < values.numel())
 
 
-def is_dense(tensor: Tensor) -> bool:
+def is_packed(tensor: Tensor) -> bool:
     """Whether the tensor's bytes, as they lie in host memory, are its values in order."""
     return tensor.is_cpu and tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
@@ -150,7 +150,7 @@ def _storages(tensors: Sequence[Tensor]) -> set[int]:
 
 def landing(tensor: Tensor) -> Tensor:
     """Where gloo may write what is meant for `tensor`: the tensor itself if it can."""
-    if not is_dense(tensor):
+    if not is_packed(tensor):
         return host_empty(tensor)
     increment_version(tensor)  # A backward pass must notice a write that is still under way, too.
     return tensor
@@ -172,18 +172,18 @@ def deliver_all(tensors: Sequence[Tensor], landed: Sequence[Tensor]) -> None:
         deliver(*pair)
 
 
-def memory_of(dense: Tensor, nbytes: int) -> memoryview:
+def memory_of(packed: Tensor, nbytes: int) -> memoryview:
     """The bytes of a tensor that has passed `check_input`. The view does not keep the tensor alive."""
-    start = dense.data_ptr() - 1
+    start = packed.data_ptr() - 1
     return _MEMORY[start : start + nbytes]
 
 
-def as_bytes(dense: Tensor) -> Tensor:
+def as_bytes(packed: Tensor) -> Tensor:
     """The same memory as uint8, the one dtype that every collective of gloo takes."""
     with torch.inference_mode(False):  # Gloo's threads could not write to an inference tensor.
-        start = dense.storage_offset() * dense.element_size() if dense.numel() else 0
+        start = packed.storage_offset() * packed.element_size() if packed.numel() else 0
         flat = torch.empty(0, dtype=torch.uint8, device="cpu")
-        return flat.set_(dense.untyped_storage(), start, (dense.nbytes,), (1,))
+        return flat.set_(packed.untyped_storage(), start, (packed.nbytes,), (1,))
 
 
 State = tuple[int, int] | None
@@ -212,15 +212,15 @@ class Source:
 
     CHANGED = "the tensor was modified in place while it was being sent"
 
-    def __init__(self, dense: Tensor, *, frozen: bool) -> None:
+    def __init__(self, packed: Tensor, *, frozen: bool) -> None:
         self._original: Tensor | None = None
         if frozen:
-            self.data = dense
-        elif dense.nbytes <= SMALL or not is_watchable(dense):
-            self.data = host_copy(dense)
+            self.data = packed
+        elif packed.nbytes <= SMALL or not is_watchable(packed):
+            self.data = host_copy(packed)
         else:
-            self.data = dense.detach()  # Keeps the memory, should the caller point the tensor elsewhere.
-            self._original, self._state = dense, state_of(dense)
+            self.data = packed.detach()  # Keeps the memory, should the caller point the tensor elsewhere.
+            self._original, self._state = packed, state_of(packed)
 
     def changed(self) -> bool:
         return self._original is not None and state_of(self._original) != self._state

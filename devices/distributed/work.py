@@ -1,4 +1,4 @@
-"""A Handle as torch.distributed's Work, and as a future."""
+"""A Request as torch.distributed's Work, and as a future."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from torch.futures import Future
 from ...dispatcher import PyboostError, torch_private
 from .checks import waits
 from .polling import GRACE
-from .request import Handle
+from .request import Request
 from .tensors import share_storage
 
 _callback_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
@@ -26,9 +26,9 @@ _shown_to_graphs: dict[Work, list[Tensor]] = {}
 class Work(c10d.Work):
     """torch's Work, for a checked call in flight. It goes on when it is dropped, and any thread may wait for it."""
 
-    def __init__(self, handle: Handle, ranks: Sequence[int], outputs: Sequence[Tensor]) -> None:
+    def __init__(self, request: Request, ranks: Sequence[int], outputs: Sequence[Tensor]) -> None:
         super().__init__()
-        self._handle, self._ranks, self._outputs = handle, ranks, outputs
+        self._request, self._ranks, self._outputs = request, ranks, outputs
         if torch_private.graphs_may_wait():
             self._show_to_graphs()
 
@@ -38,7 +38,7 @@ class Work(c10d.Work):
         When `timeout` expires, this raises CommTimeoutError and the operation stays pending. With none (or
         zero, as in torch) the group's timeout applies, and its expiry calls the operation off.
         """
-        self._handle.wait(timeout)
+        self._request.wait(timeout)
         if _shown_to_graphs:
             self._hide_from_graphs()
         return True
@@ -57,29 +57,29 @@ class Work(c10d.Work):
 
     def is_completed(self) -> bool:
         """Whether the operation has ended, well or badly, so that `wait()` would not block."""
-        return self._handle.is_completed()
+        return self._request.is_completed()
 
     def __repr__(self) -> str:
-        return repr(self._handle)
+        return repr(self._request)
 
     def is_success(self) -> bool:
         return self.exception() is None
 
     def exception(self) -> PyboostError | None:
-        return self._handle._error
+        return self._request.error
 
     def result(self) -> list[Tensor]:
-        self._handle.wait()
+        self._request.wait()
         return list(self._outputs)
 
     def source_rank(self) -> int:
-        return self._ranks.index(self._handle._sender())
+        return self._ranks.index(self._request.sender())
 
     def get_future(self) -> Future[list[Tensor]]:
-        future = _HandleFuture(self._handle, list(self._outputs))
+        future = _RequestFuture(self._request, list(self._outputs))
         if not torch_private.in_backward():
             return future
-        torch_private.after_backward(partial(_expect_wait, self._handle))
+        torch_private.after_backward(partial(_expect_wait, self._request))
         # DDP reads it in C++, which sees only an error that a callback has raised, and crashes on any other.
         return future.then(Future.value)
 
@@ -89,27 +89,27 @@ def conclude(work: c10d.Work | None, async_op: bool = False) -> c10d.Work | None
     if async_op or work is None:
         return work
     if isinstance(work, Work):
-        work._handle.wait_or_cancel()
+        work._request.wait_or_cancel()
     work.wait()
     return None
 
 
-class _HandleFuture(Future[list[Tensor]]):
-    def __init__(self, handle: Handle, outputs: list[Tensor]) -> None:
+class _RequestFuture(Future[list[Tensor]]):
+    def __init__(self, request: Request, outputs: list[Tensor]) -> None:
         # With these, torch orders what the callbacks queue before the stream of whoever waits for their futures.
         super().__init__(devices=list({output.device for output in outputs if output.is_cuda}))
-        self._handle, self._outputs = handle, outputs
-        if handle.is_completed():
+        self._request, self._outputs = request, outputs
+        if request.is_completed():
             self._complete()
         else:
-            waits.promised.add(handle)
-            handle._when_done(self._complete_apart)
+            waits.promised.add(request)
+            request.when_done(self._complete_on_a_thread)
 
     def wait(self) -> list[Tensor]:
-        self._handle.wait()  # There it hears Ctrl-C, and a deadlock is seen.
+        self._request.wait()  # There it hears Ctrl-C, and a deadlock is seen.
         return super().wait()
 
-    def _complete_apart(self) -> None:
+    def _complete_on_a_thread(self) -> None:
         """The future's callbacks may wait for more communication, so each future gets a thread of its own."""
         thread = threading.Thread(target=self._complete, name="pyboost future", daemon=True)
         waits.callers.add(thread)
@@ -118,22 +118,22 @@ class _HandleFuture(Future[list[Tensor]]):
             thread.start()
         except RuntimeError:  # Python is shutting down.
             self._complete()
-        waits.promised.discard(self._handle)
+        waits.promised.discard(self._request)
 
     def _complete(self) -> None:
         try:
-            self._handle.wait()
+            self._request.wait()
         except PyboostError as error:
             self.set_exception(error)  # type: ignore[arg-type]
         else:
             self.set_result(self._outputs)
 
 
-def _expect_wait(handle: Handle) -> None:
+def _expect_wait(request: Request) -> None:
     """The backward pass is over, and what is left of it runs in C++: that is where DDP waits for its futures."""
-    if not handle.is_completed() and (engine := sys._getframe().f_back) is not None:
-        waits.current.append(wait := waits.Wait(handle, engine))
-        handle._when_done(partial(waits.current.remove, wait))
+    if not request.is_completed() and (engine := sys._getframe().f_back) is not None:
+        waits.current.append(wait := waits.Wait(request, engine))
+        request.when_done(partial(waits.current.remove, wait))
 
 
 def join_callbacks() -> None:
@@ -143,4 +143,4 @@ def join_callbacks() -> None:
             thread.join(GRACE)
 
 
-torch_private.hide_methods_from_dynamo(Work, _HandleFuture)
+torch_private.hide_methods_from_dynamo(Work, _RequestFuture)

@@ -72,8 +72,8 @@ def test_a_cycle_of_three_beside_a_rank_that_works(rank, api, shared_tmp_path):
     assert third == "rank 2 waits for rank 0 in send (tag 0) at HERE"
 
 
-def waiting(*peers, call="barrier", news=None):
-    return Report([Need(call, peers)], ["job.py:1"], news or {})
+def waiting(*peers, call="barrier", updates=None):
+    return Report([Need(call, peers)], ["job.py:1"], updates or {})
 
 
 def test_ranks_that_wait_for_a_cycle_are_in_the_verdict_and_share_a_clause():
@@ -85,9 +85,9 @@ def test_ranks_that_wait_for_a_cycle_are_in_the_verdict_and_share_a_clause():
 
 
 def test_a_frame_on_its_way_rules_out_a_verdict():
-    sender = waiting(1, news={1: (5, 3)})
-    assert deadlocked({0: sender, 1: waiting(0, news={0: (3, 4)})}) == set()
-    assert deadlocked({0: sender, 1: waiting(0, news={0: (3, 5)})}) == {0, 1}
+    sender = waiting(1, updates={1: (5, 3)})
+    assert deadlocked({0: sender, 1: waiting(0, updates={0: (3, 4)})}) == set()
+    assert deadlocked({0: sender, 1: waiting(0, updates={0: (3, 5)})}) == {0, 1}
 
 
 @two

@@ -56,25 +56,25 @@ class Detector:
     def _observe(self) -> tuple[Report, list[waits.Wait]] | None:
         if not waits.current:
             return None
-        # News is counted on both sides of the look at the waits, so that none can come or go unseen meanwhile.
-        news, blocked = self._count_news(), waits.all_blocked(PATIENCE, PATIENCE_WITH_BYSTANDERS)
+        # Updates are counted on both sides of the look at the waits, so that none can come or go unseen meanwhile.
+        updates, blocked = self._count_updates(), waits.all_blocked(PATIENCE, PATIENCE_WITH_BYSTANDERS)
         if not blocked:
             return None
-        needs = [wait.awaited._need() for wait in blocked]
-        promised = [awaited._need() for awaited in waits.promised.copy()]
+        needs = [wait.awaited.need() for wait in blocked]
+        promised = [awaited.need() for awaited in waits.promised.copy()]
         needs += dict.fromkeys(need and need._replace(call="") for need in promised)
         known = [need for need in needs if need is not None]
-        if len(known) < len(needs) or news != self._count_news():
+        if len(known) < len(needs) or updates != self._count_updates():
             return None
         lines = [wait.line for wait in blocked]
-        return Report(known, lines, news, _latest(blocked), not waits.has_busy_bystander()), blocked
+        return Report(known, lines, updates, _latest(blocked), not waits.has_busy_bystander()), blocked
 
-    def _count_news(self) -> dict[int, tuple[int, int]]:
-        news: dict[int, tuple[int, int]] = {}
+    def _count_updates(self) -> dict[int, tuple[int, int]]:
+        updates: dict[int, tuple[int, int]] = {}
         for frames in self.wires.copy():
-            sent, handled = news.get(frames.peer, (0, 0))
-            news[frames.peer] = sent + frames.news_sent, handled + frames.news_handled
-        return news
+            sent, handled = updates.get(frames.peer, (0, 0))
+            updates[frames.peer] = sent + frames.updates_sent, handled + frames.updates_handled
+        return updates
 
     def _judge(self) -> bytes | None:
         """A verdict, if this rank is in the same deadlock as at the last tick. By then a retraction would be here."""
@@ -113,7 +113,7 @@ class Detector:
             # Every rank passes it on before it raises. So no peer sees a rank leave without having heard why.
             self._tell_all(wire.DEADLOCK, data)
             for wait in self._reported:
-                wait.awaited._break_deadlock(f"deadlock: {account}")
+                wait.awaited.break_deadlock(f"deadlock: {account}")
             self._reported = []
 
     def _tell_all(self, kind: int, data: bytes) -> None:

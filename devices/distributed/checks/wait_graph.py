@@ -1,6 +1,6 @@
 """Finds a deadlock in the ranks' reports of what they wait for.
 
-A report may be old, and a frame that ends the wait may be on its way. So each report counts the news that its rank
+A report may be old, and a frame that ends the wait may be on its way. So each report counts the updates that its rank
 has sent to each peer and handled from it, and a rank counts as waiting for a peer only if their counts match.
 """
 
@@ -19,7 +19,7 @@ class Report(NamedTuple):
 
     needs: list[Need]
     lines: list[str]  # Where the first of the needs are waited for. The rest have only futures.
-    news: dict[int, tuple[int, int]]  # peer: frames sent, frames handled
+    updates: dict[int, tuple[int, int]]  # peer: frames sent, frames handled
     since: float = 0.0  # When the latest wait began, by its rank's clock. It tells that wait from a later one like it.
     certain: bool = True  # False if it has a thread that has never communicated, but is at work and yet might.
 
@@ -28,8 +28,8 @@ class Report(NamedTuple):
 
     @staticmethod
     def decode(data: bytes) -> Report:
-        needs, lines, news, *rest = json.loads(data)
-        counts = {int(peer): (sent, handled) for peer, (sent, handled) in news.items()}
+        needs, lines, updates, *rest = json.loads(data)
+        counts = {int(peer): (sent, handled) for peer, (sent, handled) in updates.items()}
         return Report([Need(call, tuple(peers), any_one) for call, peers, any_one in needs], lines, counts, *rest)
 
 
@@ -47,7 +47,7 @@ def deadlocked(reports: Mapping[int, Report]) -> set[int]:
 
 
 def _is_quiet(reports: Mapping[int, Report], rank: int, peer: int) -> bool:
-    return reports[rank].news.get(peer, (0, 0)) == reports[peer].news.get(rank, (0, 0))[::-1]
+    return reports[rank].updates.get(peer, (0, 0)) == reports[peer].updates.get(rank, (0, 0))[::-1]
 
 
 def explain(stuck: Mapping[int, Report]) -> str:

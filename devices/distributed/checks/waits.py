@@ -31,9 +31,9 @@ class Need(NamedTuple):
 
 
 class Awaited(Protocol):
-    def _need(self) -> Need | None: ...
+    def need(self) -> Need | None: ...
 
-    def _break_deadlock(self, cause: str) -> None: ...
+    def break_deadlock(self, cause: str) -> None: ...
 
 
 def _user_line() -> str:
@@ -81,10 +81,10 @@ def blocked(awaited: Awaited) -> Iterator[None]:
 class Finished:
     """To be blocked on by a rank that will make no more calls, yet keeps its groups open."""
 
-    def _need(self) -> Need:
+    def need(self) -> Need:
         return Need("", (), any_one=True)
 
-    def _break_deadlock(self, cause: str) -> None:
+    def break_deadlock(self, cause: str) -> None:
         """The error belongs to the ranks that wait for this one."""
 
 

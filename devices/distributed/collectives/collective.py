@@ -9,7 +9,7 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ..streams import Event
-from ..tensors import host_copy, is_dense, share_storage
+from ..tensors import host_copy, is_packed, share_storage
 
 LAST_TAG = 2**31 - 1
 
@@ -45,6 +45,6 @@ class Collective(NamedTuple):
     events: Sequence[Event] = ()  # To be waited for, before any thread but the caller's touches the tensors.
 
     def staged_inputs(self, *, copy: bool) -> list[Tensor]:
-        """The inputs as dense host memory that no output overwrites."""
+        """The inputs as packed host memory that no output overwrites."""
         copy = copy or share_storage(self.inputs, self.outputs)
-        return [tensor if not copy and is_dense(tensor) else host_copy(tensor) for tensor in self.inputs]
+        return [tensor if not copy and is_packed(tensor) else host_copy(tensor) for tensor in self.inputs]

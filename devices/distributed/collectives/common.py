@@ -9,7 +9,7 @@ from torch import Tensor
 from ....dispatcher import ArgumentValueError
 from ..errors import Call
 from ..group import CheckedGroup, Plan
-from ..tensors import check_apart, check_input, check_output, signature
+from ..tensors import check_disjoint, check_input, check_output, label
 from .collective import Collective, Steps
 
 
@@ -31,7 +31,7 @@ def plan_coalesced(plans: Sequence[Plan], call: Call, group: CheckedGroup) -> Co
 
 
 def contents(*tensors: Tensor) -> str:
-    return ", ".join([signature(tensor).decode() for tensor in tensors])
+    return ", ".join([label(tensor).decode() for tensor in tensors])
 
 
 def check_root(call: Call, group: CheckedGroup, name: str, root: int) -> None:
@@ -48,11 +48,11 @@ def check_list(
         raise call.error(ArgumentValueError, cause)
     for index, tensor in enumerate(tensors):
         (check_output if written else check_input)(call, tensor, f"{name}[{index}]")
-        if like is not None and signature(tensor) != signature(like):
+        if like is not None and label(tensor) != label(like):
             cause = f"{name}[{index}] is {contents(tensor)}, but the tensor is {contents(like)}"
             raise call.error(ArgumentValueError, cause)
     if written:
-        check_apart(call, tensors, name)
+        check_disjoint(call, tensors, name)
 
 
 def check_pairs(call: Call, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:

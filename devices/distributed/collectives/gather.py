@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..errors import Call
 from ..group import CheckedGroup
-from ..tensors import as_bytes, check_apart, check_input, check_output, deliver, deliver_all, host_empty, landing
+from ..tensors import as_bytes, check_disjoint, check_input, check_output, deliver, deliver_all, host_empty, landing
 from .collective import Collective, Steps
 from .common import check_list, check_pairs, check_root, check_whole, contents, plan_coalesced
 
@@ -67,7 +67,7 @@ def plan_all_gather_coalesced(
         check_pairs(call, row, inputs)
     plans = [partial(plan_all_gather, [row[index] for row in rows], input) for index, input in enumerate(inputs)]
     collective = plan_coalesced(plans, call, group)
-    check_apart(call, collective.outputs, "output_tensor_lists")
+    check_disjoint(call, collective.outputs, "output_tensor_lists")
     return collective
 
 

@@ -13,13 +13,13 @@ from ....dispatcher import ArgumentTypeError, ArgumentValueError
 from ..errors import Call
 from ..group import CheckedGroup
 from ..tensors import (
-    check_apart,
+    check_disjoint,
     check_input,
     check_output,
     deliver,
     deliver_all,
     host_copy,
-    is_dense,
+    is_packed,
     landing,
     memory_of,
 )
@@ -69,7 +69,7 @@ def plan_all_reduce_coalesced(tensors: Sequence[Tensor], op: object, call: Call,
         raise call.error(ArgumentTypeError, f"it takes one or more tensors of one dtype, not [{contents(*tensors)}]")
     for index, tensor in enumerate(tensors):
         check_output(call, tensor, f"tensors[{index}]")
-    check_apart(call, tensors, "the list")
+    check_disjoint(call, tensors, "the list")
     reduction = reduction_of(call, group, tensors[0].dtype, op)
 
     def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
@@ -154,7 +154,7 @@ def _describe(verb: str, reduction: Reduction, *tensors: Tensor) -> str:
 def _in_place(tensor: Tensor, reduction: Reduction) -> Tensor:
     """A buffer with the tensor's values, for a result that replaces them: the tensor itself, if it will do."""
     return (
-        landing(tensor) if tensor.dtype == reduction.dtype and is_dense(tensor) else host_copy(tensor, reduction.dtype)
+        landing(tensor) if tensor.dtype == reduction.dtype and is_packed(tensor) else host_copy(tensor, reduction.dtype)
     )
 
 

@@ -68,7 +68,7 @@ class Reduction(NamedTuple):
         return result
 
     def steps(self, gloo: c10d.ProcessGroup, buffers: Sequence[Tensor], root: int | None = None) -> Steps:
-        """Reduce each buffer in place, for every rank or only for `root`. They are dense, and of the working dtype."""
+        """Reduce each buffer in place, for every rank or only for `root`. They are packed, and of the working dtype."""
         op_type = _FOR_BOOL.get(self.op_type, self.op_type) if self.dtype == torch.bool else self.op_type
         numbers = [_numbers(buffer) for buffer in buffers]
         # Gloo's minimum and maximum keep a NaN or drop it, by which rank has it.

@@ -20,9 +20,9 @@ from .. import streams
 from ..checks.waits import Need
 from ..errors import Call, CommError, MismatchError, PeerError, connection_lost
 from ..job_thread import JobThread
-from ..request import Handle
+from ..request import Request
 from ..signals import uninterrupted
-from ..tensors import State, check_input, deliver, host_empty, memory_of, signature, state_of
+from ..tensors import State, check_input, deliver, host_empty, label, memory_of, state_of
 from . import wire
 
 _Item = TypeVar("_Item")
@@ -32,52 +32,52 @@ _arrivals = itertools.count()
 class Message(NamedTuple):
     """What has come of a message that no receive has asked for: its bytes, the serial of its offer, or both."""
 
-    signature: bytes
+    label: bytes
     data: bytes
     serial: int
     arrival: int  # Orders the messages of all peers.
 
 
-class Receive(Handle):
-    __slots__ = ("_events", "_inboxes", "_key", "_signature", "_state", "_tensor")
+class Receive(Request):
+    __slots__ = ("_events", "_inboxes", "_label", "_state", "_tensor", "key")
     _events: Sequence[streams.Event]  # What must be over before the tensor is written.
     _inboxes: Sequence[Inbox]  # Several while it would take a message from any of them.
-    _key: wire.Key
+    key: wire.Key
     _tensor: Tensor
-    _signature: bytes
-    _state: State  # Of a dense tensor, when the receive was posted.
+    _label: bytes
+    _state: State  # Of a packed tensor, when the receive was posted.
 
-    def _sender(self) -> int:
+    def sender(self) -> int:
         return self._inboxes[0].peer
 
-    def _need(self) -> Need | None:
+    def need(self) -> Need | None:
         if not (inboxes := [inbox for inbox in self._inboxes if inbox.holds(self)]):
             return None
-        hints = "".join(inbox.other_tags(self._key) for inbox in inboxes)
+        hints = "".join(inbox.other_tags(self.key) for inbox in inboxes)
         peers = tuple(inbox.peer for inbox in inboxes)
-        return Need(f"{self._call.verb} (tag {self._key[1]}{hints})", peers, any_one=True)
+        return Need(f"{self.call.verb} (tag {self.key[1]}{hints})", peers, any_one=True)
 
     @uninterrupted
-    def _obstacle(self) -> str:
+    def obstacle(self) -> str:
         return "; ".join(inbox.obstacle(self) for inbox in self._inboxes)
 
     @uninterrupted
-    def _withdraw(self) -> bool:
+    def withdraw(self) -> bool:
         with self._inboxes[0].lock:
             return any([inbox.remove(self) for inbox in self._inboxes])  # noqa: C419  # All must run.
 
 
-def new_receive(call: Call, key: wire.Key, tensor: Tensor, dense: bool, timeout: float) -> Receive:
+def new_receive(call: Call, key: wire.Key, tensor: Tensor, packed: bool, timeout: float) -> Receive:
     receive = Receive(call, timeout)
-    receive._key, receive._tensor, receive._events = key, tensor, () if dense else streams.record([tensor])
-    receive._signature, receive._state = signature(tensor), state_of(tensor) if dense else None
+    receive.key, receive._tensor, receive._events = key, tensor, () if packed else streams.record([tensor])
+    receive._label, receive._state = label(tensor), state_of(tensor) if packed else None
     return receive
 
 
 @uninterrupted
 def post_to_any(inboxes: Sequence[Inbox], receive: Receive) -> None:
     """Take the oldest message of any peer, or else the first to come. The inboxes have one lock."""
-    key = receive._key
+    key = receive.key
     with inboxes[0].lock:
         if ready := [inbox for inbox in inboxes if key in inbox._arrived]:
             min(ready, key=lambda inbox: inbox._arrived[key][0].arrival).post(receive)
@@ -108,17 +108,17 @@ class Inbox:
 
     @uninterrupted
     def post(self, receive: Receive) -> None:
-        key, receive._inboxes = receive._key, (self,)
+        key, receive._inboxes = receive.key, (self,)
         with self.lock:
             message = _pop(self._arrived, key)
             if message is None:
                 if cause := self._refusal(key[0]):
-                    receive._finish(receive._call.error(PeerError, cause + self.other_tags(key)))
+                    receive.finish(receive.call.error(PeerError, cause + self.other_tags(key)))
                 else:
                     self._posted.setdefault(key, deque()).append(receive)
                 return
             owes_ack = (message.data or not message.serial) and self._wire.consume(len(message.data))
-        self._match(receive, message.signature, message.data, message.serial)
+        self._match(receive, message.label, message.data, message.serial)
         if owes_ack:
             self._wire.send(wire.ACK)
 
@@ -128,8 +128,8 @@ class Inbox:
             if receive is None:
                 self._arrived.setdefault(key, deque()).append(Message(text, bytes(data), serial, next(_arrivals)))
                 return
-            if receive._call.peer != self.peer:
-                receive._withdraw()
+            if receive.call.peer != self.peer:
+                receive.withdraw()
                 receive._inboxes = (self,)
             if data or not serial:
                 self._wire.consume(len(data))
@@ -146,12 +146,12 @@ class Inbox:
                     return
 
     def _match(self, receive: Receive, text: bytes, data: bytes | memoryview, serial: int) -> None:
-        tensor, call = receive._tensor, receive._call
+        tensor, call = receive._tensor, receive.call
         try:
             landed = tensor
             # The caller has had time to reshape the buffer or free its storage, and then it is checked anew.
-            if text != receive._signature or not receive._state or receive._state != state_of(tensor):
-                if text != (expected := signature(tensor)):
+            if text != receive._label or not receive._state or receive._state != state_of(tensor):
+                if text != (expected := label(tensor)):
                     sent = text.decode(errors="replace")
                     sender = "peer" if call.peer == self.peer else f"rank {self.peer}"
                     raise call.error(MismatchError, f"{sender} sent {sent} but the buffer is {expected.decode()}")
@@ -163,7 +163,7 @@ class Inbox:
             memory_of(landed, landed.nbytes)[:] = data
             self._deliver(receive, landed)
         except Exception as error:
-            receive._finish(call.wrap(error))
+            receive.finish(call.wrap(error))
         if serial:
             self._wire.send(wire.MATCHED, serial=serial)
 
@@ -171,7 +171,7 @@ class Inbox:
         """End a receive whose bytes have come. Only a thread of its own may wait for a stream, never the reader."""
         if not receive._events:
             deliver(receive._tensor, landed)
-            receive._finish()
+            receive.finish()
             return
         with self.lock:
             self._jobs = self._jobs or JobThread(f"deliveries from rank {self.peer}")
@@ -183,9 +183,9 @@ class Inbox:
             streams.wait_for(receive._events)
             deliver(receive._tensor, landed)
         except Exception as error:
-            receive._finish(receive._call.wrap(error))
+            receive.finish(receive.call.wrap(error))
         else:
-            receive._finish()
+            receive.finish()
         with self.lock:
             self._delivering.popleft()
 
@@ -197,7 +197,7 @@ class Inbox:
             except RuntimeError:
                 work = None
             if work is None:
-                raise receive._call.error(PeerError, self._ended or connection_lost(self.peer))
+                raise receive.call.error(PeerError, self._ended or connection_lost(self.peer))
             self._landing[serial] = (receive, landed, work)
         self._wire.send(wire.ACCEPT, serial=serial)
 
@@ -207,28 +207,28 @@ class Inbox:
             work.wait(wire.FOREVER)  # No real wait: the payload came ahead of this frame.
             if fault:
                 cause = f"the send failed on the peer: {fault.decode(errors='replace')}"
-                raise receive._call.error(CommError, cause)
+                raise receive.call.error(CommError, cause)
             self._deliver(receive, landed)
         except Exception as error:
-            receive._finish(receive._call.wrap(error))
+            receive.finish(receive.call.wrap(error))
         with self.lock:
             del self._landing[serial]
 
     def holds(self, receive: Receive) -> bool:
         with self.lock:
-            return receive in self._posted.get(receive._key, ())
+            return receive in self._posted.get(receive.key, ())
 
     def remove(self, receive: Receive) -> bool:
         with self.lock:
             if held := self.holds(receive):
-                self._posted[receive._key].remove(receive)
-                if not self._posted[receive._key]:
-                    del self._posted[receive._key]
+                self._posted[receive.key].remove(receive)
+                if not self._posted[receive.key]:
+                    del self._posted[receive.key]
             return held
 
     def obstacle(self, receive: Receive) -> str:
         if self.holds(receive):
-            return f"rank {self.peer} has sent nothing with this tag{self.other_tags(receive._key)}"
+            return f"rank {self.peer} has sent nothing with this tag{self.other_tags(receive.key)}"
         if receive in self._delivering.copy():
             return f"the message from rank {self.peer} has come, but the stream's earlier work is still running"
         return f"the message from rank {self.peer} is still arriving"
@@ -247,7 +247,7 @@ class Inbox:
             for receive in self.unmatched(group):
                 self.remove(receive)
                 if not any(inbox.holds(receive) for inbox in receive._inboxes):
-                    receive._finish(receive._call.error(PeerError, cause + self.other_tags(receive._key)))
+                    receive.finish(receive.call.error(PeerError, cause + self.other_tags(receive.key)))
 
     def end(self, cause: str) -> None:
         """Fail every receive, even one whose transfer is under way, as no more frames will come."""
@@ -255,12 +255,12 @@ class Inbox:
             self._ended = self._ended or cause
             unmatched = [receive for waiting in self._posted.values() for receive in waiting]
             for receive in unmatched:
-                receive._withdraw()
+                receive.withdraw()
             landings, self._landing = self._landing, {}
         for receive in unmatched:
-            receive._finish(receive._call.error(PeerError, cause))
+            receive.finish(receive.call.error(PeerError, cause))
         for receive, _, _ in landings.values():
-            receive._finish(receive._call.error(PeerError, f"{cause}; the buffer may be partly written"))
+            receive.finish(receive.call.error(PeerError, f"{cause}; the buffer may be partly written"))
 
     def arriving(self) -> list[Receive]:
         with self.lock:

@@ -22,10 +22,10 @@ class Link:
         self._detector = detector
         self._ended = threading.Event()
         self._reader = threading.Thread(target=self._read, name=f"pyboost reader of rank {peer}", daemon=True)
-        self._sentry = threading.Thread(target=self._guard, name=f"pyboost sentry of rank {peer}", daemon=True)
+        self._watchdog = threading.Thread(target=self._watch, name=f"pyboost watchdog of rank {peer}", daemon=True)
         detector.wires.append(frames)
         self._reader.start()
-        self._sentry.start()
+        self._watchdog.start()
 
     def _read(self) -> None:
         try:
@@ -35,7 +35,7 @@ class Link:
         else:
             self._end(has_left(self.peer) if orderly else connection_lost(self.peer), orderly=orderly)
 
-    def _guard(self) -> None:
+    def _watch(self) -> None:
         """When a connection breaks, gloo fails every receive but one that is half done. That one never ends."""
         self.wire.await_disconnection()
         while True:
@@ -96,6 +96,6 @@ class Link:
     def join(self, seconds: float) -> None:
         """Wait for the threads, once the connection has been severed."""
         self._detector.wires.remove(self.wire)
-        self._sentry.join(seconds)
+        self._watchdog.join(seconds)
         self.inbox.close(seconds)
         self.outbox.close(seconds)

@@ -17,15 +17,15 @@ from ..checks.waits import Need
 from ..collectives.collective import LAST_TAG
 from ..errors import Call, CommError, PeerError, connection_lost
 from ..job_thread import JobThread
-from ..request import SUCCEEDED, Handle, failed
+from ..request import SUCCEEDED, Request, failed
 from ..signals import uninterrupted
-from ..tensors import SMALL, Source, is_watchable, memory_of, signature
+from ..tensors import SMALL, Source, is_watchable, label, memory_of
 from . import wire
 
 
-class Offer(Handle):
-    __slots__ = ("_key", "_outbox", "_serial", "_source")
-    _key: wire.Key
+class Offer(Request):
+    __slots__ = ("_outbox", "_serial", "_source", "key")
+    key: wire.Key
     _outbox: Outbox
     _serial: int
     _source: Source | None
@@ -36,25 +36,25 @@ class Offer(Handle):
         return super().wait()
 
     def is_completed(self) -> bool:
-        if done := self._done:
+        if done := self.done:
             self._look_once_more()
         return done
 
     def _look_once_more(self) -> None:
         # A version counter moves after the write, so a write that outlasted the transfer shows only now.
         source, self._source = self._source, None
-        if source is not None and self._error is None and source.changed():
-            self._error = self._call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
+        if source is not None and self.error is None and source.changed():
+            self.error = self.call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
 
-    def _need(self) -> Need | None:
+    def need(self) -> Need | None:
         if not self._outbox.holds(self._serial):
             return None
-        return Need(f"{self._call.verb} (tag {self._key[1]})", (self._outbox.peer,))
+        return Need(f"{self.call.verb} (tag {self.key[1]})", (self._outbox.peer,))
 
-    def _obstacle(self) -> str:
-        return f"rank {self._call.peer} has not received the message"
+    def obstacle(self) -> str:
+        return f"rank {self.call.peer} has not received the message"
 
-    def _withdraw(self) -> bool:
+    def withdraw(self) -> bool:
         return self._outbox.withdraw(self)
 
 
@@ -74,8 +74,8 @@ class Outbox:
         return self._left.get(group) or self._ended
 
     @uninterrupted
-    def send(self, call: Call, key: wire.Key, tensor: Tensor, timeout: float, frozen: bool) -> Handle:
-        text, nbytes = signature(tensor), tensor.nbytes
+    def send(self, call: Call, key: wire.Key, tensor: Tensor, timeout: float, frozen: bool) -> Request:
+        text, nbytes = label(tensor), tensor.nbytes
         # A sender that is far ahead of its receiver offers small messages too, and so is held back.
         if nbytes <= SMALL and not self._refusal(key[0]) and self._wire.has_room():
             if self._wire.send(wire.DATA, *key, 0, text, memory_of(tensor, nbytes)):
@@ -90,7 +90,7 @@ class Outbox:
             self._jobs = self._jobs or JobThread(f"sender to rank {self.peer}")
             self._serial = self._serial % (LAST_TAG - 1) + 1
             offer = self._offered[self._serial] = Offer(call, timeout)
-            offer._outbox, offer._key, offer._serial, offer._source = self, key, self._serial, source
+            offer._outbox, offer.key, offer._serial, offer._source = self, key, self._serial, source
         data = memory_of(tensor, nbytes) if is_enclosed else b""
         self._wire.send(wire.OFFER, *key, offer._serial, text, data)  # If this fails, `end` is on its way.
         return offer
@@ -105,13 +105,13 @@ class Outbox:
     @uninterrupted
     def withdraw(self, offer: Offer) -> bool:
         if was_offered := self._take(offer._serial) is not None:
-            self._wire.send(wire.WITHDRAWN, *offer._key, offer._serial)
+            self._wire.send(wire.WITHDRAWN, *offer.key, offer._serial)
         return was_offered
 
     def on_matched(self, serial: int) -> None:
         # If the buffer was wrong, the error is the receiver's, as it is for a small message.
         if (offer := self._take(serial)) is not None:
-            offer._finish()
+            offer.finish()
 
     def on_accept(self, serial: int) -> None:
         with self._lock:
@@ -137,15 +137,15 @@ class Outbox:
         with self._lock:
             offer = self._accepted.pop(serial, None)  # `end` may have given up on it.
         if offer is not None:
-            offer._finish(offer._call.error(kind, fault) if fault else None)
+            offer.finish(offer.call.error(kind, fault) if fault else None)
 
     def refuse(self, group: int, cause: str) -> None:
         """Fail a group's sends that no receive has accepted, now and from now on."""
         with self._lock:
             self._left.setdefault(group, cause)
         for offer in self.pending(group):
-            if offer._withdraw():
-                offer._finish(offer._call.error(PeerError, cause))
+            if offer.withdraw():
+                offer.finish(offer.call.error(PeerError, cause))
 
     def end(self, cause: str) -> None:
         """Fail every send. Gloo may never end one that was half done when its peer died."""
@@ -157,11 +157,11 @@ class Outbox:
             offers = [*self._offered.values(), *self._accepted.values()]
             self._offered, self._accepted = {}, {}
         for offer in offers:
-            offer._finish(offer._call.error(PeerError, cause))
+            offer.finish(offer.call.error(PeerError, cause))
 
     def pending(self, group: int) -> list[Offer]:
         with self._lock:
-            return [offer for offer in (*self._offered.values(), *self._accepted.values()) if offer._key[0] == group]
+            return [offer for offer in (*self._offered.values(), *self._accepted.values()) if offer.key[0] == group]
 
     def close(self, seconds: float) -> None:
         if self._jobs is not None:

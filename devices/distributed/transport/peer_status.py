@@ -78,6 +78,6 @@ class PeerStatus:
         for peer in peers:
             self._joins.pop((group, peer, number), None)
 
-    def await_bad_news(self, group: int, peers: Sequence[int], seconds: float) -> bool:
+    def await_failure(self, group: int, peers: Sequence[int], seconds: float) -> bool:
         with self._changed:
             return self._changed.wait_for(lambda: group in self.abandoned or bool(self.losses(group, peers)), seconds)

@@ -24,8 +24,8 @@ from ..request import LONGEST_WAIT
 from ..tensors import MAX_TEXT
 
 # What a frame says.
-DATA = 1  # A small message: its signature and its bytes.
-OFFER = 2  # A larger message is ready: its signature, its bytes if they fit, and a serial that the next four quote.
+DATA = 1  # A small message: its label and its bytes.
+OFFER = 2  # A larger message is ready: its label, its bytes if they fit, and a serial that the next four quote.
 ACCEPT = 3  # Its receive is posted, on the serial number as gloo tag.
 MATCHED = 4  # It has met a receive, and nothing more need be sent: its bytes came with it, or the buffer is wrong.
 SENT = 5  # Its bytes went before this frame. A text says why they must not be trusted.
@@ -38,7 +38,7 @@ PING = 11  # Asks for an ACK.
 WAITING = 12  # What this rank is blocked on, or with no data that it no longer is.
 DEADLOCK = 13  # These waits will never end.
 CLOSE = 14  # The last frame. The peer answers in kind.
-# The kinds below ACK are news: each may end a wait. Those below LEAVE must have been read before the wire closes.
+# The kinds below ACK are updates: each may end a wait. Those below LEAVE must have been read before the wire closes.
 
 # kind, text length, data length, group, tag, serial, frames read so far, backlog consumed so far
 HEADER = struct.Struct("<IIIQIIQQ")
@@ -71,7 +71,7 @@ class Wire:
         self._backend = backend
         self._index = index  # The peer's rank within the backend.
         self.peer = peer
-        self.news_sent = self.news_handled = 0
+        self.updates_sent = self.updates_handled = 0
         self._sending = threading.Lock()
         self._closed = False
         self.awaited: c10d.Work | None = None  # What the reader is blocked on.
@@ -119,7 +119,7 @@ class Wire:
                 return False
             self._sent += 1
             if kind < ACK:
-                self.news_sent += 1
+                self.updates_sent += 1
             if kind < LEAVE:
                 self._last_message = self._sent
             if is_message := kind == DATA or (kind == OFFER and data):
@@ -128,11 +128,11 @@ class Wire:
                 self._repost()
         return True
 
-    def send_payload(self, dense: torch.Tensor, serial: int) -> c10d.Work:
-        return unprofiled(self._backend.send, [dense], self._index, serial)
+    def send_payload(self, packed: torch.Tensor, serial: int) -> c10d.Work:
+        return unprofiled(self._backend.send, [packed], self._index, serial)
 
-    def receive_payload(self, dense: torch.Tensor, serial: int) -> c10d.Work:
-        return unprofiled(self._backend.recv, [dense], self._index, serial)
+    def receive_payload(self, packed: torch.Tensor, serial: int) -> c10d.Work:
+        return unprofiled(self._backend.recv, [packed], self._index, serial)
 
     def frames(self) -> Iterator[Frame]:
         """The peer's frames, until the connection fails. A frame's data lasts until the next is asked for."""
@@ -153,7 +153,7 @@ class Wire:
             yield kind, group, tag, serial, text, memory[text_end : text_end + data_size]
 
             if kind < ACK:
-                self.news_handled += 1
+                self.updates_handled += 1
             self._spent.append(slot)
             while self._released < read and self._unread:
                 if spare := self._unread.popleft()[1]:

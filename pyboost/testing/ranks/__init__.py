@@ -154,9 +154,9 @@ def _announce(item: pytest.Item, verdict: Verdict, was_debugged: bool) -> None:
     ]
     # A crash is the likely cause of other failures, and a hang their likely effect.
     if accounts := [*verdict.deaths, *failures, *verdict.hangs]:
-        excuses = [f"rank {rank} {how}: {text}" for how in ("skipped", "xfailed") for rank, text in texts(how).items()]
+        skips = [f"rank {rank} {how}: {text}" for how in ("skipped", "xfailed") for rank, text in texts(how).items()]
         failure: Any = Debugged if was_debugged else pytest.fail.Exception
-        raise failure("\n\n".join(excuses + accounts), pytrace=False)
+        raise failure("\n\n".join(skips + accounts), pytrace=False)
     for outcome, announce in (("xfailed", pytest.xfail), ("skipped", pytest.skip)):
         for text in texts(outcome).values():
             announce(text)

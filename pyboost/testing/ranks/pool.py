@@ -92,8 +92,8 @@ class Pool:
     def run(self, order: Message, timeout: float, may_die: Collection[int], console: Console) -> Verdict:
         if not self._until(lambda: self.is_idle() or self._has_crashed(), STARTUP) or not self.is_idle():
             hung_up = {rank.number for rank in self._ranks if not rank.alive}
-            ended = [number for number in range(self._size) if number in hung_up or self._processes.fate(number)]
-            summary = "; ".join(["the ranks did not start", *map(self._obituary, ended)])
+            ended = [number for number in range(self._size) if number in hung_up or self._processes.ending(number)]
+            summary = "; ".join(["the ranks did not start", *map(self._cause_of_death, ended)])
             return Verdict(deaths=[f"{summary}\n\n{self._processes.server.output()}\n{self.stacks()}"])
         self._ranks.sort(key=lambda rank: rank.number)
         self.output()  # What they printed while collecting is of no interest any more.
@@ -115,8 +115,8 @@ class Pool:
             return [rank for rank in self._ranks if rank.alive and rank.number not in self._reports]
 
         def dead() -> list[Rank]:
-            excused = {*may_die, *self._reports}
-            return [rank for rank in self._ranks if not rank.alive and rank.number not in excused]
+            expected = {*may_die, *self._reports}
+            return [rank for rank in self._ranks if not rank.alive and rank.number not in expected]
 
         def has_failed() -> bool:
             return bool(dead()) or any(report["outcome"] in ("failed", "exited") for report in self._reports.values())
@@ -127,7 +127,7 @@ class Pool:
             complaint = f"still running {GRACE:g} s after that"
         else:
             complaint = f"timed out: the test still hung after {timeout:g} s"
-        verdict = Verdict(dict(self._reports), [self._obituary(rank.number) for rank in dead()])
+        verdict = Verdict(dict(self._reports), [self._cause_of_death(rank.number) for rank in dead()])
         if stuck := running():
             names = ", ".join(f"rank {rank.number}" for rank in stuck)
             verdict.hangs.append(f"{names} {complaint}\n\n{self.stacks()}")
@@ -186,7 +186,7 @@ class Pool:
     def _has_crashed(self) -> bool:
         unheard = set(range(self._size)) - {rank.number for rank in self._ranks}
         has_hung_up = not all(rank.alive for rank in self._ranks)
-        return has_hung_up or self._processes.server.has_ended() or any(map(self._processes.fate, unheard))
+        return has_hung_up or self._processes.server.has_ended() or any(map(self._processes.ending, unheard))
 
     def _until(self, condition: Callable[[], object], seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -243,9 +243,9 @@ class Pool:
             else:
                 self._reports[rank.number], rank.turn_ends = message, 0.0
 
-    def _obituary(self, number: int) -> str:
-        wait_while(lambda: not self._processes.fate(number), 1.0)
-        return self._processes.fate(number) or f"rank {number} died"
+    def _cause_of_death(self, number: int) -> str:
+        wait_while(lambda: not self._processes.ending(number), 1.0)
+        return self._processes.ending(number) or f"rank {number} died"
 
 
 def _trim_stacks(dump: str) -> str:

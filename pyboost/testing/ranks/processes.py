@@ -72,7 +72,7 @@ class Processes:
         except (OSError, ValueError):
             return None
 
-    def fate(self, rank: int) -> str | None:
+    def ending(self, rank: int) -> str | None:
         """How a rank ended, if it has."""
         if (code := self._note("exit", rank)) is None:
             return None
@@ -82,9 +82,9 @@ class Processes:
     def kill(self) -> None:
         started = {rank: pid for rank in range(self._size) if (pid := self._note("pid", rank))}
         for rank, pid in started.items():
-            if not self.fate(rank):
+            if not self.ending(rank):
                 fork_server.kill(pid)
-        wait_while(lambda: not (all(map(self.fate, started)) or self.server.has_ended()), 10)
+        wait_while(lambda: not (all(map(self.ending, started)) or self.server.has_ended()), 10)
 
 
 def _torchruns_variables(size: int, port: int) -> dict[str, str]:

@@ -193,8 +193,8 @@ class RankSession:
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
         if when == "runtest":
-            category, place = warning_message.category.__name__, (warning_message.filename, warning_message.lineno)
-            self._report["warnings"].append([category, str(warning_message.message), *place])
+            category, location = warning_message.category.__name__, (warning_message.filename, warning_message.lineno)
+            self._report["warnings"].append([category, str(warning_message.message), *location])
 
 
 class _WithoutHooks:
