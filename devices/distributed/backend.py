@@ -20,10 +20,10 @@ from torch.autograd.graph import increment_version
 from ...dispatcher import ArgumentValueError, profiler, torch_private
 from ...dispatcher.tensors import tensors_in
 from . import lifecycle
+from .checks.arguments import check_pairs
 from .collectives.all_to_all import plan_all_to_all, plan_all_to_all_single
 from .collectives.broadcast import plan_broadcast, plan_scatter
-from .collectives.collective import Collective
-from .collectives.common import check_pairs, plan_coalesced
+from .collectives.collective import Collective, plan_coalesced
 from .collectives.gather import (
     plan_all_gather,
     plan_all_gather_coalesced,
@@ -43,7 +43,7 @@ from .collectives.reduce import (
 from .errors import Call
 from .group import CheckedGroup
 from .request import LONGEST_WAIT, Request, to_seconds, to_timedelta
-from .tensors import is_watchable
+from .staging import is_watchable
 from .transport import rendezvous
 from .work import Work, join_callbacks
 

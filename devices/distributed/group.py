@@ -7,7 +7,7 @@ import ctypes
 import hashlib
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -15,18 +15,19 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ...dispatcher.errors import ArgumentValueError, PyboostError
-from ...dispatcher.schema.values import as_int
 from ...dispatcher.torch_private import in_dispatch_mode, unprofiled
 from . import streams
 from .checks import agreement
+from .checks.arguments import check_input, check_output
 from .checks.waits import BRIEF_TIMEOUT, Need, note_caller
-from .collectives.collective import LAST_TAG, Collective
+from .collectives.collective import Collective, Plan
 from .errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError, name_ranks
 from .job_thread import JobThread
+from .members import Members
 from .polling import GRACE
 from .request import LONGEST_WAIT, Request, failed
 from .signals import uninterrupted
-from .tensors import abridge, check_input, check_output, host_copy, share_storage
+from .staging import abridge, host_copy, share_storage
 from .transport import wire
 from .transport.connections import Transport
 from .transport.inbox import new_receive, post_to_any
@@ -69,21 +70,14 @@ class CollectiveRequest(Request):
         return f"{name_ranks(absent)} did not arrive" if absent else "the collective is under way"
 
 
-class CheckedGroup:
-    """Some of the world's ranks. `ranks` lists the global ones, and `rank` is this process's index in it."""
-
+class CheckedGroup(Members):
     def __init__(self, name: str, ranks: Sequence[int], global_rank: int, timeout: float, transport: Transport) -> None:
-        self.name, self.ranks, self.global_rank = name, tuple(ranks), global_rank
-        self.rank, self.size = ranks.index(global_rank), len(ranks)
-        self.timeout = timeout
+        super().__init__(name, ranks, global_rank, timeout)
         self.transport = transport
-        self.is_open = True
-        self.is_default = False  # Messages leave out its name, and later groups share its transport.
         self.key = transport.new_key(name, ranks)
         self._id = int.from_bytes(hashlib.blake2b(self.key.encode(), digest_size=8).digest(), "little")
         self._status = transport.status
-        self._peers = [rank for rank in self.ranks if rank != global_rank]
-        self._links = [transport.links[peer] for peer in self._peers]
+        self._links = [transport.links[peer] for peer in self.peers]
         self._ordering = threading.Lock()
         self._joined = 0
         self._pending: dict[CollectiveRequest, None] = {}  # In order.
@@ -92,31 +86,6 @@ class CheckedGroup:
         self._backend: c10d.ProcessGroup | None = None
         self._running = False
         note_caller()
-
-    def qualifier(self) -> str:
-        return "" if self.is_default else f" in group {self.name!r}"
-
-    def extent(self) -> str:
-        return f"the group's size is {self.size}, so its ranks are 0 to {self.size - 1}"
-
-    def call(self, verb: str, peer: int | None = None, tag: int | None = None) -> Call:
-        call = Call(verb, f"rank {self.global_rank}{self.qualifier()}", peer, tag)
-        if not self.is_open:
-            raise call.error(ArgumentValueError, "the group was destroyed")
-        return call
-
-    def address(self, verb: str, peer: int | None, tag: int) -> Call:
-        """Check the envelope of a message to or from a rank of the group, or from any."""
-        if type(peer) is not int or type(tag) is not int:
-            peer, tag = None if peer is None else as_int(peer, "the peer"), as_int(tag, "the tag")
-        if peer is not None and not 0 <= peer < self.size:
-            raise self.call(verb, peer, tag).error(ArgumentValueError, f"the peer is out of range: {self.extent()}")
-        call = self.call(verb, None if peer is None else self.ranks[peer], tag)
-        if not 0 <= tag <= LAST_TAG:
-            raise call.error(ArgumentValueError, f"the tag must be from 0 to 2**31 - 1, not {tag}")
-        if peer == self.rank:
-            raise call.error(ArgumentValueError, "the peer is this rank itself; copy the tensor instead")
-        return call
 
     def send(self, call: Call, tensor: Tensor) -> Request:
         assert call.peer is not None and call.tag is not None
@@ -169,7 +138,7 @@ class CheckedGroup:
         return self._backend
 
     def absent(self, number: int) -> list[int]:
-        return self._status.absent(self._id, self._peers, number)
+        return self._status.absent(self._id, self.peers, number)
 
     def abandoned(self) -> str | None:
         """Why the group's collectives are over, if they are."""
@@ -214,7 +183,7 @@ class CheckedGroup:
         # A mode must see the same ops every time, however prompt the others are: checkpointing counts them.
         if not (collective and collective.inline and own.data) or in_dispatch_mode():
             return
-        joins = self._status.await_joins(self._id, self._peers, request._number, _PROMPT)
+        joins = self._status.await_joins(self._id, self.peers, request._number, _PROMPT)
         if joins is None or self.abandoned():
             return
         joins[self.global_rank] = own
@@ -265,11 +234,11 @@ class CheckedGroup:
         self._pending.pop(request, None)
         request.finish(error)
         request._collective = request._inputs = None  # The caller may keep the request for long.
-        self._status.forget_joins(self._id, self._peers, request._number)
+        self._status.forget_joins(self._id, self.peers, request._number)
 
     def _agree(self, request: CollectiveRequest, timeout: float) -> dict[int, Join]:
         call, collective = request.call, request._collective
-        joins = self._status.await_joins(self._id, self._peers, request._number, timeout)
+        joins = self._status.await_joins(self._id, self.peers, request._number, timeout)
         if request._deadlock:
             raise call.error(DeadlockError, request._deadlock)
         if joins is None:
@@ -292,7 +261,7 @@ class CheckedGroup:
             return call.error(PeerError, "; ".join(departures))
         if abandoned:
             return call.error(CommTimeoutError, abandoned)
-        cause = f"timed out after {timeout:g} s: {name_ranks(absent or self._peers)} did not arrive"
+        cause = f"timed out after {timeout:g} s: {name_ranks(absent or self.peers)} did not arrive"
         # A latecomer would take the next collective for this one, so there can be no next one.
         self.give_up(f"{call} {cause}")
         return call.error(CommTimeoutError, f"{cause}; a timeout ends the group's collectives")
@@ -328,17 +297,17 @@ class CheckedGroup:
                 # would wait for that thread. So it must not be freed, not even at exit.
                 ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._backend))
                 raise RuntimeError("the collective has stalled")
-            failure = self._status.await_failure(self._id, self._peers, 0)
+            failure = self._status.await_failure(self._id, self.peers, 0)
 
     def _diagnose(self, call: Call, error: Exception) -> PyboostError:
         """Gloo names an address at best. The links know which rank has gone, or has stopped."""
         kind: type[CommError] = PeerError
-        silent = [] if self._status.losses(self._id, self._peers) else self.transport.silent(self._peers)
+        silent = [] if self._status.losses(self._id, self.peers) else self.transport.silent(self.peers)
         if silent:
             kind, cause = CommTimeoutError, f"timed out: {name_ranks(silent)} joined it, but has stopped answering"
         else:
-            self._status.await_failure(self._id, self._peers, GRACE / 2)
-            cause = "; ".join(self._status.losses(self._id, self._peers)) or self.abandoned() or ""
+            self._status.await_failure(self._id, self.peers, GRACE / 2)
+            cause = "; ".join(self._status.losses(self._id, self.peers)) or self.abandoned() or ""
         self.give_up(cause or f"{call} failed: {error}")
         self._sever()  # Wakes the ranks that are waiting for this one.
         return call.error(kind if cause else CommError, f"{cause or error}; outputs may be partly written")
@@ -381,9 +350,6 @@ class CheckedGroup:
             self._jobs.close(GRACE)
         self._backend = None
         return calls
-
-
-Plan = Callable[[Call, CheckedGroup], Collective]
 
 
 def _disown(requests: Sequence[Request]) -> list[str]:

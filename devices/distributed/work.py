@@ -17,7 +17,7 @@ from ...dispatcher import PyboostError, torch_private
 from .checks import waits
 from .polling import GRACE
 from .request import Request
-from .tensors import share_storage
+from .staging import share_storage
 
 _callback_threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _shown_to_graphs: dict[Work, list[Tensor]] = {}

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from ..collectives.collective import Splits
 from ..errors import name_ranks
-from ..tensors import SMALL
+from ..staging import SMALL
 from ..transport.peer_status import Join
 
 

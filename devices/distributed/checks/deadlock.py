@@ -12,7 +12,7 @@ import sys
 import threading
 
 from ..errors import name_ranks
-from ..tensors import SMALL
+from ..staging import SMALL
 from ..transport import wire
 from . import wait_graph, waits
 from .wait_graph import Report

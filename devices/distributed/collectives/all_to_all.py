@@ -8,14 +8,14 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ....dispatcher import ArgumentTypeError, ArgumentValueError
+from ..checks.arguments import check_input, check_list, check_output, contents
 from ..errors import Call
-from ..group import CheckedGroup
-from ..tensors import as_bytes, check_input, check_output, deliver, deliver_all, landing
+from ..members import Members
+from ..staging import as_bytes, deliver, deliver_all, landing
 from .collective import Collective, Shapes, Splits, Steps
-from .common import check_list, contents
 
 
-def plan_all_to_all(outputs: Sequence[Tensor], inputs: Sequence[Tensor], call: Call, group: CheckedGroup) -> Collective:
+def plan_all_to_all(outputs: Sequence[Tensor], inputs: Sequence[Tensor], call: Call, group: Members) -> Collective:
     check_list(call, group, "input_tensor_list", inputs, None)
     check_list(call, group, "output_tensor_list", outputs, None, written=True)
     dtype = _common_dtype(call, [*inputs, *outputs])
@@ -36,7 +36,7 @@ def plan_all_to_all_single(
     output_rows: Sequence[int],
     input_rows: Sequence[int],
     call: Call,
-    group: CheckedGroup,
+    group: Members,
 ) -> Collective:
     check_input(call, input, "the input")
     check_output(call, output, "the output")
@@ -62,7 +62,7 @@ def _common_dtype(call: Call, tensors: Sequence[Tensor]) -> torch.dtype:
     return tensors[0].dtype
 
 
-def _split(call: Call, group: CheckedGroup, name: str, tensor: Tensor, rows: Sequence[int]) -> Shapes:
+def _split(call: Call, group: Members, name: str, tensor: Tensor, rows: Sequence[int]) -> Shapes:
     """The shape of each rank's part of a tensor. With no `rows`, the parts are equal."""
     size = group.size
     if not tensor.dim() or (not rows and len(tensor) % size):

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import torch.distributed as c10d
 from torch import Tensor
 
+from ..checks.arguments import check_input, check_list, check_output, check_root, contents
 from ..errors import Call
-from ..group import CheckedGroup
-from ..tensors import as_bytes, check_input, check_output, deliver, landing
+from ..members import Members
+from ..staging import as_bytes, deliver, landing
 from .collective import Collective, Steps
-from .common import check_list, check_root, contents
 
 
-def plan_broadcast(tensor: Tensor, root: int, call: Call, group: CheckedGroup) -> Collective:
+def plan_broadcast(tensor: Tensor, root: int, call: Call, group: Members) -> Collective:
     check_root(call, group, "src", root)
     is_root = group.rank == root
     (check_input if is_root else check_output)(call, tensor)
@@ -29,7 +29,7 @@ def plan_broadcast(tensor: Tensor, root: int, call: Call, group: CheckedGroup) -
     return Collective(description, [tensor] * is_root, [tensor] * (not is_root), steps)
 
 
-def plan_scatter(output: Tensor, parts: Sequence[Tensor], root: int, call: Call, group: CheckedGroup) -> Collective:
+def plan_scatter(output: Tensor, parts: Sequence[Tensor], root: int, call: Call, group: Members) -> Collective:
     check_root(call, group, "src", root)
     check_output(call, output)
     is_root = group.rank == root

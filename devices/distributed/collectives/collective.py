@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import torch.distributed as c10d
 from torch import Tensor
 
+from ..errors import Call
+from ..members import Members
+from ..staging import host_copy, is_packed, share_storage
 from ..streams import Event
-from ..tensors import host_copy, is_packed, share_storage
-
-LAST_TAG = 2**31 - 1
-
 
 Shapes = list[list[int]]
 Steps = Iterator[c10d.Work]
@@ -48,3 +48,23 @@ class Collective(NamedTuple):
         """The inputs as packed host memory that no output overwrites."""
         copy = copy or share_storage(self.inputs, self.outputs)
         return [tensor if not copy and is_packed(tensor) else host_copy(tensor) for tensor in self.inputs]
+
+
+Plan = Callable[[Call, Members], Collective]
+
+
+def plan_coalesced(plans: Sequence[Plan], call: Call, group: Members) -> Collective:
+    """Several collectives as one, which the ranks agree on at once."""
+    parts = [plan(call, group) for plan in plans]
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        remaining = iter(staged)
+        running = [part.steps(gloo, list(islice(remaining, len(part.inputs)))) for part in parts]
+        started = [next(works) for works in running]
+        for first, rest in zip(started, running, strict=True):
+            yield first
+            yield from rest
+
+    inputs = [tensor for part in parts for tensor in part.inputs]
+    outputs = [tensor for part in parts for tensor in part.outputs]
+    return Collective(" and ".join(part.description for part in parts), inputs, outputs, steps)

@@ -6,14 +6,23 @@ from functools import partial
 import torch.distributed as c10d
 from torch import Tensor
 
+from ..checks.arguments import (
+    check_disjoint,
+    check_input,
+    check_list,
+    check_output,
+    check_pairs,
+    check_root,
+    check_whole,
+    contents,
+)
 from ..errors import Call
-from ..group import CheckedGroup
-from ..tensors import as_bytes, check_disjoint, check_input, check_output, deliver, deliver_all, host_empty, landing
-from .collective import Collective, Steps
-from .common import check_list, check_pairs, check_root, check_whole, contents, plan_coalesced
+from ..members import Members
+from ..staging import as_bytes, deliver, deliver_all, host_empty, landing
+from .collective import Collective, Steps, plan_coalesced
 
 
-def plan_gather(parts: Sequence[Tensor], input: Tensor, root: int, call: Call, group: CheckedGroup) -> Collective:
+def plan_gather(parts: Sequence[Tensor], input: Tensor, root: int, call: Call, group: Members) -> Collective:
     check_root(call, group, "dst", root)
     check_input(call, input)
     is_root = group.rank == root
@@ -31,7 +40,7 @@ def plan_gather(parts: Sequence[Tensor], input: Tensor, root: int, call: Call, g
     return Collective(f"gather of {contents(input)} to rank {group.ranks[root]}", [input], outputs, steps)
 
 
-def plan_gather_single(output: Tensor, input: Tensor, root: int, call: Call, group: CheckedGroup) -> Collective:
+def plan_gather_single(output: Tensor, input: Tensor, root: int, call: Call, group: Members) -> Collective:
     if group.rank != root:
         return plan_gather([], input, root, call, group)
     check_input(call, input, "the input")
@@ -47,7 +56,7 @@ def plan_gather_single(output: Tensor, input: Tensor, root: int, call: Call, gro
     return gather._replace(outputs=[output], steps=steps)
 
 
-def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: CheckedGroup) -> Collective:
+def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: Members) -> Collective:
     check_input(call, input)
     check_list(call, group, "gather_list", parts, input, written=True)
 
@@ -60,7 +69,7 @@ def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: C
 
 
 def plan_all_gather_coalesced(
-    rows: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor], call: Call, group: CheckedGroup
+    rows: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor], call: Call, group: Members
 ) -> Collective:
     """Each rank has a row of outputs, with one item for each input."""
     for row in rows or [()]:
@@ -71,7 +80,7 @@ def plan_all_gather_coalesced(
     return collective
 
 
-def plan_all_gather_single(output: Tensor, input: Tensor, call: Call, group: CheckedGroup) -> Collective:
+def plan_all_gather_single(output: Tensor, input: Tensor, call: Call, group: Members) -> Collective:
     check_input(call, input, "the input")
     check_output(call, output, "the output")
     check_whole(call, group, "the output", output, input)

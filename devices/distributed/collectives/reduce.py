@@ -10,27 +10,17 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ....dispatcher import ArgumentTypeError, ArgumentValueError
+from ..checks.arguments import check_disjoint, check_input, check_list, check_output, check_root, check_whole, contents
 from ..errors import Call
-from ..group import CheckedGroup
-from ..tensors import (
-    check_disjoint,
-    check_input,
-    check_output,
-    deliver,
-    deliver_all,
-    host_copy,
-    is_packed,
-    landing,
-    memory_of,
-)
+from ..members import Members
+from ..staging import deliver, deliver_all, host_copy, is_packed, landing, memory_of
 from .collective import Collective, Inline, Steps
-from .common import check_list, check_root, check_whole, contents
 from .reduction import Reduction, op_type_of, reduction_of
 
 INLINE = 512 * 1024  # Up to this many bytes from all the ranks together, copies cost less than gloo's collective.
 
 
-def plan_all_reduce(tensor: Tensor, op: object, call: Call, group: CheckedGroup) -> Collective:
+def plan_all_reduce(tensor: Tensor, op: object, call: Call, group: Members) -> Collective:
     check_output(call, tensor)
     reduction = reduction_of(call, group, tensor.dtype, op)
 
@@ -52,7 +42,7 @@ def plan_all_reduce(tensor: Tensor, op: object, call: Call, group: CheckedGroup)
     return Collective(_describe("all_reduce", reduction, tensor), [], [tensor], steps, None, inline)
 
 
-def plan_all_reduce_into(output: Tensor, input: Tensor, op: object, call: Call, group: CheckedGroup) -> Collective:
+def plan_all_reduce_into(output: Tensor, input: Tensor, op: object, call: Call, group: Members) -> Collective:
     check_input(call, input)
     reduction = reduction_of(call, group, input.dtype, op)
 
@@ -64,7 +54,7 @@ def plan_all_reduce_into(output: Tensor, input: Tensor, op: object, call: Call, 
     return Collective(_describe("all_reduce", reduction, input), [input], [output], steps)
 
 
-def plan_all_reduce_coalesced(tensors: Sequence[Tensor], op: object, call: Call, group: CheckedGroup) -> Collective:
+def plan_all_reduce_coalesced(tensors: Sequence[Tensor], op: object, call: Call, group: Members) -> Collective:
     if len({tensor.dtype for tensor in tensors}) != 1:
         raise call.error(ArgumentTypeError, f"it takes one or more tensors of one dtype, not [{contents(*tensors)}]")
     for index, tensor in enumerate(tensors):
@@ -81,7 +71,7 @@ def plan_all_reduce_coalesced(tensors: Sequence[Tensor], op: object, call: Call,
     return Collective(_describe("all_reduce", reduction, *tensors), [], tensors, steps)
 
 
-def plan_sparse_all_reduce(tensor: Tensor, op: object, call: Call, group: CheckedGroup) -> Collective:
+def plan_sparse_all_reduce(tensor: Tensor, op: object, call: Call, group: Members) -> Collective:
     """For the gradients of sparse embeddings. The ranks' numbers of entries may differ."""
     if (op_type := op_type_of(call, op)) != "sum":
         raise call.error(ArgumentTypeError, f"{op_type} is not defined for a sparse tensor, only sum")
@@ -95,7 +85,7 @@ def plan_sparse_all_reduce(tensor: Tensor, op: object, call: Call, group: Checke
     return Collective(description, [], [tensor], steps)
 
 
-def plan_reduce(tensor: Tensor, op: object, root: int, call: Call, group: CheckedGroup) -> Collective:
+def plan_reduce(tensor: Tensor, op: object, root: int, call: Call, group: Members) -> Collective:
     check_root(call, group, "dst", root)
     is_root = group.rank == root
     (check_output if is_root else check_input)(call, tensor)
@@ -112,9 +102,7 @@ def plan_reduce(tensor: Tensor, op: object, root: int, call: Call, group: Checke
     return Collective(description, [tensor] * (not is_root), [tensor] * is_root, steps)
 
 
-def plan_reduce_scatter(
-    output: Tensor, parts: Sequence[Tensor], op: object, call: Call, group: CheckedGroup
-) -> Collective:
+def plan_reduce_scatter(output: Tensor, parts: Sequence[Tensor], op: object, call: Call, group: Members) -> Collective:
     """The parts may differ in shape from one another, but not from rank to rank."""
     check_output(call, output, "the output")
     check_list(call, group, "input_list", parts, None)
@@ -131,9 +119,7 @@ def plan_reduce_scatter(
     return Collective(_describe("reduce_scatter", reduction, *parts), parts, [output], steps)
 
 
-def plan_reduce_scatter_single(
-    output: Tensor, input: Tensor, op: object, call: Call, group: CheckedGroup
-) -> Collective:
+def plan_reduce_scatter_single(output: Tensor, input: Tensor, op: object, call: Call, group: Members) -> Collective:
     check_input(call, input, "the input")
     check_output(call, output, "the output")
     check_whole(call, group, "the input", input, output)

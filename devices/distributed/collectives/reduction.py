@@ -11,7 +11,7 @@ from torch import Tensor
 from ....dispatcher import ArgumentTypeError
 from ....dispatcher.errors import UnknownNameError, describe, suggest
 from ..errors import Call
-from ..group import CheckedGroup
+from ..members import Members
 from .collective import Steps
 
 # Each op_type, with the member of torch's ReduceOp and the function that do its work. An average is divided later.
@@ -99,7 +99,7 @@ def _start(gloo: c10d.ProcessGroup, buffer: Tensor, op_type: str, root: int | No
     return gloo.reduce([buffer], for_root)
 
 
-def reduction_of(call: Call, group: CheckedGroup, dtype: torch.dtype, op: object) -> Reduction:
+def reduction_of(call: Call, group: Members, dtype: torch.dtype, op: object) -> Reduction:
     op_type = op_type_of(call, op)
     if dtype in _FLOATS:
         allowed = ["sum", "prod", "min", "max", "avg"]

@@ -17,12 +17,13 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from .. import streams
+from ..checks.arguments import check_input
 from ..checks.waits import Need
 from ..errors import Call, CommError, MismatchError, PeerError, connection_lost
 from ..job_thread import JobThread
 from ..request import Request
 from ..signals import uninterrupted
-from ..tensors import State, check_input, deliver, host_empty, label, memory_of, state_of
+from ..staging import State, deliver, host_empty, label, memory_of, state_of
 from . import wire
 
 _Item = TypeVar("_Item")

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 
 from ..checks.waits import Need
-from ..collectives.collective import LAST_TAG
 from ..errors import Call, CommError, PeerError, connection_lost
 from ..job_thread import JobThread
+from ..members import LAST_TAG
 from ..request import SUCCEEDED, Request, failed
 from ..signals import uninterrupted
-from ..tensors import SMALL, Source, is_watchable, label, memory_of
+from ..staging import SMALL, Source, is_watchable, label, memory_of
 from . import wire
 
 

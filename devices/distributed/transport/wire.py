@@ -19,9 +19,9 @@ import torch
 import torch.distributed as c10d
 
 from ....dispatcher.torch_private import unprofiled
-from ..collectives.collective import LAST_TAG
+from ..members import LAST_TAG
 from ..request import LONGEST_WAIT
-from ..tensors import MAX_TEXT
+from ..staging import MAX_TEXT
 
 # What a frame says.
 DATA = 1  # A small message: its label and its bytes.
