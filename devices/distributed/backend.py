@@ -21,6 +21,7 @@ from ...dispatcher import ArgumentValueError, profiler, torch_private
 from ...dispatcher.tensors import tensors_in
 from . import lifecycle
 from .checks.arguments import check_pairs
+from .checks.signature import Signature
 from .collectives.all_to_all import plan_all_to_all, plan_all_to_all_single
 from .collectives.broadcast import plan_broadcast, plan_scatter
 from .collectives.collective import Collective, plan_coalesced
@@ -42,9 +43,9 @@ from .collectives.reduce import (
 )
 from .errors import Call
 from .group import CheckedGroup
+from .members import Members
 from .request import LONGEST_WAIT, Request, to_seconds, to_timedelta
 from .staging import is_watchable
-from .transport import rendezvous
 from .work import Work, join_callbacks
 
 # torch gives most arguments in a list of one, and the short forms of its methods give them bare.
@@ -331,7 +332,7 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         join_callbacks()
 
     def _barrier(self, verb: str, options: Options) -> Work:
-        start = partial(self.checked.barrier, self.checked.call(verb), verb, options.timeout)
+        start = partial(self.checked.barrier, self.checked.call(verb), Signature(verb), options.timeout)
         return Work(_profiled("barrier", start, (), options.blocking), self.checked.ranks, [])
 
     def _run(self, verb: str, plan: partial[Collective], options: Options, outputs: Sequence[Tensor]) -> Work:
@@ -384,7 +385,7 @@ def _plan_pairs(
     inputs: Sequence[Tensor],
     rest: tuple[object, ...],
     call: Call,
-    group: CheckedGroup,
+    group: Members,
 ) -> Collective:
     check_pairs(call, outputs, inputs)
     plans = [
@@ -395,39 +396,16 @@ def _plan_pairs(
 
 def create(options: Any, *, in_place_of_gloo: bool) -> CheckedProcessGroup:
     """Make this rank's end of a group. torch calls it on the members only."""
-    is_default = not options.global_ranks_in_group
-    group = _open_default(options) if is_default else _open_subgroup(options)
+    name, store, index = options.group_id, options.store, options.group_rank
+    timeout = min(options.timeout.total_seconds(), LONGEST_WAIT) or LONGEST_WAIT
+    if ranks := options.global_ranks_in_group:
+        group = lifecycle.open_subgroup(name, ranks, ranks[index], timeout, store)
+    else:
+        group = lifecycle.open_default(name, options.group_size, index, timeout, store)
     torch_private.before_builtin_comm_hook(_as_python_hook)
     if not in_place_of_gloo:
         _allow_monitored_barrier()
-    return CheckedProcessGroup(group, "gloo" if in_place_of_gloo else "pyboost", options.store)
-
-
-def _timeout(options: Any) -> float:
-    return float(min(options.timeout.total_seconds(), LONGEST_WAIT) or LONGEST_WAIT)
-
-
-def _open_default(options: Any) -> CheckedGroup:
-    rank, size = options.group_rank, options.group_size
-    call = Call("init_process_group", f"rank {rank}")
-    open_with = partial(lifecycle.open_group, call, options.group_id, range(size), rank, _timeout(options))
-
-    def open_again() -> CheckedGroup:
-        store = rendezvous.reconnect(options.store, size)
-        return open_with(torch_private.store_of_default_backend(store, options.group_id) if store else options.store)
-
-    rendezvous.give_torch_a_second_try()
-    group = rendezvous.with_second_try(partial(open_with, options.store), open_again)
-    group.is_default = True
-    return group
-
-
-def _open_subgroup(options: Any) -> CheckedGroup:
-    ranks, name = options.global_ranks_in_group, options.group_id
-    call = Call("new_group", f"rank {(rank := ranks[options.group_rank])}")
-    group = lifecycle.open_group(call, name, ranks, rank, _timeout(options), options.store)
-    group.connect()  # Now, as the store may be hosted by a rank that is no member and will exit before the first use.
-    return group
+    return CheckedProcessGroup(group, "gloo" if in_place_of_gloo else "pyboost", store)
 
 
 @functools.cache

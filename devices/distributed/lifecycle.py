@@ -17,6 +17,7 @@ from ...dispatcher import torch_private
 from . import signals
 from .checks import waits
 from .checks.deadlock import Detector
+from .checks.signature import Signature
 from .errors import Call
 from .group import CheckedGroup
 from .polling import GRACE
@@ -30,9 +31,27 @@ _detector: Detector | None = None
 _inherited: list[object] = []  # A forked child has the objects but not their threads, and must not free them.
 
 
-def open_group(
-    call: Call, name: str, ranks: Sequence[int], rank: int, timeout: float, store: c10d.Store
-) -> CheckedGroup:
+def open_default(name: str, size: int, rank: int, timeout: float, store: c10d.Store) -> CheckedGroup:
+    open_with = functools.partial(_open, Call("init_process_group", f"rank {rank}"), name, range(size), rank, timeout)
+
+    def open_again() -> CheckedGroup:
+        fresh = rendezvous.reconnect(store, size)
+        return open_with(torch_private.store_of_default_backend(fresh, name) if fresh else store)
+
+    rendezvous.give_torch_a_second_try()
+    group = rendezvous.with_second_try(functools.partial(open_with, store), open_again)
+    group.is_default = True
+    return group
+
+
+def open_subgroup(name: str, ranks: Sequence[int], rank: int, timeout: float, store: c10d.Store) -> CheckedGroup:
+    group = _open(Call("new_group", f"rank {rank}"), name, ranks, rank, timeout, store)
+    # Now, as the store may be hosted by a rank that is no member and will exit before the first use.
+    group.collectives.runner.connect()
+    return group
+
+
+def _open(call: Call, name: str, ranks: Sequence[int], rank: int, timeout: float, store: c10d.Store) -> CheckedGroup:
     """Start a group, which all its members do together.
 
     It shares the transport of a checked default group. If there is none, it makes one through the store.
@@ -44,7 +63,7 @@ def open_group(
     _close_at_exit(os.getpid())
     try:
         if default:
-            group.barrier(call, f"{call.verb}({list(ranks)})").wait_or_cancel()
+            group.barrier(call, Signature(call.verb, members=tuple(ranks))).wait_or_cancel()
     except BaseException:
         close([group], 0)
         raise

@@ -3,8 +3,7 @@
 import ctypes
 import functools
 import hashlib
-import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -15,8 +14,11 @@ from . import streams
 
 SMALL = 64 * 1024  # Up to this many bytes, a copy is cheaper than any care not to make one.
 MAX_TEXT = 4096  # Bytes of description that may go with a message.
-# The whole address space, from address 1. A slice of it costs far less than any other view of a tensor's bytes.
-_MEMORY = memoryview((ctypes.c_char * sys.maxsize).from_address(1)).cast("B")
+# A view through NumPy or a ctypes array costs several times as much.
+_view_of: Callable[[int, int, int], memoryview] = ctypes.PYFUNCTYPE(
+    ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int
+)(("PyMemoryView_FromMemory", ctypes.pythonapi))
+_WRITABLE = 0x200
 
 
 def abridge(text: str) -> str:
@@ -81,10 +83,9 @@ def deliver_all(tensors: Sequence[Tensor], landed: Sequence[Tensor]) -> None:
         deliver(*pair)
 
 
-def memory_of(packed: Tensor, nbytes: int) -> memoryview:
+def memory_of(packed: Tensor) -> memoryview:
     """The bytes of a tensor that has passed `check_input`. The view does not keep the tensor alive."""
-    start = packed.data_ptr() - 1
-    return _MEMORY[start : start + nbytes]
+    return _view_of(packed.data_ptr() or 1, packed.nbytes, _WRITABLE)  # An empty tensor has no address.
 
 
 def as_bytes(packed: Tensor) -> Tensor:

@@ -335,6 +335,18 @@ def test_bad_shapes_and_splits_are_refused_on_all_ranks(rank, api):
 
 
 @two
+def test_signatures_too_long_for_a_frame_are_still_told_apart(rank):
+    tensors = [torch.ones(2) for _ in range(1000)]
+    dist.group.WORLD.allreduce_coalesced(tensors).wait()
+    assert all((tensor == 2).all() for tensor in tensors)
+    tensors[-1] = torch.ones(2 + rank)
+    with pytest.raises(
+        dist.MismatchError, match=r"rank 1 called all_reduce \(sum\) of torch.float32 \(2,\), .*\.\.\. "
+    ):
+        dist.group.WORLD.allreduce_coalesced(tensors).wait()
+
+
+@two
 def test_a_gather_into_one_tensor(rank):
     part = torch.arange(2.0) + 2 * rank
     dist.gather_single(part, stacked := torch.zeros(2, 2).t())

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import pyboost.distributed as dist
-from pyboost.devices.distributed.transport import outbox, wire
+from pyboost.devices.distributed.transport import gloo, outbox, wire
 
 LARGE = 1 << 19
 BRIEF = timedelta(seconds=0.2)
@@ -85,14 +85,14 @@ def test_a_send_that_gloo_never_ends_names_the_dead_peer(rank, monkeypatch):
 @pytest.mark.sweep
 @pytest.mark.ranks(2, may_die=[1], timeout=20)
 def test_a_peer_killed_in_the_middle_of_a_frame_is_named(rank, monkeypatch):
-    monkeypatch.setattr(wire, "SLOT", 1 << 27)  # A frame this long is sure to be cut short.
-    monkeypatch.setattr(wire, "SLOTS", 4)
+    monkeypatch.setattr(wire, "LARGEST_FRAME", 1 << 27)  # A frame this long is sure to be cut short.
+    monkeypatch.setattr(gloo, "SLOTS", 4)
     dist.init_process_group()
     dist.barrier()
     if rank == 1:
-        frame = torch.zeros(wire.SLOT, dtype=torch.uint8)
+        frame = torch.zeros(wire.LARGEST_FRAME, dtype=torch.uint8)
         threading.Timer(0.005, os.kill, [os.getpid(), signal.SIGKILL]).start()
-        dist.group.WORLD.checked.transport.links[0].wire.send_payload(frame, wire.FRAME_TAG).wait()
+        dist.group.WORLD.checked.transport.links[0].wire.channel.send_bulk(frame, gloo.FRAME_TAG)
         time.sleep(20)
     with pytest.raises(dist.PeerError, match="rank 1 was lost"):
         dist.recv(torch.empty(1), 1)

@@ -3,21 +3,28 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from ..collectives.collective import Splits
 from ..errors import name_ranks
 from ..staging import SMALL
-from ..transport.peer_status import Join
+from .signature import Splits, decode
 
 
-def compare_descriptions(joins: Mapping[int, Join]) -> str | None:
+class Join(NamedTuple):
+    """A rank's word that it has entered a collective."""
+
+    signature: bytes  # Encoded.
+    data: bytes  # Its splits, or its part of an inline collective.
+
+
+def compare_signatures(joins: Mapping[int, Join]) -> str | None:
     """Who called what, if the ranks differ."""
-    if len({join.description for join in joins.values()}) == 1:
+    if len({join.signature for join in joins.values()}) == 1:
         return None
-    callers: dict[str, list[int]] = {}
+    callers: dict[bytes, list[int]] = {}
     for rank, join in sorted(joins.items()):
-        callers.setdefault(join.description, []).append(rank)
-    return "; ".join(f"{name_ranks(ranks)} called {description}" for description, ranks in callers.items())
+        callers.setdefault(join.signature, []).append(rank)
+    return "; ".join(f"{name_ranks(ranks)} called {decode(signature)}" for signature, ranks in callers.items())
 
 
 def encode_splits(splits: Splits) -> bytes:

@@ -1,0 +1,5 @@
+"""Collectives. Each has one `plan_` function, which checks this rank's arguments and returns a `Collective`.
+
+collective  a signature, and the executor that moves the data
+sequencer   takes a group's collectives in order, and runs each `on_gloo` once the ranks agree
+"""

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from ....dispatcher import ArgumentTypeError, ArgumentValueError
 from ..checks.arguments import check_input, check_list, check_output, contents
+from ..checks.signature import Shapes, Signature, Splits, TensorType
 from ..errors import Call
 from ..members import Members
 from ..staging import as_bytes, deliver, deliver_all, landing
-from .collective import Collective, Shapes, Splits, Steps
+from .collective import Collective, Executor, Steps
 
 
 def plan_all_to_all(outputs: Sequence[Tensor], inputs: Sequence[Tensor], call: Call, group: Members) -> Collective:
@@ -27,7 +28,7 @@ def plan_all_to_all(outputs: Sequence[Tensor], inputs: Sequence[Tensor], call: C
         yield _exchange(gloo, landed, torch.cat([as_bytes(part) for part in staged]), splits)
         deliver_all(outputs, [part.view(shape) for part, shape in zip(landed.split(counts), splits[1], strict=True)])
 
-    return Collective(f"all_to_all of {dtype}", inputs, outputs, steps, splits)
+    return Collective(_signature(dtype), Executor(inputs, outputs, steps), splits)
 
 
 def plan_all_to_all_single(
@@ -48,7 +49,11 @@ def plan_all_to_all_single(
         yield _exchange(gloo, landed, staged[0], splits)
         deliver(output, landed)
 
-    return Collective(f"all_to_all of {dtype}", [input], [output], steps, splits)
+    return Collective(_signature(dtype), Executor([input], [output], steps), splits)
+
+
+def _signature(dtype: torch.dtype) -> Signature:
+    return Signature("all_to_all", (TensorType(str(dtype)),))
 
 
 def _exchange(gloo: c10d.ProcessGroup, landed: Tensor, staged: Tensor, splits: Splits) -> c10d.Work:

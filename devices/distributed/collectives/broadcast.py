@@ -5,11 +5,12 @@ from collections.abc import Sequence
 import torch.distributed as c10d
 from torch import Tensor
 
-from ..checks.arguments import check_input, check_list, check_output, check_root, contents
+from ..checks.arguments import check_input, check_list, check_output, check_root
+from ..checks.signature import Signature, types_of
 from ..errors import Call
 from ..members import Members
 from ..staging import as_bytes, deliver, landing
-from .collective import Collective, Steps
+from .collective import Collective, Executor, Steps
 
 
 def plan_broadcast(tensor: Tensor, root: int, call: Call, group: Members) -> Collective:
@@ -25,8 +26,8 @@ def plan_broadcast(tensor: Tensor, root: int, call: Call, group: Members) -> Col
         if not is_root:
             deliver(tensor, buffer)
 
-    description = f"broadcast of {contents(tensor)} from rank {group.ranks[root]}"
-    return Collective(description, [tensor] * is_root, [tensor] * (not is_root), steps)
+    signature = Signature("broadcast", types_of(tensor), source=group.ranks[root])
+    return Collective(signature, Executor([tensor] * is_root, [tensor] * (not is_root), steps))
 
 
 def plan_scatter(output: Tensor, parts: Sequence[Tensor], root: int, call: Call, group: Members) -> Collective:
@@ -43,5 +44,5 @@ def plan_scatter(output: Tensor, parts: Sequence[Tensor], root: int, call: Call,
         yield gloo.scatter([as_bytes(landed)], [[as_bytes(part) for part in staged]] * is_root, options)
         deliver(output, landed)
 
-    description = f"scatter of {contents(output)} from rank {group.ranks[root]}"
-    return Collective(description, parts if is_root else [], [output], steps)
+    signature = Signature("scatter", types_of(output), source=group.ranks[root])
+    return Collective(signature, Executor(parts if is_root else [], [output], steps))

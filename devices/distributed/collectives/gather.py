@@ -14,12 +14,12 @@ from ..checks.arguments import (
     check_pairs,
     check_root,
     check_whole,
-    contents,
 )
+from ..checks.signature import Signature, types_of
 from ..errors import Call
 from ..members import Members
 from ..staging import as_bytes, deliver, deliver_all, host_empty, landing
-from .collective import Collective, Steps, plan_coalesced
+from .collective import Collective, Executor, Steps, plan_coalesced
 
 
 def plan_gather(parts: Sequence[Tensor], input: Tensor, root: int, call: Call, group: Members) -> Collective:
@@ -37,7 +37,8 @@ def plan_gather(parts: Sequence[Tensor], input: Tensor, root: int, call: Call, g
         yield gloo.gather([[as_bytes(part) for part in landed]] * is_root, [as_bytes(staged[0])], options)
         deliver_all(outputs, landed)
 
-    return Collective(f"gather of {contents(input)} to rank {group.ranks[root]}", [input], outputs, steps)
+    signature = Signature("gather", types_of(input), target=group.ranks[root])
+    return Collective(signature, Executor([input], outputs, steps))
 
 
 def plan_gather_single(output: Tensor, input: Tensor, root: int, call: Call, group: Members) -> Collective:
@@ -50,10 +51,10 @@ def plan_gather_single(output: Tensor, input: Tensor, root: int, call: Call, gro
     gather = plan_gather(landed.view(group.size, *input.shape).unbind(), input, root, call, group)
 
     def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
-        yield from gather.steps(gloo, staged)
+        yield from gather.executor.steps(gloo, staged)
         deliver(output, landed)
 
-    return gather._replace(outputs=[output], steps=steps)
+    return Collective(gather.signature, Executor([input], [output], steps))
 
 
 def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: Members) -> Collective:
@@ -65,7 +66,7 @@ def plan_all_gather(parts: Sequence[Tensor], input: Tensor, call: Call, group: M
         yield gloo.allgather([[as_bytes(part) for part in landed]], [as_bytes(staged[0])])
         deliver_all(parts, landed)
 
-    return Collective(f"all_gather of {contents(input)}", [input], parts, steps)
+    return Collective(Signature("all_gather", types_of(input)), Executor([input], parts, steps))
 
 
 def plan_all_gather_coalesced(
@@ -76,7 +77,7 @@ def plan_all_gather_coalesced(
         check_pairs(call, row, inputs)
     plans = [partial(plan_all_gather, [row[index] for row in rows], input) for index, input in enumerate(inputs)]
     collective = plan_coalesced(plans, call, group)
-    check_disjoint(call, collective.outputs, "output_tensor_lists")
+    check_disjoint(call, collective.executor.outputs, "output_tensor_lists")
     return collective
 
 
@@ -92,4 +93,4 @@ def plan_all_gather_single(output: Tensor, input: Tensor, call: Call, group: Mem
         deliver(output, landed)
 
     # For gloo this is one collective with all_gather, so ranks may mix the two.
-    return Collective(f"all_gather of {contents(input)}", [input], [output], steps)
+    return Collective(Signature("all_gather", types_of(input)), Executor([input], [output], steps))

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from ....dispatcher import ArgumentTypeError, ArgumentValueError
 from ..checks.arguments import check_disjoint, check_input, check_list, check_output, check_root, check_whole, contents
+from ..checks.signature import Signature, TensorType, types_of
 from ..errors import Call
 from ..members import Members
 from ..staging import deliver, deliver_all, host_copy, is_packed, landing, memory_of
-from .collective import Collective, Inline, Steps
+from .collective import Collective, Executor, Inline, Steps
 from .reduction import Reduction, op_type_of, reduction_of
 
 INLINE = 512 * 1024  # Up to this many bytes from all the ranks together, copies cost less than gloo's collective.
@@ -30,8 +31,8 @@ def plan_all_reduce(tensor: Tensor, op: object, call: Call, group: Members) -> C
         deliver(tensor, buffer)
 
     def pack() -> bytes:
-        buffer = _in_place(tensor, reduction)
-        return bytes(memory_of(buffer, buffer.nbytes))
+        buffer = _in_place(tensor, reduction)  # Named, as it must outlive the view.
+        return bytes(memory_of(buffer))
 
     def combine(packed: list[bytes]) -> None:
         result = reduction.fold([torch.frombuffer(bytearray(part), dtype=reduction.dtype) for part in packed])
@@ -39,7 +40,7 @@ def plan_all_reduce(tensor: Tensor, op: object, call: Call, group: Members) -> C
 
     is_small = tensor.numel() * reduction.dtype.itemsize * group.size <= INLINE
     inline = Inline(pack, combine) if is_small and not reduction.depends_on_order() else None
-    return Collective(_describe("all_reduce", reduction, tensor), [], [tensor], steps, None, inline)
+    return Collective(_signature("all_reduce", reduction, tensor), Executor([], [tensor], steps, inline))
 
 
 def plan_all_reduce_into(output: Tensor, input: Tensor, op: object, call: Call, group: Members) -> Collective:
@@ -51,7 +52,7 @@ def plan_all_reduce_into(output: Tensor, input: Tensor, op: object, call: Call, 
         yield from reduction.steps(gloo, [buffer])
         deliver(output, buffer)
 
-    return Collective(_describe("all_reduce", reduction, input), [input], [output], steps)
+    return Collective(_signature("all_reduce", reduction, input), Executor([input], [output], steps))
 
 
 def plan_all_reduce_coalesced(tensors: Sequence[Tensor], op: object, call: Call, group: Members) -> Collective:
@@ -68,7 +69,7 @@ def plan_all_reduce_coalesced(tensors: Sequence[Tensor], op: object, call: Call,
         parts = flat.split([tensor.numel() for tensor in tensors])
         deliver_all(tensors, [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)])
 
-    return Collective(_describe("all_reduce", reduction, *tensors), [], tensors, steps)
+    return Collective(_signature("all_reduce", reduction, *tensors), Executor([], tensors, steps))
 
 
 def plan_sparse_all_reduce(tensor: Tensor, op: object, call: Call, group: Members) -> Collective:
@@ -81,8 +82,8 @@ def plan_sparse_all_reduce(tensor: Tensor, op: object, call: Call, group: Member
         yield gloo.allreduce([buffer])
         deliver(tensor, buffer)
 
-    description = f"all_reduce (sum) of {contents(tensor)} with {tensor.sparse_dim()} sparse dimension(s)"
-    return Collective(description, [], [tensor], steps)
+    sparse = TensorType(str(tensor.dtype), tuple(tensor.shape), tensor.sparse_dim())
+    return Collective(Signature("all_reduce", (sparse,), "sum"), Executor([], [tensor], steps))
 
 
 def plan_reduce(tensor: Tensor, op: object, root: int, call: Call, group: Members) -> Collective:
@@ -98,8 +99,8 @@ def plan_reduce(tensor: Tensor, op: object, root: int, call: Call, group: Member
         if is_root:
             deliver(tensor, buffer)
 
-    description = f"{_describe('reduce', reduction, tensor)} to rank {group.ranks[root]}"
-    return Collective(description, [tensor] * (not is_root), [tensor] * is_root, steps)
+    signature = Signature("reduce", types_of(tensor), reduction.op_type, target=group.ranks[root])
+    return Collective(signature, Executor([tensor] * (not is_root), [tensor] * is_root, steps))
 
 
 def plan_reduce_scatter(output: Tensor, parts: Sequence[Tensor], op: object, call: Call, group: Members) -> Collective:
@@ -116,7 +117,7 @@ def plan_reduce_scatter(output: Tensor, parts: Sequence[Tensor], op: object, cal
         yield from reduction.steps(gloo, buffers)
         deliver(output, buffers[group.rank])
 
-    return Collective(_describe("reduce_scatter", reduction, *parts), parts, [output], steps)
+    return Collective(_signature("reduce_scatter", reduction, *parts), Executor(parts, [output], steps))
 
 
 def plan_reduce_scatter_single(output: Tensor, input: Tensor, op: object, call: Call, group: Members) -> Collective:
@@ -130,11 +131,11 @@ def plan_reduce_scatter_single(output: Tensor, input: Tensor, op: object, call: 
         yield from reduction.steps(gloo, [buffer])
         deliver(output, buffer.view(group.size, *output.shape)[group.rank])
 
-    return Collective(_describe("reduce_scatter_tensor", reduction, input), [input], [output], steps)
+    return Collective(_signature("reduce_scatter_tensor", reduction, input), Executor([input], [output], steps))
 
 
-def _describe(verb: str, reduction: Reduction, *tensors: Tensor) -> str:
-    return f"{verb} ({reduction.op_type}) of {contents(*tensors)}"
+def _signature(verb: str, reduction: Reduction, *tensors: Tensor) -> Signature:
+    return Signature(verb, types_of(*tensors), reduction.op_type)
 
 
 def _in_place(tensor: Tensor, reduction: Reduction) -> Tensor:

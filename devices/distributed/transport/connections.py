@@ -15,6 +15,7 @@ import torch.distributed as c10d
 from ..checks.deadlock import Detector
 from ..polling import GRACE, wait_while
 from . import loopback, wire
+from .gloo import GlooChannel
 from .link import Link
 from .peer_status import PeerStatus
 
@@ -30,13 +31,13 @@ class Transport:
         self._store = store
         self._is_local = loopback.reaches_all(store, ranks, rank)
         self._keys: Counter[str] = Counter()
-        self._backend = self.connect("frames", ranks.index(rank), len(ranks), timeout)
-        self._indices = {peer: index for index, peer in enumerate(ranks) if peer != rank}
+        backend = self.connect("frames", ranks.index(rank), len(ranks), timeout)
         inbox_lock = threading.RLock()  # One for all, as a receive may be posted in each.
-        self.links = {
-            peer: Link(wire.Wire(self._backend, index, peer), self.status, detector, inbox_lock)
-            for peer, index in self._indices.items()
-        }
+        self.links: dict[int, Link] = {}
+        for index, peer in enumerate(ranks):
+            if peer != rank:
+                channel = GlooChannel(backend, index, wire.LARGEST_FRAME)
+                self.links[peer] = Link(wire.Wire(channel, peer), self.status, detector, inbox_lock)
 
     def new_key(self, name: str, ranks: Sequence[int]) -> str:
         """What a new group is known by to its members. Unlike its name, it is never used again."""
@@ -76,7 +77,8 @@ class Transport:
         deadline = time.monotonic() + GRACE
         for link in self.links.values():
             link.await_end(max(0.0, deadline - time.monotonic()))
-        wire.sever(self._backend, self._indices.values())
+        for link in self.links.values():
+            link.wire.channel.close()
         stranded = []
         for link in self.links.values():
             link.join(GRACE)

@@ -1,6 +1,6 @@
 """Checked receives from one peer: first in, first out for each group and tag.
 
-A message is matched with a receive before a byte of it is written, so gloo never sees two sizes that differ.
+A message is matched with a receive before a byte of it is written, so a channel never sees two sizes that differ.
 """
 
 from __future__ import annotations
@@ -8,11 +8,10 @@ from __future__ import annotations
 import itertools
 import threading
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-import torch.distributed as c10d
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
@@ -98,7 +97,7 @@ class Inbox:
         self._wire = frames
         self._posted: dict[wire.Key, deque[Receive]] = {}
         self._arrived: dict[wire.Key, deque[Message]] = {}
-        self._landing: dict[int, tuple[Receive, Tensor, c10d.Work]] = {}
+        self._landing: dict[int, tuple[Receive, Tensor, Callable[[], None]]] = {}
         self._delivering: deque[Receive] = deque()  # These have their bytes, and wait for a stream.
         self._jobs: JobThread | None = None
         self._left: dict[int, str] = {}  # group: why no more messages will come in it
@@ -161,7 +160,7 @@ class Inbox:
             if serial and not data:
                 self._accept(receive, landed, serial)
                 return
-            memory_of(landed, landed.nbytes)[:] = data
+            memory_of(landed)[:] = data
             self._deliver(receive, landed)
         except Exception as error:
             receive.finish(call.wrap(error))
@@ -194,18 +193,18 @@ class Inbox:
         increment_version(receive._tensor)  # A backward pass must notice a write that is under way, too.
         with self.lock:
             try:
-                work = None if self._ended else self._wire.receive_payload(landed, serial)
-            except RuntimeError:
-                work = None
-            if work is None:
+                finish = None if self._ended else self._wire.channel.receive_bulk(landed, serial)
+            except ConnectionError:
+                finish = None
+            if finish is None:
                 raise receive.call.error(PeerError, self._ended or connection_lost(self.peer))
-            self._landing[serial] = (receive, landed, work)
+            self._landing[serial] = (receive, landed, finish)
         self._wire.send(wire.ACCEPT, serial=serial)
 
     def on_sent(self, serial: int, fault: bytes) -> None:
-        receive, landed, work = self._landing[serial]
+        receive, landed, finish = self._landing[serial]
         try:
-            work.wait(wire.FOREVER)  # No real wait: the payload came ahead of this frame.
+            finish()  # No real wait: the payload came ahead of this frame.
             if fault:
                 cause = f"the send failed on the peer: {fault.decode(errors='replace')}"
                 raise receive.call.error(CommError, cause)

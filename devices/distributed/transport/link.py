@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 
+from ..checks.agreement import Join
 from ..checks.deadlock import Detector
 from ..errors import connection_lost, has_left
 from . import wire
 from .inbox import Inbox
 from .outbox import Outbox
-from .peer_status import Join, PeerStatus
+from .peer_status import Abandonment, PeerStatus
 
 
 class Link:
@@ -36,14 +38,14 @@ class Link:
             self._end(has_left(self.peer) if orderly else connection_lost(self.peer), orderly=orderly)
 
     def _watch(self) -> None:
-        """When a connection breaks, gloo fails every receive but one that is half done. That one never ends."""
-        self.wire.await_disconnection()
+        """When a connection breaks, every receive fails but one that is half done. That one never ends."""
+        self.wire.channel.await_disconnection()
         while True:
             awaited = self.wire.awaited
             self._reader.join(0.5)
             if not self._reader.is_alive():
                 return
-            if awaited is not None and self.wire.awaited is awaited:
+            if awaited is not None and self.wire.awaited == awaited:
                 self._end(connection_lost(self.peer))
                 return
 
@@ -60,7 +62,7 @@ class Link:
             if kind == wire.DATA or kind == wire.OFFER:
                 self.inbox.on_message((group, tag), text, data, serial)
             elif kind == wire.JOIN:
-                self._status.on_join(self.peer, group, Join(text.decode(errors="replace"), bytes(data)))
+                self._status.on_join(self.peer, group, Join(text, bytes(data)))
             elif kind == wire.ACCEPT:
                 self.outbox.on_accept(serial)
             elif kind == wire.MATCHED:
@@ -70,7 +72,7 @@ class Link:
             elif kind == wire.WITHDRAWN:
                 self.inbox.on_withdrawn((group, tag), serial)
             elif kind == wire.GIVE_UP:
-                self._status.on_give_up(group, text.decode(errors="replace"))
+                self._status.on_give_up(group, Abandonment(text.decode(errors="replace"), bool(tag)))
             elif kind == wire.LEAVE:
                 self._status.on_leave(self.peer, group)
                 self.inbox.refuse(group, has_left(self.peer))
@@ -83,7 +85,8 @@ class Link:
                 self._detector.on_verdict(bytes(data))
             elif kind == wire.CLOSE:
                 self.wire.send(wire.CLOSE)
-                self.wire.drain()
+                with contextlib.suppress(ConnectionError):
+                    self.wire.channel.drain()
                 return True
         return False
 

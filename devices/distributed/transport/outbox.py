@@ -78,7 +78,7 @@ class Outbox:
         text, nbytes = label(tensor), tensor.nbytes
         # A sender that is far ahead of its receiver offers small messages too, and so is held back.
         if nbytes <= SMALL and not self._refusal(key[0]) and self._wire.has_room():
-            if self._wire.send(wire.DATA, *key, 0, text, memory_of(tensor, nbytes)):
+            if self._wire.send(wire.DATA, *key, 0, text, memory_of(tensor)):
                 return SUCCEEDED
             return failed(call, call.error(PeerError, self._ended or connection_lost(self.peer)))
 
@@ -91,7 +91,7 @@ class Outbox:
             self._serial = self._serial % (LAST_TAG - 1) + 1
             offer = self._offered[self._serial] = Offer(call, timeout)
             offer._outbox, offer.key, offer._serial, offer._source = self, key, self._serial, source
-        data = memory_of(tensor, nbytes) if is_enclosed else b""
+        data = memory_of(tensor) if is_enclosed else b""
         self._wire.send(wire.OFFER, *key, offer._serial, text, data)  # If this fails, `end` is on its way.
         return offer
 
@@ -127,8 +127,8 @@ class Outbox:
         # Come what may, the peer's receive is posted and must be ended. An empty message writes nothing.
         payload = torch.empty(0, device="cpu") if source is None or source.changed() else source.data
         try:
-            self._wire.send_payload(payload, serial).wait(wire.FOREVER)
-        except RuntimeError:
+            self._wire.channel.send_bulk(payload, serial)
+        except ConnectionError:
             fault, kind = connection_lost(self.peer), PeerError
         else:
             if source is not None and source.changed():
@@ -148,7 +148,7 @@ class Outbox:
                 offer.finish(offer.call.error(PeerError, cause))
 
     def end(self, cause: str) -> None:
-        """Fail every send. Gloo may never end one that was half done when its peer died."""
+        """Fail every send. A channel may never end one that was half done when its peer died."""
         with self._lock:
             self._ended = self._ended or cause
         if self._accepted:

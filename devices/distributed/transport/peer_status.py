@@ -5,14 +5,15 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..checks.agreement import Join
 from ..errors import has_left
 
 
-class Join(NamedTuple):
-    """A rank's word that it has entered a collective."""
+class Abandonment(NamedTuple):
+    """Why a group's collectives are over."""
 
-    description: str
-    data: bytes  # Its splits, or its part of an inline collective.
+    cause: str
+    is_deadlock: bool
 
 
 class PeerStatus:
@@ -24,7 +25,7 @@ class PeerStatus:
         self._left: set[tuple[int, int]] = set()
         self._gone: dict[int, str] = {}  # peer: why its link has ended
         self._lost: set[int] = set()  # The peers that went without a goodbye.
-        self.abandoned: dict[int, str] = {}  # group: why its collectives are over
+        self.abandoned: dict[int, Abandonment] = {}  # By group.
 
     def on_join(self, peer: int, group: int, join: Join) -> None:
         with self._changed:
@@ -32,9 +33,9 @@ class PeerStatus:
             self._joins[group, peer, number], self._joined[group, peer] = join, number
             self._changed.notify_all()
 
-    def on_give_up(self, group: int, cause: str) -> None:
+    def on_give_up(self, group: int, reason: Abandonment) -> None:
         with self._changed:
-            self.abandoned.setdefault(group, cause)
+            self.abandoned.setdefault(group, reason)
             self._changed.notify_all()
 
     def on_leave(self, peer: int, group: int) -> None:

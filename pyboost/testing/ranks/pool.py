@@ -251,7 +251,7 @@ class Pool:
 def _trim_stacks(dump: str) -> str:
     """Put the main thread first, and leave out pytest's frames and the threads that only serve."""
     machinery = ("/_pytest/", "/pluggy/", "/pytest/", "<frozen runpy>")
-    servants = (" in _listen", " in frames", " in await_disconnection")
+    servants = (" in _listen", " in _serve", " in await_disconnection")
     threads = []
     for thread in reversed(dump.strip().split("\n\n")):
         lines = thread.splitlines() or ["(no answer)"]

@@ -1,0 +1,266 @@
+"""A group's collectives, in order. For each, the ranks swap signatures, and it runs only if they agree.
+
+The caller's thread sends this rank's join, and a job thread does the rest: it waits for the joins of the others,
+compares them, and runs the executor. A collective with no executor is a barrier, for which the swap alone will do.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Sequence
+from functools import partial
+
+from torch import Tensor
+
+from ....dispatcher.errors import PyboostError
+from ....dispatcher.torch_private import in_dispatch_mode
+from .. import streams
+from ..checks import agreement
+from ..checks.agreement import Join
+from ..checks.signature import Signature, Splits, encode
+from ..checks.waits import BRIEF_TIMEOUT, Need
+from ..errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError, name_ranks
+from ..job_thread import JobThread
+from ..members import Members
+from ..polling import GRACE
+from ..request import LONGEST_WAIT, Request, failed
+from ..signals import uninterrupted
+from ..staging import abridge, share_storage
+from ..transport import wire
+from ..transport.connections import Transport
+from ..transport.peer_status import Abandonment
+from .collective import Executor
+from .on_gloo import GlooRunner
+
+_PROMPT = 0.005  # Seconds that the caller of a small collective waits for the others, before the job thread does.
+
+
+class CollectiveRequest(Request):
+    """Its job keeps the timeout, so waiting for it needs none."""
+
+    __slots__ = (
+        "deadlock",
+        "events",
+        "executor",
+        "gives_up",
+        "inputs",
+        "join",
+        "limit",
+        "number",
+        "sequencer",
+        "signature",
+        "splits",
+    )
+    join: Join
+    number: int  # The group's first collective is number 1.
+
+    def __init__(
+        self,
+        call: Call,
+        sequencer: Sequencer,
+        signature: Signature,
+        executor: Executor | None = None,
+        splits: Splits | None = None,
+        timeout: float = 0.0,
+    ) -> None:
+        super().__init__(call, LONGEST_WAIT)
+        self.sequencer, self.signature, self.executor, self.splits = sequencer, signature, executor, splits
+        self.limit = timeout or sequencer.group.timeout
+        self.gives_up = bool(timeout) or self.limit <= BRIEF_TIMEOUT
+        self.events = streams.record([*executor.inputs, *executor.outputs]) if executor else []
+        self.inputs: list[Tensor] | None = None  # Staged already.
+        self.deadlock: str | None = None
+
+    def need(self) -> Need | None:
+        if self.done or self.gives_up or self.sequencer.abandoned() or not (absent := self.sequencer.absent(self)):
+            return None
+        return Need(abridge(str(self.signature)) + self.sequencer.group.qualifier(), tuple(absent))
+
+    def break_deadlock(self, cause: str) -> None:
+        if self.sequencer.absent(self):
+            self.deadlock = cause
+            self.sequencer.give_up(cause, is_deadlock=True)
+
+    def obstacle(self) -> str:
+        absent = self.sequencer.absent(self)
+        return f"{name_ranks(absent)} did not arrive" if absent else "the collective is under way"
+
+
+class Sequencer:
+    def __init__(self, group: Members, group_id: int, transport: Transport, runner: GlooRunner) -> None:
+        self.group, self.runner = group, runner
+        self._id, self._peers = group_id, group.peers
+        self._transport, self._status = transport, transport.status
+        self._links = [transport.links[peer] for peer in group.peers]
+        self._ordering = threading.Lock()
+        self._joined = 0
+        self._pending: dict[CollectiveRequest, None] = {}  # In order.
+        self._jobs: JobThread | None = None
+        self._held: CollectiveRequest | None = None  # Its job is not queued yet.
+
+    def absent(self, request: CollectiveRequest) -> list[int]:
+        return self._status.absent(self._id, self._peers, request.number)
+
+    def abandoned(self) -> Abandonment | None:
+        """Why the group's collectives are over, if they are."""
+        return self._status.abandoned.get(self._id)
+
+    def give_up(self, cause: str, *, is_deadlock: bool = False) -> None:
+        self._status.on_give_up(self._id, Abandonment(cause, is_deadlock))
+        for link in self._links:
+            link.wire.send(wire.GIVE_UP, self._id, tag=is_deadlock, text=abridge(cause).encode())
+
+    def pending(self) -> list[CollectiveRequest]:
+        return list(self._pending.copy())
+
+    def close(self) -> None:
+        if self._pending:
+            self.give_up(f"rank {self.group.global_rank} has exited, or destroyed the group")
+        if self.runner.is_running:
+            self.runner.sever()
+        if self._jobs is not None:
+            self._jobs.close(GRACE)
+        self.runner.close()
+
+    @uninterrupted
+    def enter(self, request: CollectiveRequest, blocking: bool) -> Request:
+        """If `blocking`, the caller is about to wait, so nothing can change the inputs before the request is done."""
+        if abandoned := self.abandoned():
+            return failed(request.call, _are_over(request.call, abandoned))
+        try:
+            with self._ordering:
+                self._queue_held()
+                request.join = Join(encode(request.signature), self._prepare(request, blocking))
+                self._joined = request.number = self._joined + 1
+                self._pending[request] = None
+                self._held = request
+                for link in self._links:
+                    link.wire.send(wire.JOIN, self._id, 0, 0, *request.join)
+            if blocking and len(self._pending) == 1:
+                self._try_on_the_spot(request)
+        finally:
+            with self._ordering:
+                self._queue_held()
+        return request
+
+    def _queue_held(self) -> None:
+        held, self._held = self._held, None
+        if held is not None and not held.done:
+            self._jobs = self._jobs or JobThread(f"collectives of group {self.group.name}")
+            self._jobs.submit(partial(self._run_job, held))
+
+    def _prepare(self, request: CollectiveRequest, blocking: bool) -> bytes:
+        """Read now what is safe to read now, and return the data that goes with the signature."""
+        executor = request.executor
+        if executor and not (self._pending and self._will_write([*executor.inputs, *executor.outputs])):
+            if executor.inline or (executor.inputs and not blocking):
+                streams.wait_for(request.events)  # This may not be the caller's thread.
+            if not blocking:
+                request.inputs = executor.staged_inputs(copy=True)
+            if executor.inline:
+                return executor.inline.pack()
+        return agreement.encode_splits(request.splits) if request.splits else b""
+
+    def _will_write(self, tensors: Sequence[Tensor]) -> bool:
+        earlier = [request.executor for request in self.pending()]
+        return share_storage(tensors, [output for executor in earlier if executor for output in executor.outputs])
+
+    def _try_on_the_spot(self, request: CollectiveRequest) -> None:
+        """Spare an inline collective two switches of thread, if the others come promptly and agree."""
+        executor, own = request.executor, request.join
+        # A mode must see the same ops every time, however prompt the others are: checkpointing counts them.
+        if not (executor and executor.inline and own.data) or in_dispatch_mode():
+            return
+        joins = self._status.await_joins(self._id, self._peers, request.number, _PROMPT)
+        if joins is None or self.abandoned():
+            return
+        joins[self.group.global_rank] = own
+        if all(join.data and join.signature == own.signature for join in joins.values()):
+            # It reads only the joins. So if this is interrupted, the job thread can do it all again.
+            with self._ordering, contextlib.suppress(Exception):
+                if self._held is request:
+                    executor.inline.combine([joins[rank].data for rank in self.group.ranks])
+                    self._conclude(request, None)
+
+    def _conclude(self, request: CollectiveRequest, error: PyboostError | None) -> None:
+        self._pending.pop(request, None)
+        request.finish(error)
+        request.executor = request.inputs = None  # The caller may keep the request for long.
+        self._status.forget_joins(self._id, self._peers, request.number)
+
+    # These run on the job thread.
+
+    def _run_job(self, request: CollectiveRequest) -> None:
+        executor, error = request.executor, None
+        try:
+            joins = self._agree(request)
+            streams.wait_for(request.events)
+            if executor is None:
+                self._await_arrivals()
+            elif executor.inline and all(join.data for join in joins.values()):
+                executor.inline.combine([joins[rank].data for rank in self.group.ranks])
+            else:
+                self._execute(request, executor)
+        except Exception as caught:
+            error = request.call.wrap(caught)
+        self._conclude(request, error)
+
+    def _agree(self, request: CollectiveRequest) -> dict[int, Join]:
+        joins = self._status.await_joins(self._id, self._peers, request.number, request.limit)
+        if request.deadlock:
+            raise request.call.error(DeadlockError, request.deadlock)
+        if joins is None:
+            raise self._absence(request)
+        joins[self.group.global_rank] = request.join
+        account = agreement.compare_signatures(joins)
+        if not account and request.splits:
+            account = agreement.compare_splits(self.group.ranks, joins)
+        if account:
+            raise request.call.error(MismatchError, f"the ranks disagree: {account}")
+        if abandoned := self.abandoned():
+            raise _are_over(request.call, abandoned)
+        return joins
+
+    def _absence(self, request: CollectiveRequest) -> PyboostError:
+        call, absent, abandoned = request.call, self.absent(request), self.abandoned()
+        if abandoned and abandoned.is_deadlock:  # It explains whatever the peers have done since.
+            return call.error(DeadlockError, abandoned.cause)
+        if departures := self._status.departures(self._id, absent):
+            return call.error(PeerError, "; ".join(departures))
+        if abandoned:
+            return call.error(CommTimeoutError, abandoned.cause)
+        cause = f"timed out after {request.limit:g} s: {name_ranks(absent or self._peers)} did not arrive"
+        # A latecomer would take the next collective for this one, so there can be no next one.
+        self.give_up(f"{call} {cause}")
+        return call.error(CommTimeoutError, f"{cause}; a timeout ends the group's collectives")
+
+    def _await_arrivals(self) -> None:
+        """After a barrier, whatever was both sent and posted before it is in its buffer."""
+        for link in self._links:
+            for receive in link.inbox.arriving():
+                receive.ends_within(self.group.timeout)
+
+    def _execute(self, request: CollectiveRequest, executor: Executor) -> None:
+        try:
+            self.runner.run(executor, request.inputs, partial(self._status.await_failure, self._id, self._peers, 0))
+        except Exception as error:
+            raise self._diagnose(request.call, error) from error
+
+    def _diagnose(self, call: Call, error: Exception) -> PyboostError:
+        """Gloo names an address at best. The links know which rank has gone, or has stopped."""
+        kind: type[CommError] = PeerError
+        silent = [] if self._status.losses(self._id, self._peers) else self._transport.silent(self._peers)
+        if silent:
+            kind, cause = CommTimeoutError, f"timed out: {name_ranks(silent)} joined it, but has stopped answering"
+        else:
+            self._status.await_failure(self._id, self._peers, GRACE / 2)
+            abandoned = self.abandoned()
+            cause = "; ".join(self._status.losses(self._id, self._peers)) or (abandoned.cause if abandoned else "")
+        self.give_up(cause or f"{call} failed: {error}")
+        self.runner.sever()
+        return call.error(kind if cause else CommError, f"{cause or error}; outputs may be partly written")
+
+
+def _are_over(call: Call, abandoned: Abandonment) -> PeerError:
+    return call.error(PeerError, f"the group's collectives are over: {abandoned.cause}")
