@@ -10,6 +10,7 @@ from torch.autograd import forward_ad
 
 from . import torch_private
 from .errors import ArgumentValueError
+from .signals import unless_interrupt
 
 
 def tensors_in(values: Iterable[Any]) -> list[Tensor]:
@@ -125,7 +126,7 @@ def check_storage(tensor: object, name: str) -> None:
         if tensor.is_contiguous() and (offset and offset * tensor.itemsize) + tensor.nbytes <= held:
             return
         needed = bytes_needed(int(offset), tensor.shape, tensor.stride(), tensor.itemsize)
-    except RuntimeError:
+    except unless_interrupt(RuntimeError):
         return  # It is sparse or nested, or a transform's wrapper.
     if needed > held:
         raise ArgumentValueError(f"{name} needs {needed:,} bytes, but its storage has been resized to {held:,}")

@@ -31,9 +31,9 @@ T = TypeVar("T")
 Overload = Any  # torch._ops.OpOverload
 
 _REQUIRED = (
-    "utils.backend_registration._DummyPrivateUse1Hook",
     "_C._acc.create_empty_tensor",
     "_C._acc.DeviceGuard",
+    "_C._acc.PrivateUse1Hooks",
     "_C._autograd.DeviceType.PrivateUse1",
     "_C._construct_storage_from_data_pointer",
     "_C._dispatch_get_registrations_for_dispatch_key",
@@ -429,7 +429,10 @@ def register_python_guard(refuse: Callable[[str], NoReturn]) -> None:
     """The little that torch lets Python give in place of a C++ guard and hooks. `refuse` is told what needs more."""
 
     class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
-        type_ = property(_enter_guard)
+        type_ = property(functools.partial(_enter_guard, _C._autograd.DeviceType.PrivateUse1))
+
+    class Hooks(_C._acc.PrivateUse1Hooks):  # type: ignore[misc]
+        has_primary_context = is_built = is_available = property(functools.partial(_enter_guard, True))
 
     engine: Any = type(torch.autograd.Variable._execution_engine)
     run = engine.run_backward
@@ -448,28 +451,30 @@ def register_python_guard(refuse: Callable[[str], NoReturn]) -> None:
 
     for function in _enter_guard, _put_error_aside, is_in_python_guard:
         hide_from_dynamo(function)
-    _C._acc.register_python_privateuseone_hook(torch.utils.backend_registration._DummyPrivateUse1Hook())
+    _C._acc.register_python_privateuseone_hook(Hooks())
     _C._acc.register_python_privateuseone_device_guard(Guard())
     engine.run_backward = run_backward
 
 
 class _GuardState(threading.local):
     error: BaseException  # that of a hook, for the engine to raise
-    calls: tuple[()] | list[object] = ()  # an answer for each call of `type_` that has been looked up and not made
+    calls: tuple[()] | list[object] = ()  # an answer for each method that has been looked up and not called
 
 
 _guard, _raise_pending = _GuardState(), ctypes.pythonapi.PyErr_Occurred  # ctypes raises what is set after such a call.
 
 
-def _enter_guard(guard: object) -> Callable[[], object]:
-    """An exception in `Guard.type_` aborts the process, and C++ runs signal handlers between its lookup and call.
+def _enter_guard(answer: object, owner: object) -> Callable[..., object]:
+    """Looks up a method that ignores its argument, if any, and returns `answer`.
 
-    So the lookup notes that a call is open, and the call is a built-in that removes the note, and runs no Python.
+    An exception in such a method can abort the process, and C++ runs signal handlers between the lookup and the call.
+    So the lookup notes that a call is open, and the call, which removes the note, is made of built-ins alone.
     """
     _put_error_aside()
     calls: list[object] = vars(_guard).setdefault("calls", [])
-    calls.append(_C._autograd.DeviceType.PrivateUse1)
-    return functools.partial(calls.pop)  # pybind11 would take a bare built-in for its own method.
+    method = functools.partial(next, iter(calls.pop, None))
+    calls.append(answer)
+    return method
 
 
 def is_in_python_guard() -> bool:

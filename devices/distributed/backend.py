@@ -18,6 +18,7 @@ from torch import Tensor
 from torch.autograd.graph import increment_version
 
 from ...dispatcher import ArgumentValueError, profiler, torch_private
+from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import tensors_in
 from . import lifecycle
 from .checks.arguments import check_pairs
@@ -113,7 +114,7 @@ def _received(tensor: Tensor) -> Tensor:
     tensor = _read(tensor)
     try:
         is_whole = is_watchable(tensor)
-    except RuntimeError:  # It has no storage, which the checks will explain.
+    except unless_interrupt(RuntimeError):  # It has no storage, which the checks will explain.
         return tensor.detach()
     if not is_whole:
         return tensor.data  # This has a version counter of its own.

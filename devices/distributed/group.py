@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from ...dispatcher.errors import ArgumentValueError
+from ...dispatcher.signals import unless_interrupt
 from .checks.arguments import check_input, check_output
 from .checks.signature import Signature
 from .checks.waits import note_caller
@@ -68,7 +69,7 @@ class CheckedGroup(Members):
         note_caller()
         try:
             request = CollectiveRequest(call, self.collectives, *plan(call, self), timeout)
-        except Exception as caught:
+        except unless_interrupt(Exception) as caught:
             error = call.wrap(caught)
             self.barrier(call, Signature(call.verb, refusal=(self.global_rank, error.args[0]))).observed = True
             raise error from error.__cause__

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from datetime import timedelta
 
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, PyboostError, describe
+from ...dispatcher.signals import unless_interrupt
 from .checks import waits
 from .errors import Call, CommTimeoutError, DeadlockError
 
@@ -115,7 +116,7 @@ class Request:
         while True:
             try:
                 callback = self._callbacks.pop()  # Two threads may be here, and each callback goes to one.
-            except IndexError:
+            except unless_interrupt(IndexError):
                 return
             callback()
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
+from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.torch_private import version_of
 from . import streams
 
@@ -103,7 +104,7 @@ def state_of(tensor: Tensor) -> State:
     """Differs after torch has written to the tensor, reshaped it or moved its memory. None if unknowable."""
     try:
         return version_of(tensor), tensor.data_ptr()
-    except RuntimeError:  # An inference tensor has no version.
+    except unless_interrupt(RuntimeError):  # An inference tensor has no version.
         return None
 
 

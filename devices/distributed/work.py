@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.futures import Future
 
 from ...dispatcher import PyboostError, torch_private
+from ...dispatcher.signals import unless_interrupt
 from .checks import waits
 from .polling import GRACE
 from .request import Request
@@ -116,7 +117,7 @@ class _RequestFuture(Future[list[Tensor]]):
         _callback_threads.add(thread)
         try:
             thread.start()
-        except RuntimeError:  # Python is shutting down.
+        except unless_interrupt(RuntimeError):  # Python is shutting down.
             self._complete()
         waits.promised.discard(self._request)
 

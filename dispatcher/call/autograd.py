@@ -9,6 +9,7 @@ from torch.compiler import is_dynamo_compiling
 
 from .. import plugins, torch_private
 from ..errors import ExecutionError, describe, named
+from ..signals import unless_interrupt
 from ..tensors import has_tangent, is_inexact, map_tensors, needs_grad, tensors_in, version
 from .op import Args, Boxed, Op
 from .watch import OUTSIDE, Watch
@@ -231,7 +232,7 @@ def _saved_tensors(ctx: Any) -> Any:
     """Nobody declares which tensors a backward reads, so all are saved. A changed one is an error only if used."""
     try:
         return ctx.saved_tensors
-    except RuntimeError as error:
+    except unless_interrupt(RuntimeError) as error:
         if "modified by an inplace operation" not in str(error):
             raise
         saved = torch_private.saved_despite_writes(ctx, ctx.versions)

@@ -18,6 +18,7 @@ from .. import torch_private
 from ..errors import ExecutionError, Unsupported, describe
 from ..schema.model import REQUIRED, Argument, Cast, Kind, Type
 from ..schema.spec import UNKNOWN, TensorSpec
+from ..signals import unless_interrupt
 from ..tensors import has_tangent, has_values, is_plain_type, map_tensors, needs_grad, tensors_in
 from . import autograd, outputs, overrides, steps, tracing
 from .dispatch import check_leaves, dispatch, run_call, run_eagerly
@@ -97,7 +98,7 @@ torch_private.hide_from_dynamo(_kernel)
 def _fake_kernel(op: Op, finish: _Finish, /, *args: Any) -> Any:
     try:
         return _kernel(op, partial(_fake, finish), *args)
-    except Exception as error:
+    except unless_interrupt(Exception) as error:
         if op.rule is not None or not torch_private.can_break_graph():
             raise
         # The function may need values. If so the compiler breaks its graph, and runs the call eagerly.

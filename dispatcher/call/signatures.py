@@ -1,7 +1,6 @@
 """Checks a customize function against its op's schema, and reads from its annotations the forms it wants."""
 
 import collections.abc
-import contextlib
 import functools
 import inspect
 import numbers
@@ -17,6 +16,7 @@ from ..errors import ArgumentTypeError, ArgumentValueError, Unsupported, describ
 from ..schema.enums import ID_BY_DEVICE, ID_BY_DTYPE
 from ..schema.model import Argument, Cast, Kind, Type
 from ..schema.values import BoolImm, FP32Imm, Int64Imm, Scalar, StringImm, Value, ValueTuple
+from ..signals import suppress, unless_interrupt
 from .kernel import Kernel
 from .op import Op
 
@@ -68,7 +68,7 @@ def with_added_arguments(op: Op, function: Callable[..., Any], leading: int) -> 
     if not (op.schema.args and op.schema.args[-1].added):
         return function
     added, signature = op.schema.args[-1], _signature(function)
-    with contextlib.suppress(TypeError):
+    with suppress(TypeError):
         signature.bind(*range(leading + len(op.names)))
         return function
 
@@ -91,7 +91,7 @@ def parameters_for(
     expected = ", ".join([*positional, *(["*", *keywords] if keywords else [])])
     try:
         signature.bind(*positional, **dict.fromkeys(keywords))
-    except TypeError as error:
+    except unless_interrupt(TypeError) as error:
         raise ArgumentTypeError(f"{_title(function)} must take ({expected}) to fit {schema}: {error}") from None
 
     declared = list(signature.parameters.values())
@@ -111,7 +111,7 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature:
         if sys.version_info >= (3, 14):  # It would evaluate every annotation, though some names are for type checkers.
             return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
         return inspect.signature(function)
-    except (TypeError, ValueError):
+    except unless_interrupt(TypeError, ValueError):
         got = describe(function)
         raise ArgumentTypeError(f"only a function with a signature can be registered, but got {got}") from None
 
@@ -124,7 +124,7 @@ def _annotated_types(function: Callable[..., Any], parameter: inspect.Parameter)
         try:
             names = _USUAL_NAMES | getattr(inspect.unwrap(function), "__globals__", {})
             annotation = typing.get_type_hints(holder, names)["hint"]
-        except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        except unless_interrupt(NameError, AttributeError, SyntaxError, TypeError) as error:
             raise ArgumentTypeError(
                 f"the annotation of {parameter.name} in {_title(function)} cannot be resolved: {error}"
             ) from None

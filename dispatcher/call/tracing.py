@@ -16,6 +16,7 @@ from torch.compiler import is_dynamo_compiling
 from .. import plugins, torch_private
 from ..errors import Unsupported
 from ..schema.model import Argument, Kind
+from ..signals import unless_interrupt
 from ..tensors import has_tangent, is_inexact, is_plain_type, is_transformed, needs_grad, tensors_in, version
 from . import autograd, outputs, overrides, steps, transforms
 from .op import PLAIN, Args, Boxed, Op, declared
@@ -143,7 +144,7 @@ def treat(treatment: Treatment, op: Op, args: Args, follow: _Run, node: _Run, ex
         has_written = not before or None in before or _versions(op, args) != before
         if has_written and all(map(watch.knows, tensors_in([result]))):
             return result
-    except (LeftTorch, RuntimeError, TypeError) as error:
+    except unless_interrupt(LeftTorch, RuntimeError, TypeError) as error:
         if _versions(op, args) != before:
             message = "a tracer cannot follow its function to the end, and it has written; give it a rule or a backward"
             raise Unsupported(message) from error

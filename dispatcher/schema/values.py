@@ -10,6 +10,7 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from ..errors import ArgumentOverflowError, ArgumentTypeError, Unsupported, describe, has_shape, named
+from ..signals import unless_interrupt
 from ..tensors import has_values, is_inexact
 from ..torch_private import comes_from_traced_inputs, is_jit_tracing
 
@@ -65,7 +66,7 @@ def as_float(value: Any, name: str) -> float:
         raise wrong_type(name, "a float", value)
     try:
         return value if type(value) is float else float(value)
-    except OverflowError:
+    except unless_interrupt(OverflowError):
         raise ArgumentOverflowError(f"{name} is {describe(value)}, which does not fit a float") from None
 
 
@@ -79,7 +80,7 @@ def is_set(flag: Any, name: str, function: str) -> bool:
     """For a flag that no schema checks: anything that Python can take for true or false."""
     try:
         return bool(flag)
-    except (TypeError, ValueError, RuntimeError):
+    except unless_interrupt(TypeError, ValueError, RuntimeError):
         raise named(wrong_type(name, "a bool", flag), function) from None
 
 

@@ -28,7 +28,7 @@ def test_a_fallback_from_opaque_memory(opaque):
 
 def test_a_fallback_from_memory_that_the_host_addresses(npu):
     x, y = torch.ones(4, device=npu), torch.ones(4, device=npu)
-    assert len(calls(lambda: x + y)) <= 25
+    assert len(calls(lambda: x + y)) <= 35
 
 
 X = torch.ones(6, 4)

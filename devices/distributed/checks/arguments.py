@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ....dispatcher.errors import ArgumentTypeError, ArgumentValueError
+from ....dispatcher.signals import unless_interrupt
 from ....dispatcher.tensors import span
 from ..errors import Call
 from ..members import Members
@@ -30,7 +31,7 @@ def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
             and tensor.data_ptr() + tensor.nbytes <= start + storage.nbytes()
         ):
             return not tensor.is_neg()
-    except RuntimeError:
+    except unless_interrupt(RuntimeError):
         pass
     if tensor.is_meta:
         raise call.error(ArgumentValueError, f"{name} is on the meta device, so it has no data")
@@ -40,7 +41,7 @@ def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
     try:
         storage = tensor.untyped_storage()
         present = storage.nbytes() if not tensor.is_cpu or storage.data_ptr() else 0
-    except RuntimeError:  # Wrapper subclasses, and tensors inside vmap.
+    except unless_interrupt(RuntimeError):  # Wrapper subclasses, and tensors inside vmap.
         raise call.error(ArgumentTypeError, f"{name} is a wrapper with no memory of its own") from None
     if storage.device.type == "meta":
         raise call.error(ArgumentValueError, f"{name} is a fake tensor, so it has no data")

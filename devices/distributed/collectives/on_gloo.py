@@ -7,6 +7,7 @@ from datetime import timedelta
 import torch.distributed as c10d
 from torch import Tensor
 
+from ....dispatcher.signals import unless_interrupt
 from ....dispatcher.torch_private import unprofiled
 from ..members import Members
 from ..transport import gloo
@@ -45,7 +46,7 @@ class GlooRunner:
             try:
                 work.wait(_POLL)  # Unlike a send's, a collective's wait may expire and do no harm.
                 return
-            except RuntimeError:
+            except unless_interrupt(RuntimeError):
                 if work.is_completed():
                     work.wait()
                     return

@@ -6,7 +6,6 @@ compares them, and runs the executor. A collective with no executor is a barrier
 
 from __future__ import annotations
 
-import contextlib
 import threading
 from collections.abc import Sequence
 from functools import partial
@@ -14,6 +13,7 @@ from functools import partial
 from torch import Tensor
 
 from ....dispatcher.errors import PyboostError
+from ....dispatcher.signals import suppress, unless_interrupt
 from ....dispatcher.torch_private import in_dispatch_mode
 from .. import streams
 from ..checks import agreement
@@ -178,7 +178,7 @@ class Sequencer:
         joins[self.group.global_rank] = own
         if all(join.data and join.signature == own.signature for join in joins.values()):
             # It reads only the joins. So if this is interrupted, the job thread can do it all again.
-            with self._ordering, contextlib.suppress(Exception):
+            with self._ordering, suppress(Exception):
                 if self._held is request:
                     executor.inline.combine([joins[rank].data for rank in self.group.ranks])
                     self._conclude(request, None)
@@ -202,7 +202,7 @@ class Sequencer:
                 executor.inline.combine([joins[rank].data for rank in self.group.ranks])
             else:
                 self._execute(request, executor)
-        except Exception as caught:
+        except unless_interrupt(Exception) as caught:
             error = request.call.wrap(caught)
         self._conclude(request, error)
 
@@ -244,7 +244,7 @@ class Sequencer:
     def _execute(self, request: CollectiveRequest, executor: Executor) -> None:
         try:
             self.runner.run(executor, request.inputs, partial(self._status.await_failure, self._id, self._peers, 0))
-        except Exception as error:
+        except unless_interrupt(Exception) as error:
             raise self._diagnose(request.call, error) from error
 
     def _diagnose(self, call: Call, error: Exception) -> PyboostError:

@@ -7,7 +7,6 @@ These transfers outlast the calls that start them, so torch's profiler must see 
 
 from __future__ import annotations
 
-import contextlib
 import mmap
 import threading
 from collections import deque
@@ -19,6 +18,7 @@ import torch
 import torch.distributed as c10d
 from torch import Tensor
 
+from ....dispatcher.signals import suppress, unless_interrupt
 from ....dispatcher.torch_private import unprofiled
 from ..members import LAST_TAG
 from ..request import LONGEST_WAIT
@@ -94,7 +94,7 @@ class GlooChannel:
                 while self._spent:
                     slot = self._spent.popleft()
                     self._posted.append((self._start(self._backend.recv, slot[0], FRAME_TAG), slot))
-            except ConnectionError:
+            except unless_interrupt(ConnectionError):
                 pass  # The peer has gone, but the other slots may hold its last frames.
 
     def send_bulk(self, packed: Tensor, serial: int) -> None:
@@ -108,7 +108,7 @@ class GlooChannel:
             _wait(self._in_flight.popleft()[0])
 
     def await_disconnection(self) -> None:
-        with contextlib.suppress(RuntimeError):
+        with suppress(RuntimeError):
             _receive_nothing(self._backend, self._index).wait(_FOREVER)
 
     def close(self) -> None:
@@ -117,20 +117,20 @@ class GlooChannel:
     def _start(self, method: Callable[..., c10d.Work], tensors: list[Tensor], tag: int) -> c10d.Work:
         try:
             return unprofiled(method, tensors, self._index, tag)
-        except RuntimeError as error:
+        except unless_interrupt(RuntimeError) as error:
             raise ConnectionError(str(error)) from error
 
 
 def _wait(work: c10d.Work) -> None:
     try:
         work.wait(_FOREVER)
-    except RuntimeError as error:
+    except unless_interrupt(RuntimeError) as error:
         raise ConnectionError(str(error)) from error
 
 
 def sever(backend: c10d.ProcessGroup, index: int) -> None:
     """Close a backend's connection to a peer, and perhaps its others. Gloo does so only when a receive times out."""
-    with contextlib.suppress(RuntimeError):
+    with suppress(RuntimeError):
         _receive_nothing(backend, index).wait(timedelta(milliseconds=1))
 
 

@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeVar
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
+from ....dispatcher.signals import unless_interrupt
 from .. import streams
 from ..checks.arguments import check_input
 from ..checks.waits import Need
@@ -162,7 +163,7 @@ class Inbox:
                 return
             memory_of(landed)[:] = data
             self._deliver(receive, landed)
-        except Exception as error:
+        except unless_interrupt(Exception) as error:
             receive.finish(call.wrap(error))
         if serial:
             self._wire.send(wire.MATCHED, serial=serial)
@@ -182,7 +183,7 @@ class Inbox:
         try:
             streams.wait_for(receive._events)
             deliver(receive._tensor, landed)
-        except Exception as error:
+        except unless_interrupt(Exception) as error:
             receive.finish(receive.call.wrap(error))
         else:
             receive.finish()
@@ -194,7 +195,7 @@ class Inbox:
         with self.lock:
             try:
                 finish = None if self._ended else self._wire.channel.receive_bulk(landed, serial)
-            except ConnectionError:
+            except unless_interrupt(ConnectionError):
                 finish = None
             if finish is None:
                 raise receive.call.error(PeerError, self._ended or connection_lost(self.peer))
@@ -209,7 +210,7 @@ class Inbox:
                 cause = f"the send failed on the peer: {fault.decode(errors='replace')}"
                 raise receive.call.error(CommError, cause)
             self._deliver(receive, landed)
-        except Exception as error:
+        except unless_interrupt(Exception) as error:
             receive.finish(receive.call.wrap(error))
         with self.lock:
             del self._landing[serial]

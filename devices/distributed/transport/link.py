@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 
+from ....dispatcher.signals import suppress, unless_interrupt
 from ..checks.agreement import Join
 from ..checks.deadlock import Detector
 from ..errors import connection_lost, has_left
@@ -32,7 +32,7 @@ class Link:
     def _read(self) -> None:
         try:
             orderly = self._serve()
-        except Exception as error:  # Whatever went wrong, nobody may be left waiting.
+        except unless_interrupt(Exception) as error:  # Whatever went wrong, nobody may be left waiting.
             self._end(f"a frame from rank {self.peer} could not be handled: {error!r}")
         else:
             self._end(has_left(self.peer) if orderly else connection_lost(self.peer), orderly=orderly)
@@ -85,7 +85,7 @@ class Link:
                 self._detector.on_verdict(bytes(data))
             elif kind == wire.CLOSE:
                 self.wire.send(wire.CLOSE)
-                with contextlib.suppress(ConnectionError):
+                with suppress(ConnectionError):
                     self.wire.channel.drain()
                 return True
         return False

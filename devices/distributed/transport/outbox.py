@@ -13,6 +13,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from ....dispatcher.signals import unless_interrupt
 from ..checks.waits import Need
 from ..errors import Call, CommError, PeerError, connection_lost
 from ..job_thread import JobThread
@@ -128,7 +129,7 @@ class Outbox:
         payload = torch.empty(0, device="cpu") if source is None or source.changed() else source.data
         try:
             self._wire.channel.send_bulk(payload, serial)
-        except ConnectionError:
+        except unless_interrupt(ConnectionError):
             fault, kind = connection_lost(self.peer), PeerError
         else:
             if source is not None and source.changed():

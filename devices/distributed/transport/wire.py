@@ -10,6 +10,7 @@ import struct
 import threading
 from collections.abc import Callable, Iterator
 
+from ....dispatcher.signals import unless_interrupt
 from ..checks import signature
 from ..staging import MAX_TEXT
 from .channel import Channel
@@ -78,7 +79,7 @@ class Wire:
             header = HEADER.pack(kind, len(text), len(data), group, tag, serial, read, consumed)
             try:
                 self.channel.send((header, text, data))
-            except ConnectionError:
+            except unless_interrupt(ConnectionError):
                 return False
             self._sent += 1
             if kind < ACK:
@@ -98,7 +99,7 @@ class Wire:
             self.awaited = self._read
             try:
                 memory = self.channel.receive(bulk_is_due)
-            except ConnectionError:
+            except unless_interrupt(ConnectionError):
                 return
             self.awaited = None
             kind, text_size, data_size, group, tag, serial, read, cleared = HEADER.unpack_from(memory)

@@ -1,7 +1,6 @@
 """Ranks that run tests one after another until one leaves them in doubt."""
 
 import codecs
-import contextlib
 import dataclasses
 import json
 import os
@@ -18,6 +17,7 @@ from pathlib import Path
 import pytest
 
 from ...devices.distributed.polling import wait_while
+from ...dispatcher.signals import suppress, unless_interrupt
 from . import protocol
 from .console import Console
 from .processes import ForkServer, Processes
@@ -141,7 +141,7 @@ class Pool:
         living = [rank for rank in self._ranks if rank.alive and rank.pid]
         paths = [protocol.stacks_path(self._folder, rank.number) for rank in living]
         for rank in living:
-            with contextlib.suppress(ProcessLookupError):
+            with suppress(ProcessLookupError):
                 os.kill(rank.pid, protocol.DUMP_STACKS)
         wait_while(lambda: not all(path.stat().st_size for path in paths), GRACE)
         time.sleep(0.1)  # A dump is written line by line.
@@ -180,7 +180,7 @@ class Pool:
 
     def _tell_all(self, message: Message) -> None:
         for rank in self._ranks:
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 protocol.tell(rank.connection, message)
 
     def _has_crashed(self) -> bool:
@@ -211,7 +211,7 @@ class Pool:
         if asking is not None:
             line = console.read_line()
             asking.wants_input, asking.turn_ends = False, time.monotonic() + TURN
-            with contextlib.suppress(OSError):
+            with suppress(OSError):
                 protocol.tell(asking.connection, {"line": line})
 
     def _listen(self, seconds: float) -> None:
@@ -225,7 +225,7 @@ class Pool:
     def _hear(self, rank: Rank) -> None:
         try:
             received = rank.connection.recv(1 << 16)
-        except ConnectionError:
+        except unless_interrupt(ConnectionError):
             received = b""
         if not received:
             rank.alive = False

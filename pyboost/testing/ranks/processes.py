@@ -1,6 +1,5 @@
 """The processes of the ranks, as pytest sees them: it asks the fork server for them, and reads how they ended."""
 
-import contextlib
 import json
 import os
 import signal
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from ...devices.distributed.polling import wait_while
 from ...devices.distributed.transport import loopback
+from ...dispatcher.signals import suppress, unless_interrupt
 from . import fork_server
 
 _DEFAULTS = {"OMP_NUM_THREADS": "1", "PYBOOST_CHECK_GLOO": "1"}
@@ -63,13 +63,13 @@ class Processes:
             shared = _DEFAULTS | os.environ | _torchruns_variables(size, listener.getsockname()[1]) | dict(variables)
             ranks = [shared | dict.fromkeys(["RANK", "LOCAL_RANK", "ROLE_RANK"], str(rank)) for rank in range(size)]
             (folder / fork_server.ENVIRONMENTS).write_text(json.dumps(ranks))
-            with contextlib.suppress(OSError):  # If the server has ended, its output says why.
+            with suppress(OSError):  # If the server has ended, its output says why.
                 socket.send_fds(server.requests, [os.fsencode(folder).ljust(fork_server.REQUEST)], [listener.fileno()])
 
     def _note(self, name: str, rank: int) -> int | None:
         try:
             return int((self._folder / f"{name}-{rank}").read_text())
-        except (OSError, ValueError):
+        except unless_interrupt(OSError, ValueError):
             return None
 
     def ending(self, rank: int) -> str | None:
