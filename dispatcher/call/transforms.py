@@ -1,6 +1,8 @@
 """Lets torch.func and forward-mode autograd through an op that they cannot follow."""
 
+import threading
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .. import torch_private
+from ..draws import drawing_from
 from ..errors import Unsupported, named
 from ..tensors import is_bare, is_inexact, map_tensors, tensors_in
 from ..writes import overlap
@@ -87,14 +90,13 @@ class _OneByOne(_Transformed):
     def vmap(info: Any, in_dims: tuple[int | None, ...], call: Call, *inputs: Tensor) -> Any:
         """Calls the op once for each member of the batch."""
         pairs, results, state = list(zip(inputs, in_dims[1:], strict=True)), [], _random_state()
+        run = _drawing_alike(call.run) if info.randomness == "same" else call.run
         for index in range(max(info.batch_size, 1)):
-            if info.randomness == "same":
-                _random_state(state)
             members = [x if dim is None else _member(x, dim, index) for x, dim in pairs]
-            results.append(call.run(members))
+            results.append(run(members))
         if not call.op.schema.view and any(_is_view_among(output, members) for output in results[-1]):
             raise named(outputs.undeclared_view(), call.op.name)  # `stack` would give a copy.
-        if info.randomness == "error" and _random_state() != state:
+        if info.randomness == "error" and _random_state() != state and _draws(call, members):
             raise named(
                 Unsupported("it draws random numbers, so vmap needs randomness='same' or 'different'"), call.op.name
             )
@@ -136,9 +138,28 @@ def _member(batch: Tensor, dim: int, index: int) -> Tensor:
     return batch.select(dim, index) if batch.shape[dim] else batch.sum(dim, dtype=batch.dtype)
 
 
-def _random_state(new: bytes | None = None) -> bytes:
-    """Reads the CPU's generator, after setting it if asked, unseen by any tracer or transform."""
+def _random_state() -> bytes:
     with torch_private.without_modes(), torch_private.without_transforms():
-        if new is not None:
-            torch.set_rng_state(torch.frombuffer(bytearray(new), dtype=torch.uint8))
         return torch.get_rng_state().numpy().tobytes()
+
+
+def _draws(call: Call, members: list[Tensor]) -> bool:
+    """After the default generator has moved: whether that was the op, or another thread."""
+    if threading.active_count() == 1:
+        return True
+    own = torch.Generator()
+    before = own.clone_state()
+    drawing_from(lambda: own, partial(call.run, [x.clone() for x in members]))
+    with torch_private.without_modes(), torch_private.without_transforms():
+        return not torch.equal(own.get_state(), before.get_state())
+
+
+def _drawing_alike(run: Callable[[list[Tensor]], Any]) -> Callable[[list[Tensor]], Any]:
+    """Each call that draws gets a new generator with the same seed."""
+
+    @cache
+    def seed() -> int:
+        with torch_private.without_modes(), torch_private.without_transforms():
+            return int(torch.randint(2**63 - 1, (), device="cpu"))
+
+    return lambda members: drawing_from(cache(lambda: torch.Generator().manual_seed(seed())), partial(run, members))

@@ -1,5 +1,8 @@
 """torch's tracers and transforms give the eager result, with the device's kernel and the registered backward."""
 
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -241,6 +244,23 @@ def test_vmap_keeps_its_rules_for_random_numbers_and_empty_batches(declare, has_
     assert torch.vmap(noise, randomness="different")(x[:0]).shape == (0, 2)
     with pytest.raises(RuntimeError, match="random"):
         torch.vmap(noise)(x)
+
+
+@pytest.mark.parametrize("noisy", [False, True])
+def test_vmap_neither_takes_back_nor_blames_the_draws_of_another_thread(declare, noisy):
+    def function(op, input, k):
+        drawn.append(other_thread.submit(lambda: torch.rand(1, dtype=torch.float64).item()).result())
+        return input + (torch.rand(2) if noisy else k)
+
+    declare(OP.format("shifted", ""))
+    pb.register("Shifted", "cpu")(function)
+    pb.register_backward("Shifted")(lambda grad, output, input, k: grad)
+    shifted, x, drawn = of("Shifted", 1.0), torch.zeros(3, 2), []
+    with ThreadPoolExecutor(1) as other_thread:
+        assert len(torch.vmap(shifted, randomness="same")(x).unique(dim=0)) == 1
+        with pytest.raises(RuntimeError, match="random") if noisy else contextlib.nullcontext():
+            torch.vmap(shifted)(x)
+    assert len(set(drawn)) == len(drawn) >= 6
 
 
 @pytest.mark.parametrize("mode", [lambda: FlopCounterMode(display=False), forward_ad.dual_level])
