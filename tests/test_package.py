@@ -1,6 +1,7 @@
 """The shape of the package: its layers and its public surface."""
 
 import ast
+import builtins
 import graphlib
 import importlib
 import importlib.util
@@ -118,3 +119,23 @@ def test_the_import_brings_every_op_and_nothing_that_can_wait():
         compiled = torch.compile(lambda x: pb.sum(pb.OpRunner("Round")(x)), fullgraph=True, backend="eager")
         assert compiled(torch.tensor([0.4, 1.6])).item() == 2
         """)
+
+
+def test_no_except_can_swallow_what_a_signal_handler_raises():
+    """One that names a built-in exception does so in `unless_interrupt`, or passes it on with `raise`."""
+    # These are the outermost frames of a process or a thread, or come before pyboost is imported.
+    exempt = ("cli/__init__.py", "cli/run.py", "fork_server.py", "worker.py", "scheduler.py", "_pyboost.py")
+    found = []
+    for path in [path for path in SOURCES if not path.as_posix().endswith(exempt)]:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Call) and ast.unparse(node.func) == "contextlib.suppress":
+                kinds = node.args
+            elif isinstance(node, ast.ExceptHandler) and not isinstance(node.type, ast.Call):
+                raises = [each for each in ast.walk(node) if isinstance(each, ast.Raise)]
+                passes_on = raises and all(each.exc is None for each in raises)
+                kinds = [] if passes_on else getattr(node.type, "elts", [node.type])
+            else:
+                continue
+            if any(kind is None or hasattr(builtins, ast.unparse(kind)) for kind in kinds):
+                found.append(f"{path}:{node.lineno}")
+    assert found == []

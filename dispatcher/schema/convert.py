@@ -9,6 +9,7 @@ import torch
 
 from .. import plugins
 from ..errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, describe, dtype_name, has_shape, suggest
+from ..signals import unless_interrupt
 from .enums import DEVICE_ALIASES, DEVICE_BY_ID, DTYPE_BY_ID, DTYPE_BY_NAME
 from .model import REQUIRED, Argument, Cast, Kind
 from .spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
@@ -148,7 +149,7 @@ def _as_tensor(value: Any, name: str, casts: frozenset[Cast], for_infer: bool) -
     if Cast.SEQUENCE in casts and isinstance(value, (tuple, list)):
         try:
             value = torch.tensor(value)
-        except (TypeError, ValueError, RuntimeError):
+        except unless_interrupt(TypeError, ValueError, RuntimeError):
             raise wrong_type(name, "a tensor or a regular sequence of numbers", value) from None
     if isinstance(value, torch.Tensor):
         if for_infer and not has_shape(value):
@@ -208,7 +209,7 @@ def _as_device(value: Any, name: str) -> torch.device:
     word = DEVICE_ALIASES.get(word, word)
     try:
         return torch.device(word + colon + index)
-    except RuntimeError:
+    except unless_interrupt(RuntimeError):
         raise plugins.unusable(name, value, word) from None
 
 
