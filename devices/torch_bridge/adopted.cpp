@@ -76,7 +76,8 @@ std::optional<c10::Storage> adopt(const Memory& memory, const c10::Storage& host
   if (memory.pool && memory.adopt.is_used_by(memory.device)) {
     if (!has_room(*memory.pool, nbytes)) return {};
   } else if (!(buffer = call_method(memory.device, memory.adopt.name, to_python(host)))) {
-    if (!PyErr_ExceptionMatches(PyExc_Exception)) throw py::error_already_set();
+    const bool is_full = PyErr_ExceptionMatches(PyExc_MemoryError) || PyErr_ExceptionMatches(PyExc_OverflowError);
+    if (!is_full) throw py::error_already_set();
     PyErr_Clear();  // Python tries again, and words the error.
     return {};
   }
