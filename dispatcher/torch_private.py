@@ -294,25 +294,26 @@ _registered: set[str] = _find("library._impls")
 _listeners: dict[str, Callable[[], None] | None] = {}  # by overload, as in "pyboost/Mul"
 
 
+class _Asking(str):
+    """A key that is only looked up."""
+
+
 class _Listening(str):
     __slots__ = ()
     __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> bool:
-        if listener := _listeners[self.rpartition("/")[0]]:
+        if type(other) is str and (listener := _listeners[self.rpartition("/")[0]]):
             listener()
         return False
 
 
 def on_registration(overload: Overload, listener: Callable[[], None] | None) -> None:
-    """Calls `listener` when a kernel or a rule is registered for the overload, or has been. It may be told again."""
+    """Calls `listener` just before a kernel or a rule counts as registered for the overload, and at some removals."""
     name, rules = overload.name().replace("::", "/"), _dispatch_rules(overload)
-    is_new, _listeners[name] = name not in _listeners, None
-    keys = [f"{name}/{key}" for key in _KEYS]
-    if listener and (rules._data or not _registered.isdisjoint(keys)):
-        listener()
-    if is_new:
-        _registered.update(map(_Listening, keys))
+    if name not in _listeners:
+        _listeners[name] = None
+        _registered.update([_Listening(f"{name}/{key}") for key in _KEYS])
 
     def register(*args: Any) -> Any:
         if listener:
@@ -322,11 +323,11 @@ def on_registration(overload: Overload, listener: Callable[[], None] | None) -> 
     rules.register, _listeners[name] = register, listener
 
 
-def is_registered(overload: Overload, key: str) -> bool:
-    """Whether a user's kernel is there now. The key "Python" stands for `register_torch_dispatch`."""
-    if key == "Python":
-        return bool(_dispatch_rules(overload)._data)
-    return f"{overload.name().replace('::', '/')}/{key}" in _registered
+def is_registered(overload: Overload, keys: Sequence[str] = (*_KEYS, "Python")) -> bool:
+    """Whether a user's kernel is there now, under any of these keys. "Python" stands for `register_torch_dispatch`."""
+    name = overload.name().replace("::", "/")
+    has_rule = "Python" in keys and bool(_dispatch_rules(overload)._data)
+    return has_rule or not _registered.isdisjoint([_Asking(f"{name}/{key}") for key in keys])
 
 
 def _dispatch_rules(overload: Overload) -> Any:

@@ -108,6 +108,8 @@ def follow(op: Op, function: Callable[[Args], Any], args: Args) -> Any:
         return not _is_followed(output) or bool(watch.flags_of(output) & OUTSIDE)
 
     def guarded(output: Tensor) -> Any:
+        if not (op.schema.differentiable or _is_followed(output) or _is_among(output, tensors)):
+            return output.detach()  # An op that called this one is to take it for a constant.
         if not is_lost(output):
             return output
         if any(map(has_tangent, sources)):
@@ -118,7 +120,8 @@ def follow(op: Op, function: Callable[[Args], Any], args: Args) -> Any:
     for tensor in op.written(args):
         if tensor.requires_grad and not _is_among(tensor, tensors_in([result])):
             guarded(tensor)
-    return map_tensors(guarded, result) if any(map(is_lost, tensors_in([result]))) else result
+    is_sound = op.schema.differentiable and not any(map(is_lost, tensors_in([result])))
+    return result if is_sound else map_tensors(guarded, result)
 
 
 _LEAVES_TORCH = ", since its function computes outside torch"

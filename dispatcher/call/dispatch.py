@@ -14,14 +14,18 @@ from ..schema.values import Value
 from ..tensors import is_plain_type, needs_grad, tensors_in, version
 from ..torch_private import is_traced
 from ..writes import check_apart, check_not_leaf
-from . import autograd, tracing
+from . import autograd, overrides, tracing
 from .diagnose import diagnose
 from .op import CPU, PLAIN, Args, Boxed, Op
 from .route import launch
 
 
 def run_call(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
+    if op.is_overridden and not torch.compiler.is_dynamo_compiling():
+        overrides.review(op)
     if op.is_overridden or is_traced():
+        if op.written_slots and tracing.has_users_function(op, place):
+            check_leaves(op, args)
         return tracing.run_traced(op, place, args, boxed, run_eagerly)
     return run_eagerly(op, place, args, boxed)
 

@@ -23,7 +23,6 @@ from ..tensors import has_tangent, has_values, is_plain_type, map_tensors, needs
 from . import autograd, outputs, overrides, steps, tracing
 from .dispatch import check_leaves, dispatch, run_call, run_eagerly
 from .op import PLAIN, Args, Boxed, Op
-from .watch import CAPTURED, Watch
 
 _TYPES = {
     Kind.TENSOR: "Tensor",
@@ -145,15 +144,27 @@ def _transform(finish: _Finish, op: Op, place: torch.device, args: Args, boxed: 
 
 def _compute(finish: _Finish, op: Op, place: torch.device, args: Args, boxed: Boxed) -> list[Any]:
     with torch.no_grad():
-        run = _run_checking_captures if op.may_lose_gradients else run_eagerly
-        return finish(op, place, args, run(op, place, args, boxed))
+        return finish(op, place, args, run_eagerly(op, place, args, boxed))
+
+
+def _run_detached(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
+    """The result needs a gradient only if the function closes over a parameter."""
+    with torch.enable_grad():
+        return run_eagerly(op, place, map_tensors(Tensor.detach, args), boxed)
+
+
+def _uses_a_parameter(op: Op, place: torch.device, args: Args, boxed: Boxed) -> bool:
+    """Runs the function aside, if there are values to run it on."""
+    if op.written_slots or not all(map(has_values, tensors_in(args))):
+        return False
+    with torch_private.without_modes():
+        return needs_grad([_run_detached(op, place, args, boxed)])
 
 
 def _run_checking_captures(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
     """The compiler saw only the rule. Whether the function uses a parameter shows when it first runs."""
-    with Watch(tensors_in(args)) as watch:
-        result = run_eagerly(op, place, args, boxed)
-    if any(watch.flags_of(output) & CAPTURED for output in tensors_in([result])):
+    result = _run_detached(op, place, args, boxed)
+    if any(output.requires_grad for output in tensors_in([result])):
         raise Unsupported(
             "its function uses a tensor that needs a gradient and is no argument, which a compiled graph cannot give "
             "it; pass it as an argument, or compile under torch.no_grad()"
@@ -211,7 +222,7 @@ def _differentiate(torch_op: Any, finish: _Finish, op: Op, place: torch.device, 
         return outputs.new_in(op, autograd.with_backward(op, below, backward, args))
 
     tensors, is_users = tensors_in(args), tracing.has_users_function(op, place)
-    treatment = tracing.row_of(op, place).joint if needs_grad(args) else "node"
+    treatment = tracing.row_of(op, place).joint
     has_gradient = op.backward is not None or tracing.has_gradient(op, place)
     is_intercepted = torch_private.in_dispatch_mode() or not all(map(is_plain_type, tensors))
     if is_users:
@@ -222,9 +233,13 @@ def _differentiate(torch_op: Any, finish: _Finish, op: Op, place: torch.device, 
         return through(tracing.run_as_torch_ops)
     if overrides.kernel(op, place, args) or (is_intercepted and overrides.has(op, args, "Python")):
         return node()
+    if op.may_lose_gradients and not (torch.is_grad_enabled() or torch_private.is_building_a_graph()):
+        return through(_run_checking_captures)
     if op.backward is not None or not (has_gradient and torch.is_grad_enabled()):
         return node()
     if torch_private.is_building_a_graph():
+        if not (needs_grad(args) or (treatment == "try" and _uses_a_parameter(op, place, args, boxed))):
+            return node()
         followed: list[Any] = tracing.treat(treatment, op, args, partial(through, tracing.run_as_torch_ops), node)
         return followed
     # As in an eager call, autograd follows the function, even to the parameters that it closes over.

@@ -4,6 +4,7 @@ From the first such registration on, the op's calls go through torch's dispatche
 serves the two places where pyboost's own kernels would still pass them by: autograd and torch.func.
 """
 
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
@@ -17,15 +18,35 @@ from . import autograd, outputs
 from .op import Args, Op
 from .route import invalidate
 
+_heard_by: dict[Op, int] = {}  # the thread that last changed an op's registrations, until it finds one there
+
 
 def listen(op: Op) -> None:
     def on_registration() -> None:
-        if not op.is_overridden:
-            op.is_overridden = True
-            invalidate([op])
+        _heard_by[op] = threading.get_ident()
+        _set_overridden(op, True)
 
     for torch_op in op.torch_ops.values():
         torch_private.on_registration(torch_op, on_registration)
+    _set_overridden(op, _has_any(op))
+
+
+def review(op: Op) -> None:
+    """Gives an op its fast path back once all is removed. To another thread, a registration may not yet show."""
+    if _heard_by.get(op) == threading.get_ident():
+        _set_overridden(op, _has_any(op))
+        if op.is_overridden:
+            del _heard_by[op]
+
+
+def _has_any(op: Op) -> bool:
+    return any(map(torch_private.is_registered, op.torch_ops.values()))
+
+
+def _set_overridden(op: Op, is_overridden: bool) -> None:
+    if op.is_overridden != is_overridden:
+        op.is_overridden = is_overridden
+        invalidate([op])
 
 
 def forget(op: Op) -> None:
@@ -36,7 +57,7 @@ def forget(op: Op) -> None:
 
 def has(op: Op, args: Args, key: str) -> bool:
     """Whether a user's kernel is registered under this dispatch key, for the overload that takes these arguments."""
-    return op.is_overridden and bool(torch_op := op.torch_op(args)) and torch_private.is_registered(torch_op, key)
+    return op.is_overridden and bool(torch_op := op.torch_op(args)) and torch_private.is_registered(torch_op, [key])
 
 
 def kernel(op: Op, place: torch.device, args: Args) -> Callable[[Args], Any] | None:

@@ -203,7 +203,7 @@ def _run_compiled(row: _Row, op: Op, place: torch.device, args: Args, boxed: Box
     if torch_op and op.backward is not None and torch_private.is_exporting():
         return call_torch_op(op, torch_op, args)  # Of an autograd.Function, an export keeps only the forward.
     if torch_op and (row.compile_grad if wants_gradient else row.compile) == "node" and _compiles(op, place, args):
-        if op.backward is None and not has_plugin_kernel(op, place) and not torch_private.is_exporting():
+        if row.joint == "try" and not torch_private.is_exporting():
             _note_grad_mode(op.name, torch.is_grad_enabled())
         return call_torch_op(op, torch_op, args)
 
@@ -279,7 +279,7 @@ def _run_transformed(row: _Row, op: Op, place: torch.device, args: Args, boxed: 
 def _may_be_differentiated(tensors: list[Tensor], layers: list[str]) -> bool:
     if set(layers) - {"Vmap", "Functionalize"} or torch_private.is_in_forward_mode():
         return True
-    return torch_private.is_building_a_graph() or needs_grad(map(torch.func.debug_unwrap, tensors))
+    return needs_grad(map(torch.func.debug_unwrap, tensors))
 
 
 def _torch_op(op: Op, args: Args) -> torch_private.Overload:

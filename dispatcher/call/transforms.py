@@ -30,7 +30,9 @@ def _apply(op: Op, forward: Callable[[Args], Any], backward: Backward, args: Arg
     if torch_private.transforms()[-1:] == ["Functionalize"]:  # It alone has no rule for an autograd.Function.
         return torch_private.below_functionalize(forward, args)
     call = Call(op, forward, backward, args)
-    function = _Batched if overrides.has(op, args, "FuncTorchBatched") else _OneByOne
+    is_batched = op.schema.view or overrides.has(op, args, "FuncTorchBatched")
+    # torch's generated rule cannot run our `jvp`.
+    function = _Batched if is_batched and "Jvp" not in torch_private.transforms() else _OneByOne
     found = function.apply(call, *tensors_in(args))  # type: ignore[no-untyped-call]
     return fill(call.result, found)
 
@@ -105,7 +107,7 @@ class _OneByOne(_Transformed):
 
 
 class _Batched(_Transformed):
-    """Runs its forward under vmap, where the call meets the rule that a user has registered."""
+    """Runs its forward under vmap, where a view stays one, and a call meets the rule that a user registered."""
 
     generate_vmap_rule = True
 

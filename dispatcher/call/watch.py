@@ -5,6 +5,7 @@ from collections.abc import Callable, Container, Iterable
 from typing import Any
 
 from torch import Tensor
+from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
 from ..tensors import has_values, is_bare, is_inexact, tensors_in
@@ -24,7 +25,6 @@ SILENT_EXITS = _SHARES_MEMORY | {"tolist"}
 # Where a tensor's values come from. A result has the flags of all its operands.
 SOURCE = 1  # an argument whose derivative is wanted, even if by way of `detach`
 OUTSIDE = 2  # NumPy, or whatever else was given its memory
-CAPTURED = 4  # a tensor that needs a gradient and is no argument
 
 
 class LeftTorch(Exception):
@@ -71,10 +71,10 @@ class Watch(TorchFunctionMode):
     def flags_of(self, tensor: Tensor) -> int:
         if not is_inexact(tensor):
             return 0
+        if isinstance(tensor.grad_fn, BackwardCFunction):  # Its own backward answers for whatever made it.
+            return SOURCE
         if self.knows(tensor):
             return self._flags[id(tensor)][1]
-        if tensor.requires_grad:
-            return CAPTURED
         # Memory that torch only borrows, as from an array, cannot be resized.
         return OUTSIDE if self.has_leaked and is_bare(tensor) and not tensor.untyped_storage().resizable() else 0
 

@@ -126,6 +126,8 @@ def test_a_write_in_torch_counts_once(define, device):
 @pytest.mark.parametrize("way", ["cpu", "kernel", "fallback", "torch op", "grad", "checkpoint", "compiled", "ruled"])
 @pytest.mark.parametrize("function", [lambda x: x * 2, lambda x: (x[None] * 2)[0]], ids=["new", "view of new"])
 def test_a_result_may_be_changed_unless_the_backward_reads_it(define, function, way, npu):
+    if way == "compiled" and torch.__version__ < "2.11":
+        pytest.skip("this torch breaks the graph there")
     op = define(function, way == "ruled", lambda grad, output, x: grad.to(output.dtype).view(output.shape) * 3)
     if way == "kernel":
         pb.register("Mine", "npusim")(through_the_cpu)
@@ -208,6 +210,20 @@ def test_nor_by_forward_mode_or_a_graph(define, rule):
             y.sum().backward()
 
 
+class Doubling(torch.autograd.Function):
+    forward = staticmethod(lambda ctx, x: filled(x))
+    backward = staticmethod(lambda ctx, grad: grad * 2)
+
+
+def test_a_function_may_call_ops_that_leave_torch(declare, define, device):
+    for name, keys in ("Inner", ""), ("Mask", "non-differentiable: true, "):
+        declare(OP.format(name, "").replace("args", f"{keys}args"))
+        pb.register(name, "cpu")(lambda op, input, k: DOUBLINGS["from_numpy"](input))
+    pb.register_backward("Inner")(lambda grad, output, input, k: grad * 2)
+    op = define(lambda x: of("Inner", 0.0)(x) * of("Mask", 0.0)(x))
+    assert backward_through(op, vector([1, 2], device)).tolist() == [4, 8]
+
+
 TABLE = vector([3, 4])
 
 
@@ -220,8 +236,10 @@ TABLE = vector([3, 4])
         lambda x: x[torch.from_numpy(np.argsort(-array(x)))] * TABLE,
         lambda x: x + (torch.from_numpy(np.round(array(x))) - x).detach(),
         lambda x: x * torch.from_numpy(array(torch.ones(2)) * 2),
+        Doubling.apply,
+        lambda x: Doubling.apply(x) + 1,
     ],
-    ids=["step", "stop", "scale", "order", "straight through", "constant"],
+    ids=["step", "stop", "scale", "order", "straight through", "constant", "Function", "Function and more"],
 )
 def test_a_gradient_that_torch_has_is_kept(define, function, device):
     op = define(function)
@@ -289,6 +307,9 @@ def test_a_write_to_a_view_with_a_backward_reaches_its_base(define, rule, trace,
 
     x = torch.ones(4, device=device)
     assert trace(zeroed, x)(x).tolist() == [0, 0, 1, 1]
+    if trace is TRACERS["make_fx"]:
+        assert trace(torch.func.functionalize(zeroed), x)(x).tolist() == [0, 0, 1, 1]
+        assert trace(torch.vmap(zeroed), x[None])(x[None]).tolist() == [[0, 0, 1, 1]]
     assert backward_through(trace(lambda x: head(x) * 1, x), x).tolist() == [7, 7, 0, 0]
 
 
@@ -317,9 +338,18 @@ def test_a_parameter_that_the_function_closes_over_gets_its_gradient(define, tra
             trace(op, x)(x)
         with torch.no_grad():
             assert trace(op, x)(x).tolist() == [8, 15]
+        pb.register("Mine", "cpu")(lambda op, input, k: input * weight.data)
+        assert trace(op, x)(x).tolist() == [8, 15]
     else:
         trace(op, x)(x).sum().backward()
         assert weight.grad.tolist() == [4, 5]
+
+
+def test_and_so_it_does_in_a_traced_backward(define):
+    weight, x = torch.nn.Parameter(vector([2, 3])), vector([4, 5])
+    op = define(lambda x: x * weight, rule=True)
+    graph = TRACERS["make_fx"](lambda x: torch.autograd.grad((op(x) + weight).sum(), weight)[0], x)
+    assert graph(x * 2).tolist() == [9, 11]
 
 
 @each_tracer

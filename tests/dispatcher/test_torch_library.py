@@ -33,6 +33,8 @@ def double(request, declare):
 
 @pytest.mark.parametrize("is_warm", [False, True])
 def test_an_autocast_rule(double, library, is_warm, device):
+    if device != "cpu" and torch.__version__ < "2.11":
+        pytest.skip("this torch takes no such rule")
     (name, call), x = double, vector([1, 2], device)
     assert not is_warm or call(x).tolist() == [2, 4]
     torch.library.register_autocast(name, device, torch.bfloat16, lib=library)
@@ -78,8 +80,7 @@ def test_a_kernel_holds_until_it_is_removed(double, key, npu):
         library.impl(name, lambda x, k: x * 5, key)
         assert call(x).tolist() == torch.vmap(call)(x).tolist() == [5, 10]
         assert torch.func.grad(total(call))(x).tolist() == backward_through(call, x.clone()).tolist() == [5, 5]
-    if key != "CompositeExplicitAutograd":
-        assert call(x).tolist() == [2, 4] and backward_through(call, x).tolist() == [2, 2]
+    assert call(x).tolist() == [2, 4] and backward_through(call, x).tolist() == [2, 2]
 
 
 def test_compiled_code_notices_a_kernel(double, library):
