@@ -103,11 +103,11 @@ def test_a_peer_killed_in_the_middle_of_a_frame_is_named(rank, monkeypatch):
 def test_a_frozen_peer_blocks_neither_sends_nor_the_end(rank):
     pid = torch.tensor([os.getpid()])
     dist.broadcast(pid, 1)
+    group = dist.new_group([0, 1], timeout=BRIEF)
     if rank == 1:
         with pytest.raises(dist.PeerError):
             dist.recv(torch.empty(1), 0, tag=1)
         return
-    group = dist.new_group([0, 1], timeout=BRIEF, use_local_synchronization=True)
     time.sleep(0.2)
     os.kill(pid.item(), signal.SIGSTOP)
     try:
