@@ -25,8 +25,8 @@ _SCATTERING = re.compile(r"aten::(_?index_[a-z_]+|masked_fill|masked_scatter|sca
 
 def on_host(memory: Memory, op: Op, function: Callable[[Args], Any]) -> Callable[[Args], Any]:
     """Makes `function`, which takes the arguments of `op` on the CPU, take them on the device."""
-    whole, overwrites = "as_strided" in op.name, op.name == COPY or op.name in _FILLING
     trusted, is_aten = all(kernel.built_in for kernel in op.kernels["cpu"]), op.overload is not None
+    whole, overwrites = "as_strided" in op.name or not trusted, op.name == COPY or op.name in _FILLING
     fills, scatters = op.name in _FILLING, _SCATTERING.match(op.name)
 
     def run(args: Args, resizable: bool = False) -> Any:

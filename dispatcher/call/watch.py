@@ -27,8 +27,8 @@ SOURCE = 1  # an argument whose derivative is wanted, even if by way of `detach`
 OUTSIDE = 2  # NumPy, or whatever else was given its memory
 
 
-class LeftTorch(Exception):
-    """Stops a function before it does what a tracer would miss."""
+class LeftTorch(BaseException):
+    """Stops a function before it does what a tracer would miss. Its own `except Exception` must not catch this."""
 
 
 class Watch(TorchFunctionMode):

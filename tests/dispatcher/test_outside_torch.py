@@ -368,3 +368,8 @@ def test_a_transform_does_not_part_arguments_that_share_memory(declare):
     assert torch.vmap(lambda x: op(x[0], x[1]))(torch.ones(1, 2, 1)).item() == 3
     with pytest.raises(pb.Unsupported, match=r"^Twice: torch.func would part b"):
         torch.vmap(lambda x: op(x, x[:]))(torch.ones(1, 2))
+
+
+def test_in_a_fallback_a_function_may_read_around_its_argument(define, plugin):
+    before = define(lambda x: x.as_strided((2,), (1,), 0).clone())
+    assert before(vector([1, 2, 3], plugin)[2:]).tolist() == [1, 2]
