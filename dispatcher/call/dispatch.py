@@ -18,6 +18,7 @@ from . import autograd, overrides, tracing
 from .diagnose import diagnose
 from .op import CPU, PLAIN, Args, Boxed, Op
 from .route import launch
+from .steps import portable_kernels
 
 
 def run_call(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
@@ -32,26 +33,23 @@ def run_call(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> A
 
 def run_eagerly(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
     on_plugin = place != CPU and place.type in plugins.enabled
-    if op.written_slots and tracing.has_users_function(op, place):
+    way = _run_on_plugin if on_plugin else launch
+    if not op.written_slots:
+        return way(op, place, args, boxed)
+    # Only a built-in function's torch ops are sure to refuse a leaf, and only off a plugin to count their writes.
+    is_unknown = tracing.has_users_function(op, place) or (on_plugin and not portable_kernels(op, place))
+    if is_unknown:
         check_leaves(op, args)
-        return _run_writing(op, place, args, boxed, _run_on_plugin if on_plugin else launch)
-    if not on_plugin:
-        return launch(op, place, args, boxed)
-    if op.written_slots and ("cpu" in op.kernels or place.type in op.kernels):
-        if "cpu" not in op.kernels:
-            check_leaves(op, args)
-        return _run_writing(op, place, args, boxed, _run_on_plugin)
-    return _run_on_plugin(op, place, args, boxed)
+    if is_unknown or (on_plugin and ("cpu" in op.kernels or place.type in op.kernels)):
+        return _run_writing(op, place, args, boxed, way)
+    return way(op, place, args, boxed)
 
 
 def _run_on_plugin(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
     if "cpu" in op.kernels and _needs_torch(op, place, args):
         return tracing.run_as_torch_ops(op, place, args, boxed)
-    if (
-        op.written_slots
-        and needs_grad(args)
-        and (op.backward or (op.schema.differentiable and place.type in op.kernels))
-    ):
+    has_node = op.backward is not None or (op.schema.differentiable and place.type in op.kernels)
+    if op.written_slots and has_node and needs_grad(args):
         backward = tracing.node_backward(op, place)
         return autograd.with_backward(op, lambda args: launch(op, place, args, boxed), backward, args)
     return launch(op, place, args, boxed)
