@@ -188,7 +188,7 @@ get_global_rank = _in_world(c10d.get_global_rank)
 
 isend = _in_world(c10d.isend)
 irecv = _in_world(c10d.irecv)
-barrier = _in_world(c10d.barrier)
+barrier = _in_world(backports.barrier)
 broadcast = _in_world(c10d.broadcast)
 scatter = _in_world(c10d.scatter)
 gather = _in_world(c10d.gather)

@@ -12,7 +12,6 @@ from ...devices.distributed.backend import CheckedProcessGroup
 from ...devices.distributed.collectives.reduction import reduce_op_named
 from ...devices.distributed.errors import Call
 from ...devices.distributed.request import to_timedelta
-from ...devices.distributed.work import conclude
 from ...devices.distributed.world import resolve
 from ...dispatcher import ArgumentValueError, OpRunner, register
 
@@ -32,11 +31,8 @@ def _find(name: str, rank_size: int | None = None, rank_id: int | None = None) -
 
 @register("DistCommBarrier", device="*")
 def barrier(op: OpRunner, group: str, async_op: bool, timeout: float) -> Result:
-    options = c10d.BarrierOptions()
-    if timeout:
-        options.timeout = to_timedelta(timeout, Call("barrier", "this rank"))
-    work = _find(group).barrier(options)
-    return torch.empty(0, device="cpu"), conclude(work, async_op)
+    limit = to_timedelta(timeout, Call("barrier", "this rank")) if timeout else None
+    return torch.empty(0, device="cpu"), backports.barrier(_find(group), async_op, None, limit)
 
 
 @register("DistCommBroadcast", device="*")

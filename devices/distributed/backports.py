@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 import torch.distributed as c10d
@@ -11,6 +12,17 @@ from torch import Tensor
 from ...dispatcher import torch_private
 from .backend import CheckedProcessGroup
 from .work import conclude
+
+
+def _barrier(
+    group: Any = None, async_op: bool = False, device_ids: Any = None, timeout: timedelta | None = None
+) -> Any:
+    """Wait until every rank of the group has come this far."""
+    if timeout is None or c10d.get_rank(group) < 0:
+        return c10d.barrier(group, async_op, device_ids)
+    options = c10d.BarrierOptions()
+    options.timeout = timeout
+    return conclude(group.barrier(options), async_op)
 
 
 def _gather_single(
@@ -52,6 +64,7 @@ def with_weights_only(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+barrier = c10d.barrier if "timeout" in inspect.signature(c10d.barrier).parameters else _barrier
 all_gather_single = getattr(c10d, "all_gather_single", None) or c10d.all_gather_into_tensor
 reduce_scatter_single = getattr(c10d, "reduce_scatter_single", None) or c10d.reduce_scatter_tensor
 gather_single = getattr(c10d, "gather_single", _gather_single)

@@ -136,7 +136,8 @@ def test_subgroups_take_global_ranks(rank):
 @pytest.mark.ranks(4)
 def test_new_group_options(rank):
     assert dist.new_group().name != dist.new_group().name
-    assert dist.get_rank(dist.new_group([3, 2, 1, 0], sort_ranks=False)) == 3 - rank
+    if "sort_ranks" in inspect.signature(plain.new_group).parameters:
+        assert dist.get_rank(dist.new_group([3, 2, 1, 0], sort_ranks=False)) == 3 - rank
     if rank > 0:
         tensor = torch.tensor([rank])
         dist.all_reduce(tensor, group=dist.new_group([1, 2, 3], use_local_synchronization=True))
