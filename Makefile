@@ -102,7 +102,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CPP)
 	$(BIN)/mypy --strict -p pyboost
-	$(BIN)/mypy --strict -m pytest_pyboost -m torch_pyboost
+	$(BIN)/mypy --strict -m cli_pyboost -m pytest_pyboost -m torch_pyboost
 
 generate: $(READY)
 	$(BIN)/python docs/generate.py

@@ -1,10 +1,15 @@
 """Finds devices by their entry points, and remembers the one that is enabled."""
 
 import importlib.metadata
+import re
+
+import torch
 
 from .device import Device
-from .errors import DeviceError, PyboostError, UnknownNameError, suggest
+from .errors import ArgumentValueError, DeviceError, PyboostError, UnknownNameError
+from .schema.enums import DEVICE_ALIASES
 from .signals import unless_interrupt
+from .text import suggest
 
 GROUP = "pyboost.devices"
 
@@ -37,6 +42,21 @@ def load(name: str) -> type[Device]:
     if (own_name := getattr(found, "name", None)) != name:
         raise DeviceError(f"the device plugin {name!r} ({targets[0]}) has name = {own_name!r}; they must agree")
     return found
+
+
+def check_name(name: str) -> None:
+    """Refuses a name that torch could not give to a device."""
+    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z_]*", name):
+        raise ArgumentValueError(f"{name!r} cannot name a device: torch allows only small letters and underscores")
+    # torch adds attributes such as torch.<name>, Tensor.<name> and Tensor.is_<name>.
+    owners = (torch, torch.Tensor, torch.nn.Module, torch.UntypedStorage, torch.nn.utils.rnn.PackedSequence)
+    taken = name in DEVICE_ALIASES or any(hasattr(o, name) or hasattr(o, f"is_{name}") for o in owners)
+    try:
+        torch.device(name)
+    except unless_interrupt(RuntimeError):
+        if not taken:
+            return
+    raise ArgumentValueError(f"{name!r} cannot name a device: torch or pyboost already uses that name")
 
 
 def unusable(argument: str, given: str, name: str) -> PyboostError:

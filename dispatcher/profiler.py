@@ -12,9 +12,9 @@ from typing import Any, Literal, get_args
 import torch
 
 from . import plugins
-from .errors import printable
 from .locks import fork_safe_lock
 from .signals import suppress
+from .text import printable
 
 Route = Literal["fallback", "decomposed", "kernel"]
 

@@ -3,9 +3,10 @@
 from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
-from ...dispatcher.errors import UnknownNameError, suggest
+from ...dispatcher.errors import UnknownNameError
 from ...dispatcher.infer.checks import INDICES, check_dtype, with_shape
 from ...dispatcher.infer.shapes import Shape, agree, check_not_negative
+from ...dispatcher.text import suggest
 from ..layout_shapes import BLOCKED, PLAIN, VOLUMES, shape_in, standard_extents
 from ..layouts import change_layout
 

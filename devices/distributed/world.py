@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import torch.distributed as c10d
 
 from ...dispatcher import torch_private
-from ...dispatcher.errors import ArgumentValueError, UnknownNameError, suggest
+from ...dispatcher.errors import ArgumentValueError, UnknownNameError
+from ...dispatcher.text import suggest
 from .backend import CheckedProcessGroup
 from .errors import CommError
 from .transport import loopback

@@ -1,7 +1,6 @@
 """Checks that a device can be enabled, before anything in torch is changed."""
 
 import os
-import re
 import threading
 import warnings
 
@@ -13,7 +12,7 @@ from ...dispatcher.call.op import declared
 from ...dispatcher.call.route import invalidate
 from ...dispatcher.compiled import load
 from ...dispatcher.compiled.build import build_and_load
-from ...dispatcher.errors import ArgumentValueError, DeviceError
+from ...dispatcher.errors import DeviceError
 from ...dispatcher.host_device import HostDevice, Pool
 from ...dispatcher.schema.enums import DEVICE_ALIASES
 from ...dispatcher.schema.values import wrong_type
@@ -45,7 +44,7 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
             if isinstance(device, str) and name not in plugins.installed():
                 plugins.load(name)  # A mistyped name is told so, whatever else is in the way.
             _check_process(name)
-            check_name(name)
+            plugins.check_name(name)
             instance = _instantiate(plugins.load(name) if isinstance(device, str) else device)
             if isinstance(instance, HostDevice) and not isinstance(getattr(instance, "memory", None), Pool):
                 raise DeviceError(f"the device {name!r} must call super().__init__(), and keep the `memory` it sets")
@@ -65,21 +64,6 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
         elif not isinstance(device, str) and device is not current and device is not type(current):
             raise DeviceError(f"another device named {name!r} is already enabled in this process")
     return torch.device(name, 0)
-
-
-def check_name(name: str) -> None:
-    """Refuses a name that torch could not give to a device."""
-    if not isinstance(name, str) or not re.fullmatch(r"[a-z][a-z_]*", name):
-        raise ArgumentValueError(f"{name!r} cannot name a device: torch allows only small letters and underscores")
-    # torch adds attributes such as torch.<name>, Tensor.<name> and Tensor.is_<name>.
-    owners = (torch, torch.Tensor, torch.nn.Module, torch.UntypedStorage, torch.nn.utils.rnn.PackedSequence)
-    taken = name in DEVICE_ALIASES or any(hasattr(o, name) or hasattr(o, f"is_{name}") for o in owners)
-    try:
-        torch.device(name)
-    except unless_interrupt(RuntimeError):
-        if not taken:
-            return
-    raise ArgumentValueError(f"{name!r} cannot name a device: torch or pyboost already uses that name")
 
 
 def _check_process(name: str) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import torch_private
-from ..errors import UnknownNameError, suggest
+from ..errors import UnknownNameError
 from ..schema.model import REQUIRED, Argument, Cast, Kind, OpSchema, Result, Type
 from ..schema.values import wrong_type
+from ..text import suggest
 from ..torch_private import Overload
 from .kernel import Kernel
 from .op import OPS, Args, Op

@@ -6,11 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from ..errors import ArgumentTypeError, Unsupported, suggest
+from ..errors import ArgumentTypeError, Unsupported
 from ..schema.convert import converter
 from ..schema.enums import DEVICE_BY_SPELLING
 from ..schema.model import REQUIRED, Kind, OpSchema, Type
 from ..tensors import tensors_in
+from ..text import suggest
 from ..torch_private import Overload
 from . import aten_infer
 from .kernel import Kernel

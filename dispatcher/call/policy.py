@@ -11,8 +11,9 @@ from typing import Literal, cast, get_args
 import torch
 
 from .. import profiler
-from ..errors import ArgumentValueError, FallbackError, PyboostError, describe, named, printable, shortened, suggest
+from ..errors import ArgumentValueError, FallbackError, PyboostError, describe, named
 from ..schema.values import as_items, wrong_type
+from ..text import printable, shortened, suggest
 from .aten import find_op
 from .op import OPS
 

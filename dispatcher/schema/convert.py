@@ -8,8 +8,9 @@ import numpy as np
 import torch
 
 from .. import plugins
-from ..errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, describe, dtype_name, has_shape, suggest
+from ..errors import ArgumentTypeError, ArgumentValueError, UnknownNameError, describe, dtype_name, has_shape
 from ..signals import unless_interrupt
+from ..text import suggest
 from .enums import DEVICE_ALIASES, DEVICE_BY_ID, DTYPE_BY_ID, DTYPE_BY_NAME
 from .model import REQUIRED, Argument, Cast, Kind
 from .spec import UNKNOWN, UNKNOWN_RANK, TensorSpec

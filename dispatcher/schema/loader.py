@@ -7,8 +7,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ..errors import PyboostError, SchemaError, describe, suggest
+from ..errors import PyboostError, SchemaError, describe
 from ..signals import unless_interrupt
+from ..text import suggest
 from .convert import converter
 from .enums import DTYPE_BY_NAME, WORDS_BY_ARGUMENT
 from .model import Argument, Cast, Kind, OpSchema, Result, Type

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from ..errors import OpFileNotFoundError, SchemaError, describe, suggest
+from ..errors import OpFileNotFoundError, SchemaError, describe
 from ..signals import unless_interrupt
+from ..text import suggest
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32

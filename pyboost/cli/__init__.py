@@ -8,7 +8,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ..dispatcher.errors import ArgumentValueError, PyboostError, suggest
+from ..dispatcher.text import printable, shortened, suggest
+from .output import UsageError
 
 __all__ = ["main"]
 
@@ -26,7 +27,7 @@ _MISUSE, _INTERRUPTED, _BROKEN_PIPE = 2, 130, 141
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise ArgumentValueError(f"{message}; see `{self.prog} --help`")
+        raise UsageError(f"{message}; see `{self.prog} --help`")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,15 +36,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         status = _run(words)
         sys.stdout.flush()
-    except PyboostError as error:
-        print(f"pyboost: {' '.join(str(error).split())}", file=sys.stderr)
-        return _MISUSE
     except KeyboardInterrupt:
         return _INTERRUPTED
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or Python complains as it exits.
         return _BROKEN_PIPE
+    except Exception as error:
+        if not (isinstance(error, UsageError) or _is_pyboosts(error)):
+            raise
+        print(f"pyboost: {printable(shortened(' '.join(str(error).split())))}", file=sys.stderr)
+        return _MISUSE
     return status
+
+
+def _is_pyboosts(error: Exception) -> bool:
+    from ..dispatcher.errors import PyboostError  # Late, since it imports torch.
+
+    return isinstance(error, PyboostError)
 
 
 def _run(words: list[str]) -> int:
@@ -55,7 +64,7 @@ def _run(words: list[str]) -> int:
         status: int = command.run(parser.parse_args(words[1:]))
         return status
     if words and not words[0].startswith("-"):
-        raise ArgumentValueError(f"there is no command {words[0]!r}{suggest(words[0], _COMMANDS)}")
+        raise UsageError(f"there is no command {words[0]!r}{suggest(words[0], _COMMANDS)}")
 
     parser = _Parser(prog="pyboost", description="Bring up a PyTorch device, and check its kernels.")
     parser.add_argument("--version", action="store_true", help="print the version and exit")

@@ -15,9 +15,10 @@ from rich.table import Table
 from ..customize.npusim.explanation import MOVEMENT, Explanation, explain_pad, explain_tile
 from ..devices.torch_bridge import enable_device
 from ..dispatcher import ArgumentValueError, OpRunner, TensorSpec
-from ..dispatcher.errors import dtype_name, suggest
+from ..dispatcher.errors import dtype_name
 from ..dispatcher.schema.enums import DTYPE_BY_NAME
 from ..dispatcher.signals import unless_interrupt
+from ..dispatcher.text import suggest
 from ..npusim import Chip, Plan, trace, use_chip
 from .explain_svg import draw
 

@@ -4,8 +4,9 @@ from typing import Any
 
 from ..dispatcher import PyboostError, plugins
 from ..dispatcher.call.op import ANY_DEVICE, Op
-from ..dispatcher.errors import UnknownNameError, dtype_name, suggest
+from ..dispatcher.errors import UnknownNameError, dtype_name
 from ..dispatcher.schema.enums import DEVICE_ALIASES
+from ..dispatcher.text import suggest
 from .output import stdout_to_stderr
 
 

@@ -6,15 +6,20 @@ import importlib.metadata
 import importlib.util
 import keyword
 import os
+import re
 import shlex
 from pathlib import Path
 from string import Template
 
-from ..devices.torch_bridge.enable import check_name
-from ..dispatcher import ArgumentValueError, plugins
-from ..dispatcher.signals import unless_interrupt
-from .output import show
+from .output import UsageError, show
 from .scaffold import ALL_PRIMITIVES, FILES, ONE_KERNEL
+
+# Only torch can say which names it uses. It is asked about those that are among these words, or occur in these files.
+_DEVICE_TYPES = "fpga hip hpu ideep ipu lazy npu opencl opengl privateuseone ve xla"
+_TORCH_FILES = (
+    *("__init__.py", "_C/__init__.pyi", "_C/_VariableFunctions.pyi", "_tensor.py", "functional.py", "storage.py"),
+    *("nn/modules/module.py", "nn/utils/rnn.py"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,22 +56,32 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_free(name: str, module: str, package: str) -> None:
     if not name.isidentifier() or keyword.iskeyword(name):
-        raise ArgumentValueError(f"{name!r} cannot name a device: it must be a Python identifier, such as mydev")
-    if point := plugins.installed().get(name):
-        raise ArgumentValueError(f"the name {name!r} is taken by the installed device {point.value}")
-    check_name(name)
+        raise UsageError(f"{name!r} cannot name a device: it must be a Python identifier, such as mydev")
+    if points := importlib.metadata.entry_points(group="pyboost.devices", name=name):
+        raise UsageError(f"the name {name!r} is taken by the installed device {points[name].value}")
+    if not re.fullmatch(r"[a-z][a-z_]*", name) or _torch_mentions(name):
+        from ..dispatcher.plugins import check_name  # Late, since it imports torch.
+
+        check_name(name)
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         importlib.metadata.distribution(package)
-        raise ArgumentValueError(f"the name {name!r} is taken: a package named {package} is installed")
+        raise UsageError(f"the name {name!r} is taken: a package named {package} is installed")
     if (found := importlib.util.find_spec(module)) and found.origin:
-        raise ArgumentValueError(f"the name {name!r} is taken: {found.origin} is already the module {module}")
+        raise UsageError(f"the name {name!r} is taken: {found.origin} is already the module {module}")
+
+
+def _torch_mentions(name: str) -> bool:
+    folder = Path(getattr(importlib.util.find_spec("torch"), "origin", "")).parent
+    texts = [path.read_text("utf-8") for file in _TORCH_FILES if (path := folder / file).exists()]
+    words = set(re.findall(r"\w+", " ".join([_DEVICE_TYPES, *os.listdir(folder), *texts])))
+    return name in words or f"is_{name}" in words
 
 
 def _write_all(files: dict[Path, str]) -> None:
     """Writes every file or none."""
     for path in files:
         if os.path.lexists(path):
-            raise ArgumentValueError(f"{path} exists, and will not be overwritten; choose another folder with --dir")
+            raise UsageError(f"{path} exists, and will not be overwritten; choose another folder with --dir")
     with contextlib.ExitStack() as undo:
         try:
             for path, text in files.items():
@@ -77,6 +92,6 @@ def _write_all(files: dict[Path, str]) -> None:
                 with path.open("x", encoding="utf-8") as file:
                     undo.callback(path.unlink)
                     file.write(text)
-        except unless_interrupt(OSError) as error:
-            raise ArgumentValueError(f"cannot write {path}: {error.strerror}") from None
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {error.strerror}") from None
         undo.pop_all()

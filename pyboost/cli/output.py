@@ -11,9 +11,13 @@ from typing import TextIO
 from rich.console import Console, RenderableType
 from rich.table import Table
 
-from ..dispatcher.errors import printable
+from ..dispatcher.text import printable
 
 _UNLIMITED = 10_000
+
+
+class UsageError(Exception):
+    """The command line is wrong."""
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:

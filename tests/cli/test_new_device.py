@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import pytest
+from processes import run_source
 
 
 def files_under(folder):
@@ -51,3 +52,24 @@ def test_the_scaffold_is_short_and_works(shell):
     assert report["ok"] and [result["name"] for result in report["results"]] == ["memory", "Mul"]
     assert report["results"][1]["dtypes"] == ["float32", "int64"]
     assert "is taken" in shell("pyboost new-device my_chip_").err
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "imports_torch"),
+    [
+        ("--help", 0, False),
+        ("new-device mydev --dir {}", 0, False),
+        ("new-device 3d", 2, False),
+        ("new-device relu", 2, True),
+    ],
+)
+def test_help_and_a_new_device_need_no_torch(tmp_path, line, status, imports_torch):
+    run_source(f"""
+        import sys, cli_pyboost
+        sys.argv[1:] = {line.format(tmp_path).split()}
+        try:
+            status = cli_pyboost.main()
+        except SystemExit as stop:
+            status = stop.code
+        assert (status, "torch" in sys.modules) == ({status}, {imports_torch})
+    """)

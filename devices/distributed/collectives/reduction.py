@@ -9,7 +9,8 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ....dispatcher import ArgumentTypeError
-from ....dispatcher.errors import UnknownNameError, describe, suggest
+from ....dispatcher.errors import UnknownNameError, describe
+from ....dispatcher.text import suggest
 from ..errors import Call
 from ..members import Members
 from .collective import Steps
