@@ -2,9 +2,9 @@
 
 from .call.controls import fallback_policy, profile
 from .call.policy import fallback_counts
-from .call.primitives import PRIMITIVES
 from .call.registry import load_ops, register, register_backward, register_infer
 from .call.runner import OpRunner
+from .decompose.primitives import PRIMITIVES
 from .device import Device
 from .errors import ArgumentTypeError, ArgumentValueError, PyboostError, Unsupported
 from .host_device import HostDevice

@@ -1,20 +1,14 @@
-"""Every private torch API that pyboost uses. A new torch release can break this module and no other.
+"""The private torch APIs that pyboost reads or calls. Nothing here replaces a name in torch.
 
 Importing it never fails: an API that is missing raises only when it is called.
 """
 
 import atexit
-import contextlib
-import ctypes
 import functools
 import importlib
 import operator
-import sys
-import threading
-import traceback
-import types
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -23,7 +17,7 @@ from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from .errors import DeviceError
-from .signals import is_running, unless_interrupt
+from .signals import unless_interrupt
 
 _C: Any = torch._C
 
@@ -53,7 +47,7 @@ _REQUIRED = (
 )
 
 
-def _find(path: str) -> Any:
+def find(path: str) -> Any:
     """`torch.<path>`, or else a function that says that it is missing."""
     try:
         return functools.reduce(getattr, path.split("."), torch)
@@ -67,14 +61,14 @@ def _missing(path: str, *args: object, **kwargs: object) -> NoReturn:
 
 def check_present() -> None:
     """Refuses a torch that could not serve a plugin device."""
-    for found in map(_find, _REQUIRED):
+    for found in map(find, _REQUIRED):
         if isinstance(found, functools.partial):
             found()
 
 
 # Ops
 
-meshgrid: Callable[..., tuple[Tensor, ...]] = _find("_C._VariableFunctions.meshgrid")
+meshgrid: Callable[..., tuple[Tensor, ...]] = find("_C._VariableFunctions.meshgrid")
 """What `torch.meshgrid` ends in. Its way there takes as long as the op does."""
 
 
@@ -83,25 +77,25 @@ meshgrid: Callable[..., tuple[Tensor, ...]] = _find("_C._VariableFunctions.meshg
 PLAIN_TYPES = (
     Tensor,
     torch.nn.Parameter,
-    _find("_subclasses.fake_tensor.FakeTensor"),
-    _find("_subclasses.functional_tensor.FunctionalTensor"),
+    find("_subclasses.fake_tensor.FakeTensor"),
+    find("_subclasses.functional_tensor.FunctionalTensor"),
 )
 STAND_INS = PLAIN_TYPES[2:]
 ABOVE_TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
 """The dispatch key at which a call arrives before any transform of torch.func has seen it."""
 
-DispatchMode: Any = _find("utils._python_dispatch.TorchDispatchMode")
-needs_values = _find("_subclasses.fake_tensor.DataDependentOutputException")
-without_modes = _find("utils._python_dispatch._disable_current_modes")
-without_transforms = _find("_C._DisableFuncTorch")
-below_autograd = _find("_C._AutoDispatchBelowAutograd")
-share_storage = _find("_C._is_alias_of")
-set_grad_enabled = _find("_C._set_grad_enabled")  # The public form takes ten times as long.
-uncompiled = _find("_disable_dynamo")  # `torch.compiler.disable`, without its import of the whole compiler
+DispatchMode: Any = find("utils._python_dispatch.TorchDispatchMode")
+needs_values = find("_subclasses.fake_tensor.DataDependentOutputException")
+without_modes = find("utils._python_dispatch._disable_current_modes")
+without_transforms = find("_C._DisableFuncTorch")
+below_autograd = find("_C._AutoDispatchBelowAutograd")
+share_storage = find("_C._is_alias_of")
+set_grad_enabled = find("_C._set_grad_enabled")  # The public form takes ten times as long.
+uncompiled = find("_disable_dynamo")  # `torch.compiler.disable`, without its import of the whole compiler
 
-_dispatch_modes, is_jit_tracing = _find("_C._len_torch_dispatch_stack"), _find("_C._is_tracing")
-_has_function_mode = _find("_C._is_torch_function_mode_enabled")
-_has_transforms, _has_grad = _find("_C._are_functorch_transforms_active"), torch.is_grad_enabled
+_dispatch_modes, is_jit_tracing = find("_C._len_torch_dispatch_stack"), find("_C._is_tracing")
+_has_function_mode = find("_C._is_torch_function_mode_enabled")
+_has_transforms, _has_grad = find("_C._are_functorch_transforms_active"), torch.is_grad_enabled
 
 
 def is_traced(*tensors: Any) -> bool:
@@ -178,7 +172,7 @@ def is_exporting() -> bool:
 
 def can_break_graph() -> bool:
     """Whether torch.compile is at work on this thread. A fake kernel may ask."""
-    return _find("_guards.CompileContext.try_get")() is not None and not is_exporting()
+    return find("_guards.CompileContext.try_get")() is not None and not is_exporting()
 
 
 def in_dispatch_mode() -> bool:
@@ -213,7 +207,7 @@ def transforms() -> list[str]:
     return [layer.key().name for layer in _C._functorch.get_interpreter_stack() or ()]
 
 
-_innermost_transform = _find("_functorch.pyfunctorch.retrieve_current_functorch_interpreter")
+_innermost_transform = find("_functorch.pyfunctorch.retrieve_current_functorch_interpreter")
 
 
 def is_of_innermost_transform(tensor: Tensor) -> bool:
@@ -226,7 +220,7 @@ def below_transform() -> Any:
 
 def below_functionalize(function: Callable[[Any], Any], args: Any) -> Any:
     """Calls a function that writes nothing, unseen by the innermost transform, which is `functionalize`."""
-    api = _find("_subclasses.functional_tensor.FunctorchFunctionalizeAPI")(_innermost_transform())
+    api = find("_subclasses.functional_tensor.FunctorchFunctionalizeAPI")(_innermost_transform())
     unwrapped = api.unwrap_tensors(args)
     with api.redispatch_to_next():
         result = function(unwrapped)
@@ -274,8 +268,8 @@ def without_values(kind: type[Tensor], like: Tensor) -> Any:
     return Tensor._make_wrapper_subclass(kind, like.shape, dtype=like.dtype, device=like.device)
 
 
-no_torch_function = _find("_C._disabled_torch_function_impl")
-key_of_device: Callable[[str], str] = _find("_C._dispatch_key_for_device")
+no_torch_function = find("_C._disabled_torch_function_impl")
+key_of_device: Callable[[str], str] = find("_C._dispatch_key_for_device")
 
 
 # What users register with torch.library
@@ -290,7 +284,7 @@ _KEYS = (
     *(kind + backend for kind in ("", "Autograd", "Autocast", "Sparse", "SparseCsr") for backend in _BACKENDS),
     *("CompositeExplicitAutograd", "Autograd", "ADInplaceOrView", "Functionalize", "FuncTorchBatched"),
 )
-_registered: set[str] = _find("library._impls")
+_registered: set[str] = find("library._impls")
 _listeners: dict[str, Callable[[], None] | None] = {}  # by overload, as in "pyboost/Mul"
 
 
@@ -404,128 +398,6 @@ def backend_in_slot() -> str | None:
     return name if name != "privateuseone" or hasattr(torch, name) else None
 
 
-def take_slot(name: str, module: object, is_alone: bool) -> None:
-    """`is_alone` says that torch has no other device, such as a GPU."""
-    # At its first backward the engine starts a thread if any device exists, and from then on forbids backward in forked
-    # children. Let it look now, and it never starts one for ours. Beside a GPU, looking is what would start one.
-    if is_alone:
-        with torch.inference_mode(False), torch.enable_grad():
-            torch.zeros((), device="cpu", requires_grad=True).backward()
-    torch.utils.backend_registration.rename_privateuse1_backend(name)
-    torch.utils.backend_registration.generate_methods_for_privateuse1_backend()
-    torch._register_device_module(name, module)
-
-    class Engine(_C._ImperativeEngine):  # type: ignore[misc]
-        def run_backward(self, *args: Any, **kwargs: Any) -> Any:
-            _set_multithreading(False)  # Each thread has its own setting.
-            return _run_backward(self, *args, **kwargs)
-
-    torch.autograd.Variable._execution_engine = Engine()
-
-
-_run_backward, _set_multithreading = _find("_C._ImperativeEngine.run_backward"), _find("_C._set_multithreading_enabled")
-
-
-def register_python_guard(refuse: Callable[[str], NoReturn]) -> None:
-    """The little that torch lets Python give in place of a C++ guard and hooks. `refuse` is told what needs more."""
-
-    class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
-        type_ = property(functools.partial(_enter_guard, _C._autograd.DeviceType.PrivateUse1))
-
-    class Hooks(_C._acc.PrivateUse1Hooks):  # type: ignore[misc]
-        has_primary_context = is_built = is_available = property(functools.partial(_enter_guard, True))
-
-    engine: Any = type(torch.autograd.Variable._execution_engine)
-    run = engine.run_backward
-
-    def run_backward(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return run(*args, **kwargs)
-        except RuntimeError as error:
-            if "getPinnedMemoryAllocator" in str(error):
-                refuse("allocating pinned memory, as DDP does to find unused parameters,")
-            raise
-        except SystemError:
-            if "error" not in vars(_guard):
-                raise
-        raise vars(_guard).pop("error")
-
-    for function in _enter_guard, _put_error_aside, is_in_python_guard:
-        hide_from_dynamo(function)
-    _C._acc.register_python_privateuseone_hook(Hooks())
-    _C._acc.register_python_privateuseone_device_guard(Guard())
-    engine.run_backward = run_backward
-
-
-class _GuardState(threading.local):
-    error: BaseException  # that of a hook, for the engine to raise
-    calls: tuple[()] | list[object] = ()  # an answer for each method that has been looked up and not called
-
-
-_guard, _raise_pending = _GuardState(), ctypes.pythonapi.PyErr_Occurred  # ctypes raises what is set after such a call.
-
-
-def _enter_guard(answer: object, owner: object) -> Callable[..., object]:
-    """Looks up a method that ignores its argument, if any, and returns `answer`.
-
-    An exception in such a method can abort the process, and C++ runs signal handlers between the lookup and the call.
-    So the lookup notes that a call is open, and the call, which removes the note, is made of built-ins alone.
-    """
-    _put_error_aside()
-    calls: list[object] = vars(_guard).setdefault("calls", [])
-    method = functools.partial(next, iter(calls.pop, None))
-    calls.append(answer)
-    return method
-
-
-def is_in_python_guard() -> bool:
-    _put_error_aside()
-    return bool(_guard.calls) or is_running(_enter_guard)
-
-
-def _put_error_aside() -> None:
-    """When a hook raises, C++ calls the guard while it unwinds, with the exception still set."""
-    try:
-        _raise_pending()
-    except BaseException as error:
-        if not is_running(_enter_guard):
-            raise
-        _guard.error = error
-
-
-def serve_accelerator(**functions: Callable[..., Any]) -> None:
-    """Replaces functions behind `torch.accelerator`, which so changes even for code that has imported from it."""
-    for name, function in functions.items():
-        setattr(_C, f"_accelerator_{name}", function)
-
-
-def before_profiling_the_device(call: Callable[[], None]) -> None:
-    profile: Any = torch.autograd.profiler.profile
-    prepare = profile._prepare_trace
-
-    def prepare_trace(self: Any) -> None:
-        if self.use_device and self.profiler_kind == _C._profiler.ProfilerState.KINETO_PRIVATEUSE1_FALLBACK:
-            call()
-        prepare(self)
-
-    profile._prepare_trace = prepare_trace
-
-
-def compile_without_inductor(device_type: str) -> None:
-    """Has the default backend hand a graph to `aot_eager` if it touches this device, for which it has no code."""
-    backend: Any = torch._TorchCompileInductorWrapper
-    with_inductor = backend.__call__
-
-    def compile_graph(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
-        nodes = [node for part in graph.modules() if hasattr(part, "graph") for node in part.graph.nodes]
-        values = torch.utils._pytree.tree_leaves([inputs, [node.meta.get("example_value") for node in nodes]])
-        if any(isinstance(value, Tensor) and value.device.type == device_type for value in values):
-            return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-        return with_inductor(self, graph, inputs, **options)
-
-    backend.__call__ = compile_graph
-
-
 def hide_from_dynamo(kernel: Any) -> None:
     """At a break in a graph, torch.compile would trace any Python that an op runs. This costs a call nothing."""
     if code := getattr(getattr(kernel, "func", kernel), "__code__", None):
@@ -539,13 +411,7 @@ def hide_methods_from_dynamo(*classes: type) -> None:
         hide_from_dynamo(method)
 
 
-def hide_from_data_parallel(device_type: str) -> None:
-    module: Any = importlib.import_module("torch.nn.parallel.data_parallel")
-    find = module._get_available_device_type
-    module._get_available_device_type = lambda: None if (found := find()) == device_type else found
-
-
-tree_map_only = _find("utils._pytree.tree_map_only")
+tree_map_only = find("utils._pytree.tree_map_only")
 
 
 def schema_of(overload: Overload) -> Any:
@@ -633,7 +499,7 @@ def _keys_above_backend() -> Any:
     return functools.reduce(operator.or_, [_C.DispatchKeySet(getattr(_C.DispatchKey, name)) for name in names])
 
 
-storage_at: Callable[[int, torch.device, int], Any] = _find("_C._construct_storage_from_data_pointer")
+storage_at: Callable[[int, torch.device, int], Any] = find("_C._construct_storage_from_data_pointer")
 """From an address, a device and a size: a storage that owns nothing and cannot be resized."""
 
 CAN_REPOINT = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
@@ -645,19 +511,12 @@ def repoint(storage: Any, address: int, nbytes: int) -> None:
     storage._swap_data_ptr_(storage_at(address, storage.device, nbytes))
 
 
-blank_tensor: Callable[[torch.dtype], Tensor] = functools.partial(_find("_C._acc.create_empty_tensor"), (0,))
+blank_tensor: Callable[[torch.dtype], Tensor] = functools.partial(find("_C._acc.create_empty_tensor"), (0,))
 
 
 def copy_lazy_bits(source: Tensor, target: Tensor) -> None:
     _C._set_conj(target, source.is_conj())
     _C._set_neg(target, source.is_neg())
-
-
-def default_to_gloo() -> None:
-    """Keeps `init_process_group()` meaning gloo. torch would look for a backend of the new accelerator alone."""
-    config: Any = torch.distributed.distributed_c10d.BackendConfig
-    construct = config.__init__
-    config.__init__ = lambda self, backend: construct(self, "gloo" if backend == "undefined" else backend)
 
 
 def wait_for(boxed_work: Any) -> None:
@@ -674,147 +533,5 @@ HOST_ONLY_METHODS: Sequence[str] = ("_share_fd_cpu_", "_share_filename_cpu_", "_
 """Methods of a storage that take its address for host memory."""
 
 
-# torch.distributed
-
 version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
 """A tensor's version counter. An inference tensor has none, and raises RuntimeError."""
-
-
-_record_functions = _find("_C._autograd._enable_record_function")
-
-
-def unprofiled(function: Callable[..., T], *args: Any) -> T:
-    """Calls a function unseen by torch's profiler, which crashes if a Work that it saw outlives it."""
-    try:
-        _record_functions(False)
-        return function(*args)
-    finally:
-        _record_functions(True)  # torch does not tell what it was.
-
-
-def default_group() -> "torch.distributed.ProcessGroup":
-    return torch.distributed.distributed_c10d._get_default_group()
-
-
-def groups_by_name() -> dict[str, "torch.distributed.ProcessGroup"]:
-    return {name: group for group, name in torch.distributed.distributed_c10d._world.pg_names.items()}
-
-
-def store_of_default_backend(store: "torch.distributed.Store", group_name: str) -> "torch.distributed.Store":
-    """The part of a rendezvous's store that `init_process_group` hands to the CPU's backend."""
-    for prefix in ("default_pg", f"{group_name}/", "cpu/"):
-        store = torch.distributed.PrefixStore(prefix, store)
-    return store
-
-
-def around_store_creation(wrapper: Callable[[Callable[[], Any]], Any]) -> None:
-    """From now on, the rendezvous at `tcp://` and `env://` hand this the call that makes their store."""
-    module: Any = importlib.import_module("torch.distributed.rendezvous")
-    create = module._create_c10d_store
-    module._create_c10d_store = lambda *args, **kwargs: wrapper(functools.partial(create, *args, **kwargs))
-
-
-_objects = threading.local()
-
-
-@contextlib.contextmanager
-def objects_as_weights() -> Iterator[None]:
-    """Up to 2.13, makes this thread's functions for objects use `torch.save` and `torch.load(weights_only=True)`."""
-    _replace_picklers()
-    _objects.are_weights = True
-    try:
-        yield
-    finally:
-        _objects.are_weights = False
-
-
-@functools.cache
-def _replace_picklers() -> None:
-    def either(usual: Any, **strict: Callable[..., Any]) -> Callable[[Any], Any]:
-        def make(file: Any) -> Any:
-            methods = {name: functools.partial(function, f=file) for name, function in strict.items()}
-            return types.SimpleNamespace(**methods) if getattr(_objects, "are_weights", False) else usual(file)
-
-        return make
-
-    module: Any = torch.distributed.distributed_c10d
-    module._pickler = either(module._pickler, dump=torch.save)
-    module._unpickler = either(module._unpickler, load=functools.partial(torch.load, weights_only=True))
-
-
-def attach_gloo(group: Any, gloo: object, device_types: Sequence[str]) -> None:
-    """Gives a group written in Python the backend that its name, `DeviceMesh` and the like rely on."""
-    group._set_default_backend(group.BackendType.GLOO)
-    for device_type in device_types:
-        group._register_backend(torch.device(device_type), group.BackendType.GLOO, gloo)
-
-
-graphs_may_wait: Callable[[], bool] = _find("_C._distributed_c10d._allow_inflight_collective_as_graph_input")
-"""Whether `wait_tensor` is to wait for eager collectives too. It knows those that are registered."""
-register_work: Callable[[Tensor, Any], None] = _find("_C._distributed_c10d._register_work")
-
-
-def wait_tensor(tensor: Tensor) -> None:
-    torch.ops._c10d_functional.wait_tensor(tensor)
-
-
-@functools.cache
-def before_builtin_comm_hook(serve: Callable[[Any, str], bool]) -> None:
-    """From now on, this gets a DDP model and the name of the C++ hook that it asks for, and may serve it instead."""
-    model_class: Any = torch.nn.parallel.DistributedDataParallel
-    register = model_class._register_builtin_comm_hook
-
-    def register_unless_served(self: Any, comm_hook_type: Any) -> None:
-        if not serve(self, comm_hook_type.name):
-            register(self, comm_hook_type)
-
-    model_class._register_builtin_comm_hook = register_unless_served
-
-
-def on_new_timeout(gloo: Any, callback: Callable[[Any], None]) -> None:
-    """Up to 2.13, torch sets a group's timeout on its backend alone, which must be of a class written in Python."""
-    gloo._set_default_timeout = callback
-
-
-def name_group(group: Any, name: str, description: str) -> None:
-    group._set_group_name(name)
-    group._set_group_desc(description)
-
-
-def source_rank(work: "torch.distributed.Work") -> int:
-    return work._source_rank()
-
-
-def add_private_names(group_class: Any, work_class: Any) -> None:
-    """Makes subclasses of ProcessGroup and Work answer to the private names under which torch calls them too."""
-    group_class._allgather_base = group_class.all_gather_single
-    group_class._reduce_scatter_base = group_class.reduce_scatter_single
-    work_class._source_rank = work_class.source_rank
-
-
-def in_backward() -> bool:
-    return bool(_C._current_graph_task_id() != -1)
-
-
-def after_backward(callback: Callable[[], None]) -> None:
-    """Runs this at the end of the current backward pass, before the callbacks that are queued later."""
-    torch.autograd.Variable._execution_engine.queue_callback(callback)
-
-
-def is_seeding_a_dtensor() -> bool:
-    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
-    return "torch.distributed.tensor._random" in modules
-
-
-def clear_dtensor_caches() -> None:
-    """DTensor's caches take equal meshes for one, and so keep the names of groups that may be gone."""
-    modules = [module for name, module in sys.modules.copy().items() if name.startswith("torch.distributed.tensor.")]
-    if not modules:
-        return
-    importlib.import_module("torch.distributed.tensor.debug")._clear_sharding_prop_cache()
-    for module in modules:
-        for name, value in vars(module).copy().items():
-            if name == "_planner_cache":
-                value.clear()
-            elif isinstance(value, functools._lru_cache_wrapper):
-                value.cache_clear()

@@ -23,8 +23,8 @@ def collector_paused() -> Iterator[None]:
 
 def load() -> list[str]:
     """Declares the built-in ops, registers their rules and portable functions, and returns their names."""
-    from .dispatcher.call.decomposition import rule_loaders
     from .dispatcher.call.registry import BUILT_IN_FILES, load_ops
+    from .dispatcher.decompose.decomposition import rule_loaders
 
     ops = load_ops(BUILT_IN_FILES, replace=True)  # An import that Ctrl-C cut short starts again.
     import_all("pyboost.customize.cpu")

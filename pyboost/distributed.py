@@ -33,13 +33,12 @@ from torch.distributed import (
 
 import torch_pyboost
 
-from .devices.distributed import backports, world
+from .devices.distributed import backports, c10d_private, world
 from .devices.distributed.backend import CheckedProcessGroup as Group
 from .devices.distributed.errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError
 from .devices.distributed.request import to_timedelta
 from .devices.distributed.work import Work as Handle
 from .devices.distributed.work import conclude
-from .dispatcher import torch_private
 from .dispatcher.errors import ArgumentValueError, describe
 from .dispatcher.schema.values import as_bool, as_int
 
@@ -121,7 +120,7 @@ def recv(
         return -1
     if src is not None:
         return src
-    return c10d.get_global_rank(group, torch_private.source_rank(work) if group_src is None else group_src)
+    return c10d.get_global_rank(group, c10d_private.source_rank(work) if group_src is None else group_src)
 
 
 def monitored_barrier(group: Any = None, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:

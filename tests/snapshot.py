@@ -2,10 +2,10 @@
 
 from pyboost.devices.torch_bridge import install
 from pyboost.dispatcher import torch_private
-from pyboost.dispatcher.call import library
 from pyboost.dispatcher.call.aten import ATEN_OPS
 from pyboost.dispatcher.call.op import OPS, declared
 from pyboost.dispatcher.call.route import invalidate
+from pyboost.dispatcher.tracing import library
 
 
 class Snapshot:

@@ -72,15 +72,16 @@ def private_uses(tree, ours):
                 yield text
 
 
-def test_every_private_api_of_torch_is_in_one_module():
+def test_every_private_api_of_torch_is_in_three_modules():
+    private = {"dispatcher/torch_private.py", "devices/distributed/c10d_private.py", "devices/torch_bridge/patches.py"}
     trees = {str(path): ast.parse((ROOT / path).read_text()) for path in SOURCES}
-    elsewhere = [node for path, tree in trees.items() if "torch_private" not in path for node in ast.walk(tree)]
+    elsewhere = [node for path, tree in trees.items() if path not in private for node in ast.walk(tree)]
     ours = {"_replace", "_asdict", "_make", "_fields", "_getframe", "_current_frames", "_exit", "_shutdown"}  # Python's
     ours |= {node.name for node in elsewhere if isinstance(node, ast.FunctionDef)}
     stores = [node for node in elsewhere if isinstance(getattr(node, "ctx", None), ast.Store)]
     ours |= {getattr(node, "attr", None) or getattr(node, "id", None) for node in stores}
     found = {path: uses for path, tree in trees.items() if (uses := list(private_uses(tree, ours)))}
-    assert found.pop("dispatcher/torch_private.py") and found == {}
+    assert set(found) == private, found
 
 
 def test_cpu_calls_survive_a_torch_that_lacks_private_apis():

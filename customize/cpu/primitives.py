@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
 from ...dispatcher.call.kernel import reads_values
-from ...dispatcher.call.primitives import DTYPES
+from ...dispatcher.decompose.primitives import DTYPES
 from ...dispatcher.infer.checks import (
     check_at_least,
     check_dtype,

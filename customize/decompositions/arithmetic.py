@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.infer.checks import HALVES
 from ...dispatcher.tensors import is_inexact
 from .operands import Operand, common, each, real, require, result_dtype, where

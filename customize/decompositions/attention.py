@@ -6,7 +6,7 @@ from functools import partial
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import as_parts, decomposes
+from ...dispatcher.decompose.decomposition import as_parts, decomposes
 from .operands import require
 
 _BY_KEY = 1  # the kind of mask that has a row of keys for each member of the batch

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.decompose.decomposition import decomposes
 from .operands import Operand, as_tensor, common, each, gather_last, real, require, reversed_order, where
 
 _SAME_SIZE = {torch.float32: torch.int32, torch.float64: torch.int64}

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.decompose.decomposition import decomposes
 from .operands import as_tensor, scatter_last
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
-from ...dispatcher.call.primitives import DTYPES
+from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.primitives import DTYPES
 from ...dispatcher.writes import check_not_overlapping, check_writable, overlap
 from .operands import Operand, as_tensor, empty, gather_last, iota, laid_as_by, primitive, require, unexpanded
 

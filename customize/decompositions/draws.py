@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
 from ...dispatcher.call.op import OPS
 from ...dispatcher.call.steps import thread
+from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.infer.checks import FLOATS
 from ...dispatcher.writes import check_writable

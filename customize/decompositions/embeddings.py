@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.infer.checks import INDICES
 from .indexing import check_range
 from .operands import common, iota, require, scatter_last, where

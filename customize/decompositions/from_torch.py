@@ -4,7 +4,7 @@ An op is listed only if its rule agrees with the CPU on extreme values, needs no
 no quotient, and keeps every check of values. So a rule that a later torch adds is not used until it has been tried.
 """
 
-from ...dispatcher.call.decomposition import FROM_TORCH
+from ...dispatcher.decompose.decomposition import FROM_TORCH
 
 _ACTIVATIONS = """
     _log_softmax_backward_data _prelu_kernel _prelu_kernel_backward _softmax_backward_data elu elu_backward gelu

@@ -5,7 +5,7 @@ import itertools
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.decompose.decomposition import decomposes
 from .operands import gather_last, require, scatter_last, where
 from .resampling import cubic
 

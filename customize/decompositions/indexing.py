@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.infer.checks import HALVES, INDICES
 from ...dispatcher.writes import check_writable, overlap
 from .operands import (

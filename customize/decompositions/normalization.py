@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.decompose.decomposition import decomposes
 from .operands import common, require, where
 from .reductions import centred, count_of
 

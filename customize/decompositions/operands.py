@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import plugins
-from ...dispatcher.call import expected
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.op import OPS
-from ...dispatcher.call.primitives import DTYPES
 from ...dispatcher.call.route import launch
+from ...dispatcher.decompose import expected
+from ...dispatcher.decompose.primitives import DTYPES
 from ...dispatcher.device import bridge_of
 from ...dispatcher.errors import Unsupported, dtype_name
 from ...dispatcher.schema.values import Number

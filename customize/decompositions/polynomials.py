@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.decompose.decomposition import decomposes
 from .operands import Operand, common, require, where
 
 Step = Callable[[Tensor, int, Tensor, Tensor], Tensor]

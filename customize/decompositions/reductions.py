@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.errors import Unsupported
 from .operands import BLOCK, common, empty, iota, last, primitive, put_back, reversed_order, where
 

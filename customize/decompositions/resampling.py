@@ -13,7 +13,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.tensors import memory_order
 from .convolution import per_axis
 from .operands import as_tensor, gather_last, iota, require, scatter_last, where

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.decomposition import decomposes
+from ...dispatcher.decompose.decomposition import decomposes
 from .operands import Operand, common, each, real, where
 
 _LOG_2 = math.log(2)

@@ -20,7 +20,7 @@ from torch.autograd.graph import increment_version
 from ...dispatcher import ArgumentValueError, profiler, torch_private
 from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import tensors_in
-from . import lifecycle
+from . import c10d_private, lifecycle
 from .checks.arguments import check_pairs
 from .checks.signature import Signature
 from .collectives.all_to_all import plan_all_to_all, plan_all_to_all_single
@@ -152,8 +152,8 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         # What C++ does not route through Python goes here, unchecked. So it needs connections of its own.
         self._plain = group.transport.connect(f"{group.key} plain", group.rank, group.size, group.timeout)
         accelerator = torch.accelerator.current_accelerator()
-        torch_private.attach_gloo(self, self._plain, ["cpu", accelerator.type] if accelerator else ["cpu"])
-        torch_private.on_new_timeout(self._plain, partial(_set_timeout, group))
+        c10d_private.attach_gloo(self, self._plain, ["cpu", accelerator.type] if accelerator else ["cpu"])
+        c10d_private.on_new_timeout(self._plain, partial(_set_timeout, group))
 
     def getBackendName(self) -> str:
         return self.name.backend
@@ -188,7 +188,7 @@ class CheckedProcessGroup(c10d.ProcessGroup):
             timeout=timeout or timedelta(seconds=self.checked.timeout),
         )
         part = create(options, in_place_of_gloo=self.name.backend == "gloo")
-        torch_private.name_group(part, name, group_desc or f"{self.group_desc}:split")
+        c10d_private.name_group(part, name, group_desc or f"{self.group_desc}:split")
         return part
 
     def shutdown(self) -> None:
@@ -403,7 +403,7 @@ def create(options: Any, *, in_place_of_gloo: bool) -> CheckedProcessGroup:
         group = lifecycle.open_subgroup(name, ranks, ranks[index], timeout, store)
     else:
         group = lifecycle.open_default(name, options.group_size, index, timeout, store)
-    torch_private.before_builtin_comm_hook(_as_python_hook)
+    c10d_private.before_builtin_comm_hook(_as_python_hook)
     if not in_place_of_gloo:
         _allow_monitored_barrier()
     return CheckedProcessGroup(group, "gloo" if in_place_of_gloo else "pyboost", store)
@@ -433,6 +433,6 @@ def _as_python_hook(model: Any, name: str) -> bool:
     return is_replaced
 
 
-torch_private.add_private_names(CheckedProcessGroup, Work)
+c10d_private.add_private_names(CheckedProcessGroup, Work)
 torch_private.hide_methods_from_dynamo(CheckedProcessGroup)
 lifecycle.at_exit.append(join_callbacks)

@@ -9,7 +9,7 @@ from typing import Any
 import torch.distributed as c10d
 from torch import Tensor
 
-from ...dispatcher import torch_private
+from . import c10d_private
 from .backend import CheckedProcessGroup
 from .work import conclude
 
@@ -57,7 +57,7 @@ def with_weights_only(function: Callable[..., Any]) -> Callable[..., Any]:
         arguments = signature.bind(*args, **kwargs).arguments
         if not arguments.pop("weights_only", False):
             return function(**arguments)
-        with torch_private.objects_as_weights():
+        with c10d_private.objects_as_weights():
             return function(**arguments)
 
     call.__signature__ = signature  # type: ignore[attr-defined]

@@ -14,7 +14,7 @@ from collections.abc import Callable, Sequence
 import torch.distributed as c10d
 
 from ...dispatcher import torch_private
-from . import signals
+from . import c10d_private, signals
 from .checks import waits
 from .checks.deadlock import Detector
 from .checks.signature import Signature
@@ -36,7 +36,7 @@ def open_default(name: str, size: int, rank: int, timeout: float, store: c10d.St
 
     def open_again() -> CheckedGroup:
         fresh = rendezvous.reconnect(store, size)
-        return open_with(torch_private.store_of_default_backend(fresh, name) if fresh else store)
+        return open_with(c10d_private.store_of_default_backend(fresh, name) if fresh else store)
 
     rendezvous.give_torch_a_second_try()
     group = rendezvous.with_second_try(functools.partial(open_with, store), open_again)

@@ -15,6 +15,7 @@ from torch.futures import Future
 
 from ...dispatcher import PyboostError, torch_private
 from ...dispatcher.signals import unless_interrupt
+from . import c10d_private
 from .checks import waits
 from .polling import GRACE
 from .request import Request
@@ -30,7 +31,7 @@ class Work(c10d.Work):
     def __init__(self, request: Request, ranks: Sequence[int], outputs: Sequence[Tensor]) -> None:
         super().__init__()
         self._request, self._ranks, self._outputs = request, ranks, outputs
-        if torch_private.graphs_may_wait():
+        if c10d_private.graphs_may_wait():
             self._show_to_graphs()
 
     def wait(self, timeout: timedelta | float | None = None) -> bool:
@@ -48,13 +49,13 @@ class Work(c10d.Work):
         """A compiled graph is given only the tensors, and looks up the Works of their storages."""
         _shown_to_graphs[self] = [tensor for tensor in self._outputs if not tensor.is_sparse]
         for tensor in _shown_to_graphs[self]:
-            torch_private.register_work(tensor, self)
+            c10d_private.register_work(tensor, self)
 
     def _hide_from_graphs(self) -> None:
         """torch drops a storage's Works only by waiting for them all, so that is left to the last."""
         for tensor in _shown_to_graphs.pop(self, ()):
             if not any(share_storage([tensor], others) for others in _shown_to_graphs.copy().values()):
-                torch_private.wait_tensor(tensor)
+                c10d_private.wait_tensor(tensor)
 
     def is_completed(self) -> bool:
         """Whether the operation has ended, well or badly, so that `wait()` would not block."""
@@ -78,9 +79,9 @@ class Work(c10d.Work):
 
     def get_future(self) -> Future[list[Tensor]]:
         future = _RequestFuture(self._request, list(self._outputs))
-        if not torch_private.in_backward():
+        if not c10d_private.in_backward():
             return future
-        torch_private.after_backward(partial(_expect_wait, self._request))
+        c10d_private.after_backward(partial(_expect_wait, self._request))
         # DDP reads it in C++, which sees only an error that a callback has raised, and crashes on any other.
         return future.then(Future.value)
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 
 import torch.distributed as c10d
 
-from ...dispatcher import torch_private
 from ...dispatcher.errors import ArgumentValueError, UnknownNameError
 from ...dispatcher.text import suggest
+from . import c10d_private
 from .backend import CheckedProcessGroup
 from .errors import CommError
 from .transport import loopback
@@ -52,7 +52,7 @@ def resolve(group: Any) -> Any:
         raise CommError("the process group is not initialized: call pyboost.distributed.init_process_group()")
     if not isinstance(group, str) or group == NAME:
         return default
-    if group not in (groups := torch_private.groups_by_name()):
+    if group not in (groups := c10d_private.groups_by_name()):
         raise UnknownNameError(f"there is no group {group!r}, or it was destroyed{suggest(group, [NAME, *groups])}")
     return resolve(groups[group])
 
@@ -69,7 +69,7 @@ def start(
             init_method, store, rank, size = None, c10d.HashStore(), 0, 1
         with listening_for(size):
             c10d.init_process_group("pyboost" if checked else "gloo", init_method, limit, size, rank, store)
-        _starts[torch_private.default_group()] = _Start(started_torch=True)
+        _starts[c10d_private.default_group()] = _Start(started_torch=True)
         return
 
     theirs, beside = c10d.group.WORLD, None

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ...dispatcher import float_status, profiler, torch_private
 from ...dispatcher.call.aten import find_op
-from ...dispatcher.call.decomposition import has_primitives
 from ...dispatcher.call.policy import COPY
 from ...dispatcher.call.route import launch, route_of
+from ...dispatcher.decompose.decomposition import has_primitives
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.tensors import span
 from .host import Stage

@@ -7,11 +7,12 @@ import torch
 from torch import nn
 
 from ...dispatcher import torch_private
+from . import patches
 
 
 def patch(place: torch.device) -> None:
     """Left alone, it would move a CPU model to the device, and then look for CUDA's scatter."""
-    torch_private.hide_from_data_parallel(place.type)
+    patches.hide_from_data_parallel(place.type)
     forward = nn.DataParallel.forward
 
     def with_inputs_moved(self: Any, *args: Any, **kwargs: Any) -> Any:

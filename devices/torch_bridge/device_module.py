@@ -8,9 +8,10 @@ from typing import Any
 
 import torch
 
-from ...dispatcher import torch_private
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.schema.enums import DTYPE_BY_NAME
+from ..distributed import c10d_private
+from . import patches
 from .memory import Memory
 from .queue import Queue
 from .stand_in import StandIn
@@ -50,7 +51,7 @@ def _serve_accelerator(memory: Memory) -> None:
         return {"supported_dtypes": {dtype for dtype in DTYPE_BY_NAME.values() if not str(dtype).startswith("torch.q")}}
 
     queue = memory.queue
-    torch_private.serve_accelerator(
+    patches.serve_accelerator(
         isAllocatorInitialized=lambda: True,
         synchronizeDevice=_taking_a_device(queue, queue.synchronize),  # torch may skip a device as not yet initialised.
         emptyCache=memory.empty_cache,
@@ -68,7 +69,7 @@ def _of_device(queue: Queue) -> dict[str, Any]:
         return DeviceProperties(queue.device.product_name or queue.device.name, queue.device.total_memory)
 
     def get_rng_state() -> torch.Tensor:
-        if torch_private.is_seeding_a_dtensor():
+        if c10d_private.is_seeding_a_dtensor():
             raise Unsupported(
                 f"a DTensor on {queue.place.type} cannot draw random numbers: torch divides them among the ranks by "
                 "the offset of a GPU's generator, and the device has the CPU's. Draw the whole tensor, then shard it"

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.fused import launch_tracked
 from ...dispatcher.call.op import Op
 from ...dispatcher.call.route import launch
 from ...dispatcher.compiled import load
 from ...dispatcher.errors import ArgumentValueError, PyboostError, describe, named
 from ...dispatcher.tensors import is_bare, needs_grad, tensors_in
+from ...dispatcher.tracing.fused import launch_tracked
 
 # These are on the CPU by design, or may be, even when the other tensors are not.
 _HOST_ARGUMENTS = ("input_lengths", "target_lengths", "lengths", "batch_sizes", "scalars")

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from ...dispatcher import Device, torch_private
 from ...dispatcher.call.aten import ATEN_OPS, is_composite, op_of
-from ...dispatcher.call.forms import in_place_forms
 from ...dispatcher.call.op import Op
 from ...dispatcher.call.policy import COPY
 from ...dispatcher.compiled import load
+from ...dispatcher.decompose.forms import in_place_forms
 from ...dispatcher.device import Bridge
 from ...dispatcher.errors import Unsupported
 from . import (
@@ -25,6 +25,7 @@ from . import (
     data_parallel,
     device_module,
     interrupts,
+    patches,
     plumbing,
     rnn_cells,
     storages,
@@ -49,7 +50,7 @@ _registered: set[tuple[str, str]] = set()
 
 def install(device: Device, is_alone: bool) -> None:
     module = types.ModuleType(f"torch.{device.name}")
-    torch_private.take_slot(device.name, module, is_alone)
+    patches.take_slot(device.name, module, is_alone)
     memory = Memory(queue := Queue(device))
     _install_guard_and_hooks(queue)
     device._bridge = Bridge(
@@ -64,7 +65,7 @@ def install(device: Device, is_alone: bool) -> None:
     device_module.fill(module, memory)
     storages.patch(memory)
     data_parallel.patch(memory.place)
-    torch_private.compile_without_inductor(device.name)
+    patches.compile_without_inductor(device.name)
     interrupts.repeat_lost_ones()
 
     _install_plumbing(memory)
@@ -76,7 +77,7 @@ def install(device: Device, is_alone: bool) -> None:
     for name, kernel in autocast.kernels(device.name).items():
         _register(name, kernel, "AutocastPrivateUse1")
     if torch.distributed.is_available():
-        torch_private.default_to_gloo()
+        patches.default_to_gloo()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # torch warns that its kernels, which refuse the device, are replaced.
             for name, kernel in collectives.kernels(memory).items():

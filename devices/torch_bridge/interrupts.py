@@ -18,6 +18,7 @@ from typing import Any, NoReturn
 
 from ...dispatcher import torch_private
 from ...dispatcher.signals import is_interrupt, is_running
+from . import patches
 
 _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
     ("Py_AddPendingCall", ctypes.pythonapi)
@@ -55,7 +56,7 @@ def _unwrapped(handler: Any) -> Any:
 
 
 def _handle(handler: Callable[..., Any], number: int, frame: FrameType | None) -> None:
-    if torch_private.is_in_python_guard():
+    if patches.is_in_python_guard():
         _later.add(partial(_handle, handler, number, frame))
     else:
         handler(number, frame)
@@ -88,7 +89,7 @@ class _Later:
         _add_pending_call(ctypes.pythonapi.PyObject_IsTrue, self)
 
     def __bool__(self) -> bool:
-        is_free = not torch_private.is_in_python_guard() and not is_running(_on_unraisable)
+        is_free = not patches.is_in_python_guard() and not is_running(_on_unraisable)
         call = self._calls.pop(0) if is_free and self._calls else None
         if self._calls:
             _add_pending_call(ctypes.pythonapi.PyObject_IsTrue, self)

@@ -12,9 +12,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ...dispatcher import torch_private
 from ...dispatcher.errors import Unsupported
-from . import interrupts
+from . import interrupts, patches
 from .queue import Queue
 from .stand_in import StandIn
 
@@ -25,11 +24,11 @@ def patch(queue: Queue) -> None:
         return 0
 
     interrupts.keep_handlers_out_of_the_guard()
-    torch_private.register_python_guard(refuse)
+    patches.register_python_guard(refuse)
     _patch_streams(queue)
     _patch_generator(queue)
-    torch_private.serve_accelerator(setDeviceIndex=queue.check_device, exchangeDevice=exchange_device)
-    torch_private.before_profiling_the_device(lambda: refuse("torch's profiler, to time ops on the device,"))
+    patches.serve_accelerator(setDeviceIndex=queue.check_device, exchangeDevice=exchange_device)
+    patches.before_profiling_the_device(lambda: refuse("torch's profiler, to time ops on the device,"))
 
 
 def refuse(what: str) -> NoReturn:

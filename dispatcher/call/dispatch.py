@@ -13,8 +13,8 @@ from ..errors import ArgumentValueError, describe
 from ..schema.values import Value
 from ..tensors import is_plain_type, needs_grad, tensors_in, version
 from ..torch_private import is_traced
+from ..tracing import autograd, overrides, tracing
 from ..writes import check_apart, check_not_leaf
-from . import autograd, overrides, tracing
 from .diagnose import diagnose
 from .op import CPU, PLAIN, Args, Boxed, Op
 from .route import launch

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
+from ..decompose import aten_infer
 from ..errors import ArgumentTypeError, Unsupported
 from ..schema.convert import converter
 from ..schema.enums import DEVICE_BY_SPELLING
@@ -13,7 +14,6 @@ from ..schema.model import REQUIRED, Kind, OpSchema, Type
 from ..tensors import tensors_in
 from ..text import suggest
 from ..torch_private import Overload
-from . import aten_infer
 from .kernel import Kernel
 
 ANY_DEVICE = "*"

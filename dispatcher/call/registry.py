@@ -16,7 +16,8 @@ from ..schema.enums import DEVICE_ALIASES
 from ..schema.loader import read_schemas
 from ..schema.model import Cast, OpSchema
 from ..schema.values import as_dtypes, as_items, is_set, wrong_type
-from . import equivalents, library
+from ..tracing import library
+from . import equivalents
 from .aten import find_op, is_composite
 from .generate import generate_when_called
 from .kernel import with_kernel

@@ -12,10 +12,12 @@ import torch
 
 from .. import plugins, profiler
 from ..compiled.entries import are_marked_alike, entry_for, may_have_entry
+from ..decompose import decomposition, forms
 from ..errors import Unsupported
 from ..locks import fork_safe_lock
 from ..profiler import watched
-from . import autograd, decomposition, forms, policy, steps
+from ..tracing import autograd
+from . import policy, steps
 from .aten import ATEN_OPS
 from .op import CPU, PLAIN, Args, Boxed, Op, Route, Step, declared
 from .runner import bound_runner

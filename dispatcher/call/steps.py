@@ -10,15 +10,16 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import float_status, plugins, profiler, torch_private
+from ..decompose.primitives import DTYPES
 from ..device import bridge_of
 from ..errors import ArgumentTypeError, ArgumentValueError, DeviceError, PyboostError, Unsupported, describe, named
 from ..schema.model import Kind
 from ..schema.values import Number
 from ..tensors import is_bare, map_tensors, needs_grad, tensors_in
-from . import aten, autograd, outputs, policy
+from ..tracing import autograd
+from . import aten, outputs, policy
 from .kernel import Kernel, call_dtypes, choose, number_as_tensor, operands
 from .op import ANY_DEVICE, CPU, PLAIN, Args, Boxed, Op
-from .primitives import DTYPES
 from .runner import OpRunner, bound_runner
 
 _FROM_A_KERNEL = "pyboost_from_a_kernel"

@@ -5,8 +5,8 @@ import textwrap
 from typing import Any
 
 from ..dispatcher import PRIMITIVES, plugins
-from ..dispatcher.call.decomposition import missing_primitives
 from ..dispatcher.compiled.load import status
+from ..dispatcher.decompose.decomposition import missing_primitives
 from ..testing.conformance.calls import ops_of
 from .inventory import load_plugins
 from .output import add_json_flag, print_json, print_table, show

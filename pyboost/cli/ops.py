@@ -5,10 +5,10 @@ import sys
 from typing import Any
 
 from ..dispatcher import OpRunner
-from ..dispatcher.call import decomposition, forms
 from ..dispatcher.call.aten import find_op
 from ..dispatcher.call.op import Op
 from ..dispatcher.call.registry import takes_a_kernel
+from ..dispatcher.decompose import decomposition, forms
 from ..testing.conformance.calls import all_ops
 from .inventory import kernels_of, load_plugins
 from .output import add_json_flag, print_json, print_table, show

@@ -13,7 +13,7 @@ from processes import run_source
 from registry_fixtures import bare, opaque, restored_registry  # noqa: F401
 
 import pyboost as pb
-from pyboost.dispatcher.call import aten_infer, expected
+from pyboost.dispatcher.decompose import aten_infer, expected
 from pyboost.dispatcher.signals import is_interrupt, suppress
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import float16, float64, int64
 
 import pyboost as pb
-from pyboost.dispatcher.call import aten_infer
+from pyboost.dispatcher.decompose import aten_infer
 from pyboost.dispatcher.draws import drawing_from
 from pyboost.dispatcher.tensors import map_tensors, tensors_in
 

@@ -7,7 +7,7 @@ from processes import torchrun
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from pyboost.dispatcher.torch_private import clear_dtensor_caches
+from pyboost.devices.distributed.c10d_private import clear_dtensor_caches
 
 pytestmark = pytest.mark.sweep
 

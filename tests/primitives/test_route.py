@@ -11,7 +11,7 @@ from plain_kernels import routes, through_the_cpu
 from processes import ROOT
 
 import pyboost as pb
-from pyboost.dispatcher.call.decomposition import RULES, Rule
+from pyboost.dispatcher.decompose.decomposition import RULES, Rule
 
 
 def counted(function):

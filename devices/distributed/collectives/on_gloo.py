@@ -8,7 +8,7 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ....dispatcher.signals import unless_interrupt
-from ....dispatcher.torch_private import unprofiled
+from ..c10d_private import unprofiled
 from ..members import Members
 from ..transport import gloo
 from ..transport.connections import Transport

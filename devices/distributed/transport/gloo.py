@@ -19,7 +19,7 @@ import torch.distributed as c10d
 from torch import Tensor
 
 from ....dispatcher.signals import suppress, unless_interrupt
-from ....dispatcher.torch_private import unprofiled
+from ..c10d_private import unprofiled
 from ..members import LAST_TAG
 from ..request import LONGEST_WAIT
 

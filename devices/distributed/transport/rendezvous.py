@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import torch.distributed as c10d
 
-from ....dispatcher import torch_private
+from .. import c10d_private
 from ..errors import Call, CommTimeoutError, name_ranks
 from ..polling import wait_while
 
@@ -64,7 +64,7 @@ def with_second_try(first: Callable[[], _Result], second: Callable[[], _Result])
 @functools.cache
 def give_torch_a_second_try() -> None:
     """The old store may close even as torch connects to it, before it has called any code of a backend's."""
-    torch_private.around_store_creation(lambda create: with_second_try(create, create))
+    c10d_private.around_store_creation(lambda create: with_second_try(create, create))
 
 
 def reconnect(store: c10d.Store, size: int) -> c10d.TCPStore | None:

@@ -4,7 +4,7 @@ import torch
 
 from ..._catalogue import import_all
 from ...dispatcher.call.op import Args, Op
-from ...dispatcher.call.primitives import DTYPES
+from ...dispatcher.decompose.primitives import DTYPES
 from ...dispatcher.schema.enums import DTYPE_BY_ID
 from ...dispatcher.signals import unless_interrupt
 from .calls import check_on_cpu

@@ -17,7 +17,7 @@ from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.kernel import call_dtypes
 from ...dispatcher.call.op import ANY_DEVICE, Args, Op
 from ...dispatcher.call.policy import op_names
-from ...dispatcher.call.primitives import DTYPES
+from ...dispatcher.decompose.primitives import DTYPES
 from ...dispatcher.errors import dtype_name
 from ...dispatcher.signals import unless_interrupt
 from . import memory_checks

@@ -22,9 +22,9 @@ import torch.distributed as c10d
 import torch_pyboost
 
 from ... import distributed
+from ...devices.distributed import c10d_private
 from ...devices.distributed.checks import waits
 from ...devices.distributed.transport import loopback
-from ...dispatcher import torch_private
 from . import fork_server, measurement, protocol
 from .protocol import Message
 
@@ -263,7 +263,7 @@ def _world(init: bool) -> Iterator[None]:
         with warnings.catch_warnings():
             warnings.simplefilter("always")  # The test has been judged, so no filter may raise any more.
             _end_world()
-        torch_private.clear_dtensor_caches()
+        c10d_private.clear_dtensor_caches()
 
 
 def _end_world() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, float32, int64
 
-from ...dispatcher.call.primitives import DTYPES
+from ...dispatcher.decompose.primitives import DTYPES
 from ..conformance.maker import TensorMaker
 from .entries import Sampler, Samples, entry
 from .inputs import floats, ints

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from .. import torch_private
+from ..call.op import PLAIN, Args, Op
+from ..call.route import route_of
 from ..errors import Unsupported
 from . import autograd
-from .op import PLAIN, Args, Op
-from .route import route_of
 
 
 def launch_tracked(op: Op, place: torch.device, args: Args) -> Any:

@@ -15,17 +15,18 @@ from torch import Tensor
 
 from .. import profiler, torch_private
 from ..caches import remember
+from ..call import policy, steps
+from ..call.op import OPS, PLAIN, Args, Boxed, Op
+from ..call.steps import NeedsData, thread
 from ..errors import DeviceError, Unsupported
 from ..infer.checks import HALVES
 from ..infer.probe import leaving_no_trace, probe
 from ..schema.spec import TensorSpec
 from ..signals import unless_interrupt
 from ..tensors import is_dense, map_tensors, strides_in_order, tensors_in, widened
-from . import aten_infer, expected, forms, policy, steps
+from . import aten_infer, expected, forms
 from .forms import Run
-from .op import OPS, PLAIN, Args, Boxed, Op
 from .primitives import DTYPES, PRIMITIVES
-from .steps import NeedsData, thread
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -14,13 +14,14 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import plugins, torch_private
+from ..call import outputs, steps
+from ..call.op import PLAIN, Args, Boxed, Op, declared
+from ..call.route import launch
 from ..errors import Unsupported
 from ..schema.model import Argument, Kind
 from ..signals import unless_interrupt
 from ..tensors import has_tangent, is_inexact, is_plain_type, is_transformed, needs_grad, tensors_in, version
-from . import autograd, outputs, overrides, steps, transforms
-from .op import PLAIN, Args, Boxed, Op, declared
-from .route import launch
+from . import autograd, overrides, transforms
 from .watch import EXITS, SILENT_EXITS, LeftTorch, Watch
 
 Way = Callable[[Op, torch.device, Args, Boxed], Any]

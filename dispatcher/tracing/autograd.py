@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from .. import plugins, torch_private
+from ..call.op import Args, Boxed, Op
 from ..errors import ExecutionError, describe, named
 from ..signals import unless_interrupt
 from ..tensors import has_tangent, is_inexact, map_tensors, needs_grad, tensors_in, version
-from .op import Args, Boxed, Op
 from .watch import OUTSIDE, Watch
 
 Backward = Callable[[Any, Any, Args], Sequence[Tensor | None]]

@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from .. import torch_private
+from ..call import outputs
+from ..call.op import Args, Op
 from ..draws import drawing_from
 from ..errors import Unsupported, named
 from ..tensors import is_bare, is_inexact, map_tensors, tensors_in
 from ..writes import overlap
-from . import outputs, overrides
+from . import overrides
 from .autograd import Backward, Call, Node, fill
-from .op import Args, Op
 
 
 def apply(op: Op, forward: Callable[[Args], Any], backward: Backward, args: Args) -> Any:

@@ -12,11 +12,12 @@ from typing import Any, NoReturn
 import torch
 
 from .. import torch_private
+from ..call import outputs
+from ..call.op import Args, Op
+from ..call.route import invalidate
 from ..errors import Unsupported, named
 from ..tensors import tensors_in
-from . import autograd, outputs
-from .op import Args, Op
-from .route import invalidate
+from . import autograd
 
 _heard_by: dict[Op, int] = {}  # the thread that last changed an op's registrations, until it finds one there
 

@@ -15,14 +15,15 @@ import torch
 from torch import Tensor
 
 from .. import torch_private
+from ..call import outputs, steps
+from ..call.dispatch import check_leaves, dispatch, run_call, run_eagerly
+from ..call.op import PLAIN, Args, Boxed, Op
 from ..errors import ExecutionError, Unsupported, describe
 from ..schema.model import REQUIRED, Argument, Cast, Kind, Type
 from ..schema.spec import UNKNOWN, TensorSpec
 from ..signals import unless_interrupt
 from ..tensors import has_tangent, has_values, is_plain_type, map_tensors, needs_grad, tensors_in
-from . import autograd, outputs, overrides, steps, tracing
-from .dispatch import check_leaves, dispatch, run_call, run_eagerly
-from .op import PLAIN, Args, Boxed, Op
+from . import autograd, overrides, tracing
 
 _TYPES = {
     Kind.TENSOR: "Tensor",

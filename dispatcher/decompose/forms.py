@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from .. import torch_private
+from ..call.aten import op_of
+from ..call.op import Args, Boxed, Op
+from ..call.steps import thread
 from ..errors import ArgumentValueError, Unsupported, dtype_name
 from ..signals import unless_interrupt
 from ..tensors import tensors_in
 from ..writes import check_not_overlapping, check_writable, is_expanded, overlap
 from . import expected
-from .aten import op_of
-from .op import Args, Boxed, Op
-from .steps import thread
 
 Run = Callable[[Args, Boxed], Any]
 

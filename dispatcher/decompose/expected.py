@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from ..caches import remember
+from ..call.op import Args, Op
 from ..infer.probe import Operand, one_element, probe, strides_of
 from ..schema.spec import UNKNOWN_RANK, TensorSpec
 from ..tensors import map_tensors, memory_order, tensors_in
-from .op import Args, Op
 
 _UNTAGGED = ("aten::floor_divide",)
 

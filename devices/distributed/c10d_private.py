@@ -1,0 +1,159 @@
+"""The private APIs of torch.distributed that checked groups use, and the three that they replace."""
+
+import contextlib
+import functools
+import importlib
+import sys
+import threading
+import traceback
+import types
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from ...dispatcher.torch_private import find
+
+_C: Any = torch._C
+
+T = TypeVar("T")
+
+_record_functions = find("_C._autograd._enable_record_function")
+
+
+def unprofiled(function: Callable[..., T], *args: Any) -> T:
+    """Calls a function unseen by torch's profiler, which crashes if a Work that it saw outlives it."""
+    try:
+        _record_functions(False)
+        return function(*args)
+    finally:
+        _record_functions(True)  # torch does not tell what it was.
+
+
+def default_group() -> "torch.distributed.ProcessGroup":
+    return torch.distributed.distributed_c10d._get_default_group()
+
+
+def groups_by_name() -> dict[str, "torch.distributed.ProcessGroup"]:
+    return {name: group for group, name in torch.distributed.distributed_c10d._world.pg_names.items()}
+
+
+def store_of_default_backend(store: "torch.distributed.Store", group_name: str) -> "torch.distributed.Store":
+    """The part of a rendezvous's store that `init_process_group` hands to the CPU's backend."""
+    for prefix in ("default_pg", f"{group_name}/", "cpu/"):
+        store = torch.distributed.PrefixStore(prefix, store)
+    return store
+
+
+def around_store_creation(wrapper: Callable[[Callable[[], Any]], Any]) -> None:
+    """From now on, the rendezvous at `tcp://` and `env://` hand this the call that makes their store."""
+    module: Any = importlib.import_module("torch.distributed.rendezvous")
+    create = module._create_c10d_store
+    module._create_c10d_store = lambda *args, **kwargs: wrapper(functools.partial(create, *args, **kwargs))
+
+
+_objects = threading.local()
+
+
+@contextlib.contextmanager
+def objects_as_weights() -> Iterator[None]:
+    """Up to 2.13, makes this thread's functions for objects use `torch.save` and `torch.load(weights_only=True)`."""
+    _replace_picklers()
+    _objects.are_weights = True
+    try:
+        yield
+    finally:
+        _objects.are_weights = False
+
+
+@functools.cache
+def _replace_picklers() -> None:
+    def either(usual: Any, **strict: Callable[..., Any]) -> Callable[[Any], Any]:
+        def make(file: Any) -> Any:
+            methods = {name: functools.partial(function, f=file) for name, function in strict.items()}
+            return types.SimpleNamespace(**methods) if getattr(_objects, "are_weights", False) else usual(file)
+
+        return make
+
+    module: Any = torch.distributed.distributed_c10d
+    module._pickler = either(module._pickler, dump=torch.save)
+    module._unpickler = either(module._unpickler, load=functools.partial(torch.load, weights_only=True))
+
+
+def attach_gloo(group: Any, gloo: object, device_types: Sequence[str]) -> None:
+    """Gives a group written in Python the backend that its name, `DeviceMesh` and the like rely on."""
+    group._set_default_backend(group.BackendType.GLOO)
+    for device_type in device_types:
+        group._register_backend(torch.device(device_type), group.BackendType.GLOO, gloo)
+
+
+graphs_may_wait: Callable[[], bool] = find("_C._distributed_c10d._allow_inflight_collective_as_graph_input")
+"""Whether `wait_tensor` is to wait for eager collectives too. It knows those that are registered."""
+register_work: Callable[[Tensor, Any], None] = find("_C._distributed_c10d._register_work")
+
+
+def wait_tensor(tensor: Tensor) -> None:
+    torch.ops._c10d_functional.wait_tensor(tensor)
+
+
+@functools.cache
+def before_builtin_comm_hook(serve: Callable[[Any, str], bool]) -> None:
+    """From now on, this gets a DDP model and the name of the C++ hook that it asks for, and may serve it instead."""
+    model_class: Any = torch.nn.parallel.DistributedDataParallel
+    register = model_class._register_builtin_comm_hook
+
+    def register_unless_served(self: Any, comm_hook_type: Any) -> None:
+        if not serve(self, comm_hook_type.name):
+            register(self, comm_hook_type)
+
+    model_class._register_builtin_comm_hook = register_unless_served
+
+
+def on_new_timeout(gloo: Any, callback: Callable[[Any], None]) -> None:
+    """Up to 2.13, torch sets a group's timeout on its backend alone, which must be of a class written in Python."""
+    gloo._set_default_timeout = callback
+
+
+def name_group(group: Any, name: str, description: str) -> None:
+    group._set_group_name(name)
+    group._set_group_desc(description)
+
+
+def source_rank(work: "torch.distributed.Work") -> int:
+    return work._source_rank()
+
+
+def add_private_names(group_class: Any, work_class: Any) -> None:
+    """Makes subclasses of ProcessGroup and Work answer to the private names under which torch calls them too."""
+    group_class._allgather_base = group_class.all_gather_single
+    group_class._reduce_scatter_base = group_class.reduce_scatter_single
+    work_class._source_rank = work_class.source_rank
+
+
+def in_backward() -> bool:
+    return bool(_C._current_graph_task_id() != -1)
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Runs this at the end of the current backward pass, before the callbacks that are queued later."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def is_seeding_a_dtensor() -> bool:
+    modules = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return "torch.distributed.tensor._random" in modules
+
+
+def clear_dtensor_caches() -> None:
+    """DTensor's caches take equal meshes for one, and so keep the names of groups that may be gone."""
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith("torch.distributed.tensor.")]
+    if not modules:
+        return
+    importlib.import_module("torch.distributed.tensor.debug")._clear_sharding_prop_cache()
+    for module in modules:
+        for name, value in vars(module).copy().items():
+            if name == "_planner_cache":
+                value.clear()
+            elif isinstance(value, functools._lru_cache_wrapper):
+                value.cache_clear()

@@ -1,0 +1,1 @@
+"""What autograd, the tracers and torch.library see of an op. Start at `tracing.py`."""
