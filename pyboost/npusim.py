@@ -1,9 +1,8 @@
 """The simulated NPU: its tiling, its kernel API and its sanitizer. Importing this registers its kernels."""
 
 from ._catalogue import import_all
-from .customize.npusim.pad.tiling import plan_pad
 from .customize.npusim.plan import Plan, TilingKey
-from .customize.npusim.tile.tiling import plan_tile
+from .customize.npusim.planners import plan_pad, plan_tile
 from .devices.npusim import (
     Chip,
     Core,

@@ -1,6 +1,7 @@
 """The ops that trade blocks of space for batch entries or channels."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -12,7 +13,8 @@ from ...dispatcher.infer.checks import check_at_least, check_min_rank, with_rank
 from ...dispatcher.infer.probe import aten_dtype
 from ...dispatcher.infer.shapes import Shape, check_not_negative, product
 from ...dispatcher.schema.spec import UNKNOWN
-from ..blocks import Pairs, batch_to_blocks, blocks_to_batch
+
+Pairs = Sequence[tuple[int, int]]
 
 
 @register_infer("PixelShuffle")
@@ -115,3 +117,30 @@ def _divide(extent: int, divisor: int, what: str, divisor_name: str) -> int:
     if extent % divisor:
         raise ArgumentValueError(f"{what}, {extent}, must be a multiple of {divisor_name}, {describe(divisor)}")
     return extent // divisor
+
+
+def blocks_to_batch(x: Tensor, blocks: Sequence[int], paddings: Pairs) -> Tensor:
+    """The blocks apply to the last axes."""
+    x = torch.constant_pad_nd(x, [amount for pair in paddings[::-1] for amount in pair])
+    first = x.dim() - len(blocks)
+    batch, *others = x.shape[:first]
+    counts = [extent // block for extent, block in zip(x.shape[first:], blocks, strict=True)]
+    split = x.reshape(batch, *others, *(n for pair in zip(counts, blocks, strict=True) for n in pair))
+    moved = split.movedim(_offset_axes(first, blocks), tuple(range(len(blocks))))
+    return moved.reshape(math.prod(blocks) * batch, *others, *counts).contiguous()
+
+
+def batch_to_blocks(x: Tensor, blocks: Sequence[int], crops: Pairs) -> Tensor:
+    first = x.dim() - len(blocks)
+    batch, others = x.shape[0] // math.prod(blocks), x.shape[1:first]
+    split = x.reshape(*blocks, batch, *x.shape[1:])
+    moved = split.movedim(tuple(range(len(blocks))), _offset_axes(first, blocks))
+    whole = moved.reshape(batch, *others, *(n * block for n, block in zip(x.shape[first:], blocks, strict=True)))
+    for axis, (before, after) in enumerate(crops, first):
+        whole = whole.narrow(axis, before, whole.shape[axis] - before - after)
+    return whole.clone(memory_format=torch.contiguous_format)
+
+
+def _offset_axes(first: int, blocks: Sequence[int]) -> tuple[int, ...]:
+    """Where the offsets within a block lie, once each axis from `first` on is split into (count, block)."""
+    return tuple(range(first + 1, first + 2 * len(blocks), 2))

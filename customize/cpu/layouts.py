@@ -7,8 +7,7 @@ from ...dispatcher.errors import UnknownNameError
 from ...dispatcher.infer.checks import INDICES, check_dtype, with_shape
 from ...dispatcher.infer.shapes import Shape, agree, check_not_negative
 from ...dispatcher.text import suggest
-from ..layout_shapes import BLOCKED, PLAIN, VOLUMES, shape_in, standard_extents
-from ..layouts import change_layout
+from ..layouts import BLOCKED, PLAIN, VOLUMES, change_layout, shape_in, standard_extents
 
 
 @register_infer("TransData")

@@ -7,9 +7,9 @@ from typing import Literal
 from ...devices.npusim import Chip
 from ...dispatcher import OpRunner, TensorSpec
 from . import pad, tile
-from .pad.tiling import GATHER, SCATTER, WIDE_ROWS, plan_pad
+from .pad.tiling import GATHER, SCATTER, WIDE_ROWS
 from .plan import MAX_RANK, Plan, TilingKey
-from .tile.tiling import plan_tile
+from .planners import plan_pad, plan_tile
 
 _MOVEMENTS = {
     "threads copy element by element in global memory, bypassing the UB": (

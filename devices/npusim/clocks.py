@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from .pipes import Flag, Pipe
 from .sanitizer import cite, kernel_line
-from .state import Launch
-from .steps import Step, StepKind
+from .state import Launch, Step, StepKind
 
 Clock = list[int]
 """For each pipe, the step number up to which all of its work has ended."""

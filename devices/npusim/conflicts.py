@@ -7,7 +7,7 @@ from .clocks import Clocks
 from .history import Footprint, Log, Mode
 from .pipes import Pipe, has_flags
 from .sanitizer import SanitizerError, cite
-from .steps import Step
+from .state import Step
 from .view import Region
 
 _EXCLUSIVE = ("write", "spoil")  # Two accesses in any other one mode give the same result in either order.

@@ -8,7 +8,6 @@ import torch
 
 from ...dispatcher import ArgumentTypeError, ArgumentValueError, unless_interrupt
 from . import arithmetic
-from .access import Access
 from .chip import BLOCK, CUBE_MEMORIES, MAX_BUFFERS, MAX_EXTENT
 from .clocks import Clocks
 from .elements import Array, Element, as_tensor, bits_of, storage_type, to_bits
@@ -19,7 +18,7 @@ from .pipes import ROUTES, Flag, Pipe, check_two_pipes, event_flag
 from .queue import Queue
 from .sanitizer import SanitizerError
 from .scheduler import Meet
-from .shadow import check_operation
+from .shadow import Access, check_operation
 from .state import Launch
 from .view import Region, View
 

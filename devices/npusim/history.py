@@ -8,7 +8,7 @@ import numpy as np
 
 from .elements import Array
 from .pipes import Pipe
-from .steps import Step
+from .state import Step
 
 Mode = Literal["read", "write", "spoil", "add", "max", "min"]
 """How bytes are accessed. A DMA spoils the rest of its last block; the last three are atomics."""

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from .access import Access
 from .chip import BLOCK
 from .clocks import Clocks
 from .conflicts import Touch, check_and_log
 from .elements import Array
-from .history import Footprint
+from .history import Footprint, Mode
 from .operands import first_run
 from .pipes import Pipe
 from .sanitizer import SanitizerError, SourceLine
@@ -19,6 +19,28 @@ from .view import Region, View
 Ints = tuple[int, ...]
 
 _IN_ORDER = (Pipe.S, Pipe.V)  # Each of their operations ends before their next starts.
+
+
+class Access(NamedTuple):
+    """One operand of an operation."""
+
+    view: View
+    mode: Mode
+    starts: Array | None = None  # If given, the view is 1-d, and only `width` elements from each of these are accessed.
+    width: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.view._bits.size if self.starts is None else self.starts.size * self.width
+
+    def footprint(self) -> Footprint:
+        view, _, starts, width = self
+        bits = view._bits
+        start = view._region.start + view._offset * bits.itemsize
+        if starts is None:
+            return Footprint(start, bits.shape, bits.strides, bits.itemsize)
+        starts = starts.astype(np.min_scalar_type(len(bits)))  # A copy, since the kernel may change its own.
+        return Footprint(start, (len(bits) - width + 1, width), bits.strides * 2, bits.itemsize, starts)
 
 
 def check_operation(clocks: Clocks, pipe: Pipe, call: str, accesses: Sequence[Access]) -> None:

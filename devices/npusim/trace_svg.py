@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from .pipes import Pipe
 from .sanitizer import source_text
-from .state import Launch, Recording
-from .steps import Step
+from .state import Launch, Recording, Step
 from .svg import FAINT, INK, MARGIN, RULE, WIDTH, document, escaped, nth_colour, text
 
 _COLUMNS = {  # In the order in which data flows.

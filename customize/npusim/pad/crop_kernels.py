@@ -8,7 +8,7 @@ import numpy as np
 from ....devices.npusim import BLOCK, Core, View
 from ..aicore import MTE2, MTE3, copy_queue, pass_on, reserve, sync, vector_queues
 from ..plan import Shape, TilingKey, offset_of, round_up, strides_of
-from .crop_plan import CropPlan, CropRowsPlan
+from .plan import CropPlan, CropRowsPlan
 
 
 def crop_empty(core: Core, x: View, out: View, plan: CropPlan) -> None:

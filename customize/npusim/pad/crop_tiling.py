@@ -6,7 +6,7 @@ from math import prod
 
 from ....devices.npusim import BLOCK, Chip
 from ..plan import REGISTER, Shape, Split, TilingKey, ceil_div, round_down, round_up
-from .crop_plan import CropPlan, CropRowsPlan
+from .plan import CropPlan, CropRowsPlan
 
 MIN_CORE_BYTES = 1024  # Less output than this is not worth another core.
 MIN_ROWS_CORE_BYTES = 4096  # The same, in rows mode.

@@ -1,19 +1,14 @@
 """Pad's tiling: which route a call takes, and the rules of the SIMT and buffered routes."""
 
-from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-import torch
-
 from ....devices.npusim import BLOCK, Chip
 from ....dispatcher import ArgumentValueError
-from .. import plan_arguments as check
-from ..plan import MAX_RANK, REGISTER, Shape, Split, TilingKey, round_up, split_rows
-from .crop_plan import CropPlan, CropRowsPlan
+from ..plan import REGISTER, Shape, Split, TilingKey, round_up, split_rows
 from .crop_tiling import plan_crop
-from .plan import BufferedPlan, SimtPlan
+from .plan import BufferedPlan, CropPlan, CropRowsPlan, SimtPlan
 
 SIMT_MAX_OUTPUT = 4096  # Elements. Up to here, filling the UB costs more than it saves.
 SIMT_THREADS = 2048
@@ -33,24 +28,6 @@ Paddings = tuple[tuple[int, int], ...]
 
 
 PadPlan = SimtPlan | BufferedPlan | CropPlan | CropRowsPlan
-
-
-def plan_pad(
-    shape: Sequence[int],
-    dtype: torch.dtype | str,
-    paddings: Sequence[Sequence[int]],
-    chip: Chip | None = None,
-) -> PadPlan:
-    """How the AI Core pads a tensor, given one (before, after) pair per axis. `chip` defaults to the current one."""
-    with check.errors_of("Pad"):
-        sizes, pairs = check.extents("shape", shape), check.pairs(paddings)
-        if not 1 <= len(sizes) <= MAX_RANK:
-            raise ArgumentValueError(f"the AI Core takes ranks 1 to {MAX_RANK}, got shape {sizes}")
-        if len(pairs) != len(sizes):
-            raise ArgumentValueError(
-                f"paddings has {len(pairs)} pairs, but input has rank {len(sizes)} (shape {sizes})"
-            )
-        return pad_tiling(sizes, check.itemsize_of(dtype), pairs, check.chip_or_current(chip))
 
 
 @lru_cache(maxsize=1024)

@@ -1,17 +1,12 @@
 """Tile's tiling. Tile runs as a broadcast, over axes that either walk the input or repeat it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-import torch
-
 from ....devices.npusim import BLOCK, Chip
-from ....dispatcher import ArgumentValueError
-from .. import plan_arguments as check
-from ..plan import MAX_RANK, REGISTER, Shape, Split, TilingKey, ceil_div, round_up, split_rows
+from ..plan import REGISTER, Shape, Split, TilingKey, ceil_div, round_up, split_rows
 from .plan import Cut, Loop, TilePlan
 
 MAX_BUFFER_LENGTH = 65280  # Elements. The vector unit counts them in 16 bits.
@@ -51,22 +46,6 @@ class Broadcast:
 class _Cores(NamedTuple):
     primary: Cut
     second: Cut | None
-
-
-def plan_tile(
-    shape: Sequence[int], dtype: torch.dtype | str, multiples: Sequence[int], chip: Chip | None = None
-) -> TilePlan:
-    """How the AI Core tiles a tensor. `chip` defaults to the current one."""
-    with check.errors_of("Tile"):
-        sizes, times = check.extents("shape", shape), check.extents("multiples", multiples)
-        call = f"shape {sizes} with multiples {times}"
-        if max(len(sizes), len(times)) > MAX_RANK:
-            raise ArgumentValueError(f"the AI Core takes ranks up to {MAX_RANK}, got {call}")
-        if 0 in sizes + times:
-            raise ArgumentValueError(f"{call} gives an empty result, which launches nothing")
-        if prod(sizes + times) >= 1 << 63:
-            raise ArgumentValueError(f"{call} has too many elements for int64")
-        return tile_tiling(sizes, check.itemsize_of(dtype), times, check.chip_or_current(chip))
 
 
 @lru_cache(maxsize=1024)

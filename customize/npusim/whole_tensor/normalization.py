@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, float16, float32
 
 from ....dispatcher import OpRunner, Unsupported
-from ...batch_norm import infer_grad, training_update
+from ...cpu.normalization import infer_grad, training_update
 from ..rows import Slot, row
 from .runner import kernel, uses_cpu_code
 

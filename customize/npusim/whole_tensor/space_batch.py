@@ -3,7 +3,7 @@
 from torch import Tensor, float16, float32
 
 from ....dispatcher import OpRunner, Unsupported
-from ...blocks import Pairs, batch_to_blocks, blocks_to_batch
+from ...cpu.blocks import Pairs, batch_to_blocks, blocks_to_batch
 from ..rows import Slot, row
 from .runner import kernel, uses_cpu_code
 
