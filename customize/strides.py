@@ -61,9 +61,9 @@ def elementwise_strides(operands: Sequence[Layout], shape: tuple[int, ...]) -> t
     # An insertion sort from the innermost axis, which passes over the axes that it cannot compare.
     order.reverse()
     for moving in range(1, len(order)):
-        for place in range(moving - 1, -1, -1):
-            if verdict := is_outside(order[place], order[moving]):
-                order[place], order[moving], moving = order[moving], order[place], place
+        for earlier in range(moving - 1, -1, -1):
+            if verdict := is_outside(order[earlier], order[moving]):
+                order[earlier], order[moving], moving = order[moving], order[earlier], earlier
             elif verdict is not None:
                 break
     return strides_in_order(shape, order[::-1])

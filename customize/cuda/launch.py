@@ -36,7 +36,7 @@ def mul(plan: Plan, input: Tensor, other: Tensor, dtype: torch.dtype) -> Tensor:
             for tensor, start in zip((input, other, output), (*walk.starts, walk.output_start), strict=True)
         )
         bools = {"BOOL_A": input.dtype is torch.bool, "BOOL_B": other.dtype is torch.bool}
-        _launch("mul", walk, pointers, DENSE_A=walk.is_dense(0), DENSE_B=walk.is_dense(1), **bools)
+        _launch("mul", walk, pointers, DENSE_A=walk.matches_output(0), DENSE_B=walk.matches_output(1), **bools)
     return output
 
 

@@ -39,7 +39,7 @@ class Walk(NamedTuple):
     def words(self) -> int:
         return math.prod([axis.extent for axis in self.axes])
 
-    def is_dense(self, operand: int) -> bool:
+    def matches_output(self, operand: int) -> bool:
         """Whether an input lies in memory just as the output does."""
         steps = dense_strides([axis.extent for axis in reversed(self.axes)])[::-1]
         return all(a.extent == 1 or a.strides[operand] == step for a, step in zip(self.axes, steps, strict=True))

@@ -20,8 +20,8 @@ _MARGIN = 1.2
 def check_mul(plan: Plan, input_bytes: int, casts: bool) -> None:
     walk = plan.walk
     memory = (input_bytes + walk.words * plan.word) * _BYTE
-    is_dense = walk.is_dense(0) and walk.is_dense(1)
-    theirs = memory + (walk.words * _TORCH_ELEMENT if casts or not is_dense else 0)
+    both_match = walk.matches_output(0) and walk.matches_output(1)
+    theirs = memory + (walk.words * _TORCH_ELEMENT if casts or not both_match else 0)
     _check(walk, max(memory, walk.words * len(walk.axes) * _AXIS), theirs)
 
 
@@ -37,7 +37,7 @@ def check_tile(plan: Plan, itemsize: int) -> None:
     walk = plan.walk
     written = walk.words * plan.word
     memory = (written + math.prod([axis.extent for axis in walk.axes if axis.strides[0]]) * plan.word) * _BYTE
-    theirs = memory + (0 if walk.is_dense(0) else written // itemsize * _TORCH_ELEMENT)
+    theirs = memory + (0 if walk.matches_output(0) else written // itemsize * _TORCH_ELEMENT)
     _check(walk, max(memory, _indexing(plan, _AXIS)), theirs)
 
 

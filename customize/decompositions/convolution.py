@@ -40,9 +40,9 @@ class _Windows(NamedTuple):
     def summed(self, windows: Tensor) -> Tensor:
         """The transpose of `of`: adds each window, given flat, to its place in the image."""
         padded = [size + 2 * p for size, p in zip(self.image, self.padding, strict=True)]
-        places = self.view(torch.arange(math.prod(padded), device="cpu").view(padded)).flatten()
+        offsets = self.view(torch.arange(math.prod(padded), device="cpu").view(padded)).flatten()
         out = windows.new_zeros(*windows.shape[:-1], math.prod(padded))
-        scatter_last("PrimScatterAdd", out, as_tensor(places, torch.int64), windows)
+        scatter_last("PrimScatterAdd", out, as_tensor(offsets, torch.int64), windows)
         inside: list[Any] = [slice(p, p + size) for size, p in zip(self.image, self.padding, strict=True)]
         return out.view(*out.shape[:-1], *padded)[(..., *inside)]
 

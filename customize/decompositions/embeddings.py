@@ -59,15 +59,15 @@ def embedding_bag(
     rows, bags = common(table.index_select(0, indices))[0], _bag_of_each(indices, offsets)
     kept = where(indices == padding, count, bags)  # Padding goes to a bag of its own, which is dropped.
     sizes = kept.new_zeros(count + 1).scatter_add(0, kept, torch.ones_like(kept))[:-1]
-    rows, places = rows if weights is None else rows * weights[:, None], kept[:, None].expand(rows.shape)
+    rows, slots = rows if weights is None else rows * weights[:, None], kept[:, None].expand(rows.shape)
     out, winners = rows.new_zeros(count + 1, table.shape[1]), sizes
     if mode == _MAX:
         require(len(indices) and not rows.isnan().any(), "values that have an order")
-        out = out.scatter_reduce(0, places, rows, "amax", include_self=False)
-        order = where(rows == out.gather(0, places), iota(len(rows))[:, None], len(rows))
-        winners = indices[order.new_zeros(out.shape).scatter_reduce(0, places, order, "amin", include_self=False)[:-1]]
+        out = out.scatter_reduce(0, slots, rows, "amax", include_self=False)
+        order = where(rows == out.gather(0, slots), iota(len(rows))[:, None], len(rows))
+        winners = indices[order.new_zeros(out.shape).scatter_reduce(0, slots, order, "amin", include_self=False)[:-1]]
     else:
-        out = out.scatter_add(0, places, rows)
+        out = out.scatter_add(0, slots, rows)
     out = out[:-1] / sizes.clamp(min=1)[:, None] if mode == _MEAN else out[:-1]
     dtype = torch.promote_types(indices.dtype, offsets.dtype)
     return out.to(table.dtype), bags.to(dtype), sizes.to(dtype), winners.to(dtype)
@@ -92,8 +92,8 @@ def embedding_bag_backward(
     shares = common(grad)[0]
     if mode == _MAX:
         is_filled = sizes[: len(grad), None] > 0
-        places = where(is_filled, winners[: len(grad)], 0).long()
-        return shares.new_zeros(count, grad.shape[1]).scatter_add(0, places, where(is_filled, shares, 0)).to(grad.dtype)
+        slots = where(is_filled, winners[: len(grad)], 0).long()
+        return shares.new_zeros(count, grad.shape[1]).scatter_add(0, slots, where(is_filled, shares, 0)).to(grad.dtype)
     shares = shares / sizes[: len(grad), None].clamp(min=1) if mode == _MEAN else shares
     shares = shares.index_select(0, _bag_of_each(indices, offsets))
     shares = shares if weights is None else shares * weights[:, None]

@@ -44,7 +44,7 @@ def _taps(position: Tensor, size: int, mode: int, padding: int, align_corners: b
     return [(below, 1 - (position - below)), (below + 1, position - below)]
 
 
-def _places(x: Tensor, column: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
+def _offsets(x: Tensor, column: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
     """Where these pixels are in the flat image, and which of them are in it at all."""
     height, width = x.shape[2:]
     is_inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
@@ -57,8 +57,8 @@ def sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool
     taps = [_taps(position, size, mode, padding, align_corners) for position, size in positions]
     pixels, out = x.flatten(2), x.new_zeros(())
     for (column, wide), (row, tall) in itertools.product(*taps):
-        places, is_inside = _places(x, column, row)
-        out = out + gather_last(pixels, places) * where(is_inside, wide * tall, 0)
+        offsets, is_inside = _offsets(x, column, row)
+        out = out + gather_last(pixels, offsets) * where(is_inside, wide * tall, 0)
     return out.view(*x.shape[:2], *grid.shape[1:3])
 
 
@@ -74,11 +74,11 @@ def sample_backward(
     slopes = [torch.zeros_like(across)] * 2
     for right, below in itertools.product((0, 1), repeat=2):
         column, row = across.floor() + right, down.floor() + below
-        places, is_inside = _places(x, column, row)
+        offsets, is_inside = _offsets(x, column, row)
         share = where(is_inside, grad.flatten(2), 0)
         wide, tall = 1 - (across - column).abs(), 1 - (down - row).abs()
-        scatter_last("PrimScatterAdd", out, places, share * (wide * tall))
-        pull = (gather_last(pixels, places) * share).sum(1, True)
+        scatter_last("PrimScatterAdd", out, offsets, share * (wide * tall))
+        pull = (gather_last(pixels, offsets) * share).sum(1, True)
         slopes = [slopes[0].add(pull * tall, alpha=2 * right - 1), slopes[1].add(pull * wide, alpha=2 * below - 1)]
     grid_grad = torch.stack([slope * scale for slope, scale in zip(slopes, scales, strict=True)], -1)
     return out.view(x.shape) if wanted[0] else None, grid_grad.view(grid.shape)

@@ -150,18 +150,18 @@ def put(x: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
     return flat.view(x.shape)
 
 
-def _true_places(mask: Tensor) -> Tensor:
+def _true_positions(mask: Tensor) -> Tensor:
     """Where a flat mask holds. The host reads how many there are."""
     if not len(mask):
         return iota(0)
     ranks = mask.cumsum(0)
-    # All the other places go to a slot in front, which is dropped.
+    # All the other positions go to a slot in front, which is dropped.
     slots = empty((int(ranks[-1]) + 1,), torch.int64)
     return scatter_last("PrimScatter", slots, where(mask, ranks, 0), iota(len(mask)))[1:]
 
 
 def _coordinates(mask: Tensor) -> list[Tensor]:
-    rest, columns = _true_places(mask.bool().reshape(-1)), []
+    rest, columns = _true_positions(mask.bool().reshape(-1)), []
     for size in mask.shape[:0:-1]:
         columns.append(rest.fmod(max(size, 1)))
         rest = rest.div(max(size, 1), rounding_mode="trunc")
@@ -183,17 +183,17 @@ def nonzero_static(x: Tensor, size: int, fill: int) -> Tensor:
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     require(mask.dtype == torch.bool, "a bool mask")
     x, mask = torch.broadcast_tensors(as_tensor(x, x.dtype), as_tensor(mask, torch.bool))
-    return gather_last(x.reshape(-1), _true_places(mask.reshape(-1)))
+    return gather_last(x.reshape(-1), _true_positions(mask.reshape(-1)))
 
 
 @decomposes("masked_scatter", widens=False, checks=True)
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require(mask.dtype == torch.bool and source.dtype == x.dtype, "a bool mask, and a source of the same dtype")
     x, mask = torch.broadcast_tensors(x, as_tensor(mask, torch.bool))
-    places = _true_places(mask.reshape(-1))
-    require(len(places) <= source.numel(), "a value for each place")
+    positions = _true_positions(mask.reshape(-1))
+    require(len(positions) <= source.numel(), "a value for each place")
     out = x.clone(memory_format=torch.contiguous_format)
-    scatter_last("PrimScatter", out.view(-1), places, source.reshape(-1)[: len(places)])
+    scatter_last("PrimScatter", out.view(-1), positions, source.reshape(-1)[: len(positions)])
     return out
 
 

@@ -234,9 +234,9 @@ def _running_best(combine: Combine, x: Tensor, values: Tensor, indices: Tensor, 
     """Of equals, the last. torch has checked the call and made the outputs."""
     rows = last(x, dim)
     best = scan(combine, rows)
-    places = scan(torch.maximum, where((rows == best) | rows.isnan(), iota(rows.shape[-1]), 0))
+    positions = scan(torch.maximum, where((rows == best) | rows.isnan(), iota(rows.shape[-1]), 0))
     last(values, dim).copy_(best)
-    last(indices, dim).copy_(places)
+    last(indices, dim).copy_(positions)
 
 
 decomposes("_cummax_helper", checks=True)(partial(_running_best, torch.maximum))

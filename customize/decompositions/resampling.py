@@ -114,17 +114,17 @@ def _averages(
 
 def _largest(x: Tensor, planned: list[Taps]) -> tuple[Tensor, Tensor]:
     """The largest in each window and its flat place: of equals the first, but of NaNs the last."""
-    rank, places = len(planned), torch.zeros((), dtype=torch.int64, device="cpu")
+    rank, offsets = len(planned), torch.zeros((), dtype=torch.int64, device="cpu")
     for axis, taps in enumerate(planned):
         shape = [1] * 2 * rank
         shape[axis], shape[rank + axis] = taps.index.shape
-        places = places * x.shape[axis - rank] + taps.index.view(shape)
-    places = as_tensor(places.flatten(rank), torch.int64)
-    windows = gather_last(x.flatten(-rank), places.flatten()).unflatten(-1, places.shape)
-    best, size = windows.amax(-1, True), places.shape[-1]
+        offsets = offsets * x.shape[axis - rank] + taps.index.view(shape)
+    offsets = as_tensor(offsets.flatten(rank), torch.int64)
+    windows = gather_last(x.flatten(-rank), offsets.flatten()).unflatten(-1, offsets.shape)
+    best, size = windows.amax(-1, True), offsets.shape[-1]
     ranks = where(windows == best, size - iota(size), where(windows == windows, 0, size + iota(size)))
     chosen = (ranks.amax(-1, True) - size).abs()
-    return best.squeeze(-1), gather_last(places.expand(windows.shape), chosen).squeeze(-1)
+    return best.squeeze(-1), gather_last(offsets.expand(windows.shape), chosen).squeeze(-1)
 
 
 def _largest_backward(rank: int, grad: Tensor, x: Tensor, *options: Any) -> Tensor:

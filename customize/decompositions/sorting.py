@@ -181,5 +181,5 @@ def histc(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
     values = x.reshape(-1) if x.is_floating_point() else x.reshape(-1).long()
     low, high = (as_tensor(bound, values.dtype) for bound in (low, high))
     is_inside = (values >= low) & (values <= high)
-    place = where(is_inside, nearest_quotient((values - low) * bins, high - low), 0).long().clamp(max=bins - 1)
-    return place.new_zeros(bins).scatter_add(0, place, is_inside.long()).to(x.dtype)
+    slots = where(is_inside, nearest_quotient((values - low) * bins, high - low), 0).long().clamp(max=bins - 1)
+    return slots.new_zeros(bins).scatter_add(0, slots, is_inside.long()).to(x.dtype)

@@ -85,4 +85,4 @@ class Clocks:
     def _learn(self, pipe: Pipe, clock: Clock) -> None:
         # The scalar pipe issues every operation, so while it waits, all pipes do.
         for each in _PIPES if pipe is _SCALAR else (pipe,):
-            self.of[each] = [known if known > news else news for known, news in zip(self.of[each], clock, strict=False)]
+            self.of[each] = [old if old > new else new for old, new in zip(self.of[each], clock, strict=False)]

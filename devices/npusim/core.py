@@ -13,7 +13,7 @@ from .clocks import Clocks
 from .elements import Array, Element, as_tensor, bits_of, storage_type, to_bits
 from .events import Events
 from .history import History
-from .operands import as_int, check_overlap, check_views, checked_index, paired, place_of, read_only, store_rows
+from .operands import as_int, check_overlap, check_views, checked_index, paired, read_only, store_rows, which_memory
 from .pipes import ROUTES, Flag, Pipe, check_two_pipes, event_flag
 from .queue import Queue
 from .sanitizer import SanitizerError
@@ -160,7 +160,7 @@ class Core:
             target, source = paired("copy", dst, src)
         if atomic is not None:
             if to.core is not None:
-                raise ArgumentValueError(f"copy: an atomic goes into global memory, but {place_of(dst)}")
+                raise ArgumentValueError(f"copy: an atomic goes into global memory, but {which_memory(dst)}")
             arithmetic.check_atomic(atomic, to.dtype)
         if self._clocks:
             check_operation(self._clocks, pipe, "copy", [Access(src, "read"), Access(dst, atomic or "write")])
@@ -291,7 +291,7 @@ class Core:
         region = view._region
         if region.memory != memory:
             wanted = {"UB": "the UB", "GM": "global memory"}.get(memory, memory)
-            raise ArgumentValueError(f"{operation} needs a view of {wanted}, but {place_of(view)}")
+            raise ArgumentValueError(f"{operation} needs a view of {wanted}, but {which_memory(view)}")
         if region.launch is not self._launch or region.core not in self._reach:
             raise self._not_mine(view)
 

@@ -50,7 +50,7 @@ class Log:
         self._size, self._unit = size, unit
         self._pending: deque[tuple[Step, Footprint]] = deque()
         self._entered: list[Step] = []
-        self._table: Array | None = None  # A place in `_entered`, from 1.
+        self._table: Array | None = None  # A position in `_entered`, from 1.
 
     def add(self, step: Step, footprint: Footprint) -> None:
         self.last = step.number
@@ -60,8 +60,8 @@ class Log:
         """The latest step, up to number `until`, that shares a byte with `footprint`. `until` must never go down."""
         while self._pending and self._pending[0][0].number <= until:
             self._enter(*self._pending.popleft())
-        place = 0 if self._table is None else int(footprint.get(self._table, self._unit).max())
-        return self._entered[place - 1] if place else None
+        entry = 0 if self._table is None else int(footprint.get(self._table, self._unit).max())
+        return self._entered[entry - 1] if entry else None
 
     def shared_bytes(self, footprint: Footprint) -> range:
         """The first run of bytes that `footprint` shares with the step that `latest` has just found."""
@@ -74,12 +74,12 @@ class Log:
 
     def _enter(self, step: Step, footprint: Footprint) -> None:
         self._entered.append(step)
-        place = len(self._entered)
+        entry = len(self._entered)
         if self._table is None:
             self._table = np.zeros(self._size // self._unit, np.uint8)
-        elif place >> 8 * self._table.itemsize:
-            self._table = self._table.astype(np.min_scalar_type(place))
-        footprint.put(self._table, self._unit, place)
+        elif entry >> 8 * self._table.itemsize:
+            self._table = self._table.astype(np.min_scalar_type(entry))
+        footprint.put(self._table, self._unit, entry)
 
 
 @dataclass(slots=True)

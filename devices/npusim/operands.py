@@ -26,7 +26,7 @@ def check_views(operation: str, dst: View, src: View) -> None:
         raise ArgumentTypeError(f"{operation} cannot convert {src.dtype} to {dst.dtype}; compute() can")
 
 
-def place_of(view: View) -> str:
+def which_memory(view: View) -> str:
     region = view._region
     return f"{region.name} is in {'global memory' if region.core is None else region.memory}"
 
@@ -82,8 +82,8 @@ def store_rows(table: Array, starts: Array, rows: Array) -> None:
     if rows.size and table.flags.c_contiguous:
         # numpy's cost is per index, so let it take each row for one opaque element.
         row = _opaque(width * size)
-        places = np.ndarray((len(table) - width + 1,), row, table, 0, (size,))
-        places[starts] = rows.copy().view(row)[..., 0]
+        targets = np.ndarray((len(table) - width + 1,), row, table, 0, (size,))
+        targets[starts] = rows.copy().view(row)[..., 0]
     else:
         table[starts[..., None] + np.arange(width)] = rows
 

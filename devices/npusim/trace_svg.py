@@ -44,7 +44,7 @@ def draw(launch: Launch, recording: Recording, core: int, limit: int) -> str:
     pitch = (WIDTH - 2 * MARGIN) / len(pipes)
     centres = {pipe: MARGIN + (number + 0.5) * pitch for number, pipe in enumerate(pipes)}
     top = 128 if recording.report else 106
-    boxes = _place(shown, centres, min(pitch - 14, 190), top, launch.pipelined)
+    boxes = _lay_out(shown, centres, min(pitch - 14, 190), top, launch.pipelined)
     bottom = max((box.top + box.height for box in boxes.values()), default=top) + 10
 
     parts = []
@@ -88,7 +88,7 @@ def _choose(steps: Sequence[Step], blamed: Sequence[Step], limit: int, to_the_en
     return sorted(chosen, key=lambda step: step.number)
 
 
-def _place(
+def _lay_out(
     steps: Sequence[Step], centres: dict[Pipe, float], width: float, top: float, pipelined: bool
 ) -> dict[Step, _Box]:
     boxes: dict[Step, _Box] = {}

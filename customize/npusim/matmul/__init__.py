@@ -15,7 +15,7 @@ from ..aicore import packed
 from ..plan import Shape, round_up
 from ..rows import Slot, pick_row, row
 from ..whole_tensor.runner import run_on_rows, store
-from .kernels import Fractals, Layout, Layouts, matmul_direct, matmul_summed, row_major
+from .kernels import Fractals, Layouts, Strided, matmul_direct, matmul_summed, row_major
 from .tiling import MatMulKey, MatMulPlan, matmul_tiling
 
 _trans_data = OpRunner("TransData")
@@ -106,13 +106,13 @@ def _launch(
     launch(op, kernel, inputs, [output], plan, layouts, pipelined=True, **options)
 
 
-def _memory_of(op: OpRunner, operand: Tensor, batch: Shape) -> tuple[Tensor, Layout]:
+def _memory_of(op: OpRunner, operand: Tensor, batch: Shape) -> tuple[Tensor, Strided]:
     """The run of memory that holds an operand, and its layout there. The DMA reads any strides, so nothing is moved."""
     if operand.is_neg():
         operand = packed(op, operand)
     operand = operand.expand(*batch, *operand.shape[-2:])
     last = sum((extent - 1) * stride for extent, stride in zip(operand.shape, operand.stride(), strict=True))
-    return operand.as_strided((last + 1 if operand.numel() else 0,), (1,)), Layout(batch, operand.stride())
+    return operand.as_strided((last + 1 if operand.numel() else 0,), (1,)), Strided(batch, operand.stride())
 
 
 def _integer_product(

@@ -12,7 +12,7 @@ from ..plan import Shape, nth_run, offset_of
 from .tiling import VECTOR_PIECE, MatMulPlan
 
 
-class Layout(NamedTuple):
+class Strided(NamedTuple):
     """Where the matrices of an operand lie in its memory. A stride of 0 broadcasts."""
 
     batch: Shape
@@ -41,14 +41,14 @@ class Fractals(NamedTuple):
 
 
 class Layouts(NamedTuple):
-    left: Layout | Fractals
-    right: Layout | Fractals
-    result: Layout | Fractals
+    left: Strided | Fractals
+    right: Strided | Fractals
+    result: Strided | Fractals
 
 
-def row_major(plan: MatMulPlan) -> Layout:
+def row_major(plan: MatMulPlan) -> Strided:
     """The result's matrices one after another, for each part of k."""
-    return Layout((max(plan.parts, 1) * plan.batch,), (plan.m * plan.n, plan.n, 1))
+    return Strided((max(plan.parts, 1) * plan.batch,), (plan.m * plan.n, plan.n, 1))
 
 
 def matmul_direct(core: Core, a: View, b: View, out: View, plan: MatMulPlan, layouts: Layouts) -> None:
@@ -89,7 +89,7 @@ def matmul_summed(
     step = min(height, VECTOR_PIECE // width)
     loads, biases = core.queue(MTE2, V, step * width, torch.float32), core.queue(MTE2, V, width, bias.dtype, 1)
     stores, sums = core.queue(V, MTE3, step * width, out.dtype), core.alloc(step * width, torch.float32)
-    stacked = Layout((plan.parts,), (height * plan.n, plan.n, 1))
+    stacked = Strided((plan.parts,), (height * plan.n, plan.n, 1))
     corners = product(range(0, height, step), range(0, plan.n, width))
     for top, first in islice(corners, core.index, None, core.block_dim):
         rows, columns = range(top, min(top + step, height)), range(first, min(first + width, plan.n))

@@ -43,11 +43,11 @@ def _in_planes(buffer: View, shape: Shape, row: int | None = None, offset: int =
 
 def crop_direct(core: Core, x: View, out: View, plan: CropPlan) -> None:
     """One DMA reads the kept part of each row, in bursts or element by element, and one writes the piece."""
-    is_dense = plan.tiling_key in (TilingKey.CROP_STRIDED, TilingKey.CROP_STRIDED_RUN)
+    has_no_planes = plan.tiling_key in (TilingKey.CROP_STRIDED, TilingKey.CROP_STRIDED_RUN)
     queue = copy_queue(core, plan, x.dtype)
     for source, target in _pieces(core, x, out, plan, False):
         buffer = queue.alloc()
-        piece = buffer[: len(target)] if is_dense else _in_planes(buffer, source.shape)
+        piece = buffer[: len(target)] if has_no_planes else _in_planes(buffer, source.shape)
         core.copy(piece, source)
         pass_on(queue, piece)
         core.copy(target, piece)

@@ -45,18 +45,18 @@ def pad_tiling(shape: Shape, itemsize: int, paddings: Paddings, chip: Chip) -> P
         return _plan_simt(source, target, before, itemsize, chip, reason)
 
     reasons = ["no padding is negative", f"the output has {elements} elements, over {SIMT_MAX_OUTPUT}"]
-    route = _choose_buffered_route(source, target, itemsize, chip.ub_size, reasons)
+    choice = _choose_buffered_route(source, target, itemsize, chip.ub_size, reasons)
     return BufferedPlan(
-        tiling_key=route.key,
-        block_dim=min(route.split.boxes(target), chip.core_num),
+        tiling_key=choice.key,
+        block_dim=min(choice.split.boxes(target), chip.core_num),
         chip=chip,
         itemsize=itemsize,
         input_shape=source,
         output_shape=target,
         before=before,
-        ub_split=route.split,
-        ub_buffers=route.buffers,
-        ub_slack=route.slack,
+        ub_split=choice.split,
+        ub_buffers=choice.buffers,
+        ub_slack=choice.slack,
         reasons=tuple(reasons),
     )
 
@@ -96,21 +96,21 @@ def _plan_simt(source: Shape, target: Shape, before: Shape, itemsize: int, chip:
     )
 
 
-class _Route(NamedTuple):
+class _Choice(NamedTuple):
     key: TilingKey
     split: Split
     buffers: tuple[int, ...]
     slack: int = 0
 
 
-def _choose_buffered_route(source: Shape, target: Shape, itemsize: int, ub_size: int, reasons: list[str]) -> _Route:
+def _choose_buffered_route(source: Shape, target: Shape, itemsize: int, ub_size: int, reasons: list[str]) -> _Choice:
     rank, row = len(target), target[-1] * itemsize
     row_in_registers = round_up(row, REGISTER)
     buffer = min(MAX_ROW_BUFFER, round_up(ub_size // 2 - REGISTER, REGISTER))
 
-    def cut_last_axis(factor: int, tile: int, reason: str) -> _Route:
+    def cut_last_axis(factor: int, tile: int, reason: str) -> _Choice:
         reasons.append(reason)
-        return _Route(TilingKey.PAD_CUT_LAST_AXIS, Split(rank - 1, factor), (tile + REGISTER,) * 2)
+        return _Choice(TilingKey.PAD_CUT_LAST_AXIS, Split(rank - 1, factor), (tile + REGISTER,) * 2)
 
     if row_in_registers > buffer:
         return cut_last_axis(buffer // itemsize, buffer, f"a row of {row} B overflows a buffer of {buffer} B")
@@ -132,10 +132,10 @@ def _choose_buffered_route(source: Shape, target: Shape, itemsize: int, ub_size:
         reason = f"two buffers of {tile + pitch} B would overflow the UB"
         return cut_last_axis(target[-1] // itemsize, row_in_registers, reason)
     reasons.append(f"a piece has {rank - split.axis} axes")
-    return _Route(WIDE_ROWS[rank - split.axis], split, (tile + pitch,) * 2)
+    return _Choice(WIDE_ROWS[rank - split.axis], split, (tile + pitch,) * 2)
 
 
-def _choose_indexed_route(source: Shape, target: Shape, itemsize: int, ub_size: int, reasons: list[str]) -> _Route:
+def _choose_indexed_route(source: Shape, target: Shape, itemsize: int, ub_size: int, reasons: list[str]) -> _Choice:
     split, tile = _split_output(target, target[-1] * itemsize, round_up((ub_size - 512) // 4, REGISTER))
     # A scatter touches only the input, so it wins when most of what one register covers is padding.
     spanned = next(n for n in range(2, len(target) + 1) if prod(target[-n:]) * itemsize >= REGISTER)
@@ -150,7 +150,7 @@ def _choose_indexed_route(source: Shape, target: Shape, itemsize: int, ub_size: 
         reasons.append(f"{data} of a {unit}'s {padded} elements are input: {share} half")
     axes = len(target) - split.axis
     reasons.append(f"a piece has {axes} axes")
-    return _Route(keys[axes], split, (tile + REGISTER, tile + REGISTER, tile, tile, REGISTER), INDEXED_SLACK)
+    return _Choice(keys[axes], split, (tile + REGISTER, tile + REGISTER, tile, tile, REGISTER), INDEXED_SLACK)
 
 
 def _split_output(target: Shape, pitch: int, capacity: int) -> tuple[Split, int]:
