@@ -15,6 +15,7 @@ from ...dispatcher.infer.shapes import Shape, check_not_negative, product
 from ...dispatcher.schema.spec import UNKNOWN
 
 Pairs = Sequence[tuple[int, int]]
+Block = Shape | int  # One int is the side of a square.
 
 
 @register_infer("PixelShuffle")
@@ -49,12 +50,6 @@ def infer_space_to_batch_nd(x: TensorSpec, block_shape: Shape, paddings: Pairs) 
     return TensorSpec((product((batch, *block_shape)), *extents), x.dtype)
 
 
-@register("SpaceToBatchND", device="cpu")
-def space_to_batch_nd(op: OpRunner, x: Tensor, block_shape: tuple[int, ...], paddings: Pairs) -> Tensor:
-    op.infer(x, block_shape, paddings)
-    return blocks_to_batch(x, block_shape, paddings)
-
-
 @register_infer("BatchToSpaceND")
 def infer_batch_to_space_nd(x: TensorSpec, block_shape: Shape, crops: Pairs) -> TensorSpec:
     _check_blocks(x, block_shape, crops, "crops")
@@ -71,12 +66,6 @@ def infer_batch_to_space_nd(x: TensorSpec, block_shape: Shape, crops: Pairs) -> 
     return TensorSpec((batch, *extents), x.dtype)
 
 
-@register("BatchToSpaceND", device="cpu")
-def batch_to_space_nd(op: OpRunner, x: Tensor, block_shape: tuple[int, ...], crops: Pairs) -> Tensor:
-    op.infer(x, block_shape, crops)
-    return batch_to_blocks(x, block_shape, crops)
-
-
 @register_infer("SpaceToBatch")
 def infer_space_to_batch(x: TensorSpec, block_size: int, paddings: Pairs) -> TensorSpec:
     check_at_least(block_size, "block_size", 2)
@@ -84,9 +73,10 @@ def infer_space_to_batch(x: TensorSpec, block_size: int, paddings: Pairs) -> Ten
 
 
 @register("SpaceToBatch", device="cpu")
-def space_to_batch(op: OpRunner, x: Tensor, block_size: int, paddings: Pairs) -> Tensor:
-    op.infer(x, block_size, paddings)
-    return blocks_to_batch(x, (block_size, block_size), paddings)
+@register("SpaceToBatchND", device="cpu")
+def space_to_batch(op: OpRunner, x: Tensor, block: Block, paddings: Pairs) -> Tensor:
+    op.infer(x, block, paddings)
+    return blocks_to_batch(x, block_extents(block), paddings)
 
 
 @register_infer("BatchToSpace")
@@ -96,9 +86,14 @@ def infer_batch_to_space(x: TensorSpec, block_size: int, crops: Pairs) -> Tensor
 
 
 @register("BatchToSpace", device="cpu")
-def batch_to_space(op: OpRunner, x: Tensor, block_size: int, crops: Pairs) -> Tensor:
-    op.infer(x, block_size, crops)
-    return batch_to_blocks(x, (block_size, block_size), crops)
+@register("BatchToSpaceND", device="cpu")
+def batch_to_space(op: OpRunner, x: Tensor, block: Block, crops: Pairs) -> Tensor:
+    op.infer(x, block, crops)
+    return batch_to_blocks(x, block_extents(block), crops)
+
+
+def block_extents(block: Block) -> Shape:
+    return block if isinstance(block, tuple) else (block, block)
 
 
 def _check_blocks(x: TensorSpec, block_shape: Shape, pairs: Pairs, name: str) -> None:

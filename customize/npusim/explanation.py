@@ -7,44 +7,27 @@ from typing import Literal
 from ...devices.npusim import Chip
 from ...dispatcher import OpRunner, TensorSpec
 from . import pad, tile
-from .pad.tiling import GATHER, SCATTER, WIDE_ROWS
-from .plan import MAX_RANK, Plan, TilingKey
+from .plan import MAX_RANK, Plan
 from .planners import plan_pad, plan_tile
 
-_MOVEMENTS = {
-    "threads copy element by element in global memory, bypassing the UB": (
-        TilingKey.PAD_SIMT,
-        TilingKey.PAD_SIMT_64BIT,
-    ),
-    "part of a row is filled, then a burst in and a burst out": (TilingKey.PAD_CUT_LAST_AXIS,),
-    "a strided DMA lays input rows into filled slots, which go out shifted": tuple(WIDE_ROWS.values()),
-    "a burst in, a gather of the rows that hold input, a burst out": tuple(GATHER.values()),
-    "a burst in, a scatter over a filled buffer, a burst out": tuple(SCATTER.values()),
-    "one DMA reads the kept part of each row, one writes the piece": (
-        TilingKey.CROP_BURST,
-        TilingKey.CROP_BURST_RUN,
-        TilingKey.CROP_BURST_MATRIX,
-    ),
-    "an element-strided DMA packs the piece, a burst writes it": (
-        TilingKey.CROP_STRIDED,
-        TilingKey.CROP_STRIDED_RUN,
-    ),
-    "nothing moves": (TilingKey.CROP_EMPTY,),
-    "whole rows come in, a gather picks the kept columns": (TilingKey.CROP_PACKED_GATHER,),
-    "whole rows come in, unaligned loads pick the kept columns": (TilingKey.CROP_PACKED_UNALIGNED,),
-    "each core's rows make one round trip through the UB": (TilingKey.CROP_ROWS,),
-    "a strided DMA expands the piece as it reads, a burst writes each copy": (
-        TilingKey.TILE_STRIDED,
-        TilingKey.TILE_STRIDED_5D,
-    ),
-    "input is read once, the vector unit replicates it, a DMA writes each copy": (
-        TilingKey.TILE_REPLICATE,
-        TilingKey.TILE_REPLICATE_REGISTER,
-    ),
-    "a burst reads a run of input, a burst writes each copy": (TilingKey.TILE_BURST,),
-    "each element is splatted over a buffer, a burst writes each copy": (TilingKey.TILE_SPLAT,),
+MOVEMENT = {
+    "PAD_SIMT": "threads copy element by element in global memory, bypassing the UB",
+    "PAD_CUT_LAST_AXIS": "part of a row is filled, then a burst in and a burst out",
+    "PAD_WIDE_ROWS": "a strided DMA lays input rows into filled slots, which go out shifted",
+    "PAD_GATHER": "a burst in, a gather of the rows that hold input, a burst out",
+    "PAD_SCATTER": "a burst in, a scatter over a filled buffer, a burst out",
+    "CROP_BURST": "one DMA reads the kept part of each row, one writes the piece",
+    "CROP_STRIDED": "an element-strided DMA packs the piece, a burst writes it",
+    "CROP_EMPTY": "nothing moves",
+    "CROP_PACKED_GATHER": "whole rows come in, a gather picks the kept columns",
+    "CROP_PACKED_UNALIGNED": "whole rows come in, unaligned loads pick the kept columns",
+    "CROP_ROWS": "each core's rows make one round trip through the UB",
+    "TILE_STRIDED": "a strided DMA expands the piece as it reads, a burst writes each copy",
+    "TILE_REPLICATE": "input is read once, the vector unit replicates it, a DMA writes each copy",
+    "TILE_BURST": "a burst reads a run of input, a burst writes each copy",
+    "TILE_SPLAT": "each element is splatted over a buffer, a burst writes each copy",
 }
-MOVEMENT = {key: text for text, keys in _MOVEMENTS.items() for key in keys}
+"""What the kernel of each family of keys does."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """What every tiling gives: a key that names the kernel, and a plan that deals the output to the cores."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from math import prod
 from typing import Any, Generic, NamedTuple
 
@@ -55,6 +56,12 @@ class TilingKey(IntEnum):
     PAD_SCATTER_4D = 30043
 
 
+@cache
+def family_of(key: TilingKey) -> str:
+    """The key's name without its variant, such as "PAD_GATHER". The keys of a family run the same kernel."""
+    return re.sub(r"_(\dD|64BIT|RUN|MATRIX|REGISTER)$", "", key.name)
+
+
 class Split(NamedTuple):
     """A cut into boxes: one index on each axis before `axis`, up to `factor` on it, and all of the rest."""
 
@@ -63,6 +70,16 @@ class Split(NamedTuple):
 
     def boxes(self, shape: Shape) -> int:
         return prod(shape[: self.axis]) * ceil_div(shape[self.axis], self.factor)
+
+    def box_at(self, shape: Shape, offset: int) -> int:
+        """The number of the box that holds an element. Boxes are numbered in the order of memory."""
+        outer, index = divmod(offset // prod(shape[self.axis + 1 :]), shape[self.axis])
+        return outer * ceil_div(shape[self.axis], self.factor) + index // self.factor
+
+    def start_of(self, shape: Shape, box: int) -> int:
+        """The first element of a box, which is also where the box before it ends."""
+        outer, chunk = divmod(box, ceil_div(shape[self.axis], self.factor))
+        return (outer * shape[self.axis] + chunk * self.factor) * prod(shape[self.axis + 1 :])
 
 
 class Piece(NamedTuple):

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.table import Table
 
 from ..customize.npusim.explanation import MOVEMENT, Explanation, explain_pad, explain_tile
+from ..customize.npusim.plan import family_of
 from ..devices.torch_bridge import enable_device
 from ..dispatcher import ArgumentValueError, OpRunner, TensorSpec
 from ..dispatcher.errors import dtype_name
@@ -176,7 +177,7 @@ def _as_table(call: Explanation) -> Table:
     if plan := call.plan:
         table.add_row("key", f"{int(plan.tiling_key)} {plan.tiling_key.name}")
         table.add_row("because", "\n".join(plan.reasons))
-        table.add_row("kernel", MOVEMENT[plan.tiling_key])
+        table.add_row("kernel", MOVEMENT[family_of(plan.tiling_key)])
         table.add_row("collapsed", f"{plan.input_shape} to {plan.output_shape}")
         table.add_row("split", _split(plan))
         table.add_row("UB", _ub(plan))

@@ -8,11 +8,10 @@ import pytest
 import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from npusim.support import BY_SIZE, call, cann_rows, run_as_planned, runner
+from npusim.support import BY_SIZE, call, cann_rows, run_as_planned
 
-from pyboost.customize.npusim.pad import run_pad
 from pyboost.devices.npusim import shadow
-from pyboost.npusim import Chip, TilingKey, plan_pad, plan_tile, sanitize
+from pyboost.npusim import Chip, TilingKey, plan_pad, plan_tile
 
 PLANNERS = {"pad": plan_pad, "tile": plan_tile}
 
@@ -65,12 +64,9 @@ def test_each_key_equals_numpy_on_the_larger_rows(key, npu):
             assert run_as_planned(*each, npu).tiling_key is key
 
 
-def test_the_empty_crop_kernel_runs_though_the_op_never_needs_it(npu):
+def test_the_empty_crop_has_a_plan_with_no_work():
     plan = plan_pad((3, 4), torch.int8, [(-3, 0), (0, -1)])
-    x, out = torch.ones(3, 4, dtype=torch.int8).to(npu), torch.empty(0, 3, dtype=torch.int8, device=npu)
-    with sanitize():
-        run_pad(runner(npu), plan, x, out, b"\0")
-    assert (plan.tiling_key, plan.idle_cores, x.sum().item()) == (10200, 64, 12)
+    assert (plan.tiling_key, plan.idle_cores, plan.piece_count) == (10200, 64, 0)
 
 
 def test_64_bit_simt_reaches_past_2_to_the_31(npu):

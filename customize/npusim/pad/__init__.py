@@ -1,5 +1,7 @@
 """Pad: infer, tiling, kernel."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -7,23 +9,26 @@ from ....devices.npusim import current_chip, to_bytes
 from ....dispatcher import OpRunner, register
 from ...strides import Layout, pad_order
 from ..aicore import INTEGERS, check_rank, launch_plan
-from ..plan import TilingKey
+from ..plan import family_of
 from . import crop_kernels, kernels
-from .plan import BufferedPlan, SimtPlan
-from .tiling import GATHER, SCATTER, WIDE_ROWS, PadPlan, pad_tiling
+from .plan import BufferedPlan, CropPlan
+from .tiling import PadPlan, pad_tiling
 
 AICORE_DTYPES = (torch.bool, *INTEGERS, torch.float16, torch.bfloat16, torch.float32)
 
-_CROP_KERNELS = {
-    TilingKey.CROP_BURST: crop_kernels.crop_direct,
-    TilingKey.CROP_BURST_RUN: crop_kernels.crop_direct,
-    TilingKey.CROP_BURST_MATRIX: crop_kernels.crop_direct,
-    TilingKey.CROP_STRIDED: crop_kernels.crop_direct,
-    TilingKey.CROP_STRIDED_RUN: crop_kernels.crop_direct,
-    TilingKey.CROP_PACKED_GATHER: crop_kernels.crop_packed,
-    TilingKey.CROP_PACKED_UNALIGNED: crop_kernels.crop_packed,
-    TilingKey.CROP_EMPTY: crop_kernels.crop_empty,
+_KERNELS: dict[str, Callable[..., None]] = {
+    "PAD_SIMT": kernels.pad_simt,
+    "PAD_CUT_LAST_AXIS": kernels.pad_cut_last_axis,
+    "PAD_WIDE_ROWS": kernels.pad_wide_rows,
+    "PAD_GATHER": kernels.pad_gather,
+    "PAD_SCATTER": kernels.pad_scatter,
+    "CROP_BURST": crop_kernels.crop_direct,
+    "CROP_STRIDED": crop_kernels.crop_direct,
+    "CROP_PACKED_GATHER": crop_kernels.crop_packed,
+    "CROP_PACKED_UNALIGNED": crop_kernels.crop_packed,
+    "CROP_ROWS": crop_kernels.crop_rows,
 }
+_INDICES = {"PAD_GATHER": kernels.gather_index, "PAD_SCATTER": kernels.scatter_index}
 
 
 @register("Pad", device="npusim")
@@ -35,7 +40,7 @@ def pad(op: OpRunner, input: Tensor, paddings: tuple[tuple[int, int], ...], valu
         return output
     if input.dtype in AICORE_DTYPES:
         plan = pad_tiling(tuple(input.shape), input.dtype.itemsize, paddings, current_chip())
-        run_pad(op, plan, input, output, to_bytes(value, input.dtype))
+        _pad_on_aicore(op, plan, input, output, to_bytes(value, input.dtype))
     else:
         _pad_on_aicpu(op.device.host_tensor(input), op.device.host_tensor(output), paddings, value)
         op.record(unit="aicpu")
@@ -55,22 +60,12 @@ def _with_torchs_strides(op: OpRunner, output: Tensor, input: Tensor, grows: boo
     return laid_out
 
 
-def run_pad(op: OpRunner, plan: PadPlan, input: Tensor, output: Tensor, fill: bytes) -> None:
-    key = plan.tiling_key
-    if isinstance(plan, SimtPlan):
-        launch_plan(op, kernels.pad_simt, plan, input, output, fill)
-    elif not isinstance(plan, BufferedPlan):
-        kernel = crop_kernels.crop_rows if key is TilingKey.CROP_ROWS else _CROP_KERNELS[key]
-        launch_plan(op, kernel, plan, input, output)
-    elif key in WIDE_ROWS.values():
-        launch_plan(op, kernels.pad_wide_rows, plan, input, output, fill)
-    # Every core would build the same index, so it is built once for all of them.
-    elif key in GATHER.values():
-        launch_plan(op, kernels.pad_gather, plan, input, output, fill, kernels.gather_index(plan))
-    elif key in SCATTER.values():
-        launch_plan(op, kernels.pad_scatter, plan, input, output, fill, kernels.scatter_index(plan))
-    else:
-        launch_plan(op, kernels.pad_cut_last_axis, plan, input, output, fill)
+def _pad_on_aicore(op: OpRunner, plan: PadPlan, input: Tensor, output: Tensor, fill: bytes) -> None:
+    family = family_of(plan.tiling_key)
+    args: list[object] = [] if isinstance(plan, CropPlan) else [fill]
+    if isinstance(plan, BufferedPlan) and family in _INDICES:
+        args.append(_INDICES[family](plan))  # Every core would build the same index, so it is built once for all.
+    launch_plan(op, _KERNELS[family], plan, input, output, *args)
 
 
 def _pad_on_aicpu(input: Tensor, output: Tensor, paddings: tuple[tuple[int, int], ...], value: complex) -> None:

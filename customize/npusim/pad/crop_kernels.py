@@ -7,12 +7,8 @@ import numpy as np
 
 from ....devices.npusim import BLOCK, Core, View
 from ..aicore import MTE2, MTE3, copy_queue, pass_on, reserve, sync, vector_queues
-from ..plan import Shape, TilingKey, offset_of, round_up, strides_of
-from .plan import CropPlan, CropRowsPlan
-
-
-def crop_empty(core: Core, x: View, out: View, plan: CropPlan) -> None:
-    """There is nothing to write."""
+from ..plan import Shape, TilingKey, family_of, offset_of, round_up, strides_of
+from .plan import CropPlan
 
 
 def _pieces(core: Core, x: View, out: View, plan: CropPlan, uncropped: bool) -> Iterator[tuple[View, View]]:
@@ -43,7 +39,7 @@ def _in_planes(buffer: View, shape: Shape, row: int | None = None, offset: int =
 
 def crop_direct(core: Core, x: View, out: View, plan: CropPlan) -> None:
     """One DMA reads the kept part of each row, in bursts or element by element, and one writes the piece."""
-    has_no_planes = plan.tiling_key in (TilingKey.CROP_STRIDED, TilingKey.CROP_STRIDED_RUN)
+    has_no_planes = family_of(plan.tiling_key) == "CROP_STRIDED"
     queue = copy_queue(core, plan, x.dtype)
     for source, target in _pieces(core, x, out, plan, False):
         buffer = queue.alloc()
@@ -80,12 +76,13 @@ def crop_packed(core: Core, x: View, out: View, plan: CropPlan) -> None:
         stores.free(piece)
 
 
-def crop_rows(core: Core, x: View, out: View, plan: CropRowsPlan) -> None:
+def crop_rows(core: Core, x: View, out: View, plan: CropPlan) -> None:
     """One round trip: the core's rows come in at a block-aligned pitch, and their kept parts go out."""
-    rows, width, source_width = plan.shares[core.index], plan.output_shape[1], plan.input_shape[1]
+    share, width, source_width = plan.shares[core.index], plan.output_shape[1], plan.input_shape[1]
+    rows = range(share.start // width, share.stop // width)
     (buffer,) = reserve(core, plan, x.dtype)
     shape, strides = (len(rows), plan.row_read), (round_up(plan.row_read, BLOCK // plan.itemsize), 1)
     source = x.strided(shape, (source_width, 1), rows.start * source_width - plan.before[1])
     core.copy(buffer.strided(shape, strides), source)
     sync(core, MTE2, MTE3)
-    core.copy(out[rows.start * width : rows.stop * width], buffer.strided((len(rows), width), strides))
+    core.copy(out[share.start : share.stop], buffer.strided((len(rows), width), strides))

@@ -1,12 +1,11 @@
 """Pad's tiling when it only crops: no padding is positive and some is negative."""
 
 from dataclasses import dataclass
-from enum import Enum, auto
 from math import prod
 
 from ....devices.npusim import BLOCK, Chip
 from ..plan import REGISTER, Shape, Split, TilingKey, ceil_div, round_down, round_up
-from .plan import CropPlan, CropRowsPlan
+from .plan import CropPlan
 
 MIN_CORE_BYTES = 1024  # Less output than this is not worth another core.
 MIN_ROWS_CORE_BYTES = 4096  # The same, in rows mode.
@@ -20,13 +19,7 @@ GATHER_SLACK = 256
 GM_STRIDE_LIMIT = 1 << 32
 UB_STRIDE_LIMIT = 1 << 16
 
-
-class _Mode(Enum):
-    ROWS = auto()
-    BURST = auto()
-    STRIDED = auto()
-    PACKED_GATHER = auto()
-    PACKED_UNALIGNED = auto()
+_PACKED = (TilingKey.CROP_PACKED_GATHER, TilingKey.CROP_PACKED_UNALIGNED)
 
 
 @dataclass(frozen=True)
@@ -74,29 +67,26 @@ class _Crop:
         return prod(self.target) * self.itemsize
 
 
-def plan_crop(source: Shape, target: Shape, before: Shape, itemsize: int, chip: Chip) -> CropPlan | CropRowsPlan:
+def plan_crop(source: Shape, target: Shape, before: Shape, itemsize: int, chip: Chip) -> CropPlan:
     crop = _Crop(source, target, before, itemsize, chip)
     reasons = ["some padding is negative and none is positive, so this is a crop"]
-    row_read, slack = target[-1], 0
+    key, row_read = _choose_mode(crop, reasons), target[-1]
+    core_split: Split | None = None
     buffers: tuple[int, ...] = ()
-    if 0 in target:
-        reasons.append("the output is empty")
-        key, block_dim = TilingKey.CROP_EMPTY, chip.core_num
-        core_split = ub_split = Split(0, 0)
+    if key is TilingKey.CROP_EMPTY:
+        block_dim, ub_split = chip.core_num, Split(0, 0)
+    elif key is TilingKey.CROP_ROWS:
+        block_dim, row_read = _deal_rows(crop)
+        ub_split, buffers = Split(0, ceil_div(target[0], block_dim)), (chip.ub_size,)
     else:
-        mode = _choose_mode(crop, reasons)
-        if mode is _Mode.ROWS:
-            return _plan_rows(crop, reasons)
-        core_split, ub_split = _choose_splits(crop, mode)
+        core_split, ub_split = _choose_splits(crop, key)
         block_dim = core_split.boxes(target)
-        key = _choose_key(crop, mode, ub_split, reasons)
-        if mode in (_Mode.BURST, _Mode.STRIDED):
-            buffers = (chip.ub_size // 2,) * 2
-        else:
+        if key in _PACKED:
             inbound, outbound = _packed_buffers(crop)
-            buffers, row_read = (inbound, inbound, outbound, outbound), source[-1]
-            if mode is _Mode.PACKED_GATHER:
-                buffers, slack = (*buffers, GATHER_INDEX), GATHER_SLACK
+            index = (GATHER_INDEX,) if key is TilingKey.CROP_PACKED_GATHER else ()
+            buffers, row_read = (inbound, inbound, outbound, outbound, *index), source[-1]
+        else:
+            key, buffers = _choose_variant(crop, key, ub_split, reasons), (chip.ub_size // 2,) * 2
     return CropPlan(
         tiling_key=key,
         block_dim=block_dim,
@@ -109,12 +99,16 @@ def plan_crop(source: Shape, target: Shape, before: Shape, itemsize: int, chip: 
         ub_split=ub_split,
         row_read=row_read,
         ub_buffers=buffers,
-        ub_slack=slack,
+        ub_slack=GATHER_SLACK if key is TilingKey.CROP_PACKED_GATHER else 0,
         reasons=tuple(reasons),
     )
 
 
-def _choose_mode(crop: _Crop, reasons: list[str]) -> _Mode:
+def _choose_mode(crop: _Crop, reasons: list[str]) -> TilingKey:
+    """The key, but for the variants that depend on the split."""
+    if 0 in crop.target:
+        reasons.append("the output is empty")
+        return TilingKey.CROP_EMPTY
     cores, ub_size = crop.chip.core_num, crop.chip.ub_size
     source_width, kept_width = crop.source[-1], crop.target[-1]
     reasons.append(f"a row keeps {crop.kept_row} of its {crop.source_row} B")
@@ -126,7 +120,7 @@ def _choose_mode(crop: _Crop, reasons: list[str]) -> _Mode:
         and (kept_width > 1 or crop.kept_height <= 1024)
     ):
         reasons.append(f"all {crop.kept_height} rows of a matrix stay, and they fit the UBs at once")
-        return _Mode.ROWS
+        return TilingKey.CROP_ROWS
 
     uncropped_plane = crop.source_row * crop.kept_height
     compact = (
@@ -146,10 +140,10 @@ def _choose_mode(crop: _Crop, reasons: list[str]) -> _Mode:
     ):
         reasons.append("rows fit a register, are not whole blocks, and keep over a fifth")
         reasons.append(f"the output has {crop.output_bytes} B, over {MIN_UNALIGNED_OUTPUT}")
-        return _Mode.PACKED_UNALIGNED
+        return TilingKey.CROP_PACKED_UNALIGNED
     if crop.kept_row >= MIN_BURST:
         reasons.append(f"{MIN_BURST} B or more is worth a burst")
-        return _Mode.BURST
+        return TilingKey.CROP_BURST
 
     reasons.append(f"under {MIN_BURST} B is too short for a burst")
     uncropped_bytes = crop.output_bytes // kept_width * source_width
@@ -162,34 +156,21 @@ def _choose_mode(crop: _Crop, reasons: list[str]) -> _Mode:
         and uncropped_bytes > input_room
     ):
         reasons.append(f"rows keep over a tenth, and uncropped their {uncropped_bytes} B fill every UB")
-        return _Mode.PACKED_GATHER
-    return _Mode.STRIDED
+        return TilingKey.CROP_PACKED_GATHER
+    return TilingKey.CROP_STRIDED
 
 
-def _plan_rows(crop: _Crop, reasons: list[str]) -> CropRowsPlan:
-    height = crop.source_height
+def _deal_rows(crop: _Crop) -> tuple[int, int]:
+    """The cores that a matrix's rows go to, and the elements that are read of each row."""
     row_read = crop.source[-1] if crop.source_row < REGISTER and crop.before[-1] == 0 else crop.target[-1]
     rows_per_core = crop.chip.ub_size // 4 // round_up(row_read * crop.itemsize, BLOCK)
-    wanted = max(ceil_div(height, rows_per_core), ceil_div(crop.output_bytes, MIN_ROWS_CORE_BYTES))
-    block_dim = min(crop.chip.core_num, wanted)
-    return CropRowsPlan(
-        tiling_key=TilingKey.CROP_ROWS,
-        block_dim=block_dim,
-        chip=crop.chip,
-        itemsize=crop.itemsize,
-        input_shape=crop.source,
-        output_shape=crop.target,
-        before=crop.before,
-        ub_split=Split(0, ceil_div(height, block_dim)),
-        row_read=row_read,
-        ub_buffers=(crop.chip.ub_size,),
-        reasons=tuple(reasons),
-    )
+    wanted = max(ceil_div(crop.source_height, rows_per_core), ceil_div(crop.output_bytes, MIN_ROWS_CORE_BYTES))
+    return min(crop.chip.core_num, wanted), row_read
 
 
-def _choose_splits(crop: _Crop, mode: _Mode) -> tuple[Split, Split]:
+def _choose_splits(crop: _Crop, mode: TilingKey) -> tuple[Split, Split]:
     """The split among cores, and the split into pieces."""
-    depth = 4 if mode is _Mode.BURST else 5
+    depth = 4 if mode is TilingKey.CROP_BURST else 5
     if crop.output_bytes <= MIN_CORE_BYTES and crop.rank <= depth:
         core_split = ub_split = Split(0, crop.target[0])
     else:
@@ -197,15 +178,15 @@ def _choose_splits(crop: _Crop, mode: _Mode) -> tuple[Split, Split]:
         ub_split = _split_into_pieces(crop, mode, max(crop.rank - depth, core_split.axis))
         if ub_split.axis == core_split.axis:
             ub_split = Split(ub_split.axis, min(ub_split.factor, core_split.factor))
-    while mode is _Mode.BURST and _strides_overflow(crop, crop.rank - ub_split.axis):
+    while mode is TilingKey.CROP_BURST and _strides_overflow(crop, crop.rank - ub_split.axis):
         ub_split = Split(ub_split.axis + 1, crop.target[ub_split.axis + 1])
     return core_split, ub_split
 
 
-def _split_among_cores(crop: _Crop, mode: _Mode) -> Split:
+def _split_among_cores(crop: _Crop, mode: TilingKey) -> Split:
     target, last = crop.target, crop.rank - 1
     least = MIN_CORE_BYTES
-    if mode is _Mode.STRIDED and crop.rank > 6:
+    if mode is TilingKey.CROP_STRIDED and crop.rank > 6:
         least = min(least, prod(target[-4:]) * crop.itemsize)
     cores = min(crop.chip.core_num, ceil_div(crop.output_bytes, least))
     if crop.rank == 2 and crop.kept_row <= 4096:
@@ -217,20 +198,20 @@ def _split_among_cores(crop: _Crop, mode: _Mode) -> Split:
             axis, factor = candidate, ceil_div(extent, cores)
             break
         cores //= extent
-    if mode is _Mode.BURST and axis == last:
+    if mode is TilingKey.CROP_BURST and axis == last:
         factor = max(factor, min(MIN_CORE_BYTES // crop.itemsize, target[last]))
     return Split(axis, factor)
 
 
-def _split_into_pieces(crop: _Crop, mode: _Mode, outermost: int) -> Split:
-    packed = mode in (_Mode.PACKED_GATHER, _Mode.PACKED_UNALIGNED)
+def _split_into_pieces(crop: _Crop, mode: TilingKey, outermost: int) -> Split:
+    packed = mode in _PACKED
     room = _packed_buffers(crop)[0] if packed else (crop.chip.ub_size - UB_HELD_BACK) // 2
     capacity, inner = room // crop.itemsize, 1
     for axis in reversed(range(outermost, crop.rank)):
         if inner * crop.target[axis] >= capacity:
             return Split(axis, capacity // inner)
         inner *= crop.source[axis] if packed and axis == crop.rank - 1 else crop.target[axis]
-        if axis == crop.rank - 2 and mode is not _Mode.STRIDED:
+        if axis == crop.rank - 2 and mode is not TilingKey.CROP_STRIDED:
             inner = round_up(inner, BLOCK // crop.itemsize)
     return Split(outermost, crop.target[outermost])
 
@@ -254,15 +235,11 @@ def _strides_overflow(crop: _Crop, piece_axes: int) -> bool:
     return piece_axes == 2 and crop.source_row >= GM_STRIDE_LIMIT
 
 
-def _choose_key(crop: _Crop, mode: _Mode, ub_split: Split, reasons: list[str]) -> TilingKey:
-    if mode is _Mode.PACKED_GATHER:
-        return TilingKey.CROP_PACKED_GATHER
-    if mode is _Mode.PACKED_UNALIGNED:
-        return TilingKey.CROP_PACKED_UNALIGNED
+def _choose_variant(crop: _Crop, mode: TilingKey, ub_split: Split, reasons: list[str]) -> TilingKey:
     if ub_split.axis == crop.rank - 1:
         reasons.append("a piece lies within one row")
-        return TilingKey.CROP_BURST_RUN if mode is _Mode.BURST else TilingKey.CROP_STRIDED_RUN
+        return TilingKey.CROP_BURST_RUN if mode is TilingKey.CROP_BURST else TilingKey.CROP_STRIDED_RUN
     reasons.append(f"a piece has {crop.rank - ub_split.axis} of the {crop.rank} axes")
-    if mode is _Mode.STRIDED:
+    if mode is TilingKey.CROP_STRIDED:
         return TilingKey.CROP_STRIDED
     return TilingKey.CROP_BURST_MATRIX if crop.rank == 2 else TilingKey.CROP_BURST

@@ -56,19 +56,13 @@ class BufferedPlan(Plan[range]):
         return prod(self.input_shape) * self.itemsize
 
     def piece_at(self, offset: int) -> Piece:
-        axis, factor = self.ub_split
-        outer, index = divmod(offset // self.output_strides[axis], self.output_shape[axis])
-        number = outer * ceil_div(self.output_shape[axis], factor) + index // factor
+        number = self.ub_split.box_at(self.output_shape, offset)
         core = number // ceil_div(self.piece_count, self.chip.core_num)
-        return Piece(core, self._start_of(number), self._start_of(number + 1))
+        return Piece(core, *(self.ub_split.start_of(self.output_shape, box) for box in (number, number + 1)))
 
     def _load(self, share: range) -> int:
-        return self._start_of(share.stop) - self._start_of(share.start)
-
-    def _start_of(self, number: int) -> int:
-        axis, factor = self.ub_split
-        outer, chunk = divmod(number, ceil_div(self.output_shape[axis], factor))
-        return (outer * self.output_shape[axis] + chunk * factor) * self.output_strides[axis]
+        start, stop = (self.ub_split.start_of(self.output_shape, box) for box in (share.start, share.stop))
+        return stop - start
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +70,7 @@ class CropPlan(Plan[range]):
     """`core_split` gives each core one box of the output, which it walks in the boxes of `ub_split`."""
 
     before: Shape
-    core_split: Split
+    core_split: Split | None  # None if the rows of a matrix are dealt as evenly as can be.
     ub_split: Split
     row_read: int  # The elements read of each row. The packed routes read rows uncropped.
 
@@ -84,18 +78,20 @@ class CropPlan(Plan[range]):
         """The core's run of the flat output."""
         if 0 in self.output_shape:
             return range(0)
-        axis, factor = self.core_split
-        extent, inner = self.output_shape[axis], self.output_strides[axis]
-        outer, part = divmod(core, ceil_div(extent, factor))
-        run = nth_run(part, factor, extent)
-        return range((outer * extent + run.start) * inner, (outer * extent + run.stop) * inner)
+        return range(self._start_of(core), self._start_of(core + 1))
+
+    def _start_of(self, core: int) -> int:
+        if self.core_split:
+            return self.core_split.start_of(self.output_shape, core)
+        each, spare = divmod(self.output_shape[0], self.block_dim)
+        return (core * each + min(core, spare)) * self.output_shape[1]
 
     @property
     def piece_count(self) -> int:
         if 0 in self.output_shape:
             return 0
         axis, factor = self.ub_split
-        if axis == self.core_split.axis:
+        if self.core_split is None or axis == self.core_split.axis:
             return sum(ceil_div(load, factor * self.output_strides[axis]) for load in self.loads)
         return self.ub_split.boxes(self.output_shape)
 
@@ -104,10 +100,7 @@ class CropPlan(Plan[range]):
         return prod(self.output_shape[:-1]) * self.row_read * self.itemsize
 
     def piece_at(self, offset: int) -> Piece:
-        axis, factor = self.core_split
-        outer, index = divmod(offset // self.output_strides[axis], self.output_shape[axis])
-        core = outer * ceil_div(self.output_shape[axis], factor) + index // factor
-        share = self.shares[core]
+        core, share = next((core, share) for core, share in enumerate(self.shares) if offset in share)
         # Pieces start afresh with each core, and with each index of the axes before the UB split.
         axis, factor = self.ub_split
         period, length = prod(self.output_shape[axis:]), factor * self.output_strides[axis]
@@ -117,33 +110,3 @@ class CropPlan(Plan[range]):
 
     def _load(self, share: range) -> int:
         return len(share)
-
-
-@dataclass(frozen=True, kw_only=True)
-class CropRowsPlan(Plan[range]):
-    """A matrix loses only columns, and each core crops its rows as one piece."""
-
-    before: Shape
-    ub_split: Split
-    row_read: int  # The elements read of each row.
-
-    def _share(self, core: int) -> range:
-        """The core's rows."""
-        each, spare = divmod(self.output_shape[0], self.block_dim)
-        return range(core * each + min(core, spare), (core + 1) * each + min(core + 1, spare))
-
-    @property
-    def piece_count(self) -> int:
-        return min(self.block_dim, self.output_shape[0])
-
-    @property
-    def bytes_read(self) -> int:
-        return self.output_shape[0] * self.row_read * self.itemsize
-
-    def piece_at(self, offset: int) -> Piece:
-        width = self.output_shape[1]
-        core, rows = next((core, rows) for core, rows in enumerate(self.shares) if offset // width in rows)
-        return Piece(core, rows.start * width, rows.stop * width)
-
-    def _load(self, share: range) -> int:
-        return len(share) * self.output_shape[1]

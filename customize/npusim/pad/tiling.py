@@ -8,7 +8,7 @@ from ....devices.npusim import BLOCK, Chip
 from ....dispatcher import ArgumentValueError
 from ..plan import REGISTER, Shape, Split, TilingKey, round_up, split_rows
 from .crop_tiling import plan_crop
-from .plan import BufferedPlan, CropPlan, CropRowsPlan, SimtPlan
+from .plan import BufferedPlan, CropPlan, SimtPlan
 
 SIMT_MAX_OUTPUT = 4096  # Elements. Up to here, filling the UB costs more than it saves.
 SIMT_THREADS = 2048
@@ -19,15 +19,8 @@ NARROW_ROW = 128  # Bytes. Rows up to this long go through an index, not one DMA
 MAX_PIECE_AXES = 4
 INDEXED_SLACK = 768
 
-# By the number of axes in a piece.
-WIDE_ROWS = {2: TilingKey.PAD_WIDE_ROWS_2D, 3: TilingKey.PAD_WIDE_ROWS_3D, 4: TilingKey.PAD_WIDE_ROWS_4D}
-GATHER = {2: TilingKey.PAD_GATHER_2D, 3: TilingKey.PAD_GATHER_3D, 4: TilingKey.PAD_GATHER_4D}
-SCATTER = {2: TilingKey.PAD_SCATTER_2D, 3: TilingKey.PAD_SCATTER_3D, 4: TilingKey.PAD_SCATTER_4D}
-
 Paddings = tuple[tuple[int, int], ...]
-
-
-PadPlan = SimtPlan | BufferedPlan | CropPlan | CropRowsPlan
+PadPlan = SimtPlan | BufferedPlan | CropPlan
 
 
 @lru_cache(maxsize=1024)
@@ -132,7 +125,7 @@ def _choose_buffered_route(source: Shape, target: Shape, itemsize: int, ub_size:
         reason = f"two buffers of {tile + pitch} B would overflow the UB"
         return cut_last_axis(target[-1] // itemsize, row_in_registers, reason)
     reasons.append(f"a piece has {rank - split.axis} axes")
-    return _Choice(WIDE_ROWS[rank - split.axis], split, (tile + pitch,) * 2)
+    return _Choice(TilingKey[f"PAD_WIDE_ROWS_{rank - split.axis}D"], split, (tile + pitch,) * 2)
 
 
 def _choose_indexed_route(source: Shape, target: Shape, itemsize: int, ub_size: int, reasons: list[str]) -> _Choice:
@@ -141,16 +134,16 @@ def _choose_indexed_route(source: Shape, target: Shape, itemsize: int, ub_size: 
     spanned = next(n for n in range(2, len(target) + 1) if prod(target[-n:]) * itemsize >= REGISTER)
     data, padded = prod(source[1 - spanned :]), prod(target[1 - spanned :])
     if spanned > 3:
-        keys = GATHER
+        how = "GATHER"
         reasons.append(f"a register spans {spanned} axes, too many to scatter")
     else:
-        keys = SCATTER if 2 * data < padded else GATHER
-        share = "under" if keys is SCATTER else "at least"
+        how, share = ("SCATTER", "under") if 2 * data < padded else ("GATHER", "at least")
         unit = "row" if spanned == 2 else "plane"
         reasons.append(f"{data} of a {unit}'s {padded} elements are input: {share} half")
     axes = len(target) - split.axis
     reasons.append(f"a piece has {axes} axes")
-    return _Choice(keys[axes], split, (tile + REGISTER, tile + REGISTER, tile, tile, REGISTER), INDEXED_SLACK)
+    buffers = tile + REGISTER, tile + REGISTER, tile, tile, REGISTER
+    return _Choice(TilingKey[f"PAD_{how}_{axes}D"], split, buffers, INDEXED_SLACK)
 
 
 def _split_output(target: Shape, pitch: int, capacity: int) -> tuple[Split, int]:

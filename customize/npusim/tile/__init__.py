@@ -6,7 +6,7 @@ from torch import Tensor
 from ....devices.npusim import current_chip
 from ....dispatcher import OpRunner, register
 from ..aicore import INTEGERS, check_rank, launch_plan
-from ..plan import TilingKey
+from ..plan import family_of
 from . import kernels
 from .tiling import collapse, tile_tiling
 
@@ -17,12 +17,10 @@ AICORE_DTYPES = (
 AICPU_DTYPES = (torch.float64, torch.complex128)
 
 _KERNELS = {
-    TilingKey.TILE_STRIDED: kernels.tile_strided,
-    TilingKey.TILE_STRIDED_5D: kernels.tile_strided,
-    TilingKey.TILE_BURST: kernels.tile_burst,
-    TilingKey.TILE_REPLICATE: kernels.tile_replicate,
-    TilingKey.TILE_REPLICATE_REGISTER: kernels.tile_replicate,
-    TilingKey.TILE_SPLAT: kernels.tile_splat,
+    "TILE_STRIDED": kernels.tile_strided,
+    "TILE_BURST": kernels.tile_burst,
+    "TILE_REPLICATE": kernels.tile_replicate,
+    "TILE_SPLAT": kernels.tile_splat,
 }
 
 
@@ -35,7 +33,7 @@ def tile(op: OpRunner, input: Tensor, dims: tuple[int, ...]) -> Tensor:
         return output
     if input.dtype in AICORE_DTYPES:
         plan = tile_tiling(tuple(input.shape), input.dtype.itemsize, dims, current_chip())
-        launch_plan(op, _KERNELS[plan.tiling_key], plan, input, output)
+        launch_plan(op, _KERNELS[family_of(plan.tiling_key)], plan, input, output)
     else:
         axes = collapse(tuple(input.shape), dims)
         op.device.host_tensor(output).view(axes.target).copy_(op.device.host_tensor(input).reshape(axes.source))

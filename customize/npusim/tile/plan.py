@@ -6,7 +6,7 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from ..plan import Piece, Plan, Shape, Split, TilingKey, ceil_div, nth_run
+from ..plan import Piece, Plan, Shape, Split, ceil_div, family_of, nth_run
 
 
 class Loop(Enum):
@@ -71,7 +71,7 @@ class TilePlan(Plan[TileShare]):
     def bytes_read(self) -> int:
         axis, factor = self.ub_split
         # A strided DMA reads an element again for each copy in the piece. The other routes read it once.
-        expands = self.tiling_key in (TilingKey.TILE_STRIDED, TilingKey.TILE_STRIDED_5D)
+        expands = family_of(self.tiling_key) == "TILE_STRIDED"
         inner = prod((self.output_shape if expands else self.input_shape)[axis + 1 :])
         indices = 0
         for data, chunks, _ in self.shares:

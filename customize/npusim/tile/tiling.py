@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
-from typing import NamedTuple
 
 from ....devices.npusim import BLOCK, Chip
-from ..plan import REGISTER, Shape, Split, TilingKey, ceil_div, round_up, split_rows
+from ..plan import REGISTER, Shape, Split, TilingKey, ceil_div, family_of, round_up, split_rows
 from .plan import Cut, Loop, TilePlan
 
 MAX_BUFFER_LENGTH = 65280  # Elements. The vector unit counts them in 16 bits.
@@ -43,30 +42,25 @@ class Broadcast:
         return len(self.target) == 1 or row >= 6 or (row == 5 and self.target[-2] > 8)
 
 
-class _Cores(NamedTuple):
-    primary: Cut
-    second: Cut | None
-
-
 @lru_cache(maxsize=1024)
 def tile_tiling(shape: Shape, itemsize: int, multiples: Shape, chip: Chip) -> TilePlan:
     axes = collapse(shape, multiples)
     length = _buffer_length(axes, itemsize, chip)
     reasons: list[str] = []
     key, split = _choose_route(axes, itemsize, length, chip, reasons)
-    cores = _deal(axes, split, chip.core_num)
+    primary, second = _deal(axes, split, chip.core_num)
     return TilePlan(
         tiling_key=key,
-        block_dim=cores.primary.ways * (cores.second.ways if cores.second else 1),
+        block_dim=primary.ways * (second.ways if second else 1),
         chip=chip,
         itemsize=itemsize,
         input_shape=axes.source,
         output_shape=axes.target,
         ub_split=split,
-        ub_buffers=(round_up(length * itemsize, BLOCK),) * _count_buffers(axes, key, split, cores.primary),
+        ub_buffers=(round_up(length * itemsize, BLOCK),) * _count_buffers(axes, key, split, primary),
         buffer_length=length,
-        primary=cores.primary,
-        second=cores.second,
+        primary=primary,
+        second=second,
         reasons=tuple(reasons),
     )
 
@@ -182,7 +176,7 @@ def _choose_route(
     return key, split
 
 
-def _deal(axes: Broadcast, split: Split, cores: int) -> _Cores:
+def _deal(axes: Broadcast, split: Split, cores: int) -> tuple[Cut, Cut | None]:
     """Cut the loop that occupies the cores best, then a second one if half of them are still free."""
     extent = axes.target[split.axis]
     items = {
@@ -201,18 +195,18 @@ def _deal(axes: Broadcast, split: Split, cores: int) -> _Cores:
     primary = cut(max(items, key=score), cores)
     chunks, repeats, free = items[Loop.CHUNK], items[Loop.REPEAT], cores // primary.ways
     if primary.ways > cores // 2:
-        return _Cores(primary, None)
+        return primary, None
     if primary.loop is not Loop.CHUNK and chunks > 1 and (chunks >= repeats or primary.loop is Loop.REPEAT):
         # Only the full chunks are shared out. A partial one goes to the last run.
         ways = cut(Loop.CHUNK, free).ways
-        return _Cores(primary, Cut(Loop.CHUNK, ways, ceil_div(extent // split.factor, ways)))
+        return primary, Cut(Loop.CHUNK, ways, ceil_div(extent // split.factor, ways))
     if primary.loop is not Loop.REPEAT and repeats > 1:
-        return _Cores(primary, cut(Loop.REPEAT, free))
-    return _Cores(primary, None)
+        return primary, cut(Loop.REPEAT, free)
+    return primary, None
 
 
 def _count_buffers(axes: Broadcast, key: TilingKey, split: Split, primary: Cut) -> int:
-    if key in (TilingKey.TILE_STRIDED, TilingKey.TILE_STRIDED_5D):
+    if family_of(key) == "TILE_STRIDED":
         return 1
     if key is TilingKey.TILE_BURST:
         return 2

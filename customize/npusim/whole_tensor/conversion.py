@@ -6,7 +6,7 @@ from torch import Tensor, float16, float32, int8, int32, int64, uint8, uint32
 from ....dispatcher import OpRunner, register
 from ...cpu import layouts
 from ..rows import Slot, row
-from .runner import kernel, run_on_rows, uses_cpu_code
+from .runner import kernel, run_on_rows
 
 _CASTS = {
     torch.bool: (float16, float32, int32, uint8),
@@ -37,7 +37,4 @@ def dynamic_broadcast_to(op: OpRunner, x: Tensor, shape: tuple[int, ...]) -> Ten
     return x.expand(shape)
 
 
-@kernel("DataFormatDimMap", _DIM_MAP_ROWS)
-@uses_cpu_code
-def data_format_dim_map(op: OpRunner, x: Tensor, src_format: str, dst_format: str) -> Tensor:
-    return layouts.data_format_dim_map(op, x, src_format, dst_format)
+kernel("DataFormatDimMap", _DIM_MAP_ROWS, uses_cpu_code=True)(layouts.data_format_dim_map)

@@ -7,7 +7,7 @@ from torch import Tensor, float16, float32
 from ....dispatcher import OpRunner, Unsupported
 from ...cpu.normalization import infer_grad, training_update
 from ..rows import Slot, row
-from .runner import kernel, uses_cpu_code
+from .runner import kernel
 
 _VECTOR = Slot(float32, "NC1HWC0")
 _DATA = (Slot(float16, "NC1HWC0"), Slot(float32, "NC1HWC0"))
@@ -21,14 +21,12 @@ def _images_only(data: Tensor, *others: Any) -> None:
         raise Unsupported(f"its kernel takes rank 4, but the call has rank {data.dim()}")
 
 
-@kernel("BNInferGrad", _INFER_GRAD_ROWS, limit=_images_only)
-@uses_cpu_code
+@kernel("BNInferGrad", _INFER_GRAD_ROWS, limit=_images_only, uses_cpu_code=True)
 def bn_infer_grad(op: OpRunner, grads: Tensor, scale: Tensor, batch_variance: Tensor, epsilon: float) -> Tensor:
     return infer_grad(grads, scale, batch_variance, epsilon)
 
 
-@kernel("BNTrainingUpdate", _UPDATE_ROWS, limit=_images_only)
-@uses_cpu_code
+@kernel("BNTrainingUpdate", _UPDATE_ROWS, limit=_images_only, uses_cpu_code=True)
 def bn_training_update(op: OpRunner, x: Tensor, *others: Any) -> tuple[Tensor, ...]:
     *vectors, epsilon, factor = others
     batch, _, height, width, _ = x.shape

@@ -15,25 +15,27 @@ F = TypeVar("F", bound=Callable[..., Any])
 _trans_data = OpRunner("TransData")
 
 
-def kernel(name: str, rows: Sequence[Row], *, limit: Callable[..., None] | None = None) -> Callable[[F], F]:
+def kernel(
+    name: str, rows: Sequence[Row], *, limit: Callable[..., None] | None = None, uses_cpu_code: bool = False
+) -> Callable[[F], F]:
     """Registers `compute(op, *arguments)`, which gets and returns whole host tensors in the layouts of a row.
 
     `limit(*arguments)` may raise Unsupported for what a row cannot express, such as a rank.
     """
 
     def decorate(compute: F) -> F:
-        @register(name, device="npusim", rows=rows)
-        @functools.wraps(compute)
+        @functools.wraps(compute, updated=())
         def run(op: OpRunner, *args: Any) -> Any:
             outputs = run_on_rows(op, rows, compute, args, limit)
             return outputs if len(outputs) > 1 else outputs[0]
 
+        register(name, device="npusim", rows=rows)(shares_cpu_code(run) if uses_cpu_code else run)
         return compute
 
     return decorate
 
 
-def uses_cpu_code(function: F) -> F:
+def shares_cpu_code(function: F) -> F:
     """Marks a kernel that computes with the same code as the op's CPU function, so `pyboost check` does not pass it."""
     vars(function)["uses_cpu_code"] = True
     return function

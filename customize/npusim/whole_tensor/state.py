@@ -6,7 +6,7 @@ from torch import Tensor
 from ....dispatcher import OpRunner, register
 from ...cpu import copies
 from ..rows import Slot, row
-from .runner import kernel, uses_cpu_code
+from .runner import kernel, shares_cpu_code
 
 _ROWS = [row(Slot(torch.int32), addr=Slot(torch.int32))]
 
@@ -25,7 +25,7 @@ def clear_float_status(op: OpRunner, addr: Tensor) -> Tensor:
 
 
 @register("DynamicAtomicAddrClean", device="npusim")
-@uses_cpu_code
+@shares_cpu_code
 def dynamic_atomic_addr_clean(
     op: OpRunner, buffers: tuple[Tensor, ...], automic_add_mem_size: tuple[int, ...] | None
 ) -> tuple[Tensor, ...]:

@@ -9,7 +9,7 @@ from ....dispatcher import OpRunner, register
 from ...layouts import change_layout
 from ..aicore import INTEGERS
 from ..rows import Row, Slot, no_row, row
-from .runner import store, uses_cpu_code
+from .runner import shares_cpu_code, store
 
 _FLOATS = (float16, float32)
 
@@ -44,7 +44,7 @@ _BY_SLOTS = {(each.inputs["src"], each.outputs[0]): each for each in ROWS}
 
 
 @register("TransData", device="npusim", rows=ROWS)
-@uses_cpu_code
+@shares_cpu_code
 def trans_data(
     op: OpRunner, src: Tensor, src_format: str, dst_format: str, shape: tuple[int, ...] | None, groups: int
 ) -> Tensor:
