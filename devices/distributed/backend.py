@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
@@ -15,48 +14,22 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as c10d
 from torch import Tensor
-from torch.autograd.graph import increment_version
 
 from ...dispatcher import ArgumentValueError, profiler, torch_private
-from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import tensors_in
 from . import c10d_private, lifecycle
-from .checks.arguments import check_pairs
-from .checks.signature import Signature
-from .collectives.all_to_all import plan_all_to_all, plan_all_to_all_single
-from .collectives.broadcast import plan_broadcast, plan_scatter
-from .collectives.collective import Collective, plan_coalesced
-from .collectives.gather import (
-    plan_all_gather,
-    plan_all_gather_coalesced,
-    plan_all_gather_single,
-    plan_gather,
-    plan_gather_single,
-)
-from .collectives.reduce import (
-    plan_all_reduce,
-    plan_all_reduce_coalesced,
-    plan_all_reduce_into,
-    plan_reduce,
-    plan_reduce_scatter,
-    plan_reduce_scatter_single,
-    plan_sparse_all_reduce,
-)
+from .checks.arguments import one, one_list
+from .collectives import moving, reducing
+from .collectives.collective import Collective, Plan, for_pairs
 from .errors import Call
 from .group import CheckedGroup
 from .members import Members
 from .request import LONGEST_WAIT, Request, to_seconds, to_timedelta
-from .staging import is_watchable
-from .work import Work, join_callbacks
+from .work import Work
 
-# torch gives most arguments in a list of one, and the short forms of its methods give them bare.
-OneTensor = Tensor | Sequence[Tensor]
-OneList = Sequence[Tensor] | Sequence[Sequence[Tensor]]
-_LONG_KEYWORDS = {
-    "tensor": "tensors",
-    **dict.fromkeys(["output", "output_tensor"], "output_tensors"),
-    **dict.fromkeys(["input", "input_tensor"], "input_tensors"),
-}
+# torch's methods have many keywords for their tensors. How one begins gives its position; the options come last.
+_KEYWORD_ORDER = {"tensor": 0, "output": 0, "input": 1, "output_split_sizes": 2, "input_split_sizes": 3}
+_VERBS_OF_OPS = {"send": "isend", "recv": "irecv", "monitored_barrier": "barrier"}
 
 
 class Options(NamedTuple):
@@ -66,13 +39,10 @@ class Options(NamedTuple):
     blocking: bool = False
 
 
-_DEFAULTS = Options()
-
-
-def _options(*args: Any, **kwargs: Any) -> Options:
+def _options(values: Sequence[Any]) -> Options:
     """What follows a method's tensors: one of torch's option objects, or some of a root, an op and a timeout."""
-    op, root, timeout, blocking = _DEFAULTS
-    for value in (*args, *kwargs.values()):
+    op, root, timeout, blocking = Options()
+    for value in values:
         if (limit := getattr(value, "timeout", None)) is not None:
             op, root = getattr(value, "reduceOp", op), getattr(value, "rootRank", root)
             timeout, blocking = limit.total_seconds(), not getattr(value, "asyncOp", True)
@@ -85,49 +55,35 @@ def _options(*args: Any, **kwargs: Any) -> Options:
     return Options(op, root, min(timeout, LONGEST_WAIT) if timeout > 0 else 0.0, blocking)
 
 
-def _with_short_forms(method: Callable[..., Work]) -> Callable[..., Work]:
-    """A short form has other keywords for its tensors."""
-
-    @functools.wraps(method)
-    def renamed(*args: Any, **kwargs: Any) -> Work:
-        if not kwargs:
-            return method(*args)
-        return method(*args, **{_LONG_KEYWORDS.get(name, name): value for name, value in kwargs.items()})
-
-    return renamed
+def _position(keyword: str) -> int:
+    return max((position for start, position in _KEYWORD_ORDER.items() if keyword.startswith(start)), default=4)
 
 
-def _read(tensor: Tensor) -> Tensor:
-    if type(tensor) is not Tensor and hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
-        tensor = tensor.trigger_wait()
-    return tensor
+def _collective(verb: str, plan: Plan, forms: Sequence[Callable[[Any], Any]], *wanted: str) -> Callable[..., Work]:
+    """A method of a group. The plan gets its first arguments, each read in its form, and then the options it wants."""
+
+    def method(self: CheckedProcessGroup, *args: Any, **kwargs: Any) -> Work:
+        if kwargs:
+            args += tuple(kwargs[keyword] for keyword in sorted(kwargs, key=_position))
+        arguments, options = args[: len(forms)], _options(args[len(forms) :])
+
+        def planned(group: Members) -> Collective:
+            values = [form(argument) for form, argument in zip(forms, arguments, strict=True)]
+            return plan(group, *values, *[getattr(options, name) for name in wanted])
+
+        call = self.checked.call(verb)
+        start = partial(self.checked.run, call, planned, options.blocking, options.timeout)
+        return self._work(call, start, arguments, options.blocking)
+
+    return method
 
 
-def _written(tensor: Tensor) -> Tensor:
-    """A collective's output. Its version moves now and never later, as checkpointing may record it in between."""
-    increment_version(target := _received(tensor))
-    return target.data
+def _rows(rows: Sequence[Sequence[Tensor]]) -> list[list[Tensor]]:
+    return [one_list(row) for row in rows]
 
 
-def _received(tensor: Tensor) -> Tensor:
-    """Scripts write to parameters, and to one slice of a buffer while autograd has saved another. Both must work."""
-    tensor = _read(tensor)
-    try:
-        is_whole = is_watchable(tensor)
-    except unless_interrupt(RuntimeError):  # It has no storage, which the checks will explain.
-        return tensor.detach()
-    if not is_whole:
-        return tensor.data  # This has a version counter of its own.
-    return tensor.detach() if tensor.requires_grad else tensor
-
-
-def _message(tensor: Tensor) -> Tensor:
-    """A scalar counts as a vector of one. torch 2.10's pipelines send the one and receive the other."""
-    return tensor.detach().view(1) if not tensor.ndim and tensor.layout is torch.strided else tensor
-
-
-def _each(convert: Callable[[Tensor], Tensor], tensors: Sequence[Tensor]) -> list[Tensor]:
-    return [convert(tensor) for tensor in tensors]
+def _sizes(sizes: Sequence[int]) -> list[int]:
+    return [int(size) for size in sizes]
 
 
 class _Name(str):
@@ -192,175 +148,78 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         return part
 
     def shutdown(self) -> None:
-        self._close(self.checked.timeout)
+        lifecycle.close([self.checked], self.checked.timeout)
 
     def abort(self) -> None:
-        self._close(0)
+        lifecycle.close([self.checked], 0)
 
     def send(self, tensors: Sequence[Tensor], dstRank: int, tag: int) -> Work:
-        _check_not_recorded(call := self.checked.address("send", dstRank, tag))
-        start = partial(self.checked.send, call, _message(_read(self._one("send", tensors))))
-        return Work(_profiled("isend", start, tensors), self.checked.ranks, tensors)
+        call = self.checked.address("send", dstRank, tag)
+        return self._work(call, partial(self.checked.send, call, tensors), [tensors])
 
     def recv(self, tensors: Sequence[Tensor], srcRank: int | None, tag: int) -> Work:
-        _check_not_recorded(call := self.checked.address("recv", srcRank, tag))
-        start = partial(self.checked.receive, call, _message(_received(self._one("recv", tensors))))
-        return Work(_profiled("irecv", start, tensors), self.checked.ranks, tensors)
+        call = self.checked.address("recv", srcRank, tag)
+        return self._work(call, partial(self.checked.receive, call, tensors), [tensors])
 
     def recv_anysource(self, tensors: Sequence[Tensor], tag: int) -> Work:
         return self.recv(tensors, None, tag)
 
-    def barrier(self, *args: Any, **kwargs: Any) -> Work:
-        return self._barrier("barrier", _options(*args, **kwargs))
+    def barrier(self, opts: object = None, timeout: timedelta | None = None) -> Work:
+        call, options = self.checked.call("barrier"), _options([opts, timeout])
+        return self._work(call, partial(self.checked.barrier, call, options.timeout), [], options.blocking)
 
     def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
+        call = self.checked.call("monitored_barrier")
         is_given = timeout is not None and timeout != c10d.default_pg_timeout  # torch fills in the default.
-        seconds = max(to_seconds(timeout, self.checked.call("monitored_barrier")), 1e-6) if is_given else 0
-        self._barrier("monitored_barrier", Options(timeout=seconds, blocking=True)).wait()
+        seconds = max(to_seconds(timeout, call), 1e-6) if is_given else 0
+        self._work(call, partial(self.checked.barrier, call, seconds), [], blocking=True).wait()
 
-    @_with_short_forms
-    def broadcast(self, tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
-        tensor, options = self._one("broadcast", tensors), _options(*args, **kwargs)
-        buffer = _read(tensor) if self.rank() == options.root else _written(tensor)
-        return self._run("broadcast", partial(plan_broadcast, buffer, options.root), options, [tensor])
+    broadcast = _collective("broadcast", moving.plan_broadcast, [one], "root")
+    scatter = _collective("scatter", moving.plan_scatter, [one, one_list], "root")
+    gather = _collective("gather", moving.plan_gather, [one_list, one], "root")
+    gather_single = _collective("gather", moving.plan_gather_single, [one, one], "root")
+    allgather = _collective("all_gather", moving.plan_gather, [one_list, one])
+    allgather_coalesced = _collective("all_gather", moving.plan_all_gather_coalesced, [_rows, one_list])
+    all_gather_single = _collective("all_gather_into_tensor", moving.plan_gather_single, [one, one])
+    all_gather_single_coalesced = _collective(
+        "all_gather_into_tensor", for_pairs(moving.plan_gather_single), [one_list, one_list]
+    )
+    alltoall = _collective("all_to_all", moving.plan_all_to_all, [one_list, one_list])
+    all_to_all_single = _collective("all_to_all_single", moving.plan_all_to_all_single, [one, one, _sizes, _sizes])
 
-    @_with_short_forms
-    def scatter(self, output_tensors: OneTensor, input_tensors: OneList, *args: Any, **kwargs: Any) -> Work:
-        output, options = self._one("scatter", output_tensors), _options(*args, **kwargs)
-        parts = _each(_read, self._one_list("scatter", input_tensors))
-        return self._run("scatter", partial(plan_scatter, _written(output), parts, options.root), options, [output])
+    allreduce = _collective("all_reduce", reducing.plan_all_reduce, [one], "op")
+    allreduce_coalesced = _collective("all_reduce", reducing.plan_all_reduce_coalesced, [one_list], "op")
+    # Not one of torch's. A copy that the caller made would miss the results of the collectives that are pending.
+    allreduce_into = _collective("all_reduce", reducing.plan_all_reduce_into, [one, one], "op")
+    reduce = _collective("reduce", reducing.plan_reduce, [one], "op", "root")
+    reduce_scatter = _collective("reduce_scatter", reducing.plan_reduce_scatter, [one, one_list], "op")
+    reduce_scatter_single = _collective("reduce_scatter_tensor", reducing.plan_reduce_scatter_single, [one, one], "op")
+    reduce_scatter_single_coalesced = _collective(
+        "reduce_scatter_tensor", for_pairs(reducing.plan_reduce_scatter_single), [one_list, one_list], "op"
+    )
 
-    @_with_short_forms
-    def gather(self, output_tensors: OneList, input_tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
-        outputs, options = self._one_list("gather", output_tensors), _options(*args, **kwargs)
-        plan = partial(plan_gather, _each(_written, outputs), _read(self._one("gather", input_tensors)), options.root)
-        return self._run("gather", plan, options, outputs)
-
-    def gather_single(self, output: Tensor, input: Tensor, opts: object = None) -> Work:
-        options = _options(opts)
-        buffer = _written(output) if self.rank() == options.root else output
-        return self._run("gather", partial(plan_gather_single, buffer, _read(input), options.root), options, [output])
-
-    gather_into_tensor = gather_single  # torch has both from 2.14 on.
-
-    @_with_short_forms
-    def allgather(self, output_tensors: OneList, input_tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
-        outputs = self._one_list("all_gather", output_tensors)
-        plan = partial(plan_all_gather, _each(_written, outputs), _read(self._one("all_gather", input_tensors)))
-        return self._run("all_gather", plan, _options(*args, **kwargs), outputs)
-
-    def allgather_coalesced(
-        self, output_lists: Sequence[Sequence[Tensor]], input_list: Sequence[Tensor], opts: object = None
-    ) -> Work:
-        rows = [_each(_written, row) for row in output_lists]
-        plan = partial(plan_all_gather_coalesced, rows, _each(_read, input_list))
-        return self._run("all_gather", plan, _options(opts), [output for row in output_lists for output in row])
-
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: object = None) -> Work:
-        return self.all_gather_single_coalesced([output], [input], opts)
-
-    def all_gather_single_coalesced(
-        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: object = None
-    ) -> Work:
-        plan = partial(_plan_pairs, plan_all_gather_single, outputs, inputs, ())
-        return self._run("all_gather_into_tensor", plan, _options(opts), outputs)
-
-    @_with_short_forms
-    def allreduce(self, tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
-        tensor, options = self._one("all_reduce", tensors), _options(*args, **kwargs)
-        if tensor.is_sparse:
-            plan = partial(plan_sparse_all_reduce, tensor, options.op)
-        else:
-            plan = partial(plan_all_reduce, _written(tensor), options.op)
-        return self._run("all_reduce", plan, options, [tensor])
-
-    def allreduce_into(self, output: Tensor, input: Tensor, op: object) -> Work:
-        # Not one of torch's. A copy that the caller made would miss the results of the collectives that are pending.
-        return self._run("all_reduce", partial(plan_all_reduce_into, output, _read(input), op), Options(), [output])
-
-    def allreduce_coalesced(self, tensors: Sequence[Tensor], opts: object = None) -> Work:
-        options = _options(opts)
-        plan = partial(plan_all_reduce_coalesced, _each(_written, tensors), options.op)
-        return self._run("all_reduce", plan, options, tensors)
-
-    @_with_short_forms
-    def reduce(self, tensors: OneTensor, *args: Any, **kwargs: Any) -> Work:
-        tensor, options = self._one("reduce", tensors), _options(*args, **kwargs)
-        buffer = _written(tensor) if self.rank() == options.root else _read(tensor)
-        return self._run("reduce", partial(plan_reduce, buffer, options.op, options.root), options, [tensor])
-
-    @_with_short_forms
-    def reduce_scatter(self, output_tensors: OneTensor, input_tensors: OneList, *args: Any, **kwargs: Any) -> Work:
-        output, options = self._one("reduce_scatter", output_tensors), _options(*args, **kwargs)
-        parts = _each(_read, self._one_list("reduce_scatter", input_tensors))
-        plan = partial(plan_reduce_scatter, _written(output), parts, options.op)
-        return self._run("reduce_scatter", plan, options, [output])
-
-    def reduce_scatter_single(self, outputTensor: Tensor, inputTensor: Tensor, opts: object = None) -> Work:
-        return self.reduce_scatter_single_coalesced([outputTensor], [inputTensor], opts)
-
-    def reduce_scatter_single_coalesced(
-        self, outputs: Sequence[Tensor], inputs: Sequence[Tensor], opts: object = None
-    ) -> Work:
-        options = _options(opts)
-        plan = partial(_plan_pairs, plan_reduce_scatter_single, outputs, inputs, (options.op,))
-        return self._run("reduce_scatter_tensor", plan, options, outputs)
-
-    def alltoall(self, output_tensors: Sequence[Tensor], input_tensors: Sequence[Tensor], opts: object = None) -> Work:
-        plan = partial(plan_all_to_all, _each(_written, output_tensors), _each(_read, input_tensors))
-        return self._run("all_to_all", plan, _options(opts), output_tensors)
-
-    def all_to_all_single(
-        self,
-        output: Tensor,
-        input: Tensor,
-        output_split_sizes: Sequence[int],
-        input_split_sizes: Sequence[int],
-        *args: Any,
-        **kwargs: Any,
-    ) -> Work:
-        rows = list(map(int, output_split_sizes)), list(map(int, input_split_sizes))
-        plan = partial(plan_all_to_all_single, _written(output), _read(input), *rows)
-        return self._run("all_to_all_single", plan, _options(*args, **kwargs), [output])
-
-    # The names of these in torch 2.12 and before.
+    # The names of some of these in other releases of torch.
+    gather_into_tensor = gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
 
-    def _close(self, patience: float) -> None:
-        lifecycle.close([self.checked], patience)
-        join_callbacks()
-
-    def _barrier(self, verb: str, options: Options) -> Work:
-        start = partial(self.checked.barrier, self.checked.call(verb), Signature(verb), options.timeout)
-        return Work(_profiled("barrier", start, (), options.blocking), self.checked.ranks, [])
-
-    def _run(self, verb: str, plan: partial[Collective], options: Options, outputs: Sequence[Tensor]) -> Work:
-        _check_not_recorded(call := self.checked.call(verb))
-        start = partial(self.checked.run, call, plan, options.blocking, options.timeout)
-        return Work(_profiled(verb, start, plan.args, options.blocking), self.checked.ranks, outputs)
-
-    def _one(self, verb: str, items: Any) -> Any:
-        if isinstance(items, Tensor):
-            return items
-        if len(items) != 1:
-            raise self.checked.call(verb).error(
-                ArgumentValueError, f"it takes one item from each rank, not {len(items)}"
-            )
-        return items[0]
-
-    def _one_list(self, verb: str, items: Any) -> Any:
-        return items if not items or isinstance(items[0], Tensor) else self._one(verb, items)
+    def _work(self, call: Call, start: Callable[[], Request], arguments: Sequence[Any], blocking: bool = False) -> Work:
+        """Start a call. Its first argument holds the tensors that its Work gives as the result."""
+        if arguments and torch_private.is_recording():
+            cause = "make_fx would leave this call out of its graph; use torch.distributed._functional_collectives"
+            raise call.error(ArgumentValueError, cause)
+        request = _profiled(call.verb, start, arguments, blocking) if profiler.active else start()
+        return Work(request, self.ranks, tensors_in(arguments[:1]))
 
 
 def _set_timeout(group: CheckedGroup, timeout: timedelta) -> None:
     group.timeout = to_timedelta(timeout, group.call("set_timeout")).total_seconds()
 
 
-def _profiled(verb: str, start: Callable[[], Request], arguments: Sequence[object], blocking: bool = False) -> Request:
+def _profiled(verb: str, start: Callable[[], Request], arguments: Sequence[object], blocking: bool) -> Request:
     """Start a call. `pb.profile()` shows it under the name of its op, unless it came through that op."""
-    if not profiler.active or ((outer := profiler.current_event()) and outer.op.startswith(("DistComm", "InnerComm"))):
+    if (outer := profiler.current_event()) and outer.op.startswith(("DistComm", "InnerComm")):
         return start()
 
     def timed() -> Request:
@@ -369,30 +228,9 @@ def _profiled(verb: str, start: Callable[[], Request], arguments: Sequence[objec
             request.wait()
         return request
 
-    op, tensors = "DistComm" + verb.title().replace("_", ""), tensors_in(arguments)
+    op, tensors = "DistComm" + _VERBS_OF_OPS.get(verb, verb).title().replace("_", ""), tensors_in(arguments)
     request: Request = profiler.watched(op, tensors[0].device.type if tensors else "cpu", timed)()
     return request
-
-
-def _check_not_recorded(call: Call) -> None:
-    if torch_private.is_recording():
-        cause = "make_fx would leave this call out of its graph; use torch.distributed._functional_collectives"
-        raise call.error(ArgumentValueError, cause)
-
-
-def _plan_pairs(
-    plan: Callable[..., Collective],
-    outputs: Sequence[Tensor],
-    inputs: Sequence[Tensor],
-    rest: tuple[object, ...],
-    call: Call,
-    group: Members,
-) -> Collective:
-    check_pairs(call, outputs, inputs)
-    plans = [
-        partial(plan, _written(output), _read(input), *rest) for output, input in zip(outputs, inputs, strict=True)
-    ]
-    return plan_coalesced(plans, call, group)
 
 
 def create(options: Any, *, in_place_of_gloo: bool) -> CheckedProcessGroup:
@@ -403,36 +241,11 @@ def create(options: Any, *, in_place_of_gloo: bool) -> CheckedProcessGroup:
         group = lifecycle.open_subgroup(name, ranks, ranks[index], timeout, store)
     else:
         group = lifecycle.open_default(name, options.group_size, index, timeout, store)
-    c10d_private.before_builtin_comm_hook(_as_python_hook)
+    c10d_private.compress_in_python(CheckedProcessGroup)
     if not in_place_of_gloo:
-        _allow_monitored_barrier()
+        c10d_private.allow_monitored_barrier(CheckedProcessGroup)
     return CheckedProcessGroup(group, "gloo" if in_place_of_gloo else "pyboost", store)
-
-
-@functools.cache
-def _allow_monitored_barrier() -> None:
-    """torch's function refuses every backend that is not called "gloo"."""
-    original = c10d.monitored_barrier
-
-    @functools.wraps(original)
-    def monitored_barrier(group: Any = None, timeout: Any = None, wait_all_ranks: bool = False) -> Any:
-        target = c10d.group.WORLD if group is None else group
-        if isinstance(target, CheckedProcessGroup):
-            return target.monitored_barrier(timeout, wait_all_ranks)
-        return original(group, timeout, wait_all_ranks)
-
-    c10d.monitored_barrier = c10d.distributed_c10d.monitored_barrier = monitored_barrier
-
-
-def _as_python_hook(model: Any, name: str) -> bool:
-    """DDP's C++ hook for float16 cannot read a future that was made in Python. torch has the same hook in Python."""
-    if is_replaced := name == "FP16_COMPRESS" and isinstance(model.process_group, CheckedProcessGroup):
-        from torch.distributed.algorithms.ddp_comm_hooks import default_hooks  # It takes long to import.
-
-        model.register_comm_hook(model.process_group, default_hooks.fp16_compress_hook)
-    return is_replaced
 
 
 c10d_private.add_private_names(CheckedProcessGroup, Work)
 torch_private.hide_methods_from_dynamo(CheckedProcessGroup)
-lifecycle.at_exit.append(join_callbacks)

@@ -1,4 +1,4 @@
-"""The private APIs of torch.distributed that checked groups use, and the three that they replace."""
+"""The private APIs of torch.distributed that checked groups use, and at the end the functions that they replace."""
 
 import contextlib
 import functools
@@ -46,41 +46,6 @@ def store_of_default_backend(store: "torch.distributed.Store", group_name: str) 
     return store
 
 
-def around_store_creation(wrapper: Callable[[Callable[[], Any]], Any]) -> None:
-    """From now on, the rendezvous at `tcp://` and `env://` hand this the call that makes their store."""
-    module: Any = importlib.import_module("torch.distributed.rendezvous")
-    create = module._create_c10d_store
-    module._create_c10d_store = lambda *args, **kwargs: wrapper(functools.partial(create, *args, **kwargs))
-
-
-_objects = threading.local()
-
-
-@contextlib.contextmanager
-def objects_as_weights() -> Iterator[None]:
-    """Up to 2.13, makes this thread's functions for objects use `torch.save` and `torch.load(weights_only=True)`."""
-    _replace_picklers()
-    _objects.are_weights = True
-    try:
-        yield
-    finally:
-        _objects.are_weights = False
-
-
-@functools.cache
-def _replace_picklers() -> None:
-    def either(usual: Any, **strict: Callable[..., Any]) -> Callable[[Any], Any]:
-        def make(file: Any) -> Any:
-            methods = {name: functools.partial(function, f=file) for name, function in strict.items()}
-            return types.SimpleNamespace(**methods) if getattr(_objects, "are_weights", False) else usual(file)
-
-        return make
-
-    module: Any = torch.distributed.distributed_c10d
-    module._pickler = either(module._pickler, dump=torch.save)
-    module._unpickler = either(module._unpickler, load=functools.partial(torch.load, weights_only=True))
-
-
 def attach_gloo(group: Any, gloo: object, device_types: Sequence[str]) -> None:
     """Gives a group written in Python the backend that its name, `DeviceMesh` and the like rely on."""
     group._set_default_backend(group.BackendType.GLOO)
@@ -95,19 +60,6 @@ register_work: Callable[[Tensor, Any], None] = find("_C._distributed_c10d._regis
 
 def wait_tensor(tensor: Tensor) -> None:
     torch.ops._c10d_functional.wait_tensor(tensor)
-
-
-@functools.cache
-def before_builtin_comm_hook(serve: Callable[[Any, str], bool]) -> None:
-    """From now on, this gets a DDP model and the name of the C++ hook that it asks for, and may serve it instead."""
-    model_class: Any = torch.nn.parallel.DistributedDataParallel
-    register = model_class._register_builtin_comm_hook
-
-    def register_unless_served(self: Any, comm_hook_type: Any) -> None:
-        if not serve(self, comm_hook_type.name):
-            register(self, comm_hook_type)
-
-    model_class._register_builtin_comm_hook = register_unless_served
 
 
 def on_new_timeout(gloo: Any, callback: Callable[[Any], None]) -> None:
@@ -157,3 +109,79 @@ def clear_dtensor_caches() -> None:
                 value.clear()
             elif isinstance(value, functools._lru_cache_wrapper):
                 value.cache_clear()
+
+
+# Each of these replaces a name in torch for the rest of the process. docs/distributed-transport.md lists them.
+
+
+@functools.cache
+def allow_monitored_barrier(group_class: Any) -> None:
+    """torch's function refuses every backend that is not called "gloo"."""
+    c10d: Any = torch.distributed
+    original = c10d.monitored_barrier
+
+    @functools.wraps(original)
+    def monitored_barrier(group: Any = None, timeout: Any = None, wait_all_ranks: bool = False) -> Any:
+        target = c10d.group.WORLD if group is None else group
+        if isinstance(target, group_class):
+            return target.monitored_barrier(timeout, wait_all_ranks)
+        return original(group, timeout, wait_all_ranks)
+
+    c10d.monitored_barrier = c10d.distributed_c10d.monitored_barrier = monitored_barrier
+
+
+@functools.cache
+def compress_in_python(group_class: Any) -> None:
+    """DDP's C++ hook for float16 cannot read a future that was made in Python. torch has the same hook in Python."""
+    model_class: Any = torch.nn.parallel.DistributedDataParallel
+    original = model_class._register_builtin_comm_hook
+
+    def register(self: Any, comm_hook_type: Any) -> Any:
+        if comm_hook_type.name != "FP16_COMPRESS" or not isinstance(self.process_group, group_class):
+            return original(self, comm_hook_type)
+        from torch.distributed.algorithms.ddp_comm_hooks import default_hooks  # It takes long to import.
+
+        return self.register_comm_hook(self.process_group, default_hooks.fp16_compress_hook)
+
+    model_class._register_builtin_comm_hook = register
+
+
+@functools.cache
+def retry_store_creation(with_second_try: Callable[[Callable[[], Any], Callable[[], Any]], Any]) -> None:
+    """The last world's store may close even as torch connects to it, before it has called any code of a backend's."""
+    module: Any = importlib.import_module("torch.distributed.rendezvous")
+    original = module._create_c10d_store
+
+    def create(*args: Any, **kwargs: Any) -> Any:
+        attempt = functools.partial(original, *args, **kwargs)
+        return with_second_try(attempt, attempt)
+
+    module._create_c10d_store = create
+
+
+_objects = threading.local()
+
+
+@contextlib.contextmanager
+def objects_as_weights() -> Iterator[None]:
+    """Up to 2.13, makes this thread's functions for objects use `torch.save` and `torch.load(weights_only=True)`."""
+    _replace_picklers()
+    _objects.are_weights = True
+    try:
+        yield
+    finally:
+        _objects.are_weights = False
+
+
+@functools.cache
+def _replace_picklers() -> None:
+    def either(usual: Any, **strict: Callable[..., Any]) -> Callable[[Any], Any]:
+        def make(file: Any) -> Any:
+            methods = {name: functools.partial(function, f=file) for name, function in strict.items()}
+            return types.SimpleNamespace(**methods) if getattr(_objects, "are_weights", False) else usual(file)
+
+        return make
+
+    module: Any = torch.distributed.distributed_c10d
+    module._pickler = either(module._pickler, dump=torch.save)
+    module._unpickler = either(module._unpickler, load=functools.partial(torch.load, weights_only=True))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple, TypeVar
 
-from ...dispatcher.errors import PyboostError
+from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, PyboostError
 
 
 class CommError(PyboostError, RuntimeError):
@@ -45,11 +45,13 @@ class Call(NamedTuple):
         return kind(f"{self}: {cause}")
 
     def wrap(self, error: Exception) -> PyboostError:
-        """What a background thread caught, in a form to raise in the caller's."""
-        if isinstance(error, PyboostError) and error.op is None:
-            return error.with_traceback(None)
-        wrapped = self.error(CommError, str(error) or type(error).__name__)
-        wrapped.__cause__ = error
+        """An error as the caller is to get it. The checks and the transport give only the cause, and not the call."""
+        if isinstance(error, (CommError, ArgumentTypeError, ArgumentValueError)) and error.op is None:
+            wrapped: PyboostError = self.error(type(error), error.args[0])
+            wrapped.__cause__ = error.__cause__
+        else:
+            wrapped = self.error(CommError, str(error) or type(error).__name__)
+            wrapped.__cause__ = error
         return wrapped
 
 

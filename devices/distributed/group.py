@@ -2,30 +2,29 @@
 
 from __future__ import annotations
 
-import hashlib
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from torch import Tensor
 
-from ...dispatcher.errors import ArgumentValueError
+from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError
 from ...dispatcher.signals import unless_interrupt
-from .checks.arguments import check_input, check_output
-from .checks.signature import Signature
+from .checks.arguments import check_input, check_output, one
+from .checks.signature import Signature, hash_of
 from .checks.waits import note_caller
-from .collectives.collective import Plan
+from .collectives.collective import Collective, Plan
 from .collectives.on_gloo import GlooRunner
 from .collectives.sequencer import CollectiveRequest, Sequencer
 from .errors import Call
 from .members import Members
 from .request import Request
-from .staging import host_copy
+from .staging import host_copy, is_watchable
 from .transport import wire
 from .transport.connections import Transport
-from .transport.inbox import new_receive, post_to_any
-
-_DESTROYED = "the process group was destroyed"
+from .transport.inbox import Receive, post_to_any
+from .transport.peer_status import DESTROYED
 
 
 class CheckedGroup(Members):
@@ -33,25 +32,26 @@ class CheckedGroup(Members):
         super().__init__(name, ranks, global_rank, timeout)
         self.transport = transport
         self.key = transport.new_key(name, ranks)
-        self._id = int.from_bytes(hashlib.blake2b(self.key.encode(), digest_size=8).digest(), "little")
+        self._id = int(hash_of(self.key), 16)
         self._links = [transport.links[peer] for peer in self.peers]
         members = weakref.proxy(self)  # In a cycle, gloo's threads and files would last until a collection.
         self.collectives = Sequencer(members, self._id, transport, GlooRunner(members, transport, self.key))
         note_caller()
 
-    def send(self, call: Call, tensor: Tensor) -> Request:
+    def send(self, call: Call, tensors: Sequence[Tensor]) -> Request:
         assert call.peer is not None and call.tag is not None
-        note_caller()
-        if is_copy := not check_input(call, tensor):
-            tensor = host_copy(tensor)
-        return self.transport.links[call.peer].outbox.send(call, (self._id, call.tag), tensor, self.timeout, is_copy)
+        tensor, packed = _message(call, tensors, check_input)
+        key, outbox = (self._id, call.tag), self.transport.links[call.peer].outbox
+        return outbox.send(call, key, tensor if packed else host_copy(tensor), self.timeout, frozen=not packed)
 
-    def receive(self, call: Call, tensor: Tensor) -> Request:
+    def receive(self, call: Call, tensors: Sequence[Tensor]) -> Request:
         assert call.tag is not None
-        note_caller()
-        if not (packed := check_input(call, tensor)):
-            check_output(call, tensor)
-        receive = new_receive(call, (self._id, call.tag), tensor, packed, self.timeout)
+        tensor, packed = _message(call, tensors, check_output)
+        if not is_watchable(tensor):
+            tensor = tensor.data  # Autograd may have saved another slice of the buffer, and must not see this write.
+        elif tensor.requires_grad:
+            tensor = tensor.detach()
+        receive = Receive(call, (self._id, call.tag), tensor, packed, self.timeout)
         if call.peer is not None:
             self.transport.links[call.peer].inbox.post(receive)
         elif self._links:
@@ -60,20 +60,20 @@ class CheckedGroup(Members):
             raise call.error(ArgumentValueError, "the group has no other rank to receive from")
         return receive
 
-    def barrier(self, call: Call, signature: Signature, timeout: float = 0.0) -> Request:
-        note_caller()
-        return self.collectives.enter(CollectiveRequest(call, self.collectives, signature, timeout=timeout), True)
-
-    def run(self, call: Call, plan: Plan, blocking: bool, timeout: float) -> Request:
+    def run(self, call: Call, plan: Plan, blocking: bool = False, timeout: float = 0.0) -> Request:
         """Start a collective. If this rank's arguments are bad, the others hear of it and raise too."""
         note_caller()
         try:
-            request = CollectiveRequest(call, self.collectives, *plan(call, self), timeout)
+            request = CollectiveRequest(call, self.collectives, plan(self), timeout)
         except unless_interrupt(Exception) as caught:
             error = call.wrap(caught)
-            self.barrier(call, Signature(call.verb, refusal=(self.global_rank, error.args[0]))).observed = True
+            self.barrier(call, refusal=(self.global_rank, error.args[0])).observed = True
             raise error from error.__cause__
         return self.collectives.enter(request, blocking)
+
+    def barrier(self, call: Call, timeout: float = 0.0, **fields: Any) -> Request:
+        """Start a collective that only compares signatures: the call's verb, and these fields."""
+        return self.run(call, lambda _: Collective(Signature(call.verb, **fields)), timeout=timeout)
 
     # A group ends in three steps. Several groups take each step together, so that none waits for another.
 
@@ -81,8 +81,9 @@ class CheckedGroup(Members):
         """Tell the other ranks to expect nothing new. Returns the calls that this strands."""
         stranded = dict.fromkeys(receive for link in self._links for receive in link.inbox.unmatched(self._id))
         calls = _disown(list(stranded))
+        self.transport.status.destroyed.add(self._id)
         for link in self._links:
-            link.inbox.refuse(self._id, _DESTROYED)
+            link.inbox.refuse(self._id, DESTROYED)
         for link in self._links:
             link.wire.send(wire.LEAVE, self._id)
         return calls
@@ -97,13 +98,22 @@ class CheckedGroup(Members):
         """Release the group's threads and connections. Returns the calls that this strands."""
         calls = _disown(self._outgoing())
         for link in self._links:
-            link.outbox.refuse(self._id, _DESTROYED)
+            link.outbox.refuse(self._id, DESTROYED)
         self.collectives.close()
         return calls
 
     def _outgoing(self) -> list[Request]:
         offers = [offer for link in self._links for offer in link.outbox.pending(self._id)]
         return [*self.collectives.pending(), *offers]
+
+
+def _message(call: Call, tensors: Sequence[Tensor], check: Callable[[Tensor], bool]) -> tuple[Tensor, bool]:
+    """The tensor of a send or a receive, and whether it is packed."""
+    note_caller()
+    try:
+        return (tensor := one(tensors)), check(tensor)
+    except (ArgumentTypeError, ArgumentValueError) as error:
+        raise call.wrap(error) from None
 
 
 def _disown(requests: Sequence[Request]) -> list[str]:

@@ -11,15 +11,21 @@ class JobThread:
     def __init__(self, name: str) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._run, name=f"pyboost {name}", daemon=True)
-        self._thread.start()
+
+    def start(self) -> None:
+        """The thread starts with its first job, or earlier with this. The caller serialises both."""
+        if self._thread.ident is None:
+            self._thread.start()
 
     def submit(self, job: Callable[[], None]) -> None:
+        self.start()
         self._jobs.put(job)
 
     def close(self, seconds: float) -> None:
         """Finish the jobs so far, and stop."""
-        self._jobs.put(None)
-        self._thread.join(seconds)
+        if self._thread.is_alive():
+            self._jobs.put(None)
+            self._thread.join(seconds)
 
     def _run(self) -> None:
         while (job := self._jobs.get()) is not None:

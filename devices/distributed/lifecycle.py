@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch.distributed as c10d
 
@@ -17,14 +17,12 @@ from ...dispatcher import torch_private
 from . import c10d_private, signals
 from .checks import waits
 from .checks.deadlock import Detector
-from .checks.signature import Signature
 from .errors import Call
 from .group import CheckedGroup
 from .polling import GRACE
 from .transport import rendezvous
 from .transport.connections import Transport
-
-at_exit: list[Callable[[], None]] = []  # Run once the groups are closed.
+from .work import join_callbacks
 
 _groups: list[CheckedGroup] = []
 _detector: Detector | None = None
@@ -38,7 +36,7 @@ def open_default(name: str, size: int, rank: int, timeout: float, store: c10d.St
         fresh = rendezvous.reconnect(store, size)
         return open_with(c10d_private.store_of_default_backend(fresh, name) if fresh else store)
 
-    rendezvous.give_torch_a_second_try()
+    c10d_private.retry_store_creation(rendezvous.with_second_try)
     group = rendezvous.with_second_try(functools.partial(open_with, store), open_again)
     group.is_default = True
     return group
@@ -63,7 +61,7 @@ def _open(call: Call, name: str, ranks: Sequence[int], rank: int, timeout: float
     _close_at_exit(os.getpid())
     try:
         if default:
-            group.barrier(call, Signature(call.verb, members=tuple(ranks))).wait_or_cancel()
+            group.barrier(call, members=tuple(ranks)).wait_or_cancel()
     except BaseException:
         close([group], 0)
         raise
@@ -100,9 +98,10 @@ def close(groups: Sequence[CheckedGroup], patience: float) -> None:
         stranded += [call for group in groups for call in group.close()]
         stranded += [message for transport in transports for message in transport.close()]
         _release_detector()
+        join_callbacks()
     if stranded:
         listed = "; ".join(stranded[:10]) + (f"; and {len(stranded) - 10} more" if stranded[10:] else "")
-        warnings.warn(f"rank {groups[0].global_rank} closed with work pending: {listed}", RuntimeWarning, stacklevel=5)
+        warnings.warn(f"rank {groups[0].global_rank} closed with work pending: {listed}", RuntimeWarning, stacklevel=4)
 
 
 def _release_detector() -> None:
@@ -133,8 +132,6 @@ def _exit() -> None:
     try:
         close(_groups, patience)
     finally:
-        for function in at_exit:
-            function()
         # Just after a collective, plain gloo's thread takes the GIL to drop its tensors. If Python is finalizing by
         # then, the process aborts. torch has no way to wait for that thread, so it is offered the GIL now.
         time.sleep(0.05)

@@ -26,6 +26,12 @@ class Members:
     def extent(self) -> str:
         return f"the group's size is {self.size}, so its ranks are 0 to {self.size - 1}"
 
+    def is_root(self, root: int | None, name: str) -> bool:
+        """Check a collective's root, and say whether this rank is it. With None, every rank is."""
+        if root is not None and not 0 <= root < self.size:
+            raise ArgumentValueError(f"{name} is {root}, which is out of range: {self.extent()}")
+        return root in (None, self.rank)
+
     def call(self, verb: str, peer: int | None = None, tag: int | None = None) -> Call:
         call = Call(verb, f"rank {self.global_rank}{self.qualifier()}", peer, tag)
         if not self.is_open:

@@ -32,8 +32,6 @@ def to_timedelta(timeout: object, call: Call) -> timedelta:
 class Request:
     """An operation in flight. It goes on when the request is dropped, and any thread may wait for it."""
 
-    __slots__ = ("__weakref__", "_callbacks", "_gate", "_timeout", "call", "done", "error", "observed")
-
     def __init__(self, call: Call, timeout: float) -> None:
         self.call = call
         self._timeout = timeout
@@ -80,7 +78,7 @@ class Request:
             return
         cause = f"timed out after {seconds or self._timeout:g} s: {self.obstacle()}"
         if not seconds and self.withdraw():
-            self.finish(self.call.error(CommTimeoutError, cause))
+            self.finish(CommTimeoutError(cause))
         elif not self.done:
             raise self.call.error(CommTimeoutError, f"{cause}; the operation is still pending")
 
@@ -98,9 +96,9 @@ class Request:
         with waits.blocked(self):
             return self.ends_within(seconds - waits.UNNOTICED)
 
-    def finish(self, error: PyboostError | None = None) -> None:
+    def finish(self, error: Exception | None = None) -> None:
         """End the operation. Whoever took it from its queue calls this, and so only once."""
-        self.error = error
+        self.error = None if error is None else self.call.wrap(error)
         self.done = True
         self._gate.release()
         if self._callbacks:
@@ -126,7 +124,7 @@ class Request:
 
     def break_deadlock(self, cause: str) -> None:
         if self.withdraw():
-            self.finish(self.call.error(DeadlockError, cause))
+            self.finish(DeadlockError(cause))
 
     def sender(self) -> int:
         """The global rank that a receive took its message from, once it has ended well."""
@@ -139,12 +137,6 @@ class Request:
     def withdraw(self) -> bool:
         """Take the operation from its queue, if it has not started."""
         return False
-
-
-def failed(call: Call, error: PyboostError) -> Request:
-    request = Request(call, LONGEST_WAIT)
-    request.finish(error)
-    return request
 
 
 # Success has nothing to tell, so all calls that are over at once share a request.

@@ -65,9 +65,9 @@ def _run_elsewhere(step: Callable[[], _Result]) -> _Result:
 
     try:
         _thread = _thread or JobThread("steps of the main thread")
+        _thread.submit(job)
     except unless_interrupt(RuntimeError):  # Python is shutting down.
         return step()
-    _thread.submit(job)
     result: _Result
     result, error = outcome.get()
     if error is not None:

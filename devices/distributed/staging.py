@@ -1,8 +1,6 @@
 """From the caller's tensors to the packed host memory that gloo needs, and back."""
 
 import ctypes
-import functools
-import hashlib
 from collections.abc import Callable, Sequence
 
 import torch
@@ -14,29 +12,11 @@ from ...dispatcher.torch_private import version_of
 from . import streams
 
 SMALL = 64 * 1024  # Up to this many bytes, a copy is cheaper than any care not to make one.
-MAX_TEXT = 4096  # Bytes of description that may go with a message.
 # A view through NumPy or a ctypes array costs several times as much.
 _view_of: Callable[[int, int, int], memoryview] = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int
 )(("PyMemoryView_FromMemory", ctypes.pythonapi))
 _WRITABLE = 0x200
-
-
-def abridge(text: str) -> str:
-    """Shorten a text to fit MAX_TEXT, in a way that keeps different texts different."""
-    if len(text) <= MAX_TEXT // 4:  # UTF-8 takes up to four bytes a character.
-        return text
-    return f"{text[: MAX_TEXT // 5]}... ({hashlib.blake2b(text.encode(), digest_size=8).hexdigest()})"
-
-
-@functools.lru_cache(maxsize=1024)
-def _label(dtype: torch.dtype, shape: Sequence[int]) -> bytes:
-    return abridge(f"{dtype} {tuple(shape)}").encode()
-
-
-def label(tensor: Tensor) -> bytes:
-    """What both ends must agree on. It is compared and shown, never parsed."""
-    return _label(tensor.dtype, tensor.shape)
 
 
 def is_packed(tensor: Tensor) -> bool:
@@ -58,6 +38,16 @@ def share_storage(some: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
 
 def _storages(tensors: Sequence[Tensor]) -> set[int]:
     return {tensor.untyped_storage().data_ptr() for tensor in tensors if not tensor.is_sparse}
+
+
+def claim(output: Tensor) -> Tensor:
+    """What a collective writes to. The version moves now and never later, as checkpointing may record it in between.
+
+    Scripts write to parameters, and to one slice of a buffer while autograd has saved another. Both must work.
+    """
+    if is_watchable(output):
+        increment_version(output)
+    return output.data  # This has a version counter of its own.
 
 
 def landing(tensor: Tensor) -> Tensor:
@@ -114,24 +104,3 @@ def is_watchable(tensor: Tensor) -> bool:
     Views of one storage share a counter, so a write to one row would seem to change all the others.
     """
     return not tensor.is_inference() and tensor.nbytes == tensor.untyped_storage().nbytes()
-
-
-class Source:
-    """A message on its way out: the caller's own memory if a change to it would be noticed, or else a copy."""
-
-    __slots__ = ("_original", "_state", "data")
-
-    CHANGED = "the tensor was modified in place while it was being sent"
-
-    def __init__(self, packed: Tensor, *, frozen: bool) -> None:
-        self._original: Tensor | None = None
-        if frozen:
-            self.data = packed
-        elif packed.nbytes <= SMALL or not is_watchable(packed):
-            self.data = host_copy(packed)
-        else:
-            self.data = packed.detach()  # Keeps the memory, should the caller point the tensor elsewhere.
-            self._original, self._state = packed, state_of(packed)
-
-    def changed(self) -> bool:
-        return self._original is not None and state_of(self._original) != self._state

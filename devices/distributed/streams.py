@@ -5,18 +5,9 @@ for its own copy afterwards. So an operation that has ended has left nothing que
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Protocol
 
 import torch
-from torch import Tensor
-
-
-class Event(Protocol):
-    def synchronize(self) -> None: ...
-
-
-class Stream(Event, Protocol):
-    def record_event(self) -> Event: ...
+from torch import Event, Stream, Tensor
 
 
 def _current(tensors: Iterable[Tensor]) -> list[Stream]:
@@ -31,7 +22,7 @@ def record(tensors: Iterable[Tensor]) -> list[Event]:
     return [stream.record_event() for stream in _current(tensors)]
 
 
-def wait_for(events: Sequence[Event]) -> None:
+def wait_for(events: Sequence[Event | Stream]) -> None:
     for event in events:
         event.synchronize()
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,59 +10,61 @@ from torch import Tensor
 from ....dispatcher.errors import ArgumentTypeError, ArgumentValueError
 from ....dispatcher.signals import unless_interrupt
 from ....dispatcher.tensors import span
-from ..errors import Call
 from ..members import Members
-from ..staging import is_packed, label
-
-# None of these is quantized, or can be a lazy conjugate.
-_USUAL_DTYPES = frozenset(
-    [torch.float32, torch.float16, torch.bfloat16, torch.float64, torch.int64, torch.int32, torch.uint8]
-)
+from ..staging import is_packed
+from .signature import types_of
 
 
-def check_input(call: Call, tensor: Tensor, name: str = "the tensor") -> bool:
+def one(items: Any) -> Tensor:
+    """torch gives most tensors in a list of one, and the short forms of its methods give them bare."""
+    tensor: Tensor = items if isinstance(items, Tensor) else _only(items)
+    if type(tensor) is not Tensor and hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
+        tensor = tensor.trigger_wait()
+    return tensor
+
+
+def one_list(items: Any) -> list[Tensor]:
+    """A list of tensors, which may likewise come in a list of one."""
+    return [one(item) for item in (items if not items or isinstance(items[0], Tensor) else _only(items))]
+
+
+def _only(items: Any) -> Any:
+    if len(items) != 1:
+        raise ArgumentValueError(f"it takes one item from each rank, not {len(items)}")
+    return items[0]
+
+
+def check_input(tensor: Tensor, name: str = "the tensor") -> bool:
     """Refuse a tensor whose elements are not simply there in memory. Returns `is_packed(tensor)`."""
-    try:  # Every message pays for this, so the common case is settled first, in as few calls as can be.
-        if (
-            tensor.is_cpu
-            and tensor.dtype in _USUAL_DTYPES
-            and tensor.is_contiguous()
-            and not tensor.is_nested
-            and (start := (storage := tensor.untyped_storage()).data_ptr())
-            and tensor.data_ptr() + tensor.nbytes <= start + storage.nbytes()
-        ):
-            return not tensor.is_neg()
-    except unless_interrupt(RuntimeError):
-        pass
     if tensor.is_meta:
-        raise call.error(ArgumentValueError, f"{name} is on the meta device, so it has no data")
+        raise ArgumentValueError(f"{name} is on the meta device, so it has no data")
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         kind = "nested" if tensor.is_nested else "quantized" if tensor.is_quantized else tensor.layout
-        raise call.error(ArgumentTypeError, f"{name} is {kind}, but only dense tensors can be moved")
+        raise ArgumentTypeError(f"{name} is {kind}, but only dense tensors can be moved")
     try:
         storage = tensor.untyped_storage()
         present = storage.nbytes() if not tensor.is_cpu or storage.data_ptr() else 0
     except unless_interrupt(RuntimeError):  # Wrapper subclasses, and tensors inside vmap.
-        raise call.error(ArgumentTypeError, f"{name} is a wrapper with no memory of its own") from None
+        raise ArgumentTypeError(f"{name} is a wrapper with no memory of its own") from None
     if storage.device.type == "meta":
-        raise call.error(ArgumentValueError, f"{name} is a fake tensor, so it has no data")
-    if tensor.numel() and span(tensor)[1] > present:
-        raise call.error(ArgumentValueError, f"the storage of {name} was freed or shrunk, to {present} bytes")
-    return is_packed(tensor)
+        raise ArgumentValueError(f"{name} is a fake tensor, so it has no data")
+    packed = is_packed(tensor)
+    end = tensor.storage_offset() * tensor.itemsize + tensor.nbytes if packed else span(tensor)[1]
+    if end > present and tensor.numel():
+        raise ArgumentValueError(f"the storage of {name} was freed or shrunk, to {present} bytes")
+    return packed
 
 
-def check_output(call: Call, tensor: Tensor, name: str = "the tensor") -> None:
+def check_output(tensor: Tensor, name: str = "the tensor") -> bool:
     """As `check_input`, and refuse also a tensor that cannot be written, as its elements overlap."""
-    packed = check_input(call, tensor, name)
+    packed = check_input(tensor, name)
     if not packed and tensor.numel() and _overlaps_itself(tensor):
-        raise call.error(
-            ArgumentValueError,
-            f"elements of {name} overlap in memory (shape {tuple(tensor.shape)}, strides {tensor.stride()}); "
-            "clone it first",
-        )
+        layout = f"shape {tuple(tensor.shape)}, strides {tensor.stride()}"
+        raise ArgumentValueError(f"elements of {name} overlap in memory ({layout}); clone it first")
+    return packed
 
 
-def check_disjoint(call: Call, tensors: Sequence[Tensor], name: str) -> None:
+def check_disjoint(tensors: Sequence[Tensor], name: str) -> None:
     """Refuse a list of outputs that share memory, such as `[torch.empty(3)] * 2`."""
     extents = sorted(
         (tensor.data_ptr(), tensor.data_ptr() + _reach(tensor), index)
@@ -73,7 +76,7 @@ def check_disjoint(call: Call, tensors: Sequence[Tensor], name: str) -> None:
     # Extents may interleave and still be disjoint, as the columns of a matrix are.
     addresses = [_offsets(tensor) * tensor.element_size() + tensor.data_ptr() for tensor in tensors]
     if _has_repeats(torch.cat(addresses)):
-        raise call.error(ArgumentValueError, f"the tensors of {name} overlap in memory; each needs its own")
+        raise ArgumentValueError(f"the tensors of {name} overlap in memory; each needs its own")
 
 
 def _reach(tensor: Tensor) -> int:
@@ -103,37 +106,29 @@ def _has_repeats(values: Tensor) -> bool:
 
 
 def contents(*tensors: Tensor) -> str:
-    return ", ".join([label(tensor).decode() for tensor in tensors])
-
-
-def check_root(call: Call, group: Members, name: str, root: int) -> None:
-    if not 0 <= root < group.size:
-        raise call.error(ArgumentValueError, f"{name} is {root}, which is out of range: {group.extent()}")
+    return ", ".join(map(str, types_of(*tensors)))
 
 
 def check_list(
-    call: Call, group: Members, name: str, tensors: Sequence[Tensor], like: Tensor | None, *, written: bool = False
+    group: Members, name: str, tensors: Sequence[Tensor], like: Tensor | None, *, written: bool = False
 ) -> None:
     """A list must have one tensor for each rank, all of the dtype and shape of `like` if that is given."""
     if len(tensors) != group.size:
-        cause = f"{name} has {len(tensors)} tensor(s), but the group's size is {group.size}"
-        raise call.error(ArgumentValueError, cause)
+        raise ArgumentValueError(f"{name} has {len(tensors)} tensor(s), but the group's size is {group.size}")
     for index, tensor in enumerate(tensors):
-        (check_output if written else check_input)(call, tensor, f"{name}[{index}]")
-        if like is not None and label(tensor) != label(like):
-            cause = f"{name}[{index}] is {contents(tensor)}, but the tensor is {contents(like)}"
-            raise call.error(ArgumentValueError, cause)
+        (check_output if written else check_input)(tensor, f"{name}[{index}]")
+        if like is not None and types_of(tensor) != types_of(like):
+            raise ArgumentValueError(f"{name}[{index}] is {contents(tensor)}, but the tensor is {contents(like)}")
     if written:
-        check_disjoint(call, tensors, name)
+        check_disjoint(tensors, name)
 
 
-def check_pairs(call: Call, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
+def check_pairs(outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> None:
     if not inputs or len(outputs) != len(inputs):
-        raise call.error(ArgumentValueError, f"there are {len(inputs)} input(s) and {len(outputs)} output(s)")
+        raise ArgumentValueError(f"there are {len(inputs)} input(s) and {len(outputs)} output(s)")
 
 
-def check_whole(call: Call, group: Members, name: str, whole: Tensor, part: Tensor) -> None:
+def check_whole(group: Members, name: str, whole: Tensor, part: Tensor) -> None:
     """`whole` must hold one `part` for each rank, be they concatenated or stacked."""
     if whole.dtype != part.dtype or whole.numel() != group.size * part.numel():
-        cause = f"{name} is {contents(whole)}, but must hold {group.size} times {contents(part)}"
-        raise call.error(ArgumentValueError, cause)
+        raise ArgumentValueError(f"{name} is {contents(whole)}, but must hold {group.size} times {contents(part)}")

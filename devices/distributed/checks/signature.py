@@ -1,4 +1,4 @@
-"""What a rank means by a collective, as data. Ranks compare it encoded, and put it into words only to explain."""
+"""What a rank means by a call, as data. Ranks compare it encoded, and put it into words only to explain."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-LONGEST = 4096  # Bytes of an encoded signature.
+MAX_TEXT = 4096  # Bytes of a signature, a label or a reason that may go with a frame.
 Shapes = list[list[int]]
 
 
@@ -33,6 +33,18 @@ def types_of(*tensors: Tensor) -> tuple[TensorType, ...]:
 @functools.lru_cache(maxsize=1024)
 def _type(dtype: torch.dtype, shape: Sequence[int]) -> TensorType:
     return TensorType(str(dtype), tuple(shape))
+
+
+@functools.lru_cache(maxsize=1024)
+def label(dtype: torch.dtype, shape: Sequence[int]) -> bytes:
+    """What the two ends of a message must agree on. It is compared and shown, never parsed.
+
+    A complex tensor counts as its real view, which is all that torch's functions let a group see. A scalar counts as a
+    vector of one, as torch 2.10's pipelines send the one and receive the other.
+    """
+    if dtype.is_complex:
+        dtype, shape = dtype.to_real(), (*shape, 2)
+    return abridge(str(_type(dtype, shape or (1,)))).encode()
 
 
 class Signature(NamedTuple):
@@ -71,20 +83,30 @@ class Splits(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def encode(signature: Signature) -> bytes:
     data = json.dumps(signature, separators=(",", ":"), default=int).encode()
-    if len(data) <= LONGEST:
+    if len(data) <= MAX_TEXT:
         return data
     cut = signature._replace(
         tensors=signature.tensors[:4],
         members=signature.members[:32],
         refusal=signature.refusal and (signature.refusal[0], signature.refusal[1][:256]),
-        digest=hashlib.blake2b(data, digest_size=8).hexdigest(),
+        digest=hash_of(data.decode()),
     )
     return json.dumps(cut, default=int).encode()
 
 
 def decode(data: bytes) -> Signature:
     verb, tensors, reduction, source, target, members, refusal, digest = json.loads(data)
-    types = tuple(
-        TensorType(dtype, None if shape is None else tuple(shape), sparse) for dtype, shape, sparse in tensors
-    )
+    types = tuple(TensorType(dtype, None if shape is None else tuple(shape), dims) for dtype, shape, dims in tensors)
     return Signature(verb, types, reduction, source, target, tuple(members), refusal and tuple(refusal), digest)
+
+
+def abridge(text: str) -> str:
+    """Shorten a text to fit MAX_TEXT, in a way that keeps different texts different."""
+    if len(text) <= MAX_TEXT // 4:  # UTF-8 takes up to four bytes a character.
+        return text
+    return f"{text[: MAX_TEXT // 5]}... ({hash_of(text)})"
+
+
+def hash_of(text: str) -> str:
+    """Sixteen hexadecimal digits, which are the same in every process."""
+    return hashlib.blake2b(text.encode(), digest_size=8).hexdigest()

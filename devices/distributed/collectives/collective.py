@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch.distributed as c10d
 from torch import Tensor
 
+from ..checks.arguments import check_pairs
 from ..checks.signature import Signature, Splits
-from ..errors import Call
 from ..members import Members
 from ..staging import host_copy, is_packed, share_storage
 
@@ -43,17 +43,26 @@ class Collective(NamedTuple):
     """Its arguments have been checked, and nothing has been read or written yet."""
 
     signature: Signature
-    executor: Executor
+    executor: Executor | None = None  # A barrier has none.
     splits: Splits | None = None
 
 
-Plan = Callable[[Call, Members], Collective]
+Plan = Callable[..., Collective]  # It takes the group's members, and then the call's arguments.
 
 
-def plan_coalesced(plans: Sequence[Plan], call: Call, group: Members) -> Collective:
+def for_pairs(plan: Plan) -> Plan:
+    """A plan for one output and one input, as one for a list of each."""
+
+    def plan_pairs(group: Members, outputs: Sequence[Tensor], inputs: Sequence[Tensor], *rest: object) -> Collective:
+        check_pairs(outputs, inputs)
+        return coalesce([plan(group, *pair, *rest) for pair in zip(outputs, inputs, strict=True)])
+
+    return plan_pairs
+
+
+def coalesce(parts: Sequence[Collective]) -> Collective:
     """Several collectives of one kind as one, which the ranks agree on at once."""
-    parts = [plan(call, group) for plan in plans]
-    executors = [part.executor for part in parts]
+    executors = [part.executor for part in parts if part.executor]
 
     def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
         remaining = iter(staged)

@@ -11,7 +11,7 @@ from torch import Tensor
 from ....dispatcher import ArgumentTypeError
 from ....dispatcher.errors import UnknownNameError, describe
 from ....dispatcher.text import suggest
-from ..errors import Call
+from ..checks.signature import Signature, types_of
 from ..members import Members
 from .collective import Steps
 
@@ -38,12 +38,12 @@ def reduce_op_named(op_type: str) -> Any:
     return getattr(c10d.ReduceOp, "PRODUCT" if op_type == "prod" else op_type.upper())
 
 
-def op_type_of(call: Call, op: object) -> str:
+def op_type_of(op: object) -> str:
     """The op_type that a ReduceOp, or one of its members, stands for."""
     kind = cast(Any, op).op if type(op) is c10d.ReduceOp else op  # isinstance would hold for its members too.
     if type(kind) is c10d.ReduceOp.RedOpType:
         return _op_type_of_member(kind)
-    raise call.error(ArgumentTypeError, f"op must be a ReduceOp, not {describe(op)}")
+    raise ArgumentTypeError(f"op must be a ReduceOp, not {describe(op)}")
 
 
 @functools.cache
@@ -55,6 +55,10 @@ class Reduction(NamedTuple):
     op_type: str
     dtype: torch.dtype  # The dtype to reduce in.
     size: int
+    root: int | None  # The one rank that gets the result, or None if all do.
+
+    def signature(self, verb: str, *tensors: Tensor) -> Signature:
+        return Signature(verb, types_of(*tensors), self.op_type)
 
     def depends_on_order(self) -> bool:
         """Whether rounding could make `fold` differ from gloo, which takes the ranks in an order of its own."""
@@ -68,15 +72,15 @@ class Reduction(NamedTuple):
             _numbers(result).div_(self.size)
         return result
 
-    def steps(self, gloo: c10d.ProcessGroup, buffers: Sequence[Tensor], root: int | None = None) -> Steps:
-        """Reduce each buffer in place, for every rank or only for `root`. They are packed, and of the working dtype."""
+    def steps(self, gloo: c10d.ProcessGroup, buffers: Sequence[Tensor]) -> Steps:
+        """Reduce each buffer in place. They are packed, and of the working dtype."""
         op_type = _FOR_BOOL.get(self.op_type, self.op_type) if self.dtype == torch.bool else self.op_type
         numbers = [_numbers(buffer) for buffer in buffers]
         # Gloo's minimum and maximum keep a NaN or drop it, by which rank has it.
         tracks_nans = self.dtype.is_floating_point and op_type in ("min", "max")
         nans = [buffer.isnan() for buffer in numbers] if tracks_nans else []
-        works = [_start(gloo, buffer, op_type, root) for buffer in numbers]
-        yield from works + [_start(gloo, mask, "max", root) for mask in nans]
+        works = [_start(gloo, buffer, op_type, self.root) for buffer in numbers]
+        yield from works + [_start(gloo, mask, "max", self.root) for mask in nans]
         for index, buffer in enumerate(numbers):
             with torch.inference_mode(buffer.is_inference()):
                 if tracks_nans:
@@ -91,17 +95,11 @@ def _numbers(buffer: Tensor) -> Tensor:
 
 def _start(gloo: c10d.ProcessGroup, buffer: Tensor, op_type: str, root: int | None) -> c10d.Work:
     op = getattr(c10d.ReduceOp, _OPS[op_type][0])
-    if root is None:
-        for_all = c10d.AllreduceOptions()
-        for_all.reduceOp = op
-        return gloo.allreduce([buffer], for_all)
-    for_root = c10d.ReduceOptions()
-    for_root.reduceOp, for_root.rootRank = op, root
-    return gloo.reduce([buffer], for_root)
+    return gloo.allreduce([buffer], op) if root is None else gloo.reduce(buffer, root, op)
 
 
-def reduction_of(call: Call, group: Members, dtype: torch.dtype, op: object) -> Reduction:
-    op_type = op_type_of(call, op)
+def reduction_of(group: Members, dtype: torch.dtype, op: object, root: int | None = None) -> Reduction:
+    op_type = op_type_of(op)
     if dtype in _FLOATS:
         allowed = ["sum", "prod", "min", "max", "avg"]
     elif dtype in (torch.complex64, torch.complex128):
@@ -109,11 +107,11 @@ def reduction_of(call: Call, group: Members, dtype: torch.dtype, op: object) -> 
     elif dtype in _INTEGERS or dtype in _WIDENED:
         allowed = ["sum", "prod", "min", "max", "band", "bor", "bxor"]
     else:
-        raise call.error(ArgumentTypeError, f"gloo cannot reduce {dtype}; convert the tensor first")
+        raise ArgumentTypeError(f"gloo cannot reduce {dtype}; convert the tensor first")
     if op_type not in allowed:
-        raise call.error(ArgumentTypeError, f"{op_type} is not defined for {dtype}, only {', '.join(allowed)}")
+        raise ArgumentTypeError(f"{op_type} is not defined for {dtype}, only {', '.join(allowed)}")
     if dtype in _WIDENED:
         dtype = torch.int64
     elif op_type == "avg" and dtype.itemsize == 2:
         dtype = torch.float32  # Two float16 values near 60000 have an average, but no sum.
-    return Reduction(op_type, dtype, group.size)
+    return Reduction(op_type, dtype, group.size, root)

@@ -12,25 +12,24 @@ from functools import partial
 
 from torch import Tensor
 
-from ....dispatcher.errors import PyboostError
 from ....dispatcher.signals import suppress, unless_interrupt
 from ....dispatcher.torch_private import in_dispatch_mode
 from .. import streams
 from ..checks import agreement
 from ..checks.agreement import Join
-from ..checks.signature import Signature, Splits, encode
+from ..checks.signature import abridge, encode
 from ..checks.waits import BRIEF_TIMEOUT, Need
 from ..errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError, name_ranks
 from ..job_thread import JobThread
 from ..members import Members
 from ..polling import GRACE
-from ..request import LONGEST_WAIT, Request, failed
+from ..request import LONGEST_WAIT, Request
 from ..signals import uninterrupted
-from ..staging import abridge, share_storage
+from ..staging import share_storage
 from ..transport import wire
 from ..transport.connections import Transport
 from ..transport.peer_status import Abandonment
-from .collective import Executor
+from .collective import Collective, Executor
 from .on_gloo import GlooRunner
 
 _PROMPT = 0.005  # Seconds that the caller of a small collective waits for the others, before the job thread does.
@@ -39,36 +38,16 @@ _PROMPT = 0.005  # Seconds that the caller of a small collective waits for the o
 class CollectiveRequest(Request):
     """Its job keeps the timeout, so waiting for it needs none."""
 
-    __slots__ = (
-        "deadlock",
-        "events",
-        "executor",
-        "gives_up",
-        "inputs",
-        "join",
-        "limit",
-        "number",
-        "sequencer",
-        "signature",
-        "splits",
-    )
     join: Join
-    number: int  # The group's first collective is number 1.
 
-    def __init__(
-        self,
-        call: Call,
-        sequencer: Sequencer,
-        signature: Signature,
-        executor: Executor | None = None,
-        splits: Splits | None = None,
-        timeout: float = 0.0,
-    ) -> None:
+    def __init__(self, call: Call, sequencer: Sequencer, collective: Collective, timeout: float) -> None:
         super().__init__(call, LONGEST_WAIT)
-        self.sequencer, self.signature, self.executor, self.splits = sequencer, signature, executor, splits
+        self.sequencer = sequencer
+        self.signature, self.executor, self.splits = collective
+        self.number = 0  # Until it has joined. The group's first collective is number 1.
         self.limit = timeout or sequencer.group.timeout
         self.gives_up = bool(timeout) or self.limit <= BRIEF_TIMEOUT
-        self.events = streams.record([*executor.inputs, *executor.outputs]) if executor else []
+        self.events = streams.record([*self.executor.inputs, *self.executor.outputs]) if self.executor else []
         self.inputs: list[Tensor] | None = None  # Staged already.
         self.deadlock: str | None = None
 
@@ -96,7 +75,7 @@ class Sequencer:
         self._ordering = threading.Lock()
         self._joined = 0
         self._pending: dict[CollectiveRequest, None] = {}  # In order.
-        self._jobs: JobThread | None = None
+        self._jobs = JobThread(f"collectives of group {group.name}")
         self._held: CollectiveRequest | None = None  # Its job is not queued yet.
 
     def absent(self, request: CollectiveRequest) -> list[int]:
@@ -119,15 +98,15 @@ class Sequencer:
             self.give_up(f"rank {self.group.global_rank} has exited, or destroyed the group")
         if self.runner.is_running:
             self.runner.sever()
-        if self._jobs is not None:
-            self._jobs.close(GRACE)
+        self._jobs.close(GRACE)
         self.runner.close()
 
     @uninterrupted
     def enter(self, request: CollectiveRequest, blocking: bool) -> Request:
         """If `blocking`, the caller is about to wait, so nothing can change the inputs before the request is done."""
         if abandoned := self.abandoned():
-            return failed(request.call, _are_over(request.call, abandoned))
+            self._conclude(request, _are_over(abandoned))
+            return request
         try:
             with self._ordering:
                 self._queue_held()
@@ -147,7 +126,6 @@ class Sequencer:
     def _queue_held(self) -> None:
         held, self._held = self._held, None
         if held is not None and not held.done:
-            self._jobs = self._jobs or JobThread(f"collectives of group {self.group.name}")
             self._jobs.submit(partial(self._run_job, held))
 
     def _prepare(self, request: CollectiveRequest, blocking: bool) -> bytes:
@@ -183,7 +161,7 @@ class Sequencer:
                     executor.inline.combine([joins[rank].data for rank in self.group.ranks])
                     self._conclude(request, None)
 
-    def _conclude(self, request: CollectiveRequest, error: PyboostError | None) -> None:
+    def _conclude(self, request: CollectiveRequest, error: Exception | None) -> None:
         self._pending.pop(request, None)
         request.finish(error)
         request.executor = request.inputs = None  # The caller may keep the request for long.
@@ -192,7 +170,7 @@ class Sequencer:
     # These run on the job thread.
 
     def _run_job(self, request: CollectiveRequest) -> None:
-        executor, error = request.executor, None
+        executor = request.executor
         try:
             joins = self._agree(request)
             streams.wait_for(request.events)
@@ -202,14 +180,15 @@ class Sequencer:
                 executor.inline.combine([joins[rank].data for rank in self.group.ranks])
             else:
                 self._execute(request, executor)
-        except unless_interrupt(Exception) as caught:
-            error = request.call.wrap(caught)
-        self._conclude(request, error)
+        except unless_interrupt(Exception) as error:
+            self._conclude(request, error)
+        else:
+            self._conclude(request, None)
 
     def _agree(self, request: CollectiveRequest) -> dict[int, Join]:
         joins = self._status.await_joins(self._id, self._peers, request.number, request.limit)
         if request.deadlock:
-            raise request.call.error(DeadlockError, request.deadlock)
+            raise DeadlockError(request.deadlock)
         if joins is None:
             raise self._absence(request)
         joins[self.group.global_rank] = request.join
@@ -217,23 +196,23 @@ class Sequencer:
         if not account and request.splits:
             account = agreement.compare_splits(self.group.ranks, joins)
         if account:
-            raise request.call.error(MismatchError, f"the ranks disagree: {account}")
+            raise MismatchError(f"the ranks disagree: {account}")
         if abandoned := self.abandoned():
-            raise _are_over(request.call, abandoned)
+            raise _are_over(abandoned)
         return joins
 
-    def _absence(self, request: CollectiveRequest) -> PyboostError:
-        call, absent, abandoned = request.call, self.absent(request), self.abandoned()
+    def _absence(self, request: CollectiveRequest) -> CommError:
+        absent, abandoned = self.absent(request), self.abandoned()
         if abandoned and abandoned.is_deadlock:  # It explains whatever the peers have done since.
-            return call.error(DeadlockError, abandoned.cause)
+            return DeadlockError(abandoned.cause)
         if departures := self._status.departures(self._id, absent):
-            return call.error(PeerError, "; ".join(departures))
+            return PeerError("; ".join(departures))
         if abandoned:
-            return call.error(CommTimeoutError, abandoned.cause)
+            return CommTimeoutError(abandoned.cause)
         cause = f"timed out after {request.limit:g} s: {name_ranks(absent or self._peers)} did not arrive"
         # A latecomer would take the next collective for this one, so there can be no next one.
-        self.give_up(f"{call} {cause}")
-        return call.error(CommTimeoutError, f"{cause}; a timeout ends the group's collectives")
+        self.give_up(f"{request.call} {cause}")
+        return CommTimeoutError(f"{cause}; a timeout ends the group's collectives")
 
     def _await_arrivals(self) -> None:
         """After a barrier, whatever was both sent and posted before it is in its buffer."""
@@ -247,7 +226,7 @@ class Sequencer:
         except unless_interrupt(Exception) as error:
             raise self._diagnose(request.call, error) from error
 
-    def _diagnose(self, call: Call, error: Exception) -> PyboostError:
+    def _diagnose(self, call: Call, error: Exception) -> CommError:
         """Gloo names an address at best. The links know which rank has gone, or has stopped."""
         kind: type[CommError] = PeerError
         silent = [] if self._status.losses(self._id, self._peers) else self._transport.silent(self._peers)
@@ -259,8 +238,8 @@ class Sequencer:
             cause = "; ".join(self._status.losses(self._id, self._peers)) or (abandoned.cause if abandoned else "")
         self.give_up(cause or f"{call} failed: {error}")
         self.runner.sever()
-        return call.error(kind if cause else CommError, f"{cause or error}; outputs may be partly written")
+        return (kind if cause else CommError)(f"{cause or error}; outputs may be partly written")
 
 
-def _are_over(call: Call, abandoned: Abandonment) -> PeerError:
-    return call.error(PeerError, f"the group's collectives are over: {abandoned.cause}")
+def _are_over(abandoned: Abandonment) -> PeerError:
+    return PeerError(f"the group's collectives are over: {abandoned.cause}")

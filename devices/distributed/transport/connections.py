@@ -55,7 +55,7 @@ class Transport:
         answered = {peer: self.links[peer].wire.ping() for peer in peers}
 
         def unheard() -> list[int]:
-            return [peer for peer in peers if self.links[peer].is_open() and not answered[peer]()]
+            return [peer for peer in peers if peer not in self.status.gone and not answered[peer]()]
 
         wait_while(unheard, GRACE)
         return unheard()
@@ -64,7 +64,7 @@ class Transport:
         """Wait until closing would lose no message."""
 
         def unflushed() -> list[Link]:
-            return [link for link in self.links.values() if link.is_open() and not link.wire.is_flushed()]
+            return [link for link in self.links.values() if not (link.ended.is_set() or link.wire.is_flushed())]
 
         for link in unflushed():
             link.wire.ping()
@@ -76,7 +76,7 @@ class Transport:
             link.wire.send(wire.CLOSE)
         deadline = time.monotonic() + GRACE
         for link in self.links.values():
-            link.await_end(max(0.0, deadline - time.monotonic()))
+            link.ended.wait(max(0.0, deadline - time.monotonic()))
         for link in self.links.values():
             link.wire.channel.close()
         stranded = []

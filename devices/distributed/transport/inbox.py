@@ -18,13 +18,15 @@ from torch.autograd.graph import increment_version
 from ....dispatcher.signals import unless_interrupt
 from .. import streams
 from ..checks.arguments import check_input
+from ..checks.signature import label
 from ..checks.waits import Need
 from ..errors import Call, CommError, MismatchError, PeerError, connection_lost
 from ..job_thread import JobThread
 from ..request import Request
 from ..signals import uninterrupted
-from ..staging import State, deliver, host_empty, label, memory_of, state_of
+from ..staging import deliver, host_empty, memory_of, state_of
 from . import wire
+from .peer_status import PeerStatus
 
 _Item = TypeVar("_Item")
 _arrivals = itertools.count()
@@ -40,13 +42,14 @@ class Message(NamedTuple):
 
 
 class Receive(Request):
-    __slots__ = ("_events", "_inboxes", "_label", "_state", "_tensor", "key")
-    _events: Sequence[streams.Event]  # What must be over before the tensor is written.
-    _inboxes: Sequence[Inbox]  # Several while it would take a message from any of them.
-    key: wire.Key
-    _tensor: Tensor
-    _label: bytes
-    _state: State  # Of a packed tensor, when the receive was posted.
+    """Its tensor has passed `check_output`, which says whether it is `packed`."""
+
+    def __init__(self, call: Call, key: wire.Key, tensor: Tensor, packed: bool, timeout: float) -> None:
+        super().__init__(call, timeout)
+        self.key, self._tensor = key, tensor
+        self._events = [] if packed else streams.record([tensor])  # What must be over before the tensor is written.
+        self._label, self._state = label(tensor.dtype, tensor.shape), state_of(tensor) if packed else None
+        self._inboxes: Sequence[Inbox] = ()  # Several while it would take a message from any of them.
 
     def sender(self) -> int:
         return self._inboxes[0].peer
@@ -68,13 +71,6 @@ class Receive(Request):
             return any([inbox.remove(self) for inbox in self._inboxes])  # noqa: C419  # All must run.
 
 
-def new_receive(call: Call, key: wire.Key, tensor: Tensor, packed: bool, timeout: float) -> Receive:
-    receive = Receive(call, timeout)
-    receive.key, receive._tensor, receive._events = key, tensor, () if packed else streams.record([tensor])
-    receive._label, receive._state = label(tensor), state_of(tensor) if packed else None
-    return receive
-
-
 @uninterrupted
 def post_to_any(inboxes: Sequence[Inbox], receive: Receive) -> None:
     """Take the oldest message of any peer, or else the first to come. The inboxes have one lock."""
@@ -83,7 +79,7 @@ def post_to_any(inboxes: Sequence[Inbox], receive: Receive) -> None:
         if ready := [inbox for inbox in inboxes if key in inbox._arrived]:
             min(ready, key=lambda inbox: inbox._arrived[key][0].arrival).post(receive)
             return
-        receive._inboxes = [inbox for inbox in inboxes if not inbox._refusal(key[0])]
+        receive._inboxes = [inbox for inbox in inboxes if not inbox._status.refusal(key[0], inbox.peer)]
         if not receive._inboxes:
             inboxes[0].post(receive)  # It says why nothing will come.
             return
@@ -92,20 +88,15 @@ def post_to_any(inboxes: Sequence[Inbox], receive: Receive) -> None:
 
 
 class Inbox:
-    def __init__(self, frames: wire.Wire, lock: threading.RLock) -> None:
+    def __init__(self, frames: wire.Wire, status: PeerStatus, lock: threading.RLock) -> None:
         self.peer = frames.peer
         self.lock = lock
-        self._wire = frames
+        self._wire, self._status = frames, status
         self._posted: dict[wire.Key, deque[Receive]] = {}
         self._arrived: dict[wire.Key, deque[Message]] = {}
         self._landing: dict[int, tuple[Receive, Tensor, Callable[[], None]]] = {}
         self._delivering: deque[Receive] = deque()  # These have their bytes, and wait for a stream.
-        self._jobs: JobThread | None = None
-        self._left: dict[int, str] = {}  # group: why no more messages will come in it
-        self._ended: str | None = None  # Why no more frames will come.
-
-    def _refusal(self, group: int) -> str | None:
-        return self._left.get(group) or self._ended
+        self._jobs = JobThread(f"deliveries from rank {self.peer}")
 
     @uninterrupted
     def post(self, receive: Receive) -> None:
@@ -113,8 +104,8 @@ class Inbox:
         with self.lock:
             message = _pop(self._arrived, key)
             if message is None:
-                if cause := self._refusal(key[0]):
-                    receive.finish(receive.call.error(PeerError, cause + self.other_tags(key)))
+                if cause := self._status.refusal(key[0], self.peer):
+                    receive.finish(PeerError(cause + self.other_tags(key)))
                 else:
                     self._posted.setdefault(key, deque()).append(receive)
                 return
@@ -147,16 +138,16 @@ class Inbox:
                     return
 
     def _match(self, receive: Receive, text: bytes, data: bytes | memoryview, serial: int) -> None:
-        tensor, call = receive._tensor, receive.call
+        tensor = receive._tensor
         try:
             landed = tensor
             # The caller has had time to reshape the buffer or free its storage, and then it is checked anew.
             if text != receive._label or not receive._state or receive._state != state_of(tensor):
-                if text != (expected := label(tensor)):
+                if text != (expected := label(tensor.dtype, tensor.shape)):
                     sent = text.decode(errors="replace")
-                    sender = "peer" if call.peer == self.peer else f"rank {self.peer}"
-                    raise call.error(MismatchError, f"{sender} sent {sent} but the buffer is {expected.decode()}")
-                if not check_input(call, tensor):
+                    sender = "peer" if receive.call.peer == self.peer else f"rank {self.peer}"
+                    raise MismatchError(f"{sender} sent {sent} but the buffer is {expected.decode()}")
+                if not check_input(tensor):
                     landed = host_empty(tensor)
             if serial and not data:
                 self._accept(receive, landed, serial)
@@ -164,7 +155,7 @@ class Inbox:
             memory_of(landed)[:] = data
             self._deliver(receive, landed)
         except unless_interrupt(Exception) as error:
-            receive.finish(call.wrap(error))
+            receive.finish(error)
         if serial:
             self._wire.send(wire.MATCHED, serial=serial)
 
@@ -175,7 +166,6 @@ class Inbox:
             receive.finish()
             return
         with self.lock:
-            self._jobs = self._jobs or JobThread(f"deliveries from rank {self.peer}")
             self._delivering.append(receive)
             self._jobs.submit(partial(self._deliver_in_turn, receive, landed))
 
@@ -184,7 +174,7 @@ class Inbox:
             streams.wait_for(receive._events)
             deliver(receive._tensor, landed)
         except unless_interrupt(Exception) as error:
-            receive.finish(receive.call.wrap(error))
+            receive.finish(error)
         else:
             receive.finish()
         with self.lock:
@@ -193,13 +183,12 @@ class Inbox:
     def _accept(self, receive: Receive, landed: Tensor, serial: int) -> None:
         increment_version(receive._tensor)  # A backward pass must notice a write that is under way, too.
         with self.lock:
+            if cause := self._status.gone.get(self.peer):
+                raise PeerError(cause)
             try:
-                finish = None if self._ended else self._wire.channel.receive_bulk(landed, serial)
+                self._landing[serial] = (receive, landed, self._wire.channel.receive_bulk(landed, serial))
             except unless_interrupt(ConnectionError):
-                finish = None
-            if finish is None:
-                raise receive.call.error(PeerError, self._ended or connection_lost(self.peer))
-            self._landing[serial] = (receive, landed, finish)
+                raise PeerError(connection_lost(self.peer)) from None
         self._wire.send(wire.ACCEPT, serial=serial)
 
     def on_sent(self, serial: int, fault: bytes) -> None:
@@ -207,11 +196,10 @@ class Inbox:
         try:
             finish()  # No real wait: the payload came ahead of this frame.
             if fault:
-                cause = f"the send failed on the peer: {fault.decode(errors='replace')}"
-                raise receive.call.error(CommError, cause)
+                raise CommError(f"the send failed on the peer: {fault.decode(errors='replace')}")
             self._deliver(receive, landed)
         except unless_interrupt(Exception) as error:
-            receive.finish(receive.call.wrap(error))
+            receive.finish(error)
         with self.lock:
             del self._landing[serial]
 
@@ -242,34 +230,31 @@ class Inbox:
         return f", but messages from rank {self.peer} are waiting under {listed}" if tags else ""
 
     def refuse(self, group: int, cause: str) -> None:
-        """Fail a group's receives that have no message, now and from now on, unless another peer can serve them."""
+        """Fail a group's receives that have no message, unless another peer can serve them."""
         with self.lock:
-            self._left.setdefault(group, cause)
             for receive in self.unmatched(group):
                 self.remove(receive)
                 if not any(inbox.holds(receive) for inbox in receive._inboxes):
-                    receive.finish(receive.call.error(PeerError, cause + self.other_tags(receive.key)))
+                    receive.finish(PeerError(cause + self.other_tags(receive.key)))
 
     def end(self, cause: str) -> None:
         """Fail every receive, even one whose transfer is under way, as no more frames will come."""
         with self.lock:
-            self._ended = self._ended or cause
             unmatched = [receive for waiting in self._posted.values() for receive in waiting]
             for receive in unmatched:
                 receive.withdraw()
             landings, self._landing = self._landing, {}
         for receive in unmatched:
-            receive.finish(receive.call.error(PeerError, cause))
+            receive.finish(PeerError(cause))
         for receive, _, _ in landings.values():
-            receive.finish(receive.call.error(PeerError, f"{cause}; the buffer may be partly written"))
+            receive.finish(PeerError(f"{cause}; the buffer may be partly written"))
 
     def arriving(self) -> list[Receive]:
         with self.lock:
             return [*self._delivering, *(receive for receive, _, _ in self._landing.values())]
 
     def close(self, seconds: float) -> None:
-        if self._jobs is not None:
-            self._jobs.close(seconds)
+        self._jobs.close(seconds)
 
     def unmatched(self, group: int) -> list[Receive]:
         with self.lock:

@@ -18,11 +18,11 @@ class Link:
     def __init__(self, frames: wire.Wire, status: PeerStatus, detector: Detector, inbox_lock: threading.RLock) -> None:
         self.peer = peer = frames.peer
         self.wire = frames
-        self.inbox = Inbox(frames, inbox_lock)
-        self.outbox = Outbox(frames)
+        self.inbox = Inbox(frames, status, inbox_lock)
+        self.outbox = Outbox(frames, status)
         self._status = status
         self._detector = detector
-        self._ended = threading.Event()
+        self.ended = threading.Event()
         self._reader = threading.Thread(target=self._read, name=f"pyboost reader of rank {peer}", daemon=True)
         self._watchdog = threading.Thread(target=self._watch, name=f"pyboost watchdog of rank {peer}", daemon=True)
         detector.wires.append(frames)
@@ -54,7 +54,7 @@ class Link:
         self._status.on_gone(self.peer, cause, orderly=orderly)
         self.inbox.end(cause)
         self.outbox.end(cause)
-        self._ended.set()
+        self.ended.set()
 
     def _serve(self) -> bool:
         """Handle frames until there are no more. True if the peer said so itself."""
@@ -89,12 +89,6 @@ class Link:
                     self.wire.channel.drain()
                 return True
         return False
-
-    def is_open(self) -> bool:
-        return not self._ended.is_set()
-
-    def await_end(self, seconds: float) -> None:
-        self._ended.wait(seconds)
 
     def join(self, seconds: float) -> None:
         """Wait for the threads, once the connection has been severed."""

@@ -14,22 +14,33 @@ import torch
 from torch import Tensor
 
 from ....dispatcher.signals import unless_interrupt
+from ..checks.signature import label
 from ..checks.waits import Need
 from ..errors import Call, CommError, PeerError, connection_lost
 from ..job_thread import JobThread
 from ..members import LAST_TAG
-from ..request import SUCCEEDED, Request, failed
+from ..request import SUCCEEDED, Request
 from ..signals import uninterrupted
-from ..staging import SMALL, Source, is_watchable, label, memory_of
+from ..staging import SMALL, host_copy, is_watchable, memory_of, state_of
 from . import wire
+from .peer_status import PeerStatus
+
+_CHANGED = "the tensor was modified in place while it was being sent"
 
 
 class Offer(Request):
-    __slots__ = ("_outbox", "_serial", "_source", "key")
-    key: wire.Key
-    _outbox: Outbox
-    _serial: int
-    _source: Source | None
+    """A message on its way out: the caller's own memory if a change to it would be noticed, or else a copy."""
+
+    def __init__(self, call: Call, key: wire.Key, packed: Tensor, frozen: bool, timeout: float, outbox: Outbox) -> None:
+        super().__init__(call, timeout)
+        self.key, self.serial, self._outbox = key, 0, outbox
+        is_watched = not frozen and packed.nbytes > SMALL and is_watchable(packed)
+        self._watched = (packed, state_of(packed)) if is_watched else None
+        # Detached, it keeps the memory, should the caller point the tensor elsewhere.
+        self.payload: Tensor | None = packed.detach() if frozen or is_watched else host_copy(packed)
+
+    def has_changed(self) -> bool:
+        return (watched := self._watched) is not None and state_of(watched[0]) != watched[1]
 
     def wait(self, timeout: timedelta | float | None = None) -> bool:
         super().wait(timeout)
@@ -43,12 +54,12 @@ class Offer(Request):
 
     def _look_once_more(self) -> None:
         # A version counter moves after the write, so a write that outlasted the transfer shows only now.
-        source, self._source = self._source, None
-        if source is not None and self.error is None and source.changed():
-            self.error = self.call.error(CommError, f"{Source.CHANGED}; the peer may have got new values")
+        if self.error is None and self.has_changed():
+            self.error = self.call.error(CommError, f"{_CHANGED}; the peer may have got new values")
+        self.payload = self._watched = None
 
     def need(self) -> Need | None:
-        if not self._outbox.holds(self._serial):
+        if not self._outbox.holds(self.serial):
             return None
         return Need(f"{self.call.verb} (tag {self.key[1]})", (self._outbox.peer,))
 
@@ -60,40 +71,36 @@ class Offer(Request):
 
 
 class Outbox:
-    def __init__(self, frames: wire.Wire) -> None:
+    def __init__(self, frames: wire.Wire, status: PeerStatus) -> None:
         self.peer = frames.peer
-        self._wire = frames
+        self._wire, self._status = frames, status
         self._lock = threading.Lock()
         self._offered: dict[int, Offer] = {}
         self._accepted: dict[int, Offer] = {}
         self._serial = 0
-        self._left: dict[int, str] = {}  # group: why nothing more can be sent in it
-        self._ended: str | None = None  # Why nothing more can be sent at all.
-        self._jobs: JobThread | None = None
-
-    def _refusal(self, group: int) -> str | None:
-        return self._left.get(group) or self._ended
+        self._jobs = JobThread(f"sender to rank {self.peer}")
 
     @uninterrupted
     def send(self, call: Call, key: wire.Key, tensor: Tensor, timeout: float, frozen: bool) -> Request:
-        text, nbytes = label(tensor), tensor.nbytes
+        """The tensor is packed. If it is `frozen`, nobody will change it."""
+        text, nbytes = label(tensor.dtype, tensor.shape), tensor.nbytes
         # A sender that is far ahead of its receiver offers small messages too, and so is held back.
-        if nbytes <= SMALL and not self._refusal(key[0]) and self._wire.has_room():
-            if self._wire.send(wire.DATA, *key, 0, text, memory_of(tensor)):
-                return SUCCEEDED
-            return failed(call, call.error(PeerError, self._ended or connection_lost(self.peer)))
+        may_leave = nbytes <= SMALL and self._wire.has_room() and not self._status.refusal(key[0], self.peer)
+        if may_leave and self._wire.send(wire.DATA, *key, 0, text, memory_of(tensor)):
+            return SUCCEEDED
 
         is_enclosed = SMALL < nbytes <= wire.MEDIUM and self._wire.has_room()
-        source = Source(tensor, frozen=frozen or (is_enclosed and not is_watchable(tensor)))  # One copy is enough.
+        frozen = frozen or (is_enclosed and not is_watchable(tensor))  # One copy is enough.
+        offer = Offer(call, key, tensor, frozen, timeout, self)
         with self._lock:
-            if cause := self._refusal(key[0]):
-                return failed(call, call.error(PeerError, cause))
-            self._jobs = self._jobs or JobThread(f"sender to rank {self.peer}")
-            self._serial = self._serial % (LAST_TAG - 1) + 1
-            offer = self._offered[self._serial] = Offer(call, timeout)
-            offer._outbox, offer.key, offer._serial, offer._source = self, key, self._serial, source
+            if cause := self._status.refusal(key[0], self.peer):
+                offer.finish(PeerError(cause))
+                return offer
+            self._jobs.start()  # Now, as the peer may accept when Python is exiting and starts no more threads.
+            offer.serial = self._serial = self._serial % (LAST_TAG - 1) + 1
+            self._offered[offer.serial] = offer
         data = memory_of(tensor) if is_enclosed else b""
-        self._wire.send(wire.OFFER, *key, offer._serial, text, data)  # If this fails, `end` is on its way.
+        self._wire.send(wire.OFFER, *key, offer.serial, text, data)  # If this fails, `end` is on its way.
         return offer
 
     def holds(self, serial: int) -> bool:
@@ -105,8 +112,8 @@ class Outbox:
 
     @uninterrupted
     def withdraw(self, offer: Offer) -> bool:
-        if was_offered := self._take(offer._serial) is not None:
-            self._wire.send(wire.WITHDRAWN, *offer.key, offer._serial)
+        if was_offered := self._take(offer.serial) is not None:
+            self._wire.send(wire.WITHDRAWN, *offer.key, offer.serial)
         return was_offered
 
     def on_matched(self, serial: int) -> None:
@@ -118,52 +125,46 @@ class Outbox:
         with self._lock:
             if (offer := self._offered.pop(serial, None)) is not None:
                 self._accepted[serial] = offer
-        assert self._jobs is not None
         self._jobs.submit(partial(self._send_payload, serial, offer))
 
     def _send_payload(self, serial: int, offer: Offer | None) -> None:
-        source = offer._source if offer is not None else None
-        fault = "its wait had timed out, deadlocked or been interrupted" if source is None else ""
+        fault = "its wait had timed out, deadlocked or been interrupted" if offer is None else ""
         kind = CommError
         # Come what may, the peer's receive is posted and must be ended. An empty message writes nothing.
-        payload = torch.empty(0, device="cpu") if source is None or source.changed() else source.data
+        if offer is None or offer.has_changed() or (payload := offer.payload) is None:
+            payload = torch.empty(0, device="cpu")
         try:
             self._wire.channel.send_bulk(payload, serial)
         except unless_interrupt(ConnectionError):
             fault, kind = connection_lost(self.peer), PeerError
         else:
-            if source is not None and source.changed():
-                fault = Source.CHANGED
+            if offer is not None and offer.has_changed():
+                fault = _CHANGED
             self._wire.send(wire.SENT, serial=serial, text=fault.encode())
         with self._lock:
             offer = self._accepted.pop(serial, None)  # `end` may have given up on it.
         if offer is not None:
-            offer.finish(offer.call.error(kind, fault) if fault else None)
+            offer.finish(kind(fault) if fault else None)
 
     def refuse(self, group: int, cause: str) -> None:
-        """Fail a group's sends that no receive has accepted, now and from now on."""
-        with self._lock:
-            self._left.setdefault(group, cause)
+        """Fail a group's sends that no receive has accepted."""
         for offer in self.pending(group):
             if offer.withdraw():
-                offer.finish(offer.call.error(PeerError, cause))
+                offer.finish(PeerError(cause))
 
     def end(self, cause: str) -> None:
         """Fail every send. A channel may never end one that was half done when its peer died."""
-        with self._lock:
-            self._ended = self._ended or cause
         if self._accepted:
             self.close(0.5)  # One that has just succeeded gets the time to say so.
         with self._lock:
             offers = [*self._offered.values(), *self._accepted.values()]
             self._offered, self._accepted = {}, {}
         for offer in offers:
-            offer.finish(offer.call.error(PeerError, cause))
+            offer.finish(PeerError(cause))
 
     def pending(self, group: int) -> list[Offer]:
         with self._lock:
             return [offer for offer in (*self._offered.values(), *self._accepted.values()) if offer.key[0] == group]
 
     def close(self, seconds: float) -> None:
-        if self._jobs is not None:
-            self._jobs.close(seconds)
+        self._jobs.close(seconds)

@@ -1,4 +1,4 @@
-"""What the peers have said about their collectives, and who is no longer there to say anything."""
+"""What the peers have said about their groups and collectives, and who is no longer there to say anything."""
 
 import threading
 from collections import Counter
@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from ..checks.agreement import Join
 from ..errors import has_left
+
+DESTROYED = "the process group was destroyed"
 
 
 class Abandonment(NamedTuple):
@@ -23,9 +25,10 @@ class PeerStatus:
         # These two are by group and peer.
         self._joined: Counter[tuple[int, int]] = Counter()
         self._left: set[tuple[int, int]] = set()
-        self._gone: dict[int, str] = {}  # peer: why its link has ended
+        self.gone: dict[int, str] = {}  # peer: why its link has ended
         self._lost: set[int] = set()  # The peers that went without a goodbye.
         self.abandoned: dict[int, Abandonment] = {}  # By group.
+        self.destroyed: set[int] = set()  # The groups that this rank has left.
 
     def on_join(self, peer: int, group: int, join: Join) -> None:
         with self._changed:
@@ -45,7 +48,7 @@ class PeerStatus:
 
     def on_gone(self, peer: int, cause: str, *, orderly: bool) -> None:
         with self._changed:
-            self._gone.setdefault(peer, cause)
+            self.gone.setdefault(peer, cause)
             if not orderly:
                 self._lost.add(peer)
             self._changed.notify_all()
@@ -54,14 +57,20 @@ class PeerStatus:
         """The peers that have not joined the group's collective of this number. The first is number 1."""
         return [peer for peer in peers if self._joined.get((group, peer), 0) < number]
 
+    def departure(self, group: int, peer: int) -> str | None:
+        """Why the peer will start nothing more in the group, if it will not."""
+        return has_left(peer) if (group, peer) in self._left else self.gone.get(peer)
+
     def departures(self, group: int, peers: Sequence[int]) -> list[str]:
-        """Why those of the peers that will join no more of the group's collectives will not."""
-        causes = (has_left(peer) if (group, peer) in self._left else self._gone.get(peer) for peer in peers)
-        return [cause for cause in causes if cause]
+        return [cause for peer in peers if (cause := self.departure(group, peer))]
+
+    def refusal(self, group: int, peer: int) -> str | None:
+        """Why no new message can pass between this rank and the peer, if none can."""
+        return DESTROYED if group in self.destroyed else self.departure(group, peer)
 
     def losses(self, group: int, peers: Sequence[int]) -> list[str]:
         """As `departures`, but only those that may have cut a collective short."""
-        return [self._gone[peer] for peer in peers if peer in self._lost and (group, peer) not in self._left]
+        return [self.gone[peer] for peer in peers if peer in self._lost and (group, peer) not in self._left]
 
     def await_joins(self, group: int, peers: Sequence[int], number: int, seconds: float) -> dict[int, Join] | None:
         """Each peer's join of a collective, or None if they have not all come in time, cannot, or are forgotten."""

@@ -5,15 +5,13 @@
 
 from __future__ import annotations
 
-import functools
-import hashlib
 import secrets
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import torch.distributed as c10d
 
-from .. import c10d_private
+from ..checks.signature import hash_of
 from ..errors import Call, CommTimeoutError, name_ranks
 from ..polling import wait_while
 
@@ -34,7 +32,7 @@ def meet(call: Call, store: c10d.Store, ranks: Sequence[int], rank: int, timeout
     def is_anyone_absent() -> bool:
         nonlocal prefix, absent
         words = dict(map(str.split, store.get("arrivals").decode().splitlines()))
-        latest = hashlib.blake2b(repr([words.get(str(peer)) for peer in ranks]).encode(), digest_size=8).hexdigest()
+        latest = hash_of(repr([words.get(str(peer)) for peer in ranks]))
         if latest != prefix:
             prefix = latest
             store.append(prefix, f"{rank} ")
@@ -59,12 +57,6 @@ def with_second_try(first: Callable[[], _Result], second: Callable[[], _Result])
         if not may_be_early:
             raise
     return second()
-
-
-@functools.cache
-def give_torch_a_second_try() -> None:
-    """The old store may close even as torch connects to it, before it has called any code of a backend's."""
-    c10d_private.around_store_creation(lambda create: with_second_try(create, create))
 
 
 def reconnect(store: c10d.Store, size: int) -> c10d.TCPStore | None:

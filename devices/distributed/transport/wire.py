@@ -11,8 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from ....dispatcher.signals import unless_interrupt
-from ..checks import signature
-from ..staging import MAX_TEXT
+from ..checks.signature import MAX_TEXT
 from .channel import Channel
 
 # What a frame says.
@@ -35,7 +34,7 @@ CLOSE = 14  # The last frame. The peer answers in kind.
 # kind, text length, data length, group, tag, serial, frames read so far, backlog consumed so far
 HEADER = struct.Struct("<IIIQIIQQ")
 MEDIUM = 1 << 20  # Up to this many bytes, two copies cost less than the round trip that would avoid them.
-LARGEST_FRAME = HEADER.size + max(MAX_TEXT, signature.LONGEST) + MEDIUM
+LARGEST_FRAME = HEADER.size + MAX_TEXT + MEDIUM
 
 ACK_EVERY = 64  # frames
 BACKLOG = 128 << 20  # Bytes of messages that a peer may have to hold before its receives take them.

@@ -1,0 +1,143 @@
+"""The collectives that only move data. It moves as bytes, so every dtype does. A `root` of None means every rank."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.distributed as c10d
+from torch import Tensor
+
+from ....dispatcher import ArgumentTypeError, ArgumentValueError
+from ..checks.arguments import check_disjoint, check_input, check_list, check_output, check_pairs, check_whole, contents
+from ..checks.signature import Shapes, Signature, Splits, TensorType, types_of
+from ..members import Members
+from ..staging import as_bytes, claim, deliver_all, landing
+from .collective import Collective, Executor, Steps, coalesce
+
+# Takes gloo, the bytes of the outputs and those of the inputs, and starts the Works that fill the former.
+Move = Callable[[c10d.ProcessGroup, list[Tensor], list[Tensor]], Steps]
+
+
+def plan_broadcast(group: Members, tensor: Tensor, root: int) -> Collective:
+    is_root = group.is_root(root, "src")
+    (check_input if is_root else check_output)(tensor)
+
+    def move(gloo: c10d.ProcessGroup, landed: list[Tensor], staged: list[Tensor]) -> Steps:
+        yield gloo.broadcast(staged if is_root else landed, _rooted(c10d.BroadcastOptions(), root))
+
+    signature = Signature("broadcast", types_of(tensor), source=group.ranks[root])
+    return Collective(signature, _executor([tensor] * (not is_root), [tensor] * is_root, move))
+
+
+def plan_scatter(group: Members, output: Tensor, parts: Sequence[Tensor], root: int) -> Collective:
+    is_root = group.is_root(root, "src")
+    check_output(output)
+    if is_root:
+        check_list(group, "scatter_list", parts, output)
+
+    def move(gloo: c10d.ProcessGroup, landed: list[Tensor], staged: list[Tensor]) -> Steps:
+        yield gloo.scatter(landed, [staged] * is_root, _rooted(c10d.ScatterOptions(), root))
+
+    signature = Signature("scatter", types_of(output), source=group.ranks[root])
+    return Collective(signature, _executor([output], parts if is_root else [], move))
+
+
+def plan_gather(group: Members, parts: Sequence[Tensor], input: Tensor, root: int | None = None) -> Collective:
+    is_root = group.is_root(root, "dst")
+    check_input(input)
+    if is_root:
+        check_list(group, "gather_list", parts, input, written=True)
+    return _gather(group, parts if is_root else [], input, root)
+
+
+def plan_gather_single(group: Members, output: Tensor, input: Tensor, root: int | None = None) -> Collective:
+    is_root = group.is_root(root, "dst")
+    check_input(input, "the input")
+    if is_root:
+        check_output(output, "the output")
+        check_whole(group, "the output", output, input)
+    return _gather(group, [output] * is_root, input, root)
+
+
+def plan_all_gather_coalesced(group: Members, rows: Sequence[Sequence[Tensor]], inputs: Sequence[Tensor]) -> Collective:
+    """Each rank has a row of outputs, with one item for each input."""
+    for row in rows or [()]:
+        check_pairs(row, inputs)
+    parts = [plan_gather(group, [row[index] for row in rows], input) for index, input in enumerate(inputs)]
+    check_disjoint([output for row in rows for output in row], "output_tensor_lists")
+    return coalesce(parts)
+
+
+def _gather(group: Members, outputs: Sequence[Tensor], input: Tensor, root: int | None) -> Collective:
+    """Into a list or into one tensor. For gloo these are one collective, so ranks may mix the two."""
+
+    def move(gloo: c10d.ProcessGroup, landed: list[Tensor], staged: list[Tensor]) -> Steps:
+        parts = list(landed[0].view(group.size, len(staged[0]))) if len(landed) == 1 else landed
+        if root is None:
+            yield gloo.allgather([parts], staged)
+        else:
+            yield gloo.gather([parts] if parts else [], staged, _rooted(c10d.GatherOptions(), root))
+
+    verb, target = ("all_gather", None) if root is None else ("gather", group.ranks[root])
+    return Collective(Signature(verb, types_of(input), target=target), _executor(outputs, [input], move))
+
+
+def plan_all_to_all(group: Members, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Collective:
+    check_list(group, "input_tensor_list", inputs, None)
+    check_list(group, "output_tensor_list", outputs, None, written=True)
+    splits = Splits([list(tensor.shape) for tensor in inputs], [list(tensor.shape) for tensor in outputs])
+    return _all_to_all(outputs, inputs, splits)
+
+
+def plan_all_to_all_single(
+    group: Members, output: Tensor, input: Tensor, output_rows: Sequence[int], input_rows: Sequence[int]
+) -> Collective:
+    check_input(input, "the input")
+    check_output(output, "the output")
+    splits = Splits(_split(group, "input", input, input_rows), _split(group, "output", output, output_rows))
+    return _all_to_all([output], [input], splits)
+
+
+def _all_to_all(outputs: Sequence[Tensor], inputs: Sequence[Tensor], splits: Splits) -> Collective:
+    if len(dtypes := dict.fromkeys(tensor.dtype for tensor in (*inputs, *outputs))) > 1:
+        raise ArgumentTypeError(f"the tensors must have one dtype, not {' and '.join(map(str, dtypes))}")
+    (dtype,) = dtypes
+    sent, expected = ([math.prod(shape) * dtype.itemsize for shape in shapes] for shapes in splits)
+
+    def move(gloo: c10d.ProcessGroup, landed: list[Tensor], staged: list[Tensor]) -> Steps:
+        if len(landed) == 1:
+            yield gloo.alltoall_base(landed[0], staged[0], expected, sent, c10d.AllToAllOptions())
+        else:  # Not every release of gloo takes lists.
+            whole = landed[0].new_empty(sum(expected))
+            yield from move(gloo, [whole], [torch.cat(staged)])
+            torch.split_with_sizes_copy(whole, expected, out=landed)
+
+    return Collective(Signature("all_to_all", (TensorType(str(dtype)),)), _executor(outputs, inputs, move), splits)
+
+
+def _split(group: Members, name: str, tensor: Tensor, rows: Sequence[int]) -> Shapes:
+    """The shape of each rank's part of a tensor. With no `rows`, the parts are equal."""
+    size = group.size
+    if not tensor.dim() or (not rows and len(tensor) % size):
+        raise ArgumentValueError(f"the {name} is {contents(tensor)}, whose rows do not split evenly among {size} ranks")
+    if rows and (len(rows) != size or min(rows) < 0 or sum(rows) != len(tensor)):
+        cause = f"{name}_split_sizes is {rows}, but must split {len(tensor)} row(s) among {size} ranks"
+        raise ArgumentValueError(cause)
+    return [[count, *tensor.shape[1:]] for count in rows or [len(tensor) // size] * size]
+
+
+def _executor(outputs: Sequence[Tensor], inputs: Sequence[Tensor], move: Move) -> Executor:
+    outputs = [claim(output) for output in outputs]
+
+    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+        landed = [landing(output) for output in outputs]
+        yield from move(gloo, [as_bytes(part) for part in landed], [as_bytes(part) for part in staged])
+        deliver_all(outputs, landed)
+
+    return Executor(inputs, outputs, steps)
+
+
+def _rooted(options: Any, root: int) -> Any:
+    options.rootRank = root
+    return options
