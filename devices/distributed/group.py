@@ -23,7 +23,7 @@ from .request import Request
 from .staging import host_copy, is_watchable
 from .transport import wire
 from .transport.connections import Transport
-from .transport.inbox import Receive, post_to_any
+from .transport.inbox import Receive
 from .transport.peer_status import DESTROYED
 
 
@@ -33,7 +33,7 @@ class CheckedGroup(Members):
         self.transport = transport
         self.key = transport.new_key(name, ranks)
         self._id = int(hash_of(self.key), 16)
-        self._links = [transport.links[peer] for peer in self.peers]
+        self._inbox, self._links = transport.inbox, [transport.links[peer] for peer in self.peers]
         members = weakref.proxy(self)  # In a cycle, gloo's threads and files would last until a collection.
         self.collectives = Sequencer(members, self._id, transport, GlooRunner(members, transport, self.key))
         note_caller()
@@ -51,13 +51,10 @@ class CheckedGroup(Members):
             tensor = tensor.data  # Autograd may have saved another slice of the buffer, and must not see this write.
         elif tensor.requires_grad:
             tensor = tensor.detach()
-        receive = Receive(call, (self._id, call.tag), tensor, packed, self.timeout)
-        if call.peer is not None:
-            self.transport.links[call.peer].inbox.post(receive)
-        elif self._links:
-            post_to_any([link.inbox for link in self._links], receive)
-        else:
+        if not self.peers:
             raise call.error(ArgumentValueError, "the group has no other rank to receive from")
+        receive = Receive(call, (self._id, call.tag), tensor, packed, self.timeout, self._inbox)
+        self._inbox.post(receive, self.peers if call.peer is None else [call.peer])
         return receive
 
     def run(self, call: Call, plan: Plan, blocking: bool = False, timeout: float = 0.0) -> Request:
@@ -79,18 +76,16 @@ class CheckedGroup(Members):
 
     def leave(self) -> list[str]:
         """Tell the other ranks to expect nothing new. Returns the calls that this strands."""
-        stranded = dict.fromkeys(receive for link in self._links for receive in link.inbox.unmatched(self._id))
-        calls = _disown(list(stranded))
+        calls = _disown(self._inbox.unmatched(self._id))
         self.transport.status.destroyed.add(self._id)
-        for link in self._links:
-            link.inbox.refuse(self._id, DESTROYED)
+        self._inbox.on_leave(self._id)
         for link in self._links:
             link.wire.send(wire.LEAVE, self._id)
         return calls
 
     def flush(self, deadline: float) -> None:
         """Wait for whatever can still end well, until `time.monotonic()` reaches the deadline."""
-        arriving = [receive for link in self._links for receive in link.inbox.arriving() if receive.key[0] == self._id]
+        arriving = [receive for receive in self._inbox.arriving() if receive.key[0] == self._id]
         for request in (*self._outgoing(), *arriving):
             request.await_end(max(deadline - time.monotonic(), 0.0))
 

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.autograd.graph import increment_version
 
-from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.torch_private import version_of
 from . import streams
 
@@ -87,15 +86,9 @@ def as_bytes(packed: Tensor) -> Tensor:
         return flat.set_(packed.untyped_storage(), start, (packed.nbytes,), (1,))
 
 
-State = tuple[int, int] | None
-
-
-def state_of(tensor: Tensor) -> State:
+def state_of(tensor: Tensor) -> tuple[int, int] | None:
     """Differs after torch has written to the tensor, reshaped it or moved its memory. None if unknowable."""
-    try:
-        return version_of(tensor), tensor.data_ptr()
-    except unless_interrupt(RuntimeError):  # An inference tensor has no version.
-        return None
+    return None if tensor.is_inference() else (version_of(tensor), tensor.data_ptr())
 
 
 def is_watchable(tensor: Tensor) -> bool:

@@ -216,8 +216,8 @@ class Sequencer:
 
     def _await_arrivals(self) -> None:
         """After a barrier, whatever was both sent and posted before it is in its buffer."""
-        for link in self._links:
-            for receive in link.inbox.arriving():
+        for receive in self._transport.inbox.arriving():
+            if set(receive.peers) <= set(self._peers):
                 receive.ends_within(self.group.timeout)
 
     def _execute(self, request: CollectiveRequest, executor: Executor) -> None:

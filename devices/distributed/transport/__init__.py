@@ -1,7 +1,8 @@
 """What joins the ranks of checked groups, from the top down.
 
 connections  a link to each peer, whom `rendezvous` finds; `peer_status` holds what they say of their collectives
-link         one peer: an `inbox` of receives, an `outbox` of sends, and the thread that reads its frames
+inbox        matches the messages of all the peers with receives
+link         one peer: an `outbox` of sends, and the thread that reads its frames
 wire         frames, and how far a sender may get ahead
 channel      what moves the bytes; `gloo` is one
 """

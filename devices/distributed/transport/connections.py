@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from ..checks.deadlock import Detector
 from ..polling import GRACE, wait_while
 from . import loopback, wire
 from .gloo import GlooChannel
+from .inbox import Inbox
 from .link import Link
 from .peer_status import PeerStatus
 
@@ -28,16 +28,16 @@ class Transport:
     def __init__(self, store: c10d.Store, ranks: Sequence[int], rank: int, timeout: float, detector: Detector) -> None:
         """All the ranks are known to be here, and nothing has been written to the store."""
         self.status = PeerStatus()
+        self.inbox = Inbox(self.status)
         self._store = store
         self._is_local = loopback.reaches_all(store, ranks, rank)
         self._keys: Counter[str] = Counter()
         backend = self.connect("frames", ranks.index(rank), len(ranks), timeout)
-        inbox_lock = threading.RLock()  # One for all, as a receive may be posted in each.
         self.links: dict[int, Link] = {}
         for index, peer in enumerate(ranks):
             if peer != rank:
                 channel = GlooChannel(backend, index, wire.LARGEST_FRAME)
-                self.links[peer] = Link(wire.Wire(channel, peer), self.status, detector, inbox_lock)
+                self.links[peer] = Link(wire.Wire(channel, peer), self.status, detector, self.inbox)
 
     def new_key(self, name: str, ranks: Sequence[int]) -> str:
         """What a new group is known by to its members. Unlike its name, it is never used again."""
@@ -82,6 +82,7 @@ class Transport:
         stranded = []
         for link in self.links.values():
             link.join(GRACE)
-            if tags := link.inbox.unclaimed_tags():
-                stranded.append(f"{len(tags)} message(s) from rank {link.peer}, never received (tag {tags[0]})")
+            if keys := self.inbox.unclaimed(link.peer):
+                stranded.append(f"{len(keys)} message(s) from rank {link.peer}, never received (tag {keys[0][1]})")
+        self.inbox.jobs.close(GRACE)
         return stranded

@@ -1,4 +1,4 @@
-"""Checked receives from one peer: first in, first out for each group and tag.
+"""Checked receives: first in, first out for each group, tag and peer. One from any peer takes the oldest message.
 
 A message is matched with a receive before a byte of it is written, so a channel never sees two sizes that differ.
 """
@@ -10,6 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from torch import Tensor
@@ -20,7 +21,7 @@ from .. import streams
 from ..checks.arguments import check_input
 from ..checks.signature import label
 from ..checks.waits import Need
-from ..errors import Call, CommError, MismatchError, PeerError, connection_lost
+from ..errors import Call, CommError, MismatchError, PeerError, connection_lost, name_ranks
 from ..job_thread import JobThread
 from ..request import Request
 from ..signals import uninterrupted
@@ -29,170 +30,156 @@ from . import wire
 from .peer_status import PeerStatus
 
 _Item = TypeVar("_Item")
-_arrivals = itertools.count()
+_Queues = dict[tuple[wire.Key, int | None], deque[_Item]]  # By key and peer. Receives from any peer are under None.
+_counter = itertools.count()  # Its numbers tell which of two messages, or of two receives, is the older.
+_number = attrgetter("number")
 
 
 class Message(NamedTuple):
-    """What has come of a message that no receive has asked for: its bytes, the serial of its offer, or both."""
+    """What has come of a message: its bytes, the serial of its offer, or both."""
 
+    source: wire.Wire
     label: bytes
-    data: bytes
+    data: bytes | memoryview
     serial: int
-    arrival: int  # Orders the messages of all peers.
+    number: int = 0
+
+    def consume(self) -> bool:
+        """Count its bytes, if they came with it, as taken. True if the sender is due an ACK."""
+        return bool(self.data or not self.serial) and self.source.consume(len(self.data))
 
 
 class Receive(Request):
     """Its tensor has passed `check_output`, which says whether it is `packed`."""
 
-    def __init__(self, call: Call, key: wire.Key, tensor: Tensor, packed: bool, timeout: float) -> None:
+    def __init__(self, call: Call, key: wire.Key, tensor: Tensor, packed: bool, timeout: float, inbox: Inbox) -> None:
         super().__init__(call, timeout)
-        self.key, self._tensor = key, tensor
-        self._events = [] if packed else streams.record([tensor])  # What must be over before the tensor is written.
-        self._label, self._state = label(tensor.dtype, tensor.shape), state_of(tensor) if packed else None
-        self._inboxes: Sequence[Inbox] = ()  # Several while it would take a message from any of them.
+        self.key, self.tensor, self.number, self._inbox = key, tensor, next(_counter), inbox
+        self.events = [] if packed else streams.record([tensor])  # What must be over before the tensor is written.
+        self.state = state_of(tensor) if packed else None
+        self.peers: Sequence[int] = ()  # Those that could still serve it. Once it has its message, only the sender.
+        self.is_posted = False  # Whether it is waiting for a message.
 
     def sender(self) -> int:
-        return self._inboxes[0].peer
+        return self.peers[0]
 
     def need(self) -> Need | None:
-        if not (inboxes := [inbox for inbox in self._inboxes if inbox.holds(self)]):
+        if not self.is_posted:
             return None
-        hints = "".join(inbox.other_tags(self.key) for inbox in inboxes)
-        peers = tuple(inbox.peer for inbox in inboxes)
-        return Need(f"{self.call.verb} (tag {self.key[1]}{hints})", peers, any_one=True)
+        return Need(f"{self.call.verb} (tag {self.key[1]}{self._inbox.other_tags(self)})", tuple(self.peers), True)
 
-    @uninterrupted
     def obstacle(self) -> str:
-        return "; ".join(inbox.obstacle(self) for inbox in self._inboxes)
+        return self._inbox.obstacle(self)
 
     @uninterrupted
     def withdraw(self) -> bool:
-        with self._inboxes[0].lock:
-            return any([inbox.remove(self) for inbox in self._inboxes])  # noqa: C419  # All must run.
-
-
-@uninterrupted
-def post_to_any(inboxes: Sequence[Inbox], receive: Receive) -> None:
-    """Take the oldest message of any peer, or else the first to come. The inboxes have one lock."""
-    key = receive.key
-    with inboxes[0].lock:
-        if ready := [inbox for inbox in inboxes if key in inbox._arrived]:
-            min(ready, key=lambda inbox: inbox._arrived[key][0].arrival).post(receive)
-            return
-        receive._inboxes = [inbox for inbox in inboxes if not inbox._status.refusal(key[0], inbox.peer)]
-        if not receive._inboxes:
-            inboxes[0].post(receive)  # It says why nothing will come.
-            return
-        for inbox in receive._inboxes:
-            inbox._posted.setdefault(key, deque()).append(receive)
+        return self._inbox.remove(self)
 
 
 class Inbox:
-    def __init__(self, frames: wire.Wire, status: PeerStatus, lock: threading.RLock) -> None:
-        self.peer = frames.peer
-        self.lock = lock
-        self._wire, self._status = frames, status
-        self._posted: dict[wire.Key, deque[Receive]] = {}
-        self._arrived: dict[wire.Key, deque[Message]] = {}
-        self._landing: dict[int, tuple[Receive, Tensor, Callable[[], None]]] = {}
+    def __init__(self, status: PeerStatus) -> None:
+        self._status = status
+        self._lock = threading.RLock()
+        self._posted: _Queues[Receive] = {}
+        self._arrived: _Queues[Message] = {}
+        self._landing: dict[tuple[int, int], tuple[Receive, Tensor, Callable[[], None]]] = {}  # By peer and serial.
         self._delivering: deque[Receive] = deque()  # These have their bytes, and wait for a stream.
-        self._jobs = JobThread(f"deliveries from rank {self.peer}")
+        self.jobs = JobThread("deliveries")
 
     @uninterrupted
-    def post(self, receive: Receive) -> None:
-        key, receive._inboxes = receive.key, (self,)
-        with self.lock:
-            message = _pop(self._arrived, key)
-            if message is None:
-                if cause := self._status.refusal(key[0], self.peer):
-                    receive.finish(PeerError(cause + self.other_tags(key)))
-                else:
-                    self._posted.setdefault(key, deque()).append(receive)
+    def post(self, receive: Receive, peers: Sequence[int]) -> None:
+        key, receive.peers = receive.key, peers
+        with self._lock:
+            ready = [queue[0] for peer in peers if (queue := self._arrived.get((key, peer)))]
+            if not ready:
+                self._posted.setdefault((key, receive.call.peer), deque()).append(receive)
+                receive.is_posted = True
+                self._review(receive)
                 return
-            owes_ack = (message.data or not message.serial) and self._wire.consume(len(message.data))
-        self._match(receive, message.label, message.data, message.serial)
+            message = min(ready, key=_number)
+            _remove(self._arrived, (key, message.source.peer), message)
+            owes_ack = message.consume()
+        self._match(receive, message)
         if owes_ack:
-            self._wire.send(wire.ACK)
+            message.source.send(wire.ACK)
 
-    def on_message(self, key: wire.Key, text: bytes, data: memoryview, serial: int) -> None:
-        with self.lock:
-            receive = _pop(self._posted, key)
-            if receive is None:
-                self._arrived.setdefault(key, deque()).append(Message(text, bytes(data), serial, next(_arrivals)))
+    def on_message(self, key: wire.Key, message: Message) -> None:
+        peer = message.source.peer
+        with self._lock:
+            ready = [queue[0] for whom in (peer, None) if (queue := self._posted.get((key, whom)))]
+            if not ready:
+                kept = Message(message.source, message.label, bytes(message.data), message.serial, next(_counter))
+                self._arrived.setdefault((key, peer), deque()).append(kept)
                 return
-            if receive.call.peer != self.peer:
-                receive.withdraw()
-                receive._inboxes = (self,)
-            if data or not serial:
-                self._wire.consume(len(data))
-        self._match(receive, text, data, serial)
+            self.remove(receive := min(ready, key=_number))
+            message.consume()
+        self._match(receive, message)
 
-    def on_withdrawn(self, key: wire.Key, serial: int) -> None:
+    def on_withdrawn(self, key: wire.Key, peer: int, serial: int) -> None:
         """The offer stays without its bytes, so the receive that takes it asks for them, and hears what happened."""
-        with self.lock:
-            messages = self._arrived.get(key, deque())
+        with self._lock:
+            messages = self._arrived.get((key, peer), deque())
             for index, message in enumerate(messages):
-                if message.serial == serial and message.data:
+                if message.serial == serial:
+                    message.consume()
                     messages[index] = message._replace(data=b"")
-                    self._wire.consume(len(message.data))
                     return
 
-    def _match(self, receive: Receive, text: bytes, data: bytes | memoryview, serial: int) -> None:
-        tensor = receive._tensor
+    def _match(self, receive: Receive, message: Message) -> None:
+        tensor, source, serial = receive.tensor, message.source, message.serial
+        receive.peers = (source.peer,)
         try:
-            landed = tensor
+            if message.label != (expected := label(tensor.dtype, tensor.shape)):
+                sent = message.label.decode(errors="replace")
+                sender = f"rank {source.peer}" if receive.call.peer is None else "peer"
+                raise MismatchError(f"{sender} sent {sent} but the buffer is {expected.decode()}")
             # The caller has had time to reshape the buffer or free its storage, and then it is checked anew.
-            if text != receive._label or not receive._state or receive._state != state_of(tensor):
-                if text != (expected := label(tensor.dtype, tensor.shape)):
-                    sent = text.decode(errors="replace")
-                    sender = "peer" if receive.call.peer == self.peer else f"rank {self.peer}"
-                    raise MismatchError(f"{sender} sent {sent} but the buffer is {expected.decode()}")
-                if not check_input(tensor):
-                    landed = host_empty(tensor)
-            if serial and not data:
-                self._accept(receive, landed, serial)
+            is_packed = (receive.state and receive.state == state_of(tensor)) or check_input(tensor)
+            landed = tensor if is_packed else host_empty(tensor)
+            if serial and not message.data:
+                self._accept(receive, landed, source, serial)
                 return
-            memory_of(landed)[:] = data
+            memory_of(landed)[:] = message.data
             self._deliver(receive, landed)
         except unless_interrupt(Exception) as error:
             receive.finish(error)
         if serial:
-            self._wire.send(wire.MATCHED, serial=serial)
+            source.send(wire.MATCHED, serial=serial)
 
     def _deliver(self, receive: Receive, landed: Tensor) -> None:
-        """End a receive whose bytes have come. Only a thread of its own may wait for a stream, never the reader."""
-        if not receive._events:
-            deliver(receive._tensor, landed)
+        """End a receive whose bytes have come. Only a thread of its own may wait for a stream, never a reader."""
+        if not receive.events:
+            deliver(receive.tensor, landed)
             receive.finish()
             return
-        with self.lock:
+        with self._lock:
             self._delivering.append(receive)
-            self._jobs.submit(partial(self._deliver_in_turn, receive, landed))
+            self.jobs.submit(partial(self._deliver_in_turn, receive, landed))
 
     def _deliver_in_turn(self, receive: Receive, landed: Tensor) -> None:
         try:
-            streams.wait_for(receive._events)
-            deliver(receive._tensor, landed)
+            streams.wait_for(receive.events)
+            deliver(receive.tensor, landed)
         except unless_interrupt(Exception) as error:
             receive.finish(error)
         else:
             receive.finish()
-        with self.lock:
+        with self._lock:
             self._delivering.popleft()
 
-    def _accept(self, receive: Receive, landed: Tensor, serial: int) -> None:
-        increment_version(receive._tensor)  # A backward pass must notice a write that is under way, too.
-        with self.lock:
-            if cause := self._status.gone.get(self.peer):
+    def _accept(self, receive: Receive, landed: Tensor, source: wire.Wire, serial: int) -> None:
+        increment_version(receive.tensor)  # A backward pass must notice a write that is under way, too.
+        with self._lock:
+            if cause := self._status.gone.get(source.peer):
                 raise PeerError(cause)
             try:
-                self._landing[serial] = (receive, landed, self._wire.channel.receive_bulk(landed, serial))
+                self._landing[source.peer, serial] = (receive, landed, source.channel.receive_bulk(landed, serial))
             except unless_interrupt(ConnectionError):
-                raise PeerError(connection_lost(self.peer)) from None
-        self._wire.send(wire.ACCEPT, serial=serial)
+                raise PeerError(connection_lost(source.peer)) from None
+        source.send(wire.ACCEPT, serial=serial)
 
-    def on_sent(self, serial: int, fault: bytes) -> None:
-        receive, landed, finish = self._landing[serial]
+    def on_sent(self, peer: int, serial: int, fault: bytes) -> None:
+        receive, landed, finish = self._landing[peer, serial]
         try:
             finish()  # No real wait: the payload came ahead of this frame.
             if fault:
@@ -200,75 +187,78 @@ class Inbox:
             self._deliver(receive, landed)
         except unless_interrupt(Exception) as error:
             receive.finish(error)
-        with self.lock:
-            del self._landing[serial]
-
-    def holds(self, receive: Receive) -> bool:
-        with self.lock:
-            return receive in self._posted.get(receive.key, ())
+        with self._lock:
+            del self._landing[peer, serial]
 
     def remove(self, receive: Receive) -> bool:
-        with self.lock:
-            if held := self.holds(receive):
-                self._posted[receive.key].remove(receive)
-                if not self._posted[receive.key]:
-                    del self._posted[receive.key]
-            return held
+        with self._lock:
+            if was_posted := receive.is_posted:
+                receive.is_posted = False
+                _remove(self._posted, (receive.key, receive.call.peer), receive)
+            return was_posted
 
+    @uninterrupted
     def obstacle(self, receive: Receive) -> str:
-        if self.holds(receive):
-            return f"rank {self.peer} has sent nothing with this tag{self.other_tags(receive.key)}"
+        peers = name_ranks(receive.peers)
+        if receive.is_posted:
+            has = "have" if receive.peers[1:] else "has"
+            return f"{peers} {has} sent nothing with this tag{self.other_tags(receive)}"
         if receive in self._delivering.copy():
-            return f"the message from rank {self.peer} has come, but the stream's earlier work is still running"
-        return f"the message from rank {self.peer} is still arriving"
+            return f"the message from {peers} has come, but the stream's earlier work is still running"
+        return f"the message from {peers} is still arriving"
 
-    def other_tags(self, key: wire.Key) -> str:
+    def other_tags(self, receive: Receive) -> str:
         """The end of a sentence about a receive that has no message."""
-        with self.lock:
-            tags = sorted(tag for group, tag in self._arrived if group == key[0])
-        listed = ", ".join(f"tag {tag}" for tag in tags[:8])
-        return f", but messages from rank {self.peer} are waiting under {listed}" if tags else ""
+        ending = ""
+        for peer in receive.peers:
+            if tags := sorted({tag for group, tag in self.unclaimed(peer) if group == receive.key[0]}):
+                listed = ", ".join(f"tag {tag}" for tag in tags[:8])
+                ending += f", but messages from rank {peer} are waiting under {listed}"
+        return ending
 
-    def refuse(self, group: int, cause: str) -> None:
-        """Fail a group's receives that have no message, unless another peer can serve them."""
-        with self.lock:
+    def _review(self, receive: Receive) -> None:
+        """Strike out the peers from which a posted receive can get nothing more, and fail it if none is left."""
+        group = receive.key[0]
+        if left := [peer for peer in receive.peers if not self._status.refusal(group, peer)]:
+            receive.peers = left
+        else:
+            self.remove(receive)
+            receive.finish(PeerError(f"{self._status.refusal(group, receive.peers[0])}{self.other_tags(receive)}"))
+
+    def on_leave(self, group: int) -> None:
+        """A peer has left the group, or this rank has."""
+        with self._lock:
             for receive in self.unmatched(group):
-                self.remove(receive)
-                if not any(inbox.holds(receive) for inbox in receive._inboxes):
-                    receive.finish(PeerError(cause + self.other_tags(receive.key)))
+                self._review(receive)
 
-    def end(self, cause: str) -> None:
-        """Fail every receive, even one whose transfer is under way, as no more frames will come."""
-        with self.lock:
-            unmatched = [receive for waiting in self._posted.values() for receive in waiting]
+    def on_gone(self, peer: int, cause: str) -> None:
+        """Fail every receive that the peer might have served, even one whose transfer is under way."""
+        with self._lock:
+            unmatched = [receive for queue in self._posted.values() for receive in queue if peer in receive.peers]
             for receive in unmatched:
-                receive.withdraw()
-            landings, self._landing = self._landing, {}
+                self.remove(receive)
+            landings = [self._landing.pop(key)[0] for key in list(self._landing) if key[0] == peer]
         for receive in unmatched:
             receive.finish(PeerError(cause))
-        for receive, _, _ in landings.values():
+        for receive in landings:
             receive.finish(PeerError(f"{cause}; the buffer may be partly written"))
 
     def arriving(self) -> list[Receive]:
-        with self.lock:
+        with self._lock:
             return [*self._delivering, *(receive for receive, _, _ in self._landing.values())]
 
-    def close(self, seconds: float) -> None:
-        self._jobs.close(seconds)
-
     def unmatched(self, group: int) -> list[Receive]:
-        with self.lock:
-            return [receive for key, waiting in self._posted.items() if key[0] == group for receive in waiting]
+        with self._lock:
+            return [receive for queue in self._posted.values() for receive in queue if receive.key[0] == group]
 
-    def unclaimed_tags(self) -> list[int]:
-        with self.lock:
-            return [tag for (_, tag), messages in self._arrived.items() for _ in messages]
+    def unclaimed(self, peer: int) -> list[wire.Key]:
+        """The key of each message from the peer that no receive has asked for."""
+        with self._lock:
+            return [key for (key, source), queue in self._arrived.items() if source == peer for _ in queue]
 
 
-def _pop(queues: dict[wire.Key, deque[_Item]], key: wire.Key) -> _Item | None:
-    """The oldest item under a key. Empty queues go, or memory would grow with every tag ever used."""
-    if (queue := queues.get(key)) is None:
-        return None
-    if len(queue) == 1:
-        del queues[key]
-    return queue.popleft()
+def _remove(queues: _Queues[_Item], address: tuple[wire.Key, int | None], item: _Item) -> None:
+    """Empty queues go, or memory would grow with every tag ever used."""
+    queues[address].remove(item)
+    if not queues[address]:
+        del queues[address]

@@ -9,19 +9,17 @@ from ..checks.agreement import Join
 from ..checks.deadlock import Detector
 from ..errors import connection_lost, has_left
 from . import wire
-from .inbox import Inbox
+from .inbox import Inbox, Message
 from .outbox import Outbox
 from .peer_status import Abandonment, PeerStatus
 
 
 class Link:
-    def __init__(self, frames: wire.Wire, status: PeerStatus, detector: Detector, inbox_lock: threading.RLock) -> None:
+    def __init__(self, frames: wire.Wire, status: PeerStatus, detector: Detector, inbox: Inbox) -> None:
         self.peer = peer = frames.peer
         self.wire = frames
-        self.inbox = Inbox(frames, status, inbox_lock)
         self.outbox = Outbox(frames, status)
-        self._status = status
-        self._detector = detector
+        self._status, self._detector, self._inbox = status, detector, inbox
         self.ended = threading.Event()
         self._reader = threading.Thread(target=self._read, name=f"pyboost reader of rank {peer}", daemon=True)
         self._watchdog = threading.Thread(target=self._watch, name=f"pyboost watchdog of rank {peer}", daemon=True)
@@ -52,7 +50,7 @@ class Link:
     def _end(self, cause: str, *, orderly: bool = False) -> None:
         self._detector.on_report(self.peer, b"")
         self._status.on_gone(self.peer, cause, orderly=orderly)
-        self.inbox.end(cause)
+        self._inbox.on_gone(self.peer, cause)
         self.outbox.end(cause)
         self.ended.set()
 
@@ -60,7 +58,7 @@ class Link:
         """Handle frames until there are no more. True if the peer said so itself."""
         for kind, group, tag, serial, text, data in self.wire.frames():
             if kind == wire.DATA or kind == wire.OFFER:
-                self.inbox.on_message((group, tag), text, data, serial)
+                self._inbox.on_message((group, tag), Message(self.wire, text, data, serial))
             elif kind == wire.JOIN:
                 self._status.on_join(self.peer, group, Join(text, bytes(data)))
             elif kind == wire.ACCEPT:
@@ -68,14 +66,14 @@ class Link:
             elif kind == wire.MATCHED:
                 self.outbox.on_matched(serial)
             elif kind == wire.SENT:
-                self.inbox.on_sent(serial, text)
+                self._inbox.on_sent(self.peer, serial, text)
             elif kind == wire.WITHDRAWN:
-                self.inbox.on_withdrawn((group, tag), serial)
+                self._inbox.on_withdrawn((group, tag), self.peer, serial)
             elif kind == wire.GIVE_UP:
                 self._status.on_give_up(group, Abandonment(text.decode(errors="replace"), bool(tag)))
             elif kind == wire.LEAVE:
                 self._status.on_leave(self.peer, group)
-                self.inbox.refuse(group, has_left(self.peer))
+                self._inbox.on_leave(group)
                 self.outbox.refuse(group, has_left(self.peer))
             elif kind == wire.PING:
                 self.wire.send(wire.ACK)
@@ -94,5 +92,4 @@ class Link:
         """Wait for the threads, once the connection has been severed."""
         self._detector.wires.remove(self.wire)
         self._watchdog.join(seconds)
-        self.inbox.close(seconds)
-        self.outbox.close(seconds)
+        self.outbox.jobs.close(seconds)

@@ -78,7 +78,7 @@ class Outbox:
         self._offered: dict[int, Offer] = {}
         self._accepted: dict[int, Offer] = {}
         self._serial = 0
-        self._jobs = JobThread(f"sender to rank {self.peer}")
+        self.jobs = JobThread(f"sender to rank {self.peer}")
 
     @uninterrupted
     def send(self, call: Call, key: wire.Key, tensor: Tensor, timeout: float, frozen: bool) -> Request:
@@ -96,7 +96,7 @@ class Outbox:
             if cause := self._status.refusal(key[0], self.peer):
                 offer.finish(PeerError(cause))
                 return offer
-            self._jobs.start()  # Now, as the peer may accept when Python is exiting and starts no more threads.
+            self.jobs.start()  # Now, as the peer may accept when Python is exiting and starts no more threads.
             offer.serial = self._serial = self._serial % (LAST_TAG - 1) + 1
             self._offered[offer.serial] = offer
         data = memory_of(tensor) if is_enclosed else b""
@@ -125,7 +125,7 @@ class Outbox:
         with self._lock:
             if (offer := self._offered.pop(serial, None)) is not None:
                 self._accepted[serial] = offer
-        self._jobs.submit(partial(self._send_payload, serial, offer))
+        self.jobs.submit(partial(self._send_payload, serial, offer))
 
     def _send_payload(self, serial: int, offer: Offer | None) -> None:
         fault = "its wait had timed out, deadlocked or been interrupted" if offer is None else ""
@@ -155,7 +155,7 @@ class Outbox:
     def end(self, cause: str) -> None:
         """Fail every send. A channel may never end one that was half done when its peer died."""
         if self._accepted:
-            self.close(0.5)  # One that has just succeeded gets the time to say so.
+            self.jobs.close(0.5)  # One that has just succeeded gets the time to say so.
         with self._lock:
             offers = [*self._offered.values(), *self._accepted.values()]
             self._offered, self._accepted = {}, {}
@@ -165,6 +165,3 @@ class Outbox:
     def pending(self, group: int) -> list[Offer]:
         with self._lock:
             return [offer for offer in (*self._offered.values(), *self._accepted.values()) if offer.key[0] == group]
-
-    def close(self, seconds: float) -> None:
-        self._jobs.close(seconds)
