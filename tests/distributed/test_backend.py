@@ -156,6 +156,31 @@ def test_parameters_and_slices_may_be_written_but_not_saved_tensors(rank, backen
 
 
 @two
+def test_a_refused_collective_leaves_a_saved_tensor_usable(backend):
+    saved = (weight := torch.zeros(2, requires_grad=True)).exp()
+    with pytest.raises(TypeError, match="bxor is not defined"):
+        c10d.all_reduce(saved, c10d.ReduceOp.BXOR)
+    saved.sum().backward()
+    assert weight.grad.tolist() == [1, 1]
+
+
+@two
+def test_a_groups_methods_take_their_keywords_in_any_order(rank, backend):
+    group, mine = c10d.group.WORLD, torch.arange(3.0) + 3 * rank
+    sizes = {"input_split_sizes": [1, 2], "output_split_sizes": [rank + 1] * 2}
+    group.alltoall_base(**sizes, input=mine, output=(got := torch.zeros(2 * rank + 2))).wait()
+    assert got.tolist() == ([1, 2, 4, 5] if rank else [0, 3])
+    group.reduce(op=c10d.ReduceOp.MAX, root=0, tensor=mine).wait()
+    assert mine.tolist() == [3, 4, 5]
+
+
+@two
+def test_the_others_hear_of_a_rank_that_gives_a_method_two_tensors(rank, backend):
+    with pytest.raises(ValueError, match="all_reduce on rank 1: it takes one item from each rank, not 2"):
+        c10d.group.WORLD.allreduce([torch.ones(1)] * (rank + 1)).wait()
+
+
+@two
 def test_a_saved_tensor_may_be_given_where_this_rank_only_reads_it(rank, backend):
     saved = (weight := torch.zeros(2, requires_grad=True)).exp()
     c10d.broadcast(torch.empty(2) if rank else saved, 0)

@@ -126,6 +126,25 @@ def test_lazy_conjugates_and_negations_are_resolved(rank, n):
     assert negated.item() == -1
 
 
+@each_size
+def test_a_complex_tensor_passes_between_an_op_and_a_function(rank, api, n):
+    values = torch.complex(ramp(n), ramp(n) + 1)
+    if rank == 0:
+        pb.OpRunner("DistCommIsend")(values, 1, WORLD, 0, False)
+        return
+    api.recv(buffer := torch.zeros_like(values), 0)
+    assert torch.equal(buffer, values)
+
+
+def test_receives_from_one_peer_and_from_any_are_served_in_their_order(rank, api):
+    buffers = [torch.zeros(1) for _ in range(4)]
+    handles = [api.irecv(buffer, src) for buffer, src in zip(buffers, [0, None, None, 0], strict=True)] if rank else []
+    api.barrier()
+    for value in () if rank else range(4):
+        api.send(torch.full((1,), float(value)), 1)
+    assert all(handle.wait() for handle in handles) and (not rank or torch.cat(buffers).tolist() == [0, 1, 2, 3])
+
+
 class Wrapper(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, *args, **kwargs):
