@@ -220,11 +220,6 @@ def trunc(x: Tensor) -> Tensor:
     return where(x < 0, x.ceil(), x.floor()) if x.is_floating_point() else x
 
 
-@decomposes("frac")
-def frac(x: Tensor) -> Tensor:
-    return x - x.trunc()
-
-
 @decomposes("round")
 def round_to_even(x: Tensor) -> Tensor:
     if not x.is_floating_point():

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
-from .operands import Operand, as_tensor, common, each, gather_last, real, require, reversed_order, where
+from .operands import Operand, as_tensor, common, each, gather_last, require, reversed_order, where
 
 _SAME_SIZE = {torch.float32: torch.int32, torch.float64: torch.int64}
 
@@ -57,16 +57,6 @@ def assert_true(x: Tensor, *message: str) -> None:
 @decomposes("isnan")
 def isnan(x: Tensor) -> Tensor:
     return x != x
-
-
-@decomposes("isposinf")
-def isposinf(x: Tensor) -> Tensor:
-    return real(x) == math.inf
-
-
-@decomposes("isneginf")
-def isneginf(x: Tensor) -> Tensor:
-    return real(x) == -math.inf
 
 
 decomposes("where.self", widens=False)(where)
@@ -187,11 +177,6 @@ def logical_or(x: Tensor, y: Tensor) -> Tensor:
 @decomposes("logical_xor")
 def logical_xor(x: Tensor, y: Tensor) -> Tensor:
     return x.bool() ^ y.bool()
-
-
-@decomposes("logical_not")
-def logical_not(x: Tensor) -> Tensor:
-    return equal(x, False)
 
 
 def _powers_of_two(exponents: Tensor, most: int) -> Tensor:

@@ -75,11 +75,6 @@ def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     return put_back(gather_last(rows, as_tensor(index, torch.int64).reshape(-1)), dim, x.dim())
 
 
-@decomposes("take", widens=False)
-def take(x: Tensor, index: Tensor) -> Tensor:
-    return gather_last(x.reshape(-1), _wrapped(index, x.numel()).reshape(-1)).view(index.shape)
-
-
 def _scatter_product(out: Tensor, index: Tensor, x: Tensor) -> None:
     """Sorts the factors by index, and multiplies up each run."""
     order = primitive("PrimArgsort", index)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
 from .indexing import check_range
-from .operands import gather_last, iota, require, where
+from .operands import gather_last, iota, require, scatter_last, where
 
 _NONE, _MEAN, _SUM = range(3)
 
@@ -26,6 +26,24 @@ def smooth_l1_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, 
     error = x - target
     slope = where(error <= -beta, -1, where(error >= beta, 1, error / beta))
     return slope * (grad / max(x.numel(), 1) if reduction == _MEAN else grad)
+
+
+@decomposes("nll_loss_backward", "nll_loss2d_backward")
+def nll_backward(
+    grad: Tensor, x: Tensor, target: Tensor, weight: Tensor | None, reduction: int, ignored: int, total_weight: Tensor
+) -> Tensor:
+    """torch's rule multiplies by a mask of the targets, so that one infinite gradient makes all the classes NaN."""
+    out = x.new_zeros(x.shape)
+    rows = out.movedim(1, -1) if x.dim() > 1 else out
+    target = target.long()[..., None] if x.dim() > 1 else target.long().reshape(-1)[:1]
+    is_ignored = target == ignored
+    check_range(classes := where(is_ignored, 0, target), rows.shape[-1])
+    share = -(grad / total_weight if reduction == _MEAN else grad)
+    share = share[..., None] if reduction == _NONE and x.dim() > 1 else share
+    if weight is not None:
+        share = share * gather_last(weight.reshape(-1).expand(rows.shape), classes)
+    scatter_last("PrimScatter", rows, classes, where(is_ignored, 0, share))
+    return out
 
 
 # torch's meta kernels give these two another shape than the CPU does, so they check their own calls.

@@ -1,4 +1,4 @@
-"""Softmax and the norms. Models spend much of their launches here, so these rules are leaner than torch's."""
+"""The norms. Models spend much of their launches here, so these rules are leaner than torch's."""
 
 import math
 
@@ -10,22 +10,6 @@ from .operands import common, require, where
 from .reductions import centred, count_of
 
 Triple = tuple[Tensor, Tensor, Tensor]
-
-
-def _less_largest(x: Tensor, dim: int) -> Tensor:
-    return x - x.amax(dim, True) if x.numel() else x
-
-
-@decomposes("_softmax")
-def softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    powers = _less_largest(x, dim).exp()
-    return powers / powers.sum(dim, True)
-
-
-@decomposes("_log_softmax")
-def log_softmax(x: Tensor, dim: int, half_to_float: bool) -> Tensor:
-    x = _less_largest(x, dim)
-    return x - x.exp().sum(dim, True).log()
 
 
 def _standardised(x: Tensor, dims: list[int], eps: float, sums: bool = False) -> tuple[Tensor, Tensor, Tensor, Tensor]:

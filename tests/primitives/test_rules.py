@@ -20,6 +20,13 @@ EDGES = tensor([NAN, INF, -INF, 0.0, -0.0, 1e-30, -1e-30, 3e38, -3e38, 0.5, -2.5
 TIES = tensor([[2.0, NAN, 1.0, 2.0, NAN], [3.0, 1.0, 3.0, 1.0, -INF]])
 GRID = torch.arange(12.0).view(3, 4)
 LABELS = [3, 3, 0, -1, 2]
+PIXELS = tensor([0, 1, 2, 2]).view(1, 4, 1)
+
+
+def nll_gradient(x, target, grad, weight=None, reduction="none"):
+    x = x.clone().requires_grad_()
+    return torch.autograd.grad(F.nll_loss(x, target, weight, ignore_index=1, reduction=reduction), x, grad)
+
 
 UNARY = """abs acos acosh asin asinh atan atanh ceil cosh erfc exp2 frac isnan log10 log2 neg reciprocal relu round
     rsqrt sigmoid sign signbit sinh trunc"""
@@ -51,6 +58,14 @@ CASES = {
     "smooth L1's gradient": (lambda x: aten.smooth_l1_loss_backward(x[-1], x, x[9:10], 2, 4.0), EDGES),
     "logit's gradient": (lambda x: [aten.logit_backward(x[-1:], x, eps) for eps in (None, 0.1)], EDGES),
     "a gradient at a rounded limit": (lambda x: aten.hardshrink_backward(x, x, 0.3), tensor([0.3, 1]).half()),
+    "infinite gradients of some classes": (nll_gradient, GRID, tensor([3, 1, 0]), tensor([INF, INF, NAN])),
+    "a class's gradient beyond 16 bits": (
+        partial(nll_gradient, reduction="sum"),
+        *(GRID.half(), tensor([3, 1, 0]), tensor(6e4).half(), tensor([2, 1, INF, 0.5]).half()),
+    ),
+    "a pixel's infinite gradient": (nll_gradient, GRID.view(1, 3, 4, 1), PIXELS, EDGES[:4].view(1, 4, 1)),
+    "from the end": (lambda x, i: (x.index_fill(1, i, x[0, 1]), x.take(i)), GRID, tensor([-1, 2])),
+    "one sample's infinite gradient": (partial(nll_gradient, reduction="mean"), GRID[0], tensor(2), tensor(INF)),
     "results that equal an input": (lambda x: (x.long().floor(), x.sum(()), x.flip([]), x.roll(0)), GRID[0]),
 }
 
@@ -107,6 +122,8 @@ def test_the_default_dtype_is_followed(chip):
 
 WRONG = {
     "an index past its axis": lambda x, i: x[i * 0, i + 3],
+    "a take past the end": lambda x, i: x.take(i + 11),
+    "a fill past its axis": lambda x, i: x.index_fill_(0, i + 2, 1),
     "a negative gather": lambda x, i: x.gather(0, -i[None] - 1),
     "an embedding past its table": lambda x, i: F.embedding(i + 2, x),
     "a write past its axis": lambda x, i: x.index_put_((i + 2,), x.new_zeros(())),
