@@ -66,12 +66,6 @@ def check_present() -> None:
             found()
 
 
-# Ops
-
-meshgrid: Callable[..., tuple[Tensor, ...]] = find("_C._VariableFunctions.meshgrid")
-"""What `torch.meshgrid` ends in. Its way there takes as long as the op does."""
-
-
 # Tracers and transforms
 
 PLAIN_TYPES = (

@@ -36,7 +36,7 @@ def infer_cast(x: TensorSpec, dst_type: torch.dtype) -> TensorSpec:
 @register("Cast", device="cpu")
 @compiled("Cast", "aten::to.dtype")
 def cast(op: OpRunner, x: Tensor, dst_type: torch.dtype) -> Tensor:
-    return x.to(dtype=dst_type)  # For once the keyword is faster: it spares torch the overloads that take a device.
+    return x.to(dst_type)
 
 
 def _to_copy_as_cast(run: Run, x: Tensor, dtype: torch.dtype, *options: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The reductions. Each passes torch only what was given, since it parses even an absent keyword slowly."""
+"""The reductions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -46,7 +46,7 @@ def infer_mean_ext(input: TensorSpec, dim: Shape | None, keepdim: bool, dtype: t
 def mean_ext(
     op: OpRunner, input: Tensor, dim: tuple[int, ...] | None, keepdim: bool, dtype: torch.dtype | None
 ) -> Tensor:
-    return input.mean(dim, keepdim) if dtype is None else input.mean(dim, keepdim, dtype=dtype)
+    return input.mean(dim, keepdim, dtype=dtype)
 
 
 @register_infer("SumExt")
@@ -59,7 +59,7 @@ def infer_sum_ext(input: TensorSpec, dim: Shape | None, keepdim: bool, dtype: to
 def sum_ext(
     op: OpRunner, input: Tensor, dim: tuple[int, ...] | None, keepdim: bool, dtype: torch.dtype | None
 ) -> Tensor:
-    return input.sum(dim, keepdim) if dtype is None else input.sum(dim, keepdim, dtype=dtype)
+    return input.sum(dim, keepdim, dtype=dtype)
 
 
 @register_infer("ProdExt")
@@ -73,10 +73,10 @@ def infer_prod_ext(input: TensorSpec, dim: int | None, keepdim: bool, dtype: tor
 @compiled("ProdExt", "aten::prod(input, dtype)", "aten::prod.dim_int")
 def prod_ext(op: OpRunner, input: Tensor, dim: int | None, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
     if dim is not None:
-        return input.prod(dim, keepdim) if dtype is None else input.prod(dim, keepdim, dtype=dtype)
+        return input.prod(dim, keepdim, dtype=dtype)
     if keepdim:
         op.infer(input, dim, keepdim, dtype)  # It refuses this.
-    return input.prod() if dtype is None else input.prod(dtype=dtype)
+    return input.prod(dtype=dtype)
 
 
 def _to_prod(run: Run, input: Tensor, dim: int | None, keepdim: bool, dtype: torch.dtype | None) -> Any:

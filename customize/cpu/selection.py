@@ -73,10 +73,7 @@ def search_sorted(
     dtype: torch.dtype,
     right: bool,
 ) -> Tensor:
-    if dtype is torch.int64:
-        if sorter is None and not right:
-            return torch.searchsorted(sorted_sequence, values)
-    elif dtype is not torch.int32:
+    if dtype not in INDICES:
         op.infer(sorted_sequence, values, sorter, dtype, right)  # It refuses this.
     return torch.searchsorted(sorted_sequence, values, out_int32=dtype is torch.int32, right=right, sorter=sorter)
 

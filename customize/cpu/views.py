@@ -2,20 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
-from torch.overrides import has_torch_function
 
-from ...dispatcher import (
-    ArgumentTypeError,
-    ArgumentValueError,
-    OpRunner,
-    TensorSpec,
-    register,
-    register_infer,
-    torch_private,
-)
+from ...dispatcher import ArgumentTypeError, ArgumentValueError, OpRunner, TensorSpec, register, register_infer
 from ...dispatcher.compiled.entries import compiled
-from ...dispatcher.errors import describe, dtype_name
+from ...dispatcher.errors import describe
+from ...dispatcher.infer.checks import check_same_dtype
 from ...dispatcher.infer.shapes import Shape, product
 from ...dispatcher.schema.enums import WORDS_BY_ARGUMENT
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
@@ -58,10 +49,7 @@ def infer_meshgrid(inputs: tuple[TensorSpec, ...], indexing: int) -> tuple[Tenso
     for index, spec in enumerate(inputs):
         if len(spec.shape) > 1:
             raise ArgumentValueError(f"inputs[{index}] must have rank 0 or 1, but has shape {spec.shape}")
-        if spec.dtype != inputs[0].dtype:
-            raise ArgumentTypeError(
-                f"inputs[{index}] is {dtype_name(spec.dtype)}, but inputs[0] is {dtype_name(inputs[0].dtype)}"
-            )
+    check_same_dtype(**{f"inputs[{index}]": spec for index, spec in enumerate(inputs)})
     extents = [product(spec.shape) for spec in inputs]
     if _INDEXING[indexing] == "xy":
         extents[:2] = reversed(extents[:2])
@@ -74,6 +62,4 @@ def meshgrid(op: OpRunner, inputs: tuple[Tensor, ...], indexing: int) -> tuple[T
     for tensor in inputs:
         if tensor.is_nested:  # ATen would crash.
             raise ArgumentTypeError(f"inputs holds {describe(tensor)}, but a grid is made of vectors")
-    if is_dynamo_compiling() or has_torch_function(inputs):  # They know the public function.
-        return torch.meshgrid(*inputs, indexing=_INDEXING[indexing])
-    return torch_private.meshgrid(inputs, indexing=_INDEXING[indexing])
+    return torch.meshgrid(*inputs, indexing=_INDEXING[indexing])

@@ -7,7 +7,7 @@ small tensors, once for each kind of call.
 import re
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
-from typing import Any, TypeGuard
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,7 +15,8 @@ from torch import Tensor
 from .. import torch_private
 from ..caches import remember
 from ..errors import ArgumentTypeError
-from ..infer.probe import Make, Operand, laid_out_as, leaving_no_trace, order_of, probe, strides_of
+from ..infer import probe
+from ..infer.probe import Make, Operand, laid_out_as
 from ..schema.spec import TensorSpec
 from ..signals import unless_interrupt
 from ..tensors import memory_order, strides_in_order
@@ -37,7 +38,7 @@ def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
         return function(*values[: len(args)], **dict(zip(kwargs, values[len(args) :], strict=True)))
 
     values = [*args, *kwargs.values()]
-    call, quietly = partial(probe, unflattened, values), partial(leaving_no_trace, may_draw(overload))
+    call, quietly = partial(probe.probe, unflattened, values), partial(probe.leaving_no_trace, may_draw(overload))
     try:
         result = call(laid_out_as, "meta")
     except unless_interrupt(NotImplementedError) as error:
@@ -47,12 +48,12 @@ def infer(overload: Overload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     operands = [leaf for leaf in _leaves(values) if isinstance(leaf, Operand)]
     # Small extents that compare with each other, and with 0 and 1, as the real ones do.
     small = {extent: rank for rank, extent in enumerate(sorted({0, 1}.union(*(x.shape for x in operands))))}
-    kind = id(overload), torch.get_default_dtype(), *kwargs, _kind(values, small)
+    kind = id(overload), torch.get_default_dtype(), *kwargs, probe.map_leaves(partial(_kind, small), values)
     if (answers := _answers.get(kind)) is None:
         try:
             answers = quietly(_ask_the_cpu, call, small)
         except unless_interrupt(RuntimeError) as error:
-            if all(map(_has_data, operands)) or not _is_about_values(error):
+            if all(map(probe.has_data, operands)) or not _is_about_values(error):
                 raise
             return _specs(result, iter([]))  # Those values were made up here.
         remember(_answers, kind, answers)
@@ -63,10 +64,6 @@ def may_draw(overload: Overload) -> bool:
     return torch.Tag.nondeterministic_seeded in overload.tags
 
 
-def _has_data(operand: Operand) -> TypeGuard[Tensor]:
-    return isinstance(operand, Tensor) and not operand.is_meta
-
-
 def _is_about_values(error: Exception) -> bool:
     is_singular = isinstance(error, torch.linalg.LinAlgError)  # type: ignore[attr-defined]
     return is_singular or str(error) == "ZeroDivisionError"
@@ -74,7 +71,7 @@ def _is_about_values(error: Exception) -> bool:
 
 def _cpu_says_the_same(call: _Call, refusal: Exception) -> bool:
     try:
-        call(lambda operand, device: laid_out_as(operand, device, [min(n, 1) for n in operand.shape]), "cpu")
+        call(partial(probe.miniature, most=1), "cpu")
     except unless_interrupt(Exception) as error:
         return str(error) == str(refusal)
     return False
@@ -84,11 +81,8 @@ def _ask_the_cpu(call: _Call, small: dict[int, int], widened: bool = False) -> l
     def shrunk(operand: Operand, device: str) -> Tensor:
         return laid_out_as(operand, device, [small[extent] for extent in operand.shape])
 
-    def real(operand: Operand, device: str) -> Tensor:
-        return operand.to(device, copy=True) if _has_data(operand) else laid_out_as(operand, device)
-
     # An option may depend on the true extents, and a kernel on the true values. Only the last refusal counts.
-    makes: list[Make] = [shrunk, laid_out_as, real]
+    makes: list[Make] = [shrunk, laid_out_as, probe.copy_of]
     for make in makes:
         try:
             on_meta, on_cpu = (_leaves([call(make, device)]) for device in ("meta", "cpu"))
@@ -102,7 +96,7 @@ def _ask_the_cpu(call: _Call, small: dict[int, int], widened: bool = False) -> l
                 return []
             if isinstance(error, NotImplementedError):
                 raise ArgumentTypeError(str(error).partition("\n")[0]) from None
-            if make is real:
+            if make is probe.copy_of:
                 raise
     raise AssertionError
 
@@ -131,14 +125,10 @@ def _specs(result: Any, answers: Iterator[_Answer]) -> Any:
     return TensorSpec(shape, dtype, strides=strides_in_order(shape, order) if len(order) == len(shape) else None)
 
 
-def _kind(value: Any, small: dict[int, int]) -> Any:
+def _kind(small: dict[int, int], value: Any) -> Any:
     """All about an argument that the CPU's answer may depend on."""
     if isinstance(value, Operand):
-        strides = strides_of(value)
-        layout = *order_of(value), *map(bool, strides)
-        return value.dtype, *[small[extent] for extent in value.shape], layout
-    if isinstance(value, (tuple, list)):
-        return tuple([_kind(item, small) for item in value])
+        return probe.layout_of(value), *[small[extent] for extent in value.shape]
     if type(value) is int:  # It may be a count that must fit an extent.
         return value, value in small, sum(extent < value for extent in small)
     return None if isinstance(value, torch.Generator) else (type(value), value)

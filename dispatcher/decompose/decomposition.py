@@ -20,7 +20,7 @@ from ..call.op import OPS, PLAIN, Args, Boxed, Op
 from ..call.steps import NeedsData, thread
 from ..errors import DeviceError, Unsupported
 from ..infer.checks import HALVES
-from ..infer.probe import leaving_no_trace, probe
+from ..infer.probe import copy_of, leaving_no_trace, probe
 from ..schema.spec import TensorSpec
 from ..signals import unless_interrupt
 from ..tensors import is_dense, map_tensors, strides_in_order, tensors_in, widened
@@ -228,12 +228,8 @@ def _is_nested() -> bool:
 
 def _blame(op: Op, args: Args, failure: str) -> NoReturn:
     """After a rule has failed: raises the CPU's own error if the call is wrong, and otherwise passes the call on."""
-    leaving_no_trace(aten_infer.may_draw(op.overload), probe, partial(op.apply, op.call), args, _copy_to)
+    leaving_no_trace(aten_infer.may_draw(op.overload), probe, partial(op.apply, op.call), args, copy_of)
     raise Unsupported(failure)
-
-
-def _copy_to(tensor: Any, device: str) -> Any:
-    return tensor.to(device, copy=True)
 
 
 def _applying(op: Op, rule: Rule) -> Run:

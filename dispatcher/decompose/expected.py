@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..caches import remember
 from ..call.op import Args, Op
-from ..infer.probe import Operand, one_element, probe, strides_of
+from ..infer.probe import layout_of, map_leaves, miniature, one_element, probe
 from ..schema.spec import UNKNOWN_RANK, TensorSpec
 from ..tensors import map_tensors, memory_order, tensors_in
 
@@ -42,26 +42,16 @@ def order(op: Op, args: Args) -> list[int]:
     """The order in memory of the result's axes, for an op that takes it from those of its operands."""
 
     def ask() -> list[int]:
-        return memory_order(tensors_in([probe(partial(op.apply, op.call), args, _miniature)])[0].stride())
+        # -1 is both a divisor and an index.
+        result = probe(partial(op.apply, op.call), args, lambda x, device: miniature(x, device).fill_(-1))
+        return memory_order(tensors_in([result])[0].stride())
 
-    axes: list[int] = _remembered((order, op, _layout(args)), ask)
+    axes: list[int] = _remembered((order, op, map_leaves(_layout, args)), ask)
     return axes
 
 
 def _layout(value: Any) -> Any:
-    if isinstance(value, Tensor):
-        strides = value.stride()
-        return *[min(extent, 2) for extent in value.shape], *memory_order(strides), *map(bool, strides), value.dtype
-    return tuple([_layout(item) for item in value]) if isinstance(value, (tuple, list)) else None
-
-
-def _miniature(tensor: Operand, device: str) -> Tensor:
-    """Laid out alike, with at most two elements along each axis. Its -1 is both a divisor and an index."""
-    shape, strides = [min(extent, 2) for extent in tensor.shape], strides_of(tensor)
-    stored = [extent if stride else min(extent, 1) for extent, stride in zip(shape, strides, strict=True)]
-    return (
-        torch.empty_permuted(stored, memory_order(strides), dtype=tensor.dtype, device=device).fill_(-1).expand(shape)
-    )
+    return (layout_of(value), *[min(extent, 2) for extent in value.shape]) if isinstance(value, Tensor) else None
 
 
 def is_pointwise(op: Op) -> bool:

@@ -6,6 +6,7 @@ from ..errors import ArgumentOverflowError, ArgumentTypeError, describe, dtype_n
 from ..schema.spec import TensorSpec
 from ..schema.values import Number
 from ..signals import unless_interrupt
+from .probe import in_words
 
 Operand = TensorSpec | Number
 
@@ -21,7 +22,7 @@ def promote(x: Operand, y: Operand, x_name: str, y_name: str) -> torch.dtype:
     try:
         return torch.result_type(_stand_in(x), _stand_in(y))
     except unless_interrupt(RuntimeError):
-        raise ArgumentTypeError(f"{x_name} ({_kind(x)}) and {y_name} ({_kind(y)}) have no common dtype") from None
+        raise ArgumentTypeError(f"{x_name} ({in_words(x)}) and {y_name} ({in_words(y)}) have no common dtype") from None
 
 
 def check_fits(value: Number, dtype: torch.dtype, name: str) -> None:
@@ -39,7 +40,3 @@ def _stand_in(operand: Operand) -> torch.Tensor | Number:
     if isinstance(operand, TensorSpec):
         return torch.empty((0,) if operand.shape else (), dtype=operand.dtype, device="cpu")
     return operand
-
-
-def _kind(operand: Operand) -> str:
-    return dtype_name(operand.dtype) if isinstance(operand, TensorSpec) else describe(operand)
