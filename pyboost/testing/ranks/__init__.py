@@ -20,10 +20,7 @@ from . import measurement
 from .console import Console
 from .pool import Pool, Verdict
 from .processes import ForkServer
-from .protocol import identify
-
-_POOLS = pytest.StashKey[dict[int, Pool]]()
-_SERVER = pytest.StashKey[ForkServer]()
+from .protocol import Order, identify
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +41,37 @@ class Mark:
             raise TypeError(f"may_die must list some of the {self.n} ranks, but not all, not {self.may_die!r}")
 
 
+class _Pools:
+    """The idle pools of a run, by size, and the server that forks their ranks."""
+
+    def __init__(self, config: pytest.Config) -> None:
+        self.idle: dict[int, Pool] = {}
+        self._server = ForkServer(config.invocation_params.dir)
+        config.add_cleanup(self._stop)
+
+    def take(self, item: pytest.Item, mark: Mark) -> Pool:
+        """A pool is out of the table while it works, and goes back only if it is known to be fit."""
+        if not mark.fresh and (pool := self.idle.pop(mark.n, None)):
+            if pool.is_idle():
+                return pool
+            pool.kill()
+        if self._server.process.poll() is not None:
+            self._server.stop()
+            self._server = ForkServer(item.config.invocation_params.dir)
+        # It must collect the files of all the tests that it may be given.
+        items = [item] if mark.fresh else [item, *item.session.items]
+        files = sorted({str(other.path) for other in items if other.get_closest_marker("ranks")})
+        return Pool(item.config, self._server, mark.n, files)
+
+    def _stop(self) -> None:
+        for pool in self.idle.values():
+            pool.stop()
+        self._server.stop()
+
+
+_POOLS = pytest.StashKey[_Pools]()
+
+
 def delegate(item: pytest.Item, default_timeout: object) -> None:
     """Make an item set up nothing here, and run on the ranks."""
     replacements = {"setup": lambda: None, "teardown": lambda: None, "runtest": partial(_run, item, default_timeout)}
@@ -54,29 +82,25 @@ def delegate(item: pytest.Item, default_timeout: object) -> None:
 def _run(item: pytest.Item, default_timeout: object) -> None:
     mark = _read_mark(item)
     timeout = mark.timeout or _seconds(default_timeout)
-    pools = _pools(item.config)
-    # A pool is out of the table while it works, and goes back only if it is known to be fit.
-    pool = None if mark.fresh else pools.pop(mark.n, None)
-    if pool is not None and not pool.is_idle():
-        pool.kill()
-        pool = None
-    pool = pool or Pool(item.config, _server(item.config), mark.n, _files(item, mark))
-    order = {"test": identify(item), "init": mark.init, "coverage": measurement.settings(item.config)}
-    console = Console(item.config)
+    if _POOLS not in item.config.stash:
+        item.config.stash[_POOLS] = _Pools(item.config)
+    pools, console = item.config.stash[_POOLS], Console(item)
+    pool = pools.take(item, mark)
+    order = Order(identify(item), mark.init, measurement.settings(item.config), shares_input=console.is_live)
     try:
         verdict = pool.run(order, timeout, mark.may_die, console)
     except BaseException:  # Ctrl-C, or the alarm of pytest-timeout.
         item.add_report_section("call", "stacks of the ranks", pool.stacks())
-        _attach_output(item, pool, console)
+        console.close(pool.ranks)
         pool.kill()
         raise
-    _attach_output(item, pool, console)
+    console.close(pool.ranks)
     if not verdict.reusable:
         pool.kill()
     elif mark.fresh:
         pool.stop()
     else:
-        pools[mark.n] = pool
+        pools.idle[mark.n] = pool
     _announce(item, verdict, console.was_read)
 
 
@@ -96,43 +120,6 @@ def _read_mark(item: pytest.Item) -> Mark:
     pytest.fail(f"@pytest.mark.ranks(n, timeout=, init=, fresh=, may_die=): {cause}", pytrace=False)
 
 
-def _pools(config: pytest.Config) -> dict[int, Pool]:
-    if _POOLS not in config.stash:
-        pools = config.stash[_POOLS] = {}
-
-        def stop_all() -> None:
-            for pool in pools.values():
-                pool.stop()
-            if _SERVER in config.stash:
-                config.stash[_SERVER].stop()
-
-        config.add_cleanup(stop_all)
-    return config.stash[_POOLS]
-
-
-def _server(config: pytest.Config) -> ForkServer:
-    if (server := config.stash.get(_SERVER, None)) is None or server.has_ended():
-        if server is not None:
-            server.stop()
-        server = config.stash[_SERVER] = ForkServer(config.invocation_params.dir)
-    return server
-
-
-def _files(item: pytest.Item, mark: Mark) -> list[str]:
-    """What a new pool must collect: the files of all the tests that it may be given."""
-    items = [item] if mark.fresh else [item, *item.session.items]
-    return sorted({str(other.path) for other in items if other.get_closest_marker("ranks")})
-
-
-def _attach_output(item: pytest.Item, pool: Pool, console: Console) -> None:
-    for rank, text in pool.output().items():
-        if console.is_live:
-            console.show(rank, text)
-        elif text.strip():
-            item.add_report_section("call", f"output of rank {rank}", text)
-    console.close()
-
-
 class Debugged(pytest.fail.Exception, bdb.BdbQuit):  # type: ignore[misc, name-defined]
     """A failure that has been debugged on its rank. `--pdb` stops at no BdbQuit, and here has nothing to show."""
 
@@ -140,18 +127,16 @@ class Debugged(pytest.fail.Exception, bdb.BdbQuit):  # type: ignore[misc, name-d
 def _announce(item: pytest.Item, verdict: Verdict, was_debugged: bool) -> None:
     reports = verdict.reports.values()
     for report in reports:
-        item.user_properties += [pair for pair in map(tuple, report["properties"]) if pair not in item.user_properties]
-    for warning in dict.fromkeys(tuple(warning) for report in reports for warning in report["warnings"]):
+        item.user_properties += [pair for pair in map(tuple, report.properties) if pair not in item.user_properties]
+    for warning in dict.fromkeys(warning for report in reports for warning in report.warnings):
         _record_warning(item, *warning)
 
     def texts(outcome: str) -> dict[int, str]:
-        return {rank: report["text"] for rank, report in verdict.reports.items() if report["outcome"] == outcome}
+        return {rank: report.text for rank, report in verdict.reports.items() if report.outcome == outcome}
 
     for text in texts("exited").values():
         pytest.exit(text)
-    failures = [
-        f"rank {rank} failed{verdict.reports[rank]['stage']}:\n\n{text}" for rank, text in texts("failed").items()
-    ]
+    failures = [f"rank {rank} failed{verdict.reports[rank].stage}:\n\n{text}" for rank, text in texts("failed").items()]
     # A crash is the likely cause of other failures, and a hang their likely effect.
     if accounts := [*verdict.deaths, *failures, *verdict.hangs]:
         skips = [f"rank {rank} {how}: {text}" for how in ("skipped", "xfailed") for rank, text in texts(how).items()]

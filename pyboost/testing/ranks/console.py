@@ -1,46 +1,62 @@
 """pytest's standard input and output, as handed to the ranks for one test: under `-s`, or to a debugger."""
 
 import sys
+import time
 
 import pytest
 
+from .processes import Rank
+
+TURN = 2.0  # Seconds that the others' debuggers wait for the next prompt of the rank that was answered last.
+
 
 class Console:
-    def __init__(self, config: pytest.Config) -> None:
-        self.is_live = config.getoption("capture", None) == "no"  # Whether output is shown as it comes.
+    def __init__(self, item: pytest.Item) -> None:
+        self.is_live = item.config.getoption("capture", None) == "no"  # Whether output is shown as it comes.
         self.was_read = False
-        self._config = config
-        self._capture = None if self.is_live else config.pluginmanager.get_plugin("capturemanager")
-        self._open_line: int | None = None  # The rank whose last line has no end yet.
+        self._item = item
+        self._capture = None if self.is_live else item.config.pluginmanager.get_plugin("capturemanager")
+        self._open_line: Rank | None = None  # The rank whose last line has no end yet.
 
-    def attend(self) -> None:
-        """A rank is about to ask for input, so there is a person to show the output to."""
-        if not self.was_read:
-            self._config.hook.pytest_enter_pdb(config=self._config, pdb=None)  # Plugins stop their timeouts.
+    def serve(self, ranks: list[Rank]) -> None:
+        """Show what the ranks print, and give one of them a line of input. A debugger keeps its turn for a while."""
+        has_turn = [rank for rank in ranks if rank.turn_ends > time.monotonic()]
+        asking = next((rank for rank in has_turn or ranks if rank.wants_input), None)
+        if asking is not None and not self.was_read:  # So there is a person to show the output to.
+            self._item.config.hook.pytest_enter_pdb(config=self._item.config, pdb=None)  # Plugins stop their timeouts.
             if self._capture is not None:
                 self._capture.suspend(in_=True)
-        self.is_live = self.was_read = True
+            self.is_live = self.was_read = True
+        for rank in ranks:
+            if self.is_live and not rank.wants_input:  # One that waits for its turn shows its prompt when that comes.
+                self._show(rank)
+        if asking is not None:
+            self._show(asking)
+            asking.tell("line", sys.stdin.readline())
+            asking.wants_input, asking.turn_ends = False, time.monotonic() + TURN
+            if sys.stdin.isatty():  # The terminal has echoed the line's end.
+                self._open_line = None
+            self._end_line()
 
-    def show(self, rank: int, text: str) -> None:
-        for line in text.splitlines(keepends=True):
-            if self._open_line != rank:
-                self._end_line()
-                sys.stdout.write(f"[rank {rank}] ")
-            sys.stdout.write(line)
-            self._open_line = None if line.endswith("\n") else rank
-        sys.stdout.flush()
-
-    def read_line(self) -> str:
-        line = sys.stdin.readline()
-        if sys.stdin.isatty():  # The terminal has echoed the line's end.
-            self._open_line = None
-        self._end_line()
-        return line
-
-    def close(self) -> None:
+    def close(self, ranks: list[Rank]) -> None:
+        """Show the rest of their output, or add it to the test's report."""
+        for rank in ranks:
+            if self.is_live:
+                self._show(rank)
+            elif (text := rank.output.read()).strip():
+                self._item.add_report_section("call", f"output of rank {rank.number}", text)
         self._end_line()
         if self.was_read and self._capture is not None:
             self._capture.resume()
+
+    def _show(self, rank: Rank) -> None:
+        for line in rank.output.read().splitlines(keepends=True):
+            if self._open_line is not rank:
+                self._end_line()
+                sys.stdout.write(f"[rank {rank.number}] ")
+            sys.stdout.write(line)
+            self._open_line = None if line.endswith("\n") else rank
+        sys.stdout.flush()
 
     def _end_line(self) -> None:
         if self._open_line is not None:

@@ -1,25 +1,26 @@
 """The process that imports torch once, and forks every rank of a run.
 
 It starts no thread and no device, which a fork would break. It is run by its path and imports nothing of pyboost's,
-so a rank loads that as any pytest does. A request comes on its standard input: the folder of a pool, with a listening
-socket for the pool's store. In that folder it notes each rank's pid, and then its exit code.
+so a rank loads that as any pytest does. A request comes on its standard input, and is two connections to pytest: one
+for the new rank, and one on which this process reports the rank's pid and then its exit code.
+
+multiprocessing's fork server will not do. There is one for each process, which the user's tests may need. Its children
+outlive a killed parent, and start their own children, such as a DataLoader's, in another way than under torchrun.
 """
 
 import contextlib
-import json
+import faulthandler
 import os
 import runpy
-import select
 import signal
 import socket
 import sys
-from pathlib import Path
+from multiprocessing.connection import Connection, wait
 
 import torch
 
-REQUEST = 4096  # Bytes. A path is padded to this.
-ENVIRONMENTS = "environments.json"
-STORE_VARIABLE = "PYBOOST_RANKS_STORE"  # Rank 0's descriptor of the listening socket.
+CONNECTION_VARIABLE = "PYBOOST_RANKS_CONNECTION"
+DUMP_STACKS = signal.SIGUSR2
 
 
 def kill(pid: int) -> None:
@@ -29,59 +30,53 @@ def kill(pid: int) -> None:
             send(pid, signal.SIGKILL)
 
 
-def _note(path: Path, number: int) -> None:
-    with contextlib.suppress(OSError):  # pytest may be done with the pool.
-        path.write_text(str(number))
-
-
-def _serve() -> dict[str, str] | None:
-    """Returns in each rank with its environment, and here with None once pytest has gone."""
-    exit_notes: dict[int, Path] = {}
+def _serve() -> Connection:
+    """Returns only in a rank, with its connection."""
+    statuses: dict[int, Connection] = {}  # by pid
+    connection: Connection
+    status: Connection
     with socket.socket(fileno=os.dup(0)) as requests:
         while True:
-            while exit_notes and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            while statuses and (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     os.killpg(ended[0], signal.SIGKILL)
-                _note(exit_notes.pop(ended[0]), os.waitstatus_to_exitcode(ended[1]))
-            if not select.select([requests], [], [], 0.02 if exit_notes else None)[0]:
+                with contextlib.suppress(OSError):  # pytest may be done with the rank.
+                    statuses.pop(ended[0]).send(os.waitstatus_to_exitcode(ended[1]))
+            if not wait([requests], 0.02 if statuses else None):
                 continue
-            request, descriptors, _, _ = socket.recv_fds(requests, REQUEST, 1)
-            if not request:
+            if not (descriptors := socket.recv_fds(requests, 1, 2)[1]):
                 break
-            folder = Path(os.fsdecode(request.rstrip()))
-            with socket.socket(fileno=descriptors[0]) as listener:
-                for rank, environment in enumerate(_environments(folder)):
-                    if (pid := os.fork()) == 0:
-                        return dict(environment, **({} if rank else {STORE_VARIABLE: str(listener.detach())}))
-                    exit_notes[pid] = folder / f"exit-{rank}"
-                    _note(folder / f"pid-{rank}", pid)
-    for pid in exit_notes:
+            connection, status = map(Connection, descriptors)
+            if (pid := os.fork()) == 0:
+                return connection
+            connection.close()
+            statuses[pid] = status
+            try:
+                status.send(pid)
+            except OSError:  # pytest was interrupted while torch was being imported.
+                kill(pid)
+    for pid in statuses:
         kill(pid)
         os.waitpid(pid, 0)
-    return None
+    os._exit(0)  # Unloading torch would keep pytest waiting.
 
 
-def _environments(folder: Path) -> list[dict[str, str]]:
-    try:
-        return list(json.loads((folder / ENVIRONMENTS).read_text()))
-    except FileNotFoundError:  # pytest was interrupted while torch was being imported.
-        return []
-
-
-def _become_rank(environment: dict[str, str]) -> None:
+def _become_rank(connection: Connection) -> None:
     os.setsid()
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
+    environment, sys.path[:], sys.argv[1:], output, stacks = connection.recv()
     os.environ.clear()
-    os.environ.update(environment)
+    os.environ.update(environment | {CONNECTION_VARIABLE: str(os.dup(connection.fileno()))})
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(os.open(output, os.O_WRONLY | os.O_APPEND), 1)
+    os.dup2(1, 2)
+    faulthandler.register(DUMP_STACKS, os.open(stacks, os.O_WRONLY | os.O_CREAT), all_threads=True)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
     # With equal seeds, a test that forgets to broadcast its weights would pass.
     torch.default_generator.seed()
     if (numpy_random := sys.modules.get("numpy.random")) is not None:
         numpy_random.seed()
-    runpy.run_module("pytest", run_name="__main__", alter_sys=True)
 
 
 if __name__ == "__main__":
-    if (environment := _serve()) is None:
-        os._exit(0)  # Unloading torch would keep pytest waiting.
-    _become_rank(environment)
+    _become_rank(_serve())
+    runpy.run_module("pytest", run_name="__main__", alter_sys=True)

@@ -4,15 +4,14 @@ import contextlib
 import os
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import pytest
-
-from .protocol import Message
 
 _OPTIONS = ("branch", "source", "source_pkgs", "include", "omit")
 
 
-def settings(config: pytest.Config) -> Message | None:
+def settings(config: pytest.Config) -> dict[str, Any] | None:
     """How pytest-cov is measuring the current test, if it is."""
     if not config.getoption("cov_source", None) or (running := sys.modules["coverage"].Coverage.current()) is None:
         return None
@@ -21,7 +20,7 @@ def settings(config: pytest.Config) -> Message | None:
 
 
 @contextlib.contextmanager
-def measured(settings: Message | None) -> Iterator[None]:
+def measured(settings: dict[str, Any] | None) -> Iterator[None]:
     if settings is None:
         yield
         return

@@ -1,18 +1,15 @@
-"""The processes of the ranks, as pytest sees them: it asks the fork server for them, and reads how they ended."""
+"""The fork server and the ranks, as pytest sees them."""
 
-import json
+import codecs
 import os
 import signal
 import socket
 import subprocess
 import sys
-import tempfile
-import uuid
-from collections.abc import Mapping
+from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
+from typing import Any
 
-from ...devices.distributed.polling import wait_while
-from ...devices.distributed.transport import loopback
 from ...dispatcher.signals import suppress, unless_interrupt
 from . import fork_server
 
@@ -23,79 +20,73 @@ class ForkServer:
     """One serves a whole run. It ends, and kills its ranks, when its socket closes: so even if pytest is killed."""
 
     def __init__(self, cwd: Path) -> None:
-        self.requests, theirs = socket.socketpair()
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        self._requests, theirs = socket.socketpair()
+        command = [sys.executable, "-uc", f"import runpy; runpy.run_path({fork_server.__file__!r}, None, '__main__')"]
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-uc", f"import runpy; runpy.run_path({fork_server.__file__!r}, run_name='__main__')"],
-                cwd=cwd,
-                env=_DEFAULTS | os.environ,
-                stdin=theirs.fileno(),
-                stdout=self._output,
-                stderr=self._output,
-                start_new_session=True,
+            self.process = subprocess.Popen(
+                command, cwd=cwd, env=_DEFAULTS | os.environ, stdin=theirs.fileno(), start_new_session=True
             )
 
-    def has_ended(self) -> bool:
-        return self._process.poll() is not None
-
-    def output(self) -> str:
-        """Its own, and that of ranks that have not reached pytest's plugins."""
-        self._output.seek(0)
-        return self._output.read().decode(errors="replace")
+    def fork(self) -> tuple[Connection, Connection]:
+        """The connection to a new rank, and the one that brings its pid and its exit code."""
+        (connection, its_end), (status, servers_end) = Pipe(), Pipe()
+        with its_end, servers_end, suppress(OSError):  # If the server has ended, its output says why.
+            socket.send_fds(self._requests, [b"."], [its_end.fileno(), servers_end.fileno()])
+        return connection, status
 
     def stop(self) -> None:
-        self.requests.close()
-        try:
-            self._process.wait(10)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
-        self._output.close()
+        self._requests.close()
+        with suppress(subprocess.TimeoutExpired):
+            self.process.wait(10)
+        self.process.kill()
+        self.process.wait()
 
 
-class Processes:
-    """The ranks of one pool."""
+class Rank:
+    def __init__(self, server: ForkServer, number: int, folder: Path, variables: dict[str, str], args: list[str]):
+        self.number, self.pid = number, 0
+        self.death = ""  # how it ended, if it has
+        self.is_ready = self.is_clean = self.wants_input = False
+        self.turn_ends = 0.0  # Until then, no other rank is given input.
+        self.stacks, output = folder / f"stacks-{number}", folder / f"output-{number}"
+        self.output = codecs.getreader("utf-8")(output.open("w+b"), "replace")  # It holds back half a character.
+        self._connection, self._status = server.fork()
+        own = dict.fromkeys(["RANK", "LOCAL_RANK", "ROLE_RANK"], str(number))
+        self.tell(_DEFAULTS | os.environ | variables | own, sys.path, args, output, self.stacks)
 
-    def __init__(self, server: ForkServer, folder: Path, size: int, variables: Mapping[str, str]) -> None:
-        self.server, self._folder, self._size = server, folder, size
-        with socket.create_server((loopback.ADDRESS, 0)) as listener:
-            shared = _DEFAULTS | os.environ | _torchruns_variables(size, listener.getsockname()[1]) | dict(variables)
-            ranks = [shared | dict.fromkeys(["RANK", "LOCAL_RANK", "ROLE_RANK"], str(rank)) for rank in range(size)]
-            (folder / fork_server.ENVIRONMENTS).write_text(json.dumps(ranks))
-            with suppress(OSError):  # If the server has ended, its output says why.
-                socket.send_fds(server.requests, [os.fsencode(folder).ljust(fork_server.REQUEST)], [listener.fileno()])
+    def tell(self, *message: object) -> None:
+        with suppress(OSError):
+            self._connection.send(message)
 
-    def _note(self, name: str, rank: int) -> int | None:
-        try:
-            return int((self._folder / f"{name}-{rank}").read_text())
-        except unless_interrupt(OSError, ValueError):
-            return None
+    def connections(self) -> list[Connection]:
+        return [each for each in (self._connection, self._status) if not each.closed]
 
-    def ending(self, rank: int) -> str | None:
-        """How a rank ended, if it has."""
-        if (code := self._note("exit", rank)) is None:
-            return None
-        how = f": {signal.strsignal(-code)} (signal {-code})" if code < 0 else f" with exit code {code}"
-        return f"rank {rank} died{how}"
+    def listen(self) -> list[tuple[str, Any]]:
+        """What it has said since the last call. Its death is asked about first, so that no last word is missed."""
+        for number in _received(self._status):
+            if self.pid:
+                how = f": {signal.strsignal(-number)} (signal {-number})" if number < 0 else f" with exit code {number}"
+                self.death = f"rank {self.number} died{how}"
+            self.pid = self.pid or number
+        if self._status.closed and not self.death:
+            self.kill()
+            self.death = f"rank {self.number} lost the process that forks the ranks"
+        return _received(self._connection)
 
     def kill(self) -> None:
-        started = {rank: pid for rank in range(self._size) if (pid := self._note("pid", rank))}
-        for rank, pid in started.items():
-            if not self.ending(rank):
-                fork_server.kill(pid)
-        wait_while(lambda: not (all(map(self.ending, started)) or self.server.has_ended()), 10)
+        if self.pid and not self.death:
+            fork_server.kill(self.pid)
+
+    def close(self) -> None:
+        for each in (self._connection, self._status, self.output):
+            each.close()
 
 
-def _torchruns_variables(size: int, port: int) -> dict[str, str]:
-    return {
-        **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"], str(size)),
-        **dict.fromkeys(["GROUP_RANK", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"], "0"),
-        "GROUP_WORLD_SIZE": "1",
-        "ROLE_NAME": "default",
-        "MASTER_ADDR": loopback.ADDRESS,
-        "MASTER_PORT": str(port),
-        "TORCHELASTIC_RUN_ID": str(uuid.uuid4()),
-        "TORCHELASTIC_USE_AGENT_STORE": "True",
-        **loopback.VARIABLES,
-    }
+def _received(connection: Connection) -> list[Any]:
+    messages = []
+    try:
+        while not connection.closed and connection.poll():
+            messages.append(connection.recv())
+    except unless_interrupt(EOFError, OSError):
+        connection.close()
+    return messages

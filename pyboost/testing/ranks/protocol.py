@@ -1,38 +1,33 @@
-"""What the pytest process and its ranks share: a private folder, and lines of JSON over a socket.
+"""What the pytest process and a rank say to each other. A message is a kind and a value.
 
-A rank says `hello`, and then `ready` whenever it can take a test. It answers each test with a `report`, and
-is released from it once all have reported or one has failed. An empty order ends its session. To read from pytest's
-standard input a rank asks for `input`, which a `line` answers, and it says `continue` when its debugger is done.
+A rank is given its `settings`, and says `ready` whenever it can take a test. It answers each `order` with a `report`,
+and gets its `release` once all have reported or one has failed. An order of None ends its session. To read from
+pytest's standard input a rank asks for `input`, which a `line` answers, and says `continue` when its debugger is done.
 """
 
-import json
-import signal
-import socket
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import pytest
 
-FOLDER_VARIABLE = "PYBOOST_RANKS_FOLDER"
-DUMP_STACKS = signal.SIGUSR2
 
-Message = dict[str, Any]
-
-
-def settings_path(folder: Path) -> Path:
-    return folder / "settings.json"
-
-
-def output_path(folder: Path, rank: int) -> Path:
-    return folder / f"output-{rank}"
+class Order(NamedTuple):
+    test: str
+    init: bool
+    coverage: dict[str, Any] | None
+    shares_input: bool
+    port: int = 0  # of the test's store
+    shared_folder: Path = Path()
 
 
-def stacks_path(folder: Path, rank: int) -> Path:
-    return folder / f"stacks-{rank}"
-
-
-def tell(connection: socket.socket, message: Message) -> None:
-    connection.sendall(json.dumps(message, default=str).encode() + b"\n")
+@dataclass
+class Report:
+    outcome: Literal["passed", "failed", "skipped", "xfailed", "exited"] = "passed"
+    text: str = ""
+    stage: str = ""
+    properties: list[Any] = field(default_factory=list)
+    warnings: list[tuple[str, str, str, int]] = field(default_factory=list)  # category, text, file, line
 
 
 def identify(item: pytest.Item) -> str:

@@ -1,20 +1,18 @@
 """The plugin that turns a pytest session into one rank. It collects as the user's did, and takes orders."""
 
 import contextlib
-import faulthandler
 import functools
 import io
 import json
 import os
-import queue
-import signal
-import socket
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Generator, Iterator
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
+from unittest import mock
 
 import pytest
 import torch.distributed as c10d
@@ -24,9 +22,8 @@ import torch_pyboost
 from ... import distributed
 from ...devices.distributed import c10d_private
 from ...devices.distributed.checks import waits
-from ...devices.distributed.transport import loopback
-from . import fork_server, measurement, protocol
-from .protocol import Message
+from . import fork_server, measurement
+from .protocol import Order, Report, identify
 
 # Options that belong to the user's session alone: its files, its terminal, and its choice of tests.
 _OVERRIDES: dict[str, object] = {
@@ -42,75 +39,40 @@ _OVERRIDES: dict[str, object] = {
 
 
 class RankSession:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-        self.settings = json.loads(protocol.settings_path(folder).read_text())
-        self.shared = folder
-        self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
-        self._orders: queue.SimpleQueue[Message] = queue.SimpleQueue()
+    def __init__(self, connection: Connection) -> None:
+        self.order: Order | None = None
+        self._connection = connection
+        self._unread: dict[str, Any] = {}
         self._items: dict[str, pytest.Item] = {}
         self._collection_errors: list[str] = []
-        self._report: Message = {}
+        self._report = Report()
 
-        if (listener := os.environ.pop(fork_server.STORE_VARIABLE, None)) is not None:
-            self._store = loopback.serve_store(socket.socket(fileno=int(listener)))  # For a conftest.py that connects.
-        os.environ["PYTEST_ADDOPTS"] = self.settings["PYTEST_ADDOPTS"]
-        sys.path[:] = self.settings["sys.path"]
-        output = os.open(protocol.output_path(folder, self.rank), os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        os.dup2(output, 1)
-        os.dup2(output, 2)
-        stacks = os.open(protocol.stacks_path(folder, self.rank), os.O_WRONLY | os.O_CREAT)
-        faulthandler.register(protocol.DUMP_STACKS, stacks, all_threads=True)
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits "ignore".
-
-        self._connection = socket.socket(socket.AF_UNIX)
-        try:
-            self._connection.connect(self.settings["socket"])
-        except OSError:
-            self._end_everything()
-        protocol.tell(self._connection, {"kind": "hello", "rank": self.rank, "pid": os.getpid()})
-        os.register_at_fork(after_in_child=self._hang_up)  # Or a child would hide this rank's death.
-        threading.Thread(target=self._listen, name="pyboost ranks", daemon=True).start()
-
-    def _listen(self) -> None:
-        with contextlib.suppress(OSError):
-            for line in self._connection.makefile("rb"):
-                if "line" in (message := json.loads(line)):
-                    self._lines.put(message["line"])
-                else:
-                    self._orders.put(message)
-        self._end_everything()
-
-    def _hang_up(self) -> None:
-        if self._connection.fileno() >= 0:
-            os.close(self._connection.detach())
-
-    def _end_everything(self) -> None:
-        """The user's pytest has died, so nobody else will."""
-        os.killpg(os.getpid(), signal.SIGKILL)
+    def _receive(self, kind: str) -> Any:
+        while kind not in self._unread:  # The release may come while a debugger waits for its line.
+            self._unread.update([self._connection.recv()])
+        return self._unread.pop(kind)
 
     def _read_line(self) -> str:
         sys.stdout.flush()
-        protocol.tell(self._connection, {"kind": "input"})
-        return self._lines.get()
+        self._connection.send(("input", None))
+        return str(self._receive("line"))
 
     def pytest_enter_pdb(self) -> None:
-        if self._report:  # Until the first test, nobody would answer.
+        if self.order:  # Until the first test, nobody would answer.
             sys.stdin = _Input(self._read_line)
 
     def pytest_leave_pdb(self) -> None:
-        protocol.tell(self._connection, {"kind": "continue"})
+        self._connection.send(("continue", None))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
         vars(config.option).update({key: value for key, value in _OVERRIDES.items() if key in config.option})
-        config.option.basetemp = str(self.folder / f"tmp-{self.rank}")
-        config.args = self.settings["files"]
+        folder, config.args = self._receive("settings")
+        config.option.basetemp = str(folder / f"tmp-{os.environ['RANK']}")
         return (yield)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._items[protocol.identify(item)] = item
+        self._items[identify(item)] = item
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -122,79 +84,66 @@ class RankSession:
         plugins = session.config.pluginmanager
         if (reporter := plugins.unregister(name="terminalreporter")) is not None:
             plugins.register(_WithoutHooks(reporter), "terminalreporter")
-        clean = True
-        while True:
-            store = loopback.serve_store() if self.rank == 0 else None
-            protocol.tell(self._connection, {"kind": "ready", "clean": clean, "port": store and store.port})
-            if not (order := self._orders.get()):
-                return True
-            self.shared = Path(order["shared"])
-            threads = set(threading.enumerate())
+        self._connection.send(("ready", True))
+        while order := self._receive("order"):
+            self.order, threads = order, set(threading.enumerate())
             with _process_state_restored():
-                # A store of its own lets each test start torch.distributed as if it were the first.
-                os.environ["MASTER_PORT"] = str(order["port"])
-                if self.settings["shares_input"]:
+                os.environ["MASTER_PORT"] = str(order.port)
+                if order.shares_input:
                     sys.stdin = _Input(self._read_line)
-                with _world(order["init"]):
+                with _world(order.init):
                     self._run(order)
                     # A rank that passed stays until the others are done, or its leaving could fail them.
                     # One that did not leaves at once, which ends their waits for it.
-                    if passed := self._report["outcome"] == "passed":
+                    if passed := self._report.outcome == "passed":
                         with waits.blocked(waits.Finished()):
-                            self._orders.get()
+                            self._receive("release")
             if not passed:
-                self._orders.get()
-            clean = set(threading.enumerate()) <= threads and not _has_children()
+                self._receive("release")
+            is_clean = set(threading.enumerate()) <= threads and not _has_children()
+            self._connection.send(("ready", is_clean))
+        return True
 
-    def _run(self, order: Message) -> None:
-        self._report = {
-            "kind": "report",
-            "outcome": "passed",
-            "text": "",
-            "stage": "",
-            "properties": [],
-            "warnings": [],
-        }
-        if (item := self._items.get(test := order["test"])) is None:
+    def _run(self, order: Order) -> None:
+        self._report = report = Report()
+        if (item := self._items.get(test := order.test)) is None:
             advice = f"this rank did not collect {test}; are the ids of its parameters the same in every process?"
-            self._report |= {"outcome": "failed", "text": "\n\n".join([advice, *self._collection_errors])}
+            report.outcome, report.text = "failed", "\n\n".join([advice, *self._collection_errors])
         else:
             try:
-                with measurement.measured(order["coverage"]):
+                with measurement.measured(order.coverage):
                     # With no next item, fixtures of every scope are torn down, so none outlives its process group.
                     item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
             except pytest.exit.Exception as request:  # This is how a debugger quits.
-                self._report |= {"outcome": "exited", "text": request.msg}
-            self._report["properties"] = item.user_properties
+                report.outcome, report.text = "exited", request.msg
+            report.properties = json.loads(json.dumps(item.user_properties, default=str))  # Not all can be pickled.
         sys.stdout.flush()
         sys.stderr.flush()
-        protocol.tell(self._connection, self._report)
+        self._connection.send(("report", report))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(
-        self,
-    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report = yield
+    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report, ours = (yield), self._report
         if report.when == "teardown" and report.caplog:
             print(report.caplog)
         # A strict xfail that passes here may yet fail on another rank, so the user's session judges that.
         if report.passed or str(report.longrepr).startswith("[XPASS(strict)]"):
             return report
-        if self._report["outcome"] == "failed":
-            self._report["text"] += f"\n\nand then in {report.when}:\n\n{report.longreprtext}"
+        if ours.outcome == "failed":
+            ours.text += f"\n\nand then in {report.when}:\n\n{report.longreprtext}"
         elif report.failed:
-            stage = "" if report.when == "call" else f" in {report.when}"
-            self._report |= {"outcome": "failed", "text": report.longreprtext, "stage": stage}
+            ours.outcome, ours.text = "failed", report.longreprtext
+            ours.stage = "" if report.when == "call" else f" in {report.when}"
         elif hasattr(report, "wasxfail"):
-            self._report |= {"outcome": "xfailed", "text": report.wasxfail.removeprefix("reason: ")}
+            ours.outcome, ours.text = "xfailed", report.wasxfail.removeprefix("reason: ")
         elif isinstance(report.longrepr, tuple):
-            self._report |= {"outcome": "skipped", "text": report.longrepr[2].removeprefix("Skipped: ")}
+            ours.outcome, ours.text = "skipped", report.longrepr[2].removeprefix("Skipped: ")
         return report
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
         if when == "runtest":
             category, location = warning_message.category.__name__, (warning_message.filename, warning_message.lineno)
-            self._report["warnings"].append([category, str(warning_message.message), *location])
+            self._report.warnings.append((category, str(warning_message.message), *location))
 
 
 class _WithoutHooks:
@@ -236,16 +185,16 @@ def world_size() -> int:
 @pytest.fixture
 def shared_tmp_path(pytestconfig: pytest.Config) -> Path:
     """An empty folder that all ranks of the test see. `tmp_path` is each rank's own."""
-    return cast(RankSession, pytestconfig.pluginmanager.get_plugin("pyboost-rank")).shared
+    session: Any = pytestconfig.pluginmanager.get_plugin("pyboost-rank")
+    return Path(session.order.shared_folder)
 
 
-_is_given = False
+_given_world = contextlib.ExitStack()  # To close it ends the world that the test started in, if that is still there.
 
 
 @contextlib.contextmanager
 def _world(init: bool) -> Iterator[None]:
     """Give a test a checked world. If it initializes its own, pyboost's or torch's, this one gives way."""
-    global _is_given
     if init and not c10d.is_initialized():
         store, rank, size = next(c10d.rendezvous("env://"))
         address: Any = {"store": c10d.PrefixStore("given", store), "rank": rank, "world_size": size}
@@ -255,11 +204,11 @@ def _world(init: bool) -> Iterator[None]:
         else:
             c10d.init_process_group("gloo", **address)
             distributed.init_process_group()
-        _is_given = True
+        _given_world.callback(_end_world)
     try:
         yield
     finally:
-        _is_given = False
+        _given_world.pop_all()
         with warnings.catch_warnings():
             warnings.simplefilter("always")  # The test has been judged, so no filter may raise any more.
             _end_world()
@@ -274,10 +223,7 @@ def _end_world() -> None:
 def _giving_way(initialize: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(initialize)
     def wrapper(*args: Any, **kwargs: Any) -> None:
-        global _is_given
-        if _is_given:
-            _is_given = False
-            _end_world()
+        _given_world.close()
         initialize(*args, **kwargs)
 
     return wrapper
@@ -285,15 +231,11 @@ def _giving_way(initialize: Callable[..., None]) -> Callable[..., None]:
 
 @contextlib.contextmanager
 def _process_state_restored() -> Iterator[None]:
-    environment, folder, stdin, excepthook = dict(os.environ), os.getcwd(), sys.stdin, sys.excepthook
-    try:
+    folder = os.getcwd()
+    # torch wraps the excepthook once more with each world.
+    with mock.patch.dict(os.environ), mock.patch.multiple(sys, stdin=sys.stdin, excepthook=sys.excepthook):
         yield
-    finally:
-        os.environ.clear()
-        os.environ.update(environment)
-        os.chdir(folder)
-        sys.stdin = stdin
-        sys.excepthook = excepthook  # torch wraps it once more with each world.
+    os.chdir(folder)
 
 
 def _has_children() -> bool:
@@ -305,8 +247,8 @@ def _has_children() -> bool:
 
 
 def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
-    """The first hook to run: from here on, whatever goes wrong reaches the user."""
-    session = RankSession(Path(os.environ.pop(protocol.FOLDER_VARIABLE)))
+    """The first hook to run, before any conftest.py."""
+    session = RankSession(Connection(int(os.environ.pop(fork_server.CONNECTION_VARIABLE))))
     pluginmanager.register(session, "pyboost-rank")
     torch_pyboost.register()  # Importing torch does not, if the user has turned its entry points off.
     for module in (distributed, c10d):
