@@ -78,7 +78,6 @@ STAND_INS = PLAIN_TYPES[2:]
 ABOVE_TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
 """The dispatch key at which a call arrives before any transform of torch.func has seen it."""
 
-DispatchMode: Any = find("utils._python_dispatch.TorchDispatchMode")
 needs_values = find("_subclasses.fake_tensor.DataDependentOutputException")
 without_modes = find("utils._python_dispatch._disable_current_modes")
 without_transforms = find("_C._DisableFuncTorch")
@@ -336,6 +335,11 @@ def opinfo_database() -> Any:
     database = importlib.import_module("torch.testing._internal.common_methods_invocations")
     backends.update(flags)
     return database
+
+
+OPINFO_USERS_OF_RANDOM = [
+    f"torch.testing._internal.{module}" for module in ("common_methods_invocations", "opinfo.definitions.linalg")
+]
 
 
 def lasting_library(namespace: str, kind: str) -> torch.library.Library:

@@ -41,7 +41,7 @@ def fallback_policy(policy: Policy, ops: Iterable[str] | str | None = None) -> I
 
 
 def intercepting(interceptor: Callable[..., Any]) -> contextlib.AbstractContextManager[object]:
-    """Has `interceptor(op, place, args, run)` called in place of each of the plugin's kernels, which `run()` starts."""
+    """Has `interceptor(op, kernel, args, run)` called instead of each of the plugin's kernels, which `run()` starts."""
     return _holding(steps.interceptors, interceptor)
 
 

@@ -24,7 +24,7 @@ from .runner import OpRunner, bound_runner
 
 _FROM_A_KERNEL = "pyboost_from_a_kernel"
 
-interceptors: list[Callable[[Op, torch.device, Args, Callable[[], Any]], Any]] = []
+interceptors: list[Callable[[Op, Kernel, Args, Callable[[], Any]], Any]] = []
 """If there are any, the last is given each call of a plugin's kernel, and a function that runs it."""
 
 
@@ -59,7 +59,7 @@ def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
             if intercept is None:
                 result = call(op, kernel, runner, place, args)
             else:
-                result = intercept(op, place, args, partial(call, op, kernel, runner, place, args))
+                result = intercept(op, kernel, args, partial(call, op, kernel, runner, place, args))
         except Exception as error:
             vars(error)[_FROM_A_KERNEL] = True
             raise

@@ -8,7 +8,7 @@ from processes import run_source
 pytestmark = pytest.mark.sweep
 
 SOURCE = """
-import json, torch, pyboost as pb
+import json, random, numpy, torch, pyboost as pb
 from opaque_device import Opaque
 from pyboost.dispatcher.tensors import map_tensors
 from pyboost.testing import MismatchError, check_device
@@ -37,7 +37,14 @@ kernels = {  # a right one and a wrong one
     ),
     "convolution": (aten.convolution, lambda x, w, b, *rest: aten.convolution(x, w.flip(-1), b, *rest)),
 }
+def seed():
+    torch.manual_seed(7), random.seed(7), numpy.random.seed(7)
+
+def draws():
+    return torch.rand(1).item(), random.random(), numpy.random.rand()
+
 report = {}
+seed()
 for name, pair in kernels.items():
     for compute in pair:
         register(name, compute)
@@ -48,6 +55,11 @@ for name, pair in kernels.items():
             report.setdefault(name, []).append(f"{result.status} again")
         else:
             report.setdefault(name, []).append(result.status)
+register("bernoulli", lambda x, generator: x.bernoulli())  # OpInfo calls it under a seed of its own.
+report["random"] = check_device(Opaque, "aten::bernoulli")[1].detail
+after = draws()
+seed()
+assert after == draws()
 register("_nnpack_spatial_convolution", None)
 report["no samples"] = check_device(Opaque, "aten::_nnpack_spatial_convolution")[1].status
 torch.backends.mkldnn.enabled = True  # The import would forbid this.
@@ -58,4 +70,5 @@ print(json.dumps(report))
 def test_right_kernels_pass_and_wrong_ones_fail():
     report = json.loads(run_source(SOURCE))
     assert report.pop("no samples") == "unchecked"
+    assert report.pop("random").startswith("its values are random")
     assert len(report) == 9 and report == {name: ["passed", "failed again"] for name in report}

@@ -204,6 +204,14 @@ def test_a_bool_that_is_not_0_or_1(restored_registry):
     assert_caught("Identity", "bytes other than 0 and 1")
 
 
+def test_an_error_is_traced_to_the_kernels_line(restored_registry):
+    @pb.register("SiLU", "npusim", [float32])
+    def divides(op, x):
+        return 1 / 0
+
+    assert_caught("SiLU", f"(at {__file__}:{divides.__code__.co_firstlineno + 2})")
+
+
 def test_a_write_before_falling_back(restored_registry):
     @pb.register("SiLU", "npusim", [float32])
     def gives_up_late(op, x):

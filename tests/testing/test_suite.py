@@ -1,6 +1,7 @@
 """What the suite reports, what a plugin can declare, and that right kernels pass."""
 
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -145,6 +146,35 @@ def test_random_values_leave_a_kernel_unchecked(cube):
     state = torch.get_rng_state()
     assert result_of("Cube").status == "unchecked"
     assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_a_random_kernel_and_a_random_sampler_leave_the_generator_alone(cube, plant):
+    cube(lambda op, x: torch.rand_like(x))
+    plant("Cube", torch.rand_like, [float32])
+    register_samples("Cube")(lambda make: [torch.randn(3)])
+    state = torch.get_rng_state()
+    assert "random" in result_of("Cube").detail
+    assert torch.equal(torch.get_rng_state(), state)
+    first, _, second = registered_samples(OPS["Cube"], float32), torch.rand(1), registered_samples(OPS["Cube"], float32)
+    assert torch.equal(first[0][0], second[0][0])
+
+
+def test_another_thread_draws_as_if_there_were_no_check(plant):
+    def draw():
+        return torch.rand(1, dtype=float64).item()
+
+    def silu(x):
+        drawn.append(other_thread.submit(draw).result())
+        return F.silu(x)
+
+    plant("SiLU", silu)
+    drawn = []
+    torch.manual_seed(5)
+    with ThreadPoolExecutor(1) as other_thread:
+        for _ in range(2):
+            assert_matches_cpu("npusim", "SiLU", torch.ones(2))
+    torch.manual_seed(5)
+    assert len(drawn) > 2 and drawn == [draw() for _ in drawn]
 
 
 def decline(*args):

@@ -1,16 +1,18 @@
 """Calls ops, and names their arguments and results."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from ...dispatcher.call.aten import ATEN_OPS
 from ...dispatcher.call.op import OPS, Args, Op
-from ...dispatcher.errors import ArgumentValueError, describe, dtype_name, has_shape
-from ...dispatcher.tensors import map_tensors, tensors_in
+from ...dispatcher.draws import drawing_from
+from ...dispatcher.errors import ArgumentValueError, has_shape
+from ...dispatcher.tensors import is_inexact, map_tensors, tensors_in
 
+T = TypeVar("T")
 Labelled = list[tuple[str, Any]]
 
 
@@ -35,6 +37,12 @@ def call(op: Op, *args: Any) -> Any:
     return op.apply(op.call, *args)
 
 
+def seeded(function: Callable[[], T]) -> T:
+    """Gives a function the same draws in every run. To seed torch's generator instead would reach every thread."""
+    generator = torch.Generator().manual_seed(0)
+    return drawing_from(lambda: generator, function)
+
+
 def has_tag(op: Op, tag: torch.Tag) -> bool:
     return op.overload is not None and tag in op.overload.tags
 
@@ -43,10 +51,20 @@ def is_pointwise(op: Op) -> bool:
     return has_tag(op, torch.Tag.pointwise)
 
 
-def transform(args: Args, function: Callable[[Tensor], Tensor]) -> Args:
-    """Applies `function` to each tensor. One that is passed twice stays one."""
-    results = {id(tensor): function(tensor) for tensor in {id(t): t for t in tensors_in(args)}.values()}
-    changed: Args = map_tensors(lambda tensor: results[id(tensor)], args)
+def transform(args: Args, function: Callable[[Tensor], Tensor], only: Iterable[Tensor] | None = None) -> Args:
+    """Applies `function` to each tensor, or to `only` those. One that is passed twice stays one."""
+    results = {tensor: function(tensor) for tensor in dict.fromkeys(tensors_in(args) if only is None else only)}
+    changed: Args = map_tensors(lambda tensor: results.get(tensor, tensor), args)
+    return changed
+
+
+def map_inexact(args: Args, function: Callable[[Tensor], Tensor]) -> Args:
+    """Gives new values to the floating-point and complex tensors. Those that required a gradient still do."""
+
+    def apply(tensor: Tensor) -> Tensor:
+        return function(tensor.detach()).requires_grad_(tensor.requires_grad) if is_inexact(tensor) else tensor
+
+    changed: Args = map_tensors(apply, args)
     return changed
 
 
@@ -74,23 +92,3 @@ def labelled_results(op: Op, result: Any) -> Labelled:
         return list(flatten("the output", result))
     labels = [f"the output {name or index}" for index, name in enumerate(names)]
     return [pair for label, value in zip(labels, result, strict=True) for pair in flatten(label, value)]
-
-
-def unreturned_writes(op: Op) -> tuple[int, ...]:
-    """The slots that the op writes to, but that are not among its results."""
-    returned = [op.names.index(result.inplace) for result in op.schema.returns if result.inplace]
-    return tuple(slot for slot in op.written_slots if slot not in returned)
-
-
-def describe_arguments(op: Op, args: Args) -> list[str]:
-    """A line for each argument, with all about a tensor but its values."""
-    lines = []
-    for slot, (name, value) in enumerate(zip(op.names, args, strict=True)):
-        tensors = tensor_arguments(op, args, (slot,))
-        lines += [f"{label}: {_describe_tensor(tensor)}" for label, tensor in tensors] or [f"{name}: {describe(value)}"]
-    return lines
-
-
-def _describe_tensor(tensor: Tensor) -> str:
-    offset = f", storage offset {tensor.storage_offset()}" if tensor.storage_offset() else ""
-    return f"{dtype_name(tensor.dtype)}, shape {tuple(tensor.shape)}, strides {tensor.stride()}{offset}"

@@ -6,14 +6,15 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...dispatcher.call.op import Args
 from ...dispatcher.errors import describe
 from ...dispatcher.signals import unless_interrupt
-from ...dispatcher.tensors import is_inexact, map_tensors, tensors_in
-from .calls import Labelled
+from ...dispatcher.tensors import is_inexact, tensors_in
+from .calls import Labelled, map_inexact
 from .copying import element_bytes, storage_bytes
 from .declarations import Tolerance
 from .faults import Fault
@@ -68,19 +69,19 @@ def _same_plain(got: object, want: object) -> bool:
     return got == want
 
 
-def _widen(tensor: Tensor) -> Tensor:
+def as_double(tensor: Tensor) -> Tensor:
     return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
 
 
 def _magnitude(tensor: Tensor) -> Tensor:
-    return _widen(tensor).abs().nan_to_num(0, 0)
+    return as_double(tensor).abs().nan_to_num(0, 0)
 
 
 def _error(got: Tensor, want: Tensor) -> Tensor:
     """Each element's absolute error: none where both are NaN, and infinite where only one is."""
     if want.dtype == torch.bool:
         return (got.view(torch.uint8).ne(0) != want.view(torch.uint8).ne(0)).double()
-    a, b = _widen(got), _widen(want)
+    a, b = as_double(got), as_double(want)
     error = (a - b).abs()
     if not is_inexact(want):  # A double cannot tell large integers apart.
         return error.clamp(min=1) * (element_bytes(got) != element_bytes(want)).any(-1)
@@ -106,18 +107,12 @@ def _scale(tensor: Tensor) -> float:
 
 def _cancellation(want: Tensor, args: Args, again: Callable[[Args], Tensor | None]) -> Tensor | float:
     """A sum's error grows with its terms, not its result. The op on the operands' magnitudes adds those up."""
-    terms = again(map_tensors(_absolute, args))
+    terms = again(map_inexact(args, lambda tensor: _magnitude(tensor).to(tensor.dtype)))
     if terms is None:
         return 0.0
     # No sum of products exceeds this, but an op such as exp would.
     most = math.prod(1 + _magnitude(tensor).sum().item() for tensor in tensors_in(args) if is_inexact(tensor))
     return 2 * torch.finfo(want.dtype).eps * _magnitude(terms).clamp(max=most)
-
-
-def _absolute(tensor: Tensor) -> Tensor:
-    if not is_inexact(tensor):
-        return tensor
-    return _magnitude(tensor.detach()).to(tensor.dtype).requires_grad_(tensor.requires_grad)
 
 
 def _sensitivity(args: Args, again: Callable[[Args], Tensor | None]) -> Tensor | float:
@@ -128,7 +123,7 @@ def _sensitivity(args: Args, again: Callable[[Args], Tensor | None]) -> Tensor |
         near, far = (again(_nudged(args, seed, steps)) for steps in (1, 2))
         if near is None or far is None:
             return 0.0
-        largest = torch.maximum(largest, _magnitude(_widen(far) - _widen(near)))
+        largest = torch.maximum(largest, _magnitude(as_double(far) - as_double(near)))
     return largest
 
 
@@ -136,15 +131,11 @@ def _nudged(args: Args, seed: int, steps: int) -> Args:
     generator = torch.Generator().manual_seed(seed)
 
     def nudge(tensor: Tensor) -> Tensor:
-        if not is_inexact(tensor):
-            return tensor
         step = torch.finfo(tensor.dtype).eps * (4 if tensor.dtype.to_real() in _RTOL else 1)
         noise = torch.randn(tensor.shape, dtype=torch.float64, generator=generator)
-        moved = _widen(tensor.detach()) * (1 + steps * step * noise)
-        return moved.to(tensor.dtype).requires_grad_(tensor.requires_grad)
+        return (as_double(tensor) * (1 + steps * step * noise)).to(tensor.dtype)
 
-    nudged: Args = map_tensors(nudge, args)
-    return nudged
+    return map_inexact(args, nudge)
 
 
 def _never_set(want: Tensor, args: Args, again: Callable[[Args], Tensor | None]) -> Tensor:
@@ -153,7 +144,8 @@ def _never_set(want: Tensor, args: Args, again: Callable[[Args], Tensor | None])
         marked = again(args)
     if marked is None or want.dtype == torch.bool:
         return torch.zeros_like(want, dtype=torch.bool)
-    has_mark = _widen(marked).isnan() if is_inexact(want) else _widen(marked) == float(torch.iinfo(want.dtype).max)
+    values = as_double(marked)
+    has_mark = values.isnan() if is_inexact(want) else values == float(torch.iinfo(want.dtype).max)
     unset = has_mark & (element_bytes(marked) != element_bytes(want)).any(-1)
     storage_bytes(marked).zero_()  # Or a later result might find the marks in recycled memory.
     return unset
@@ -182,14 +174,10 @@ def _evaluate(on_cpu: Callable[[Args], Labelled], index: int, like: Tensor, args
 
 
 def _account(label: str, got: Tensor, want: Tensor, error: Tensor, wrong: Tensor) -> str:
-    flat, index = int(error.masked_fill(~wrong, -1).argmax()), list[int]()
-    for extent in want.shape[::-1]:
-        flat, position = divmod(flat, extent)
-        index.insert(0, position)
-    at = tuple(index)
+    at = tuple(map(int, np.unravel_index(int(error.masked_fill(~wrong, -1).argmax()), want.shape)))
     return (
         f"{label} differs in {int(wrong.sum()):,} of {want.numel():,} elements; the largest error is "
-        f"{error[at].item():.3g}, at {index}: {_number(got[at])}, where the CPU has {_number(want[at])}"
+        f"{error[at].item():.3g}, at {list(at)}: {_number(got[at])}, where the CPU has {_number(want[at])}"
     )
 
 

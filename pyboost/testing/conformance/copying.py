@@ -7,43 +7,37 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.call.op import CPU, Args
-from ...dispatcher.tensors import span, tensors_in
+from ...dispatcher.tensors import map_tensors, span, tensors_in
 
 _WIDEST_ITEM = 16
 
 
 def copy_arguments(values: Args, place: torch.device = CPU, *, whole: bool = True) -> Args:
     """`values` on `place`, detached. Unless `whole`, only the part of a storage that its tensors span is copied."""
-    by_storage: dict[int, dict[int, Tensor]] = {}
-    for tensor in tensors_in(values):
-        by_storage.setdefault(id(tensor.untyped_storage()), {})[id(tensor)] = tensor
+    by_storage: dict[torch.UntypedStorage, list[Tensor]] = {}
+    for tensor in dict.fromkeys(tensors_in(values)):
+        by_storage.setdefault(tensor.untyped_storage(), []).append(tensor)
 
     copies = {}
     for sharing in by_storage.values():
-        raw, start = storage_bytes(next(iter(sharing.values()))), 0
+        raw, start = storage_bytes(sharing[0]), 0
         if not whole:
-            starts, stops = zip(*map(span, sharing.values()), strict=True)
+            starts, stops = zip(*map(span, sharing), strict=True)
             start = min(starts) // _WIDEST_ITEM * _WIDEST_ITEM
             raw = raw[start : max(stops)]
         storage = raw.to(place, copy=True).untyped_storage()
-        for key, tensor in sharing.items():
+        for tensor in sharing:
             copy = torch.empty(0, dtype=tensor.dtype, device=place)
-            offset = tensor.storage_offset() - start // tensor.element_size()
-            copy.set_(storage, offset, tensor.shape, tensor.stride())
+            copy.set_(storage, tensor.storage_offset() - start // tensor.element_size(), tensor.shape, tensor.stride())
             copy = copy.neg() if tensor.is_neg() else copy
-            copies[key] = copy.conj() if tensor.is_conj() else copy
-    return tuple(_replace(value, copies, place) for value in values)
+            copies[tensor] = copy.conj() if tensor.is_conj() else copy
 
+    def replace(value: Any) -> Any:
+        if isinstance(value, torch.Generator):
+            return value.clone_state()
+        return place if isinstance(value, torch.device) else map_tensors(copies.__getitem__, value)
 
-def _replace(value: Any, copies: dict[int, Tensor], place: torch.device) -> Any:
-    if isinstance(value, Tensor):
-        return copies[id(value)]
-    if isinstance(value, (tuple, list)):
-        items = [_replace(item, copies, place) for item in value]
-        return items if isinstance(value, list) else tuple(items)
-    if isinstance(value, torch.Generator):
-        return value.clone_state()
-    return place if isinstance(value, torch.device) else value
+    return tuple(map(replace, values))
 
 
 def default_to_cpu() -> contextlib.AbstractContextManager[object]:

@@ -8,9 +8,9 @@ from torch.autograd.gradcheck import GradcheckError
 
 from ...dispatcher.call.op import CPU, Args, Op
 from ...dispatcher.signals import unless_interrupt
-from ...dispatcher.tensors import is_inexact, map_tensors, tensors_in
-from .calls import Labelled, call, tensor_arguments
-from .closeness import compare_forms, compare_values
+from ...dispatcher.tensors import map_tensors, tensors_in
+from .calls import Labelled, call, map_inexact, tensor_arguments, transform
+from .closeness import as_double, compare_forms, compare_values
 from .copying import copy_arguments
 from .declarations import Tolerance
 from .faults import Fault, summarise
@@ -72,14 +72,14 @@ def _weighted_sum(output: Tensor) -> Tensor:
 
 
 def _compare_with_differences(op: Op, args: Args) -> Fault | None:
-    doubles = map_tensors(_as_double, args)
+    doubles = map_inexact(args, lambda tensor: as_double(tensor).clone(memory_format=torch.contiguous_format))
     leaves = [tensor for tensor in tensors_in(doubles) if tensor.requires_grad]
     if sum(leaf.numel() for leaf in leaves) > _MOST_TO_DIFFERENCE:
         return None
 
     def run(*given: Tensor) -> tuple[Tensor, ...]:
-        stand_ins = {id(leaf): tensor for leaf, tensor in zip(leaves, given, strict=True)}
-        outputs = call(op, *_writable(op, map_tensors(lambda tensor: stand_ins.get(id(tensor), tensor), doubles)))
+        stand_ins = dict(zip(leaves, given, strict=True))
+        outputs = call(op, *_writable(op, transform(doubles, stand_ins.__getitem__, leaves)))
         return tuple(output for output in tensors_in([outputs]) if output.dtype.to_real() == torch.float64)
 
     try:
@@ -90,10 +90,3 @@ def _compare_with_differences(op: Op, args: Args) -> Fault | None:
     except unless_interrupt(Exception):
         pass  # The CPU function takes no doubles.
     return None
-
-
-def _as_double(tensor: Tensor) -> Tensor:
-    if not is_inexact(tensor):
-        return tensor
-    double = tensor.detach().to(torch.complex128 if tensor.is_complex() else torch.float64)
-    return double.clone(memory_format=torch.contiguous_format).requires_grad_(tensor.requires_grad)

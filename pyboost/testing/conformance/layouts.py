@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from ...dispatcher.tensors import is_inexact
 from .copying import layout
 
 Layout = Callable[[Tensor], Tensor]
@@ -59,6 +60,6 @@ def _lay_out(tensor: Tensor, order: Sequence[int], step: int = 1, row_gap: int =
         strides[axis] = reach
         reach = reach * max(tensor.shape[axis], 1) + (row_gap if axis == order[-1] else 0)
     # The gaps between integers hold 0, so that a kernel that takes them for indices stays in bounds.
-    filler = 7 if tensor.is_floating_point() or tensor.is_complex() else 0
+    filler = 7 if is_inexact(tensor) else 0
     storage = torch.full((reach * bool(tensor.numel()) + 2 * margin,), filler).to(tensor.dtype)
     return storage.as_strided(tensor.shape, strides, margin).copy_(tensor.detach())

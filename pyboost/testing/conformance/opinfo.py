@@ -4,12 +4,15 @@ OpInfo describes Python functions, while a kernel serves one overload, which may
 function or from a backward pass. So the samples are run on the CPU, and the ATen calls that they make are recorded.
 """
 
+import contextlib
 import functools
 import itertools
 import math
+import random
 import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -22,7 +25,7 @@ from ...dispatcher.schema.values import Number
 from ...dispatcher.signals import suppress
 from ...dispatcher.tensors import map_tensors, tensors_in
 from . import layouts
-from .calls import call, is_pointwise, size_of, transform
+from .calls import call, is_pointwise, seeded, size_of, transform
 from .copying import copy_arguments
 
 database = torch_private.opinfo_database()
@@ -36,9 +39,10 @@ _MOST_ELEMENTS = 20_000
 
 def opinfo_samples(op: Op, dtypes: Sequence[torch.dtype]) -> dict[torch.dtype, list[Args]]:
     stems = {_stem(op.name), re.sub(r"[123]d$", "", _stem(op.name))}
-    samples = _gather(op, [info for info in (*database.op_db, *_FOREACH) if stems & _stems_of(info)], dtypes)
+    infos = [info for info in (*database.op_db, *_FOREACH) if stems & _stems_of(info)]
+    samples = {dtype: _gather(op, infos, dtype) for dtype in dtypes}
     if not any(samples.values()):
-        samples = _gather(op, _callers().get(_family(op.name), [])[:6], dtypes)
+        samples = {dtype: _gather(op, _callers().get(_family(op.name), [])[:6], dtype) for dtype in dtypes}
     # A kernel may take a dtype in which no OpInfo reaches its op. The CPU will refuse the casts that make no sense.
     donor, cases = next((pair for pair in samples.items() if pair[1]), (None, []))
     for dtype in dtypes:
@@ -91,11 +95,7 @@ def _callers() -> dict[str, list[Any]]:
     return callers
 
 
-def _gather(op: Op, infos: list[Any], dtypes: Sequence[torch.dtype]) -> dict[torch.dtype, list[Args]]:
-    return {dtype: _gather_dtype(op, infos, dtype) for dtype in dtypes}
-
-
-def _gather_dtype(op: Op, infos: list[Any], dtype: torch.dtype) -> list[Args]:
+def _gather(op: Op, infos: list[Any], dtype: torch.dtype) -> list[Args]:
     found: dict[str, Args] = {}
 
     def record(overload: Any, args: Args, kwargs: dict[str, Any]) -> None:
@@ -151,9 +151,8 @@ def _adapt(source: Op, target: Op, values: Args) -> Iterator[Args]:
         yield tuple(case)
 
 
-class _Recorder(torch_private.DispatchMode):  # type: ignore[misc]
+class _Recorder:
     def __init__(self, record: Callable[..., None]) -> None:
-        super().__init__()
         self._record = record
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Args = (), kwargs: Any = None) -> Any:
@@ -165,12 +164,31 @@ def _run(info: Any, dtype: torch.dtype, most: int, record: Callable[..., None], 
     if not info.supports_dtype(dtype, "cpu") or "sparse" in info.name:
         return
     backward = backward and info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
-    samples: list[Any] = []
-    # A sample that the CPU cannot make or run is one sample fewer.
-    with suppress(Exception):
-        samples.extend(itertools.islice(info.sample_inputs("cpu", dtype, requires_grad=backward), most))
-    for sample in samples:
-        with suppress(Exception), _Recorder(record):
-            outputs: list[Tensor] = tensors_in([info.op(sample.input, *sample.args, **sample.kwargs)])
-            if tracked := [output for output in outputs if output.requires_grad and backward]:
-                torch.autograd.backward(tracked, [torch.randn_like(output) for output in tracked])
+
+    def run(sample: Any) -> None:
+        outputs: list[Tensor] = tensors_in([info.op(sample.input, *sample.args, **sample.kwargs)])
+        if tracked := [output for output in outputs if output.requires_grad and backward]:
+            torch.autograd.backward(tracked, [torch.randn_like(output) for output in tracked])
+
+    def run_all() -> None:
+        samples: list[Any] = []
+        # A sample that the CPU cannot make or run is one sample fewer.
+        with suppress(Exception):
+            made = info.sample_inputs("cpu", dtype, requires_grad=backward, set_seed=False)
+            samples.extend(itertools.islice(made, most))
+        for sample in samples:
+            with suppress(Exception):
+                torch_private.in_mode(_Recorder(record), functools.partial(run, sample))
+
+    with _global_generators_spared():
+        seeded(run_all)
+
+
+@contextlib.contextmanager
+def _global_generators_spared() -> Iterator[None]:
+    """OpInfo seeds and rewinds torch's generator around each random op, and some samples draw from Python's."""
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch.object(database, "wrapper_set_seed", lambda op, *a, **k: op(*a, **k)))
+        for module in torch_private.OPINFO_USERS_OF_RANDOM:
+            patches.enter_context(mock.patch(f"{module}.random", random.Random(0), create=True))
+        yield

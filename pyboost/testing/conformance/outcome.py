@@ -16,7 +16,7 @@ from ...dispatcher.call.op import Args, Op
 from ...dispatcher.draws import drawing_from
 from ...dispatcher.signals import suppress, unless_interrupt
 from ...dispatcher.tensors import span
-from .calls import Labelled, has_tag, labelled_results, tensor_arguments, unreturned_writes
+from .calls import Labelled, has_tag, labelled_results, tensor_arguments
 from .copying import copy_arguments
 
 # Among equal elements, these may give the index of any.
@@ -42,12 +42,12 @@ def observe(op: Op, args: Args, result: Any, *, whole: bool = True) -> Outcome:
     values = results
     if not all(tensor.is_cpu for _, tensor in arguments + results if isinstance(tensor, Tensor)):
         args = copy_arguments(args, whole=whole)
-        values = list(
-            zip(dict(results), copy_arguments(tuple(value for _, value in results), whole=False), strict=True)
-        )
+        values = list(copy_arguments(tuple(results), whole=False))
     if breaks_ties_freely(op, args):
         values = _selected(dict(zip(op.names, args, strict=True)), values)
-    return Outcome(args, values + tensor_arguments(op, args, unreturned_writes(op)), shares)
+    returned = [result.inplace for result in op.schema.returns]
+    unreturned = tuple(slot for slot in op.written_slots if op.names[slot] not in returned)
+    return Outcome(args, values + tensor_arguments(op, args, unreturned), shares)
 
 
 def observe_cpu(op: Op, function: Callable[..., Any], args: Args) -> Outcome:
@@ -55,11 +55,10 @@ def observe_cpu(op: Op, function: Callable[..., Any], args: Args) -> Outcome:
     copies = copy_arguments(args)
     is_users = not all(kernel.built_in for kernel in op.kernels.get("cpu", ()))
     may_draw = is_users or has_tag(op, torch.Tag.nondeterministic_seeded)
-    drawn: list[str] = []
     with torch.no_grad():
-        result = _hiding_draws(partial(function, *copies), drawn) if may_draw else function(*copies)
+        result, drew = _hiding_draws(partial(function, *copies)) if may_draw else (function(*copies), False)
     generators = [pair for pair in zip(args, copies, strict=True) if isinstance(pair[0], torch.Generator)]
-    is_random = bool(drawn) or any(not torch.equal(old.get_state(), new.get_state()) for old, new in generators)
+    is_random = drew or any(not torch.equal(old.get_state(), new.get_state()) for old, new in generators)
     return observe(op, copies, result)._replace(is_random=is_random)
 
 
@@ -86,24 +85,20 @@ def _overlap(a: Tensor, b: Tensor) -> bool:
     return a.untyped_storage() is b.untyped_storage() and a_start < b_stop and b_start < a_stop
 
 
-def _hiding_draws(function: Callable[[], Any], drawn: list[str]) -> Any:
-    """Keeps a call's draws from the global generators, and adds the names of those that it drew from to `drawn`."""
+def _hiding_draws(function: Callable[[], Any]) -> tuple[Any, bool]:
+    """Keeps a call's draws from the global generators. Returns its result, and whether it drew."""
     own = torch.default_generator.clone_state()
     others, of_torch, of_python, of_numpy = _time_of_other_threads(), own.get_state(), random.getstate(), _numpy_state()
     try:
-        return drawing_from(lambda: own, function)
+        result = drawing_from(lambda: own, function)
     finally:
-        moved = {
-            "torch": not torch.equal(of_torch, own.get_state()),
-            "random": of_python != random.getstate(),
-            "numpy": of_numpy != _numpy_state(),
-        }
-        drawn += [name for name in moved if moved[name]]
+        python_moved, numpy_moved = of_python != random.getstate(), of_numpy != _numpy_state()
         # These two can only be put back, which must not take back what another thread drew.
-        if moved["random"] and others == _time_of_other_threads():
+        if python_moved and others == _time_of_other_threads():
             random.setstate(of_python)
-        if moved["numpy"] and others == _time_of_other_threads():
+        if numpy_moved and others == _time_of_other_threads():
             np.random.set_state(pickle.loads(of_numpy))
+    return result, python_moved or numpy_moved or not torch.equal(of_torch, own.get_state())
 
 
 def _time_of_other_threads() -> object:

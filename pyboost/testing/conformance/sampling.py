@@ -7,7 +7,7 @@ from ...dispatcher.call.op import Args, Op
 from ...dispatcher.decompose.primitives import DTYPES
 from ...dispatcher.schema.enums import DTYPE_BY_ID
 from ...dispatcher.signals import unless_interrupt
-from .calls import check_on_cpu
+from .calls import check_on_cpu, seeded
 from .declarations import samplers
 from .maker import TensorMaker
 
@@ -44,7 +44,7 @@ def load_built_in_samples() -> None:
 
 
 def registered_samples(op: Op, dtype: torch.dtype) -> list[Args]:
-    made = [sample for sampler in samplers.get(op.name, ()) for sample in sampler(TensorMaker(dtype))]
+    made = seeded(lambda: [sample for sampler in samplers.get(op.name, ()) for sample in sampler(TensorMaker(dtype))])
     samples = [op.bind(sample if isinstance(sample, tuple) else (sample,), {}) for sample in made]
     for args in samples:
         check_on_cpu(op, args)

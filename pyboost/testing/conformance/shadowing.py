@@ -18,13 +18,13 @@ import torch
 from ...dispatcher import profiler
 from ...dispatcher.call import steps
 from ...dispatcher.call.controls import intercepting
+from ...dispatcher.call.kernel import Kernel
 from ...dispatcher.call.op import Args, Op
 from ...dispatcher.signals import unless_interrupt
-from .calls import describe_arguments
 from .comparison import compare_outcomes
 from .copying import copy_arguments, default_to_cpu
 from .declarations import skip_for, tolerance_for
-from .faults import Fault, MismatchError, summarise
+from .faults import Fault, MismatchError, mismatch, summarise
 from .outcome import Outcome, observe, observe_cpu
 
 # torch words the CPU's own gaps like this, as opposed to a caller's mistakes.
@@ -63,7 +63,7 @@ class _Watcher:
         self.mismatch: MismatchError | None = None
         self._lock = threading.Lock()
 
-    def __call__(self, op: Op, place: torch.device, args: Args, run: Callable[[], Any]) -> Any:
+    def __call__(self, op: Op, kernel: Kernel, args: Args, run: Callable[[], Any]) -> Any:
         if self.mismatch is not None:
             raise self.mismatch
         whole = "as_strided" in op.name  # These ops reach beyond their tensors.
@@ -72,17 +72,15 @@ class _Watcher:
         result = run()
         with _aside():
             actual = observe(op, args, result, whole=whole)
-            fault = self._compare(op, place, before, actual)
+            fault = self._compare(op, kernel.device, before, actual)
         if fault is not None:
-            lines = [f"on {place.type}, {fault.text}", *describe_arguments(op, args), *_callers()]
-            error = MismatchError("\n  ".join(lines))
-            error.op = op.name
+            error = mismatch(op, kernel.device, args, fault, *_callers())
             self.mismatch = self.mismatch or error
             raise error
         return result
 
-    def _compare(self, op: Op, place: torch.device, before: Args, actual: Outcome) -> Fault | None:
-        device, left_out = place.type, self.tally.not_compared
+    def _compare(self, op: Op, device: str, before: Args, actual: Outcome) -> Fault | None:
+        left_out = self.tally.not_compared
         if reason := skip_for(op, device, before):
             left_out[op.name] = f"skipped: {reason}"
             return None

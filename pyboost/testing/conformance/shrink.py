@@ -42,12 +42,12 @@ def counting(count: int, dtype: torch.dtype) -> Tensor:
 
 
 def _simpler(op: Op, args: Args) -> Iterator[Args]:
-    tensors = list({id(tensor): tensor for tensor in tensors_in(args)}.values())
+    tensors = list(dict.fromkeys(tensors_in(args)))
     if any(tensor.requires_grad for tensor in tensors):
         yield transform(args, Tensor.detach)
     for tensor in tensors:
-        current = layouts.layout_of(tensor)
-        for arrange in itertools.takewhile(lambda each, current=current: each is not current, layouts.LAYOUTS[:-1]):  # type: ignore[misc]
+        simpler = layouts.LAYOUTS.index(layouts.layout_of(tensor) or layouts.expanded)
+        for arrange in layouts.LAYOUTS[:simpler]:
             if layout(arrange(tensor)) != layout(tensor):
                 yield _changing(args, [tensor], arrange, keep_layout=False)
     if op.overload is None or not _TRUSTING.search(op.name) or all(map(is_inexact, tensors)):
@@ -79,19 +79,19 @@ def _is_per_axis(value: Any, rank: int) -> bool:
 
 def _with_shorter_axes(args: Args, tensors: list[Tensor]) -> Iterator[Args]:
     for extent in sorted({extent for tensor in tensors for extent in tensor.shape if extent > 1}, reverse=True):
-        places = [(tensor, axis) for tensor in tensors for axis in range(tensor.dim()) if tensor.shape[axis] == extent]
+        axes = [(tensor, axis) for tensor in tensors for axis in range(tensor.dim()) if tensor.shape[axis] == extent]
         # Equal extents are often bound to stay equal, so they first shrink together, then by axis.
-        groups = [places]
-        for axis in sorted({axis - tensor.dim() for tensor, axis in places}):
-            group = [place for place in places if place[1] - place[0].dim() == axis]
-            groups += [group] * (len(group) < len(places))
+        groups = [axes]
+        for axis in sorted({axis - tensor.dim() for tensor, axis in axes}):
+            group = [(tensor, own) for tensor, own in axes if own - tensor.dim() == axis]
+            groups += [group] * (len(group) < len(axes))
         cuts = [(0, length) for length in _below(extent, 1)] + [(extent // 2, extent - extent // 2)]
         for group, (start, length) in itertools.product(groups, cuts):
             yield _changing(args, [tensor for tensor, _ in group], functools.partial(_cut, group, start, length))
 
 
-def _cut(places: list[tuple[Tensor, int]], start: int, length: int, tensor: Tensor) -> Tensor:
-    for axis in [axis for owner, axis in places if owner is tensor]:
+def _cut(axes: list[tuple[Tensor, int]], start: int, length: int, tensor: Tensor) -> Tensor:
+    for axis in [axis for owner, axis in axes if owner is tensor]:
         tensor = tensor.narrow(axis, start, length)
     return tensor
 
@@ -123,14 +123,12 @@ def _is_counting(tensor: Tensor) -> bool:
 
 def _changing(args: Args, chosen: list[Tensor], change: Callable[[Tensor], Tensor], keep_layout: bool = True) -> Args:
     def apply(tensor: Tensor) -> Tensor:
-        if not any(tensor is other for other in chosen):
-            return tensor
         changed = change(tensor).detach()
         if keep_layout and changed.shape != tensor.shape and (arrange := layouts.layout_of(tensor)):
             changed = arrange(changed)
         return changed.requires_grad_(tensor.requires_grad)
 
-    return transform(args, apply)
+    return transform(args, apply, chosen)
 
 
 def _is_safe(op: Op, args: Args) -> bool:

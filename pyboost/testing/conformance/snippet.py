@@ -12,7 +12,7 @@ from ...dispatcher import plugins
 from ...dispatcher.call.op import Args, Op
 from ...dispatcher.schema.values import Value
 from .calls import tensor_arguments
-from .copying import element_bytes, storage_bytes
+from .copying import element_bytes
 from .declarations import tolerance_for
 from .shrink import counting
 
@@ -57,29 +57,26 @@ def _imports(op: Op, device: str) -> tuple[list[str], str]:
     return [*lines, f"from {kind.__module__} import {kind.__qualname__}"], kind.__qualname__
 
 
-def _tensors(op: Op, args: Args) -> tuple[dict[int, str], list[str]]:
-    """A variable for each tensor, by its id, and the lines that assign them."""
-    names: dict[int, str] = {}
-    tensors = []
+def _tensors(op: Op, args: Args) -> tuple[dict[Tensor, str], list[str]]:
+    """A variable for each tensor, and the lines that assign them."""
+    names: dict[Tensor, str] = {}
     for label, tensor in tensor_arguments(op, args):
-        if id(tensor) not in names:
-            name = re.sub(r"\W+", "_", label).rstrip("_")
-            names[id(tensor)] = name + "_" * (name in _RESERVED)
-            tensors.append(tensor)
+        name = re.sub(r"\W+", "_", label).rstrip("_")
+        names.setdefault(tensor, name + "_" * (name in _RESERVED))
 
-    lines, bases = [], dict[int, str]()
-    for tensor in tensors:
-        name, storage = names[id(tensor)], tensor.untyped_storage()
-        sharing = [other for other in tensors if other.untyped_storage() is storage]
+    lines = []
+    for tensor, name in names.items():
+        storage = tensor.untyped_storage()
+        sharing = [other for other in names if other.untyped_storage() is storage]
         whole = storage.nbytes() == tensor.nbytes and tensor.stride() == torch.empty(tensor.shape).stride()
         if whole and len(sharing) == 1 and not tensor.storage_offset():
             source = _literal(tensor.detach())
         else:
-            flat = torch.empty(0, dtype=tensor.dtype).set_(storage_bytes(tensor).untyped_storage())
-            if len(sharing) > 1 and id(storage) not in bases:
-                bases[id(storage)] = f"{name}_memory"
-                lines.append(f"{name}_memory = {_literal(flat)}")
-            source = bases.get(id(storage)) or _literal(flat)
+            source = _literal(torch.empty(0, dtype=tensor.dtype).set_(storage))
+            if len(sharing) > 1:
+                memory = f"{names[sharing[0]]}_memory"
+                lines += [f"{memory} = {source}"] * (tensor is sharing[0])
+                source = memory
             source += f".view({tensor.dtype})" * (tensor.dtype != sharing[0].dtype)
             offset = f", {tensor.storage_offset()}" * bool(tensor.storage_offset())
             source += f".as_strided({tuple(tensor.shape)}, {tensor.stride()}{offset})"
@@ -112,9 +109,9 @@ def _rounded(value: Any, digits: int) -> Any:
     return float(f"{value:.{digits}g}") if isinstance(value, float) else value
 
 
-def _source(value: Any, names: dict[int, str]) -> str:
+def _source(value: Any, names: dict[Tensor, str]) -> str:
     if isinstance(value, Tensor):
-        return names[id(value)]
+        return names[value]
     if isinstance(value, (tuple, list)):
         items = ", ".join(_source(item, names) for item in value)
         return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"

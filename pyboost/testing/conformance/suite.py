@@ -14,7 +14,7 @@ import torch
 
 from ...dispatcher import ArgumentValueError, Device, plugins
 from ...dispatcher.call.aten import find_op
-from ...dispatcher.call.kernel import call_dtypes
+from ...dispatcher.call.kernel import Kernel, call_dtypes
 from ...dispatcher.call.op import ANY_DEVICE, Args, Op
 from ...dispatcher.call.policy import op_names
 from ...dispatcher.decompose.primitives import DTYPES
@@ -104,7 +104,7 @@ class _Examination:
         self.op, self.place = op, place
         self.counts: Counter[str] = Counter()
         self.reasons: dict[str, str] = {}  # the first for each way in which a case can check nothing
-        self.kernels: set[int] = set()
+        self.kernels: list[Kernel] = []  # those that ran on data
         self.dtypes: set[torch.dtype] = set()
         self.failure: tuple[Args, Fault] | None = None
 
@@ -138,11 +138,12 @@ class _Examination:
             return False
         if trial.refusal:
             return self._leave_out("refused", summarise(trial.refusal).splitlines()[0])
-        if not trial.kernels:
+        if trial.kernel is None:
             return self._leave_out("fell back", trial.declined)
         self.counts["random" if trial.is_random else "agreed"] += 1
         if size_of(args) or not self.op.tensor_slots:  # Empty tensors alone show nothing of a kernel.
-            self.kernels |= trial.kernels
+            if trial.kernel not in self.kernels:
+                self.kernels.append(trial.kernel)
             self.dtypes |= call_dtypes(self.op.names, args, ())
         return True
 
@@ -179,7 +180,7 @@ class _Examination:
             if "refused" in reasons:
                 return self._result("unchecked", f"the CPU refused every sample with data: {reasons['refused']}")
             return self._result("unchecked", "its samples hold no data")
-        if any(getattr(kernels[position].function, "uses_cpu_code", False) for position in self.kernels):
+        if any(getattr(kernel.function, "uses_cpu_code", False) for kernel in self.kernels):
             # Its cases still ran, since they can show a fault in what surrounds that code, such as a layout.
             return replace(self._result("unchecked", _SAME_CODE), cases=0, dtypes=())
 
@@ -189,7 +190,7 @@ class _Examination:
         declared &= set(DTYPES.get(self.op.name, declared))  # A primitive is never called in the others.
         if missed := sorted(map(dtype_name, declared - self.dtypes)):
             notes.append(f"no case for {', '.join(missed)}")
-        unreached = [kernel.function for position, kernel in enumerate(kernels) if position not in self.kernels]
+        unreached = [kernel.function for kernel in kernels if kernel not in self.kernels]
         if unreached and "skipped" not in reasons:
             names = ", ".join(f"{getattr(function, '__name__', function)}()" for function in unreached)
             return self._result("unchecked", "; ".join([f"no sample reached {names}", *notes]))
@@ -201,6 +202,7 @@ class _Examination:
 
 
 def _with_device(body: str, kind: type[Device]) -> str:
+    body = re.sub(r"unless_interrupt(?=\()", "", body)  # The program needs only the exceptions.
     header = [f"import {module}" for module in ("gc", "weakref", "torch") if re.search(rf"\b{module}\.", body)]
     header += ["from pyboost import Device"] * ("Device." in body)
     header += [f"from {kind.__module__} import {kind.__name__}"]

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -62,30 +62,22 @@ def with_mixed_dtypes(op: Op, samples: dict[torch.dtype, list[Args]]) -> Iterato
 
 def _with_second_operand_in(op: Op, args: Args, dtype: torch.dtype) -> Args:
     second = operands(op.names, args)[1]
+    holds_fractions = dtype.is_floating_point or dtype.is_complex
     # Fractions and large integers, which a kernel that computes in the narrower dtype would lose.
-    values = torch.arange(second.numel()).reshape(second.shape) % 5 + (1.3 if _holds_fractions(dtype) else 100)
-    return transform(args, lambda tensor: values.to(dtype) if tensor is second else tensor)
-
-
-def _holds_fractions(dtype: torch.dtype) -> bool:
-    return dtype.is_floating_point or dtype.is_complex
+    values = torch.arange(second.numel()).reshape(second.shape) % 5 + (1.3 if holds_fractions else 100)
+    return transform(args, lambda _: values.to(dtype), [second])
 
 
 def _read_operands(op: Op, args: Args) -> list[Tensor]:
-    written = tensors_in(args[slot] for slot in op.written_slots)
-    return [tensor for tensor in operands(op.names, args) if not _among(tensor, written)]
-
-
-def _among(tensor: Tensor, tensors: Sequence[Tensor]) -> bool:
-    return any(tensor is other for other in tensors)
+    written = set(op.written(args))
+    return [tensor for tensor in operands(op.names, args) if tensor not in written]
 
 
 def _in_other_layouts(op: Op, args: Args) -> Iterator[Args]:
     for arrange in layouts.LAYOUTS[:-1]:
         yield transform(args, arrange)
     if "linalg" not in op.name:  # Equal rows make a matrix singular.
-        read = _read_operands(op, args)
-        yield transform(args, lambda tensor: layouts.expanded(tensor) if _among(tensor, read) else tensor)
+        yield transform(args, layouts.expanded, _read_operands(op, args))
     # A kernel may have a fast path for operands that lie alike, or look at only the first.
     turns = itertools.cycle([layouts.contiguous, layouts.transposed, layouts.stepped])
     yield transform(args, lambda tensor: next(turns)(tensor))
@@ -96,34 +88,28 @@ def _with_one_tensor_twice(op: Op, args: Args) -> Iterator[Args]:
     candidates = operands(op.names, args) if is_pointwise(op) else _read_operands(op, args)
     alike = [(a, b) for a, b in itertools.combinations(candidates, 2) if (a.shape, a.dtype) == (b.shape, b.dtype)]
     for kept, dropped in alike[:2] if is_pointwise(op) or len(candidates) == 2 else ():
-        yield _replacing(args, dropped, kept)
-
-
-def _replacing(args: Args, old: Tensor, new: Tensor) -> Args:
-    return transform(args, lambda tensor: new if tensor is old else tensor)
+        yield transform(args, {dropped: kept}.__getitem__, [dropped])
 
 
 def _with_special_values(args: Args) -> Args:
     shifts = itertools.count()
 
     def spice(tensor: Tensor) -> Tensor:
-        if not tensor.is_floating_point():
-            return tensor
         spiced = layouts.contiguous(tensor)
         start = min(next(shifts), max(tensor.numel() - 1, 0))
         some = spiced.view(-1)[start : start + 4]
         some.copy_(torch.tensor([math.nan, math.inf, -math.inf, 0.0][: len(some)]))
         return spiced
 
-    return transform(args, spice)
+    return transform(args, spice, filter(Tensor.is_floating_point, tensors_in(args)))
 
 
 def _requiring_gradients(op: Op, args: Args) -> Args:
     # What an op writes on the side, such as running statistics, has no gradient.
-    aside = tensors_in(args[slot] for slot in op.written_slots if slot > 0)
+    aside = set(tensors_in(args[slot] for slot in op.written_slots if slot > 0))
     copies = copy_arguments(args)
     for copy, given in zip(tensors_in(copies), tensors_in(args), strict=True):
-        copy.requires_grad_(is_inexact(copy) and not _among(given, aside))
+        copy.requires_grad_(is_inexact(copy) and given not in aside)
     return copies
 
 
