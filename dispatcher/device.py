@@ -62,6 +62,9 @@ class Device(abc.ABC):
     float_status: int | None = None
     """Optional: a register. Set it to 0, and it becomes 1 when a kernel or a fallback computes an infinity or a NaN."""
 
+    exact_float_status = True
+    """Optional: unset it to have large fallbacks run faster, and miss an infinity that an operand brought with it."""
+
     _bridge: Bridge | None = None
 
     @abc.abstractmethod

@@ -1,11 +1,14 @@
 """Sets `Device.float_status` when an op computes an infinity or a NaN, on whichever route.
 
-A program may read the register without ever having cleared it, so every result is looked at until one sets it.
-That takes one pass over memory that has just been written. The compiled core does the same in finite.h.
+A program may read the register without ever having cleared it, so results are scanned from the start. After a cheap op
+on a large tensor, that adds up to half to the time. So unless `Device.exact_float_status` is set, the compiled core
+first asks the processor's sticky flags (finite.h). They tell of every infinity and NaN that such an op makes, but not
+of one that an operand brought with it.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -30,7 +33,9 @@ _NO_ARITHMETIC = frozenset(
     PrimWhere PrimGather PrimScatter
     """.split()  # noqa: SIM905
 )
-_FLOATS = frozenset([torch.float16, torch.bfloat16, torch.float32, torch.float64])
+
+RAISE_FLAGS = frozenset(["add", "sub", "rsub", "mul", "div", "neg", "abs", "relu"])
+"""Ops that IEEE 754 makes raise a flag as they overflow. A library's `log` may simply return an infinity."""
 
 
 def _if_cast(result: Tensor, first: Tensor, *others: Any) -> Tensor | None:
@@ -91,27 +96,14 @@ def watched(device: Device, name: str, written: Sequence[int], function: Callabl
     if not is_watched(device, name):
         return function
     part = PARTS.get(family(name))
-    is_whole = part is None and not written
-
-    def on_host(tensor: Tensor) -> Tensor:
-        tensor = tensor.detach() if tensor.requires_grad else tensor
-        try:
-            return tensor if tensor.is_cpu else device.host_tensor(tensor)
-        except DeviceError:  # Its memory is opaque.
-            return tensor.cpu()
 
     def run(*given: Any) -> Any:
         result, args = function(*given), given[-1]
-        if device.float_status != 0:
-            return result
-        is_plain = is_whole and type(result) is Tensor and result.is_cpu and result.layout is torch.strided
-        if is_plain and result.dtype in _FLOATS and math.isfinite(result.sum().item()):
-            return result  # The commonest case, with no further call.
-        outputs = tensors_in([result, *[args[slot] for slot in written]])
-        computed = list({id(tensor): tensor for tensor in outputs if _can_overflow(tensor)}.values())
-        if computed and part:
-            computed = tensors_in([part(*map_tensors(on_host, (result, *args)))])
-        note(device, *map(on_host, computed))
+        if device.float_status == 0:
+            outputs = tensors_in([result, *map(args.__getitem__, written)])
+            if part and any(map(_can_overflow, outputs)):
+                outputs = tensors_in([part(*map_tensors(partial(_on_host, device), (result, *args)))])
+            note(device, *dict.fromkeys(outputs))
         return result
 
     return run
@@ -122,28 +114,33 @@ def as_one_op(device: Device, function: Callable[[], Any]) -> Any:
     was_clear, results = device.float_status == 0, function()
     if was_clear and device.float_status and not is_traced() and all(map(is_bare, tensors_in([results]))):
         device.float_status = 0
-        note(device, *[tensor.detach().cpu() for tensor in tensors_in([results])])
+        note(device, *tensors_in([results]))
     return results
 
 
 def note(device: Device, *results: Tensor) -> None:
-    """Sets the register, if the device has one, for an infinity or a NaN in these host tensors."""
-    if device.float_status == 0 and not all(map(_is_finite, filter(_can_overflow, results))):
-        device.float_status = 1
+    """Sets the register, if the device has one, for an infinity or a NaN in these tensors."""
+    for result in results:
+        if device.float_status != 0 or not result.numel() or not _can_overflow(result):
+            continue
+        values = result.detach() if result.is_cpu else _on_host(device, result)
+        if values.is_complex():
+            values = torch.view_as_real(values.resolve_conj())
+        elif values.itemsize == 1:
+            values = values.float()
+        # Unlike isfinite(), these make no tensor as large as the values.
+        if not (math.isfinite(values.amin()) and math.isfinite(values.amax())):
+            device.float_status = 1
+
+
+def _on_host(device: Device, tensor: Tensor) -> Tensor:
+    try:
+        return tensor.detach() if tensor.is_cpu else device.host_tensor(tensor)
+    except DeviceError:  # Its memory is opaque.
+        return tensor.detach().cpu()
 
 
 def _can_overflow(tensor: Tensor) -> bool:
     dtype = tensor.dtype
     is_inexact = dtype.is_complex or (dtype.is_floating_point and dtype is not torch.float4_e2m1fn_x2)
     return is_inexact and tensor.layout is torch.strided and not tensor.is_nested
-
-
-def _is_finite(values: Tensor) -> bool:
-    if values.is_complex():
-        values = torch.view_as_real(values.resolve_conj())
-    elif values.itemsize == 1:
-        values = values.float()
-    # Unlike isfinite(), these make no tensor as large as the values. The sum is the quickest, but may itself overflow.
-    if not values.numel() or (values.dtype is not torch.float16 and math.isfinite(values.sum())):
-        return True
-    return all(map(math.isfinite, values.aminmax() if values.is_contiguous() else (values.amin(), values.amax())))

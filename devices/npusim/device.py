@@ -18,7 +18,7 @@ class NpuSim(HostDevice):
 
     def __init__(self, memory: int = 32 << 30) -> None:
         super().__init__(memory)
-        self.float_status = 0
+        self.float_status, self.exact_float_status = 0, False  # Most programs never clear the register.
         _devices[id(self)] = self
 
     def checking(self) -> AbstractContextManager[object]:

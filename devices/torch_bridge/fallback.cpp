@@ -20,7 +20,8 @@ using torch::jit::Stack;
 constexpr DispatchKeySet kHostKey(DispatchKey::CPU), kDeviceKey(DispatchKey::PrivateUse1);
 
 // glibc trims scraps of under 100 bytes off an aligned output, and gives the next call the same warm memory only if
-// they rejoin it. That is late if the call holds a block of their size, as a short stack is.
+// they rejoin it. That is late if the call holds a block of their size, as a short stack is, and a large `add` then
+// takes up to twice as long.
 constexpr size_t kRoomyStack = 8;
 
 // What the kernel needs of Python. fallback.py gives it, and it is never freed.
@@ -111,10 +112,11 @@ struct Stage {
 
 class Fallback : public c10::OperatorKernel {
  public:
-  Fallback(const Bridge& bridge, py::str name, const c10::OperatorHandle& op, bool sets_status)
+  Fallback(const Bridge& bridge, py::str name, const c10::OperatorHandle& op, bool sets_status, bool raises_flags)
       : bridge_(bridge),
         name_(name.release()),
         sets_status_(sets_status),
+        raises_flags_(raises_flags),
         sized_by_inputs_(op.hasTag(at::Tag::pointwise) || op.hasTag(at::Tag::reduction)),
         in_python_(op.getComputedKernelForDispatchKey(DispatchKey::PrivateUse1)) {}
 
@@ -149,18 +151,15 @@ class Fallback : public c10::OperatorKernel {
       }
     }
     const auto holds_tiny = [](const auto& pair) { return is_tiny(pair.first); };
-    static const py::handle float_status = interned("float_status");
-    const bool scans = sets_status_ && !py::bool_(bridge_.memory.device.attr(float_status));
+    const bool is_brief = sized_by_inputs_ && std::all_of(stage.tensors.begin(), stage.tensors.end(), holds_tiny);
+    static const py::handle float_status = interned("float_status"), exact = interned("exact_float_status");
+    const bool trusts_flags = !is_brief && raises_flags_ && !py::bool_(bridge_.memory.device.attr(exact));
     bool finite = true;
     const auto run_on_host = [&] {
       op.redispatchBoxed(kHostKey, &values);
-      finite = !scans || are_finite(values);
+      finite = !sets_status_ || (trusts_flags && is_unflagged(values[0].toTensor())) || are_finite(values);
     };
-    if (sized_by_inputs_ && std::all_of(stage.tensors.begin(), stage.tensors.end(), holds_tiny)) {
-      run_on_host();
-    } else {
-      gil.release_for(run_on_host);
-    }
+    is_brief ? run_on_host() : gil.release_for(run_on_host);
     if (!finite) bridge_.memory.device.attr(float_status) = 1;
 
     for (IValue& result : values) {
@@ -195,7 +194,7 @@ class Fallback : public c10::OperatorKernel {
   // torch destroys its kernels after Python has ended, when no object may be freed. So these hold only bare handles.
   const Bridge& bridge_;
   const py::handle name_;
-  const bool sets_status_, sized_by_inputs_;
+  const bool sets_status_, raises_flags_, sized_by_inputs_;
   const c10::SafeKernelFunction in_python_;
   py::handle op_, counted_as_;  // An op and its name last for good.
   py::handle routes_;           // the table that `counted_as_` came from. It is owned.
@@ -210,7 +209,7 @@ bool keeps_layouts(const c10::OperatorHandle& op) {
 }
 
 // Takes over those of these ATen ops that it can serve, and returns their names. Each maps to whether it sets the
-// status.
+// float status, and whether the processor's flags tell of its overflows.
 py::list serve_fallbacks(const py::dict& names, py::object memory, py::type host_device, py::dict ops, py::dict counts,
                          py::function storage_from, uintptr_t first_opaque_address) {
   struct Silence : c10::WarningHandler {
@@ -221,11 +220,12 @@ py::list serve_fallbacks(const py::dict& names, py::object memory, py::type host
   const auto* bridge = new Bridge{{memory, host_device}, ops, counts, storage_from, first_opaque_address};
   auto* library = new torch::Library(torch::Library::IMPL, "aten", DispatchKey::PrivateUse1, __FILE__, __LINE__);
   py::list served;
-  for (const auto [name, sets_status] : names) {
+  for (const auto [name, status] : names) {
     const std::string text = name.cast<std::string>();
     const c10::OperatorHandle op = find_op(text);
     if (!keeps_layouts(op)) continue;
-    auto kernel = std::make_unique<Fallback>(*bridge, py::str(name), op, sets_status.cast<bool>());
+    const auto [sets_status, raises_flags] = status.cast<std::pair<bool, bool>>();
+    auto kernel = std::make_unique<Fallback>(*bridge, py::str(name), op, sets_status, raises_flags);
     library->impl(text.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::move(kernel)));
     served.append(name);
   }

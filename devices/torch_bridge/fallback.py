@@ -27,9 +27,12 @@ def serve_in_core(memory: Memory, names: Iterable[str]) -> list[str]:
             named(error, op)
             raise
 
-    # For each op, whether its results bear on the float status. Where only a part of them does, Python must pick it.
-    watched = {name: float_status.is_watched(memory.device, name) for name in names}
-    plain = {name: on for name, on in watched.items() if not (on and float_status.family(name) in float_status.PARTS)}
+    families = {name: float_status.family(name) for name in names}
+    plain = {
+        name: (float_status.is_watched(memory.device, name), family in float_status.RAISE_FLAGS)
+        for name, family in families.items()
+        if memory.device.float_status is None or family not in float_status.PARTS  # Python must pick the part.
+    }
     served: list[str] = load.core.serve_fallbacks(
         plain, memory, HostDevice, ATEN_OPS, policy.counts, storage_from, FIRST_MADE_UP_ADDRESS
     )

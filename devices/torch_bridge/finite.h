@@ -1,4 +1,4 @@
-// Looks for an infinity or a NaN among the results of a fallback, as float_status.py does in Python.
+// Looks for an infinity or a NaN among the results of a fallback. float_status.py says when, and why.
 #pragma once
 
 #include <ATen/core/ivalue.h>
@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <cstring>
 
 #include "devices/cpu/vectors.h"
@@ -34,17 +35,8 @@ PYBOOST_VECTORISED inline bool are_finite(const char* bytes, int64_t size, uint6
 }
 
 inline bool are_finite(const at::Tensor& tensor, uint64_t exponents) {
-  constexpr int64_t kGrain = 1 << 16;
   const at::Tensor dense = tensor.is_non_overlapping_and_dense() ? tensor : tensor.contiguous();
-  const auto* bytes = static_cast<const char*>(dense.const_data_ptr());
-  const int64_t width = dense.itemsize();
-  std::atomic<bool> finite = true;
-  auto scan = [&](int64_t start, int64_t stop) {
-    if (!are_finite(bytes + start * width, (stop - start) * width, exponents)) finite = false;
-  };
-  const auto run = [](int64_t start, int64_t stop, void* work) { (*static_cast<decltype(scan)*>(work))(start, stop); };
-  TORCH_CHECK(!torch_parallel_for(0, dense.numel(), kGrain, run, &scan), "torch's threads failed");
-  return finite;
+  return are_finite(static_cast<const char*>(dense.const_data_ptr()), dense.nbytes(), exponents);
 }
 
 inline bool is_finite(const at::Tensor& tensor) {
@@ -68,6 +60,22 @@ inline bool are_finite(c10::ArrayRef<c10::IValue> values) {
   return std::all_of(values.begin(), values.end(), [](const c10::IValue& value) {
     return value.isTensor() ? is_finite(value.toTensor()) : !value.isTensorList() || are_finite(value.toListRef());
   });
+}
+
+// For the result of one of IEEE 754's own operations: whether the threads that computed it have raised no flag. A flag
+// that other work left raised costs one scan. So does a small result, and a 16-bit one, which software may have rounded.
+inline bool is_unflagged(const at::Tensor& result) {
+  constexpr int kFlags = FE_OVERFLOW | FE_DIVBYZERO | FE_INVALID;
+  constexpr int64_t kLarge = 1 << 16;  // From here on, the op itself has woken torch's threads.
+  if (result.numel() < kLarge || (result.dtype() != at::kFloat && result.dtype() != at::kDouble)) return false;
+  std::atomic<bool> raised = false;
+  const auto take_flags = [](int64_t, int64_t, void* raised) {
+    if (!std::fetestexcept(kFlags)) return;
+    std::feclearexcept(kFlags);
+    *static_cast<std::atomic<bool>*>(raised) = true;
+  };
+  TORCH_CHECK(!torch_parallel_for(0, kLarge, 1, take_flags, &raised), "torch's threads failed");
+  return !raised;
 }
 
 }  // namespace pyboost

@@ -13,6 +13,8 @@ from registry_fixtures import restored_registry  # noqa: F401
 from torch import float16, inf
 
 import pyboost as pb
+from pyboost.dispatcher import plugins
+from pyboost.npusim import NpuSim
 from pyboost.testing.samples.blocks import PAIRS
 from pyboost.testing.samples.inputs import ints
 
@@ -169,6 +171,23 @@ def test_a_users_kernel_sets_it(npu):
 
     pb.register("aten::sinh", device="npusim")(sinh)
     assert sets_it("x.sinh()", full(100, 2)) and not sets_it("x.sinh()", full(1, 2))
+
+
+@pytest.mark.parametrize("dtype", [float16, torch.bfloat16, torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("size", [3, 5000, 200_000])
+@pytest.mark.parametrize("call", ["x + x", "x.add_(x)", "-x - x", "1 / (x - x.max())", "x.exp()", "(-x).log()"])
+def test_an_overflow_sets_it_though_it_was_never_cleared(call, size, dtype, npu, monkeypatch):
+    device, addr = plugins.enabled["npusim"], torch.zeros(8, dtype=torch.int32, device=npu)
+    monkeypatch.setattr(device, "exact_float_status", NpuSim().exact_float_status)
+    for position in 0, 0, -1:  # The first call finds the route. The last element is another thread's.
+        x = torch.ones(size, dtype=dtype)
+        x[position] = torch.finfo(dtype).max
+        x = x.to(npu)
+        device.float_status = 0
+        x - x
+        assert not get_status(addr).any()
+        eval(call)
+        assert get_status(addr).any()
 
 
 def test_it_stays_set_until_it_is_cleared(npu):

@@ -20,7 +20,7 @@ def get_float_status(op: OpRunner, addr: Tensor) -> Tensor:
 
 @kernel("NPUClearFloatStatusV2", _ROWS)
 def clear_float_status(op: OpRunner, addr: Tensor) -> Tensor:
-    op.device.float_status = 0
+    op.device.float_status, op.device.exact_float_status = 0, True
     return torch.zeros_like(addr)
 
 
