@@ -396,6 +396,17 @@ def backend_in_slot() -> str | None:
     return name if name != "privateuseone" or hasattr(torch, name) else None
 
 
+register_device_module = find("_register_device_module")
+
+
+def register_python_guard(method: Callable[[object], Any]) -> None:
+    """A guard and hooks for the device, each of whose methods is `method(its answer)`."""
+    kind = _C._autograd.DeviceType.PrivateUse1
+    hooks = dict.fromkeys(["has_primary_context", "is_built", "is_available"], method(True))
+    _C._acc.register_python_privateuseone_hook(type("Hooks", (_C._acc.PrivateUse1Hooks,), hooks)())
+    _C._acc.register_python_privateuseone_device_guard(type("Guard", (_C._acc.DeviceGuard,), {"type_": method(kind)})())
+
+
 def hide_from_dynamo(kernel: Any) -> None:
     """At a break in a graph, torch.compile would trace any Python that an op runs. This costs a call nothing."""
     if code := getattr(getattr(kernel, "func", kernel), "__code__", None):
@@ -438,11 +449,6 @@ def decomposition_of(overload: Overload) -> Callable[..., Any] | None:
     """torch's own rule for the overload, in Python."""
     importlib.import_module("torch._refs")  # It fills most of the table.
     return importlib.import_module("torch._decomp").decomposition_table.get(overload)  # type: ignore[no-any-return]
-
-
-def decompose_in_tracers(name: str, function: Callable[..., Any]) -> None:
-    """A tracer takes a composite op apart by itself, and so passes over a device's kernel for it."""
-    overload_named(name).py_impl(_C.DispatchKey.CompositeImplicitAutograd)(function)
 
 
 def kernel_at(overload: Overload, key: str) -> Callable[..., Any]:
@@ -525,10 +531,6 @@ def finished_work(result: list[Tensor]) -> Any:
     future: torch.futures.Future[list[Tensor]] = torch.futures.Future()
     future.set_result(result)
     return _C._distributed_c10d._create_work_from_future(future).boxed()
-
-
-HOST_ONLY_METHODS: Sequence[str] = ("_share_fd_cpu_", "_share_filename_cpu_", "_byteswap")
-"""Methods of a storage that take its address for host memory."""
 
 
 version_of: Callable[[Tensor], int] = operator.attrgetter("_version")

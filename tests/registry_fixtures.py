@@ -3,12 +3,13 @@
 import textwrap
 
 import pytest
-import torch
 from snapshot import Snapshot
 
 import pyboost as pb
+from pyboost.dispatcher import plugins
 from pyboost.dispatcher.call.op import OPS
 from pyboost.dispatcher.call.route import invalidate
+from pyboost.dispatcher.device import bridge_of
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +41,7 @@ def bare(npu, restored_registry):
 @pytest.fixture
 def opaque(bare, monkeypatch):
     """The same, with new memory that the host can reach only through `read` and `write`."""
-    memory = torch.empty(1, device=bare).untyped_storage().pyboost_block.memory
+    memory = bridge_of(plugins.enabled["npusim"]).buffer.__self__
     monkeypatch.setattr(memory.device, "host_view", lambda buffer: None)
     monkeypatch.setattr(memory, "adopts", False)
     return bare

@@ -61,7 +61,8 @@ def _transfer(memory: Memory, source: Tensor, target: Tensor) -> None:
         # The source's own bytes can go, if they need no conversion.
         values = source.to(target.dtype).expand(target.shape).resolve_conj().resolve_neg().contiguous()
         start, stop = span(values)
-        memory.upload(target.untyped_storage(), values.untyped_storage(), start, stop, shift=span(target)[0] - start)
+        block = memory.block_of(target.untyped_storage())
+        memory.upload(block, values.untyped_storage(), start, stop, shift=span(target)[0] - start)
         return
     stage = Stage(memory)
     stage.will_write([target], resizable=False, overwrite=True)
@@ -74,7 +75,7 @@ def _transfer(memory: Memory, source: Tensor, target: Tensor) -> None:
 
 
 def _is_opaque(memory: Memory, tensor: Tensor) -> bool:
-    return memory.host_storage(tensor.untyped_storage()) is None
+    return memory.block_of(tensor.untyped_storage()).host is None
 
 
 def _is_lazy(tensor: Tensor) -> bool:

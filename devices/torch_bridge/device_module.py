@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -11,8 +11,6 @@ import torch
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.schema.enums import DTYPE_BY_NAME
 from ..distributed import c10d_private
-from . import patches
-from .memory import Memory
 from .queue import Queue
 from .stand_in import StandIn
 
@@ -23,45 +21,15 @@ class DeviceProperties:
     total_memory: int | None
 
 
-def fill(module: types.ModuleType, memory: Memory) -> None:
-    _serve_accelerator(memory)
-    vars(module).update(_of_device(memory.queue), **_of_streams(memory.queue), **_of_memory(memory.queue))
+def create(queue: Queue) -> types.ModuleType:
+    module = types.ModuleType(f"torch.{queue.device.name}")
+    vars(module).update(_of_device(queue), **_of_streams(queue), **_of_memory(queue))
+    return module
 
 
-def _serve_accelerator(memory: Memory) -> None:
-    """`torch.accelerator` would ask a C++ allocator for these, and the device has none."""
-
-    def stats() -> dict[str, Any]:
-        allocated, reserved, peak = memory.allocated, memory.reserved, memory.in_use.peak.value
-        return {
-            "allocated_bytes": {"all": {"current": allocated, "peak": peak}},
-            "reserved_bytes": {"all": {"current": reserved, "peak": max(peak, memory.reserved_peak, reserved)}},
-        }
-
-    def reset_peaks() -> None:
-        memory.in_use.peak.value, memory.reserved_peak = memory.allocated, memory.reserved
-
-    def free_and_total() -> tuple[int, int]:
-        if (total := memory.device.total_memory) is None:
-            raise Unsupported(f"{memory.device.name} does not report its capacity; its Device has no total_memory")
-        return max(total - memory.reserved, 0), total
-
-    def capability() -> dict[str, Any]:
-        # What no kernel takes falls back, so the device has every dtype but the quantized ones.
-        return {"supported_dtypes": {dtype for dtype in DTYPE_BY_NAME.values() if not str(dtype).startswith("torch.q")}}
-
-    queue = memory.queue
-    patches.serve_accelerator(
-        isAllocatorInitialized=lambda: True,
-        synchronizeDevice=_taking_a_device(queue, queue.synchronize),  # torch may skip a device as not yet initialised.
-        emptyCache=memory.empty_cache,
-        emptyHostCache=lambda: None,
-        getDeviceStats=_taking_a_device(queue, stats),
-        resetPeakStats=_taking_a_device(queue, reset_peaks),
-        resetAccumulatedStats=queue.check_device,
-        getMemoryInfo=_taking_a_device(queue, free_and_total),
-        getDeviceCapability=_taking_a_device(queue, capability),
-    )
+def capability() -> dict[str, Any]:
+    """What no kernel takes falls back, so the device has every dtype but the quantized ones."""
+    return {"supported_dtypes": {dtype for dtype in DTYPE_BY_NAME.values() if not str(dtype).startswith("torch.q")}}
 
 
 def _of_device(queue: Queue) -> dict[str, Any]:
@@ -93,17 +61,17 @@ def _of_device(queue: Queue) -> dict[str, Any]:
         "device_count": lambda: 1,
         "current_device": lambda: 0,
         "set_device": queue.check_device,
-        "device": _taking_a_device(queue, contextlib.nullcontext),
-        "synchronize": _taking_a_device(queue, queue.synchronize),
-        "get_device_name": _taking_a_device(queue, lambda: properties().name),
-        "get_device_properties": _taking_a_device(queue, properties),
+        "device": queue.taking_a_device(contextlib.nullcontext),
+        "synchronize": queue.taking_a_device(queue.synchronize),
+        "get_device_name": queue.taking_a_device(lambda: properties().name),
+        "get_device_properties": queue.taking_a_device(properties),
         "get_amp_supported_dtype": lambda: [torch.float16, torch.bfloat16],
         "is_bf16_supported": lambda including_emulation=True: True,
         "default_generators": (generator,),
         "initial_seed": generator.initial_seed,
         **dict.fromkeys(["manual_seed", "manual_seed_all"], generator.manual_seed),
         **dict.fromkeys(["seed", "seed_all"], seed),
-        "get_rng_state": _taking_a_device(queue, get_rng_state),
+        "get_rng_state": queue.taking_a_device(get_rng_state),
         "set_rng_state": set_rng_state,
         "get_rng_state_all": lambda: [torch.get_rng_state()],
         "set_rng_state_all": lambda new_states: set_rng_state(*new_states),
@@ -151,8 +119,8 @@ def _of_streams(queue: Queue) -> dict[str, Any]:
     return {
         "Event": Event,
         "Stream": Stream,
-        "current_stream": _taking_a_device(queue, current_stream),
-        "default_stream": _taking_a_device(queue, default_stream),
+        "current_stream": queue.taking_a_device(current_stream),
+        "default_stream": queue.taking_a_device(default_stream),
         "set_stream": set_stream,
         **dict.fromkeys(["stream", "StreamContext"], on_stream),
         "is_current_stream_capturing": lambda: False,
@@ -164,13 +132,5 @@ def _of_memory(queue: Queue) -> dict[str, Any]:
         *("memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved", "memory_stats"),
         *("reset_peak_memory_stats", "reset_accumulated_memory_stats", "get_memory_info", "empty_cache"),
     )
-    found = {name: _taking_a_device(queue, getattr(torch.accelerator, name)) for name in names}
+    found = {name: queue.taking_a_device(getattr(torch.accelerator, name)) for name in names}
     return {**found, "mem_get_info": found["get_memory_info"]}
-
-
-def _taking_a_device(queue: Queue, function: Callable[[], Any]) -> Callable[..., Any]:
-    def checked(device: object = None) -> Any:
-        queue.check_device(device)
-        return function()
-
-    return checked

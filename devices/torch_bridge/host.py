@@ -16,7 +16,6 @@ from ...dispatcher.tensors import span, tensors_in
 from . import strided
 from .memory import Memory, alias, set_storage
 
-_SCALARS = frozenset([int, float, bool, type(None)])  # `isinstance(value, Tensor)` is slow to say no.
 # The factories' ops, which write all of their only tensor and do not read it.
 _FILLING = frozenset(["aten::fill_.Scalar", "aten::zero_", "aten::normal_", "aten::uniform_", "aten::random_.from"])
 # These write only the elements that they are told to, so threads may share one tensor as they do on the CPU.
@@ -57,8 +56,6 @@ def on_host(memory: Memory, op: Op, function: Callable[[Args], Any]) -> Callable
 class Stage:
     """The host tensors of one call. They have the device's strides and share memory where its tensors do."""
 
-    __slots__ = ("before", "copies", "hosts", "memory", "originals", "origins", "tracked", "trusted", "whole")
-
     def __init__(self, memory: Memory, whole: bool = False, trusted: bool = True, tracked: bool = False) -> None:
         self.memory = memory
         self.whole = whole  # The function may look at bytes outside its tensors.
@@ -84,14 +81,11 @@ class Stage:
     def to_host(self, values: Sequence[Any]) -> Any:
         found = []
         for value in values:
-            kind = type(value)
-            if kind in _SCALARS:
-                pass
-            elif kind is list or kind is tuple:
-                value = self.to_host(value) if value else value
-            elif isinstance(value, Tensor):
+            if isinstance(value, Tensor):
                 value = self.host_tensor(value)
-            elif kind is torch.device and value.type == self.memory.device.name:
+            elif type(value) in (list, tuple):
+                value = self.to_host(value)
+            elif type(value) is torch.device and value.type == self.memory.device.name:
                 value = CPU
             found.append(value)
         return found if type(values) is list else tuple(found)
@@ -108,10 +102,10 @@ class Stage:
     def _bytes(self, tensor: Tensor, fetch: bool) -> Any:
         """A host storage that holds the tensor where its own storage does."""
         storage = tensor.untyped_storage()
-        found = self.memory.host_storage(storage)
-        if found is None or id(storage) in self.copies:
-            start, stop = (0, 0) if not fetch else (0, storage.nbytes()) if self.whole else span(tensor)
-            found = self.copies[id(storage)] = self.memory.download(storage, self.copies.get(id(storage)), start, stop)
+        block = self.memory.block_of(storage)
+        if (found := block.host) is None or id(storage) in self.copies:
+            start, stop = (0, 0) if not fetch else (0, block.nbytes) if self.whole else span(tensor)
+            found = self.copies[id(storage)] = self.memory.download(block, self.copies.get(id(storage)), start, stop)
         self.origins[id(found)] = found, storage
         return found
 

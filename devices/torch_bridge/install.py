@@ -1,6 +1,5 @@
 """Makes a Device torch's PrivateUse1 device. This changes the whole process, and cannot be undone."""
 
-import types
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -22,14 +21,12 @@ from . import (
     autocast,
     collectives,
     copies,
-    data_parallel,
     device_module,
     interrupts,
     patches,
     plumbing,
+    python_guard,
     rnn_cells,
-    storages,
-    without_core,
 )
 from .constants import constant
 from .entry import composite_entry, entry
@@ -49,9 +46,18 @@ _registered: set[tuple[str, str]] = set()
 
 
 def install(device: Device, is_alone: bool) -> None:
-    module = types.ModuleType(f"torch.{device.name}")
-    patches.take_slot(device.name, module, is_alone)
+    """`is_alone` says that torch has no other device, such as a GPU."""
+    # At its first backward the engine starts a thread if any device exists, and from then on forbids backward in forked
+    # children. Let it look now, and it never starts one for ours. Beside a GPU, looking is what would start one.
+    if is_alone:
+        with torch.inference_mode(False), torch.enable_grad():
+            torch.zeros((), device="cpu", requires_grad=True).backward()
+    torch.utils.backend_registration.rename_privateuse1_backend(device.name)
+    torch.utils.backend_registration.generate_methods_for_privateuse1_backend()
     memory = Memory(queue := Queue(device))
+    torch_private.register_device_module(device.name, device_module.create(queue))
+    interrupts.hide_from_dynamo()
+    patches.apply(memory)
     _install_guard_and_hooks(queue)
     device._bridge = Bridge(
         memory.buffer,
@@ -62,11 +68,6 @@ def install(device: Device, is_alone: bool) -> None:
         partial(constant, memory),
         queue.launching,
     )
-    device_module.fill(module, memory)
-    storages.patch(memory)
-    data_parallel.patch(memory.place)
-    patches.compile_without_inductor(device.name)
-    interrupts.repeat_lost_ones()
 
     _install_plumbing(memory)
     plumbed = {name for name, _ in _registered}
@@ -77,7 +78,6 @@ def install(device: Device, is_alone: bool) -> None:
     for name, kernel in autocast.kernels(device.name).items():
         _register(name, kernel, "AutocastPrivateUse1")
     if torch.distributed.is_available():
-        patches.default_to_gloo()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # torch warns that its kernels, which refuse the device, are replaced.
             for name, kernel in collectives.kernels(memory).items():
@@ -89,9 +89,10 @@ def _install_guard_and_hooks(queue: Queue) -> None:
         load.core.register_guard(queue)
         load.core.register_hooks()
         return
-    without_core.patch(queue)
-    _register("aten::_pin_memory", without_core.pin, "CPU")
-    _register("aten::is_pinned", without_core.is_pinned, "CPU")
+    interrupts.wrap_handlers()
+    python_guard.register()
+    for name, kernel in patches.CPU_KERNELS_UNLESS_COMPILED.items():
+        _register(name, kernel, "CPU")
 
 
 def _install_plumbing(memory: Memory) -> None:
@@ -107,8 +108,7 @@ def _install_plumbing(memory: Memory) -> None:
     _register("aten::_nested_tensor_from_mask_left_aligned", lambda tensor, mask: False, _KEY)
     _register("aten::_thnn_fused_lstm_cell", rnn_cells.lstm_cell, _KEY, _AUTOGRAD_KEY)
     _register("aten::_thnn_fused_gru_cell", rnn_cells.gru_cell, _KEY, _AUTOGRAD_KEY)
-    _register(attention.BY_PARTS, attend := partial(attention.by_parts, memory.device.name), _KEY, _AUTOGRAD_KEY)
-    torch_private.decompose_in_tracers(attention.BY_PARTS, attend)
+    _register(attention.BY_PARTS.name(), partial(attention.by_parts, memory.device.name), _KEY, _AUTOGRAD_KEY)
 
 
 def _install_entries(place: torch.device) -> None:

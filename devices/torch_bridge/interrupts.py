@@ -7,7 +7,6 @@ one of the interpreter's pending calls. To send the signal again would run the h
 """
 
 import ctypes
-import importlib
 import signal
 import sys
 import threading
@@ -18,37 +17,34 @@ from typing import Any, NoReturn
 
 from ...dispatcher import torch_private
 from ...dispatcher.signals import is_interrupt, is_running
-from . import patches
+from . import python_guard
 
 _add_pending_call = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.py_object)(
     ("Py_AddPendingCall", ctypes.pythonapi)
 )
 
 
-def repeat_lost_ones() -> None:
+def wrap_handlers() -> None:
+    """Sets each handler again, now that `set_handler` is what `signal.signal` ends in, however it was imported."""
+    if threading.current_thread() is not threading.main_thread():
+        _later.add(wrap_handlers)  # No other thread may set a handler.
+        return
+    for number in signal.valid_signals():
+        if callable(handler := signal.getsignal(number)):
+            signal.signal(number, handler)
+
+
+def set_handler(original: Any, number: int, handler: Any) -> Any:
+    return _unwrapped(original(number, partial(_handle, handler) if callable(handler) else handler))
+
+
+def get_handler(original: Any, number: int) -> Any:
+    return _unwrapped(original(number))
+
+
+def hide_from_dynamo() -> None:
     torch_private.hide_methods_from_dynamo(_Later)
-    sys.unraisablehook = partial(_on_unraisable, sys.unraisablehook)
-
-
-def keep_handlers_out_of_the_guard() -> None:
-    """Wraps every signal handler, now and later. `signal.signal` ends in `_signal`, however it was imported."""
-    module: Any = importlib.import_module("_signal")
-    set_handler, get_handler = module.signal, module.getsignal
-
-    def set_wrapped(number: int, handler: Any, /) -> Any:
-        return _unwrapped(set_handler(number, partial(_handle, handler) if callable(handler) else handler))
-
-    def wrap_those_set() -> None:
-        for number in signal.valid_signals():
-            if callable(handler := signal.getsignal(number)):
-                set_wrapped(number, handler)
-
     torch_private.hide_from_dynamo(_handle)
-    module.signal, module.getsignal = set_wrapped, lambda number, /: _unwrapped(get_handler(number))
-    if threading.current_thread() is threading.main_thread():
-        wrap_those_set()
-    else:
-        _later.add(wrap_those_set)  # Only the main thread may set a handler.
 
 
 def _unwrapped(handler: Any) -> Any:
@@ -56,13 +52,13 @@ def _unwrapped(handler: Any) -> Any:
 
 
 def _handle(handler: Callable[..., Any], number: int, frame: FrameType | None) -> None:
-    if patches.is_in_python_guard():
+    if python_guard.is_open():
         _later.add(partial(_handle, handler, number, frame))
     else:
         handler(number, frame)
 
 
-def _on_unraisable(report: Callable[[Any], object], unraisable: "sys.UnraisableHookArgs") -> None:
+def on_unraisable(report: Callable[[Any], object], unraisable: "sys.UnraisableHookArgs") -> None:
     error = unraisable.exc_value
     if error is not None and is_interrupt(error) and threading.current_thread() is threading.main_thread():
         _later.add(partial(_raise, error))
@@ -89,7 +85,7 @@ class _Later:
         _add_pending_call(ctypes.pythonapi.PyObject_IsTrue, self)
 
     def __bool__(self) -> bool:
-        is_free = not patches.is_in_python_guard() and not is_running(_on_unraisable)
+        is_free = not python_guard.is_open() and not is_running(on_unraisable)
         call = self._calls.pop(0) if is_free and self._calls else None
         if self._calls:
             _add_pending_call(ctypes.pythonapi.PyObject_IsTrue, self)

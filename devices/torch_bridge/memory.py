@@ -1,6 +1,7 @@
 """Ties a Device's buffers to torch's storages, and moves their bytes to and from the host."""
 
 import ctypes
+import dataclasses
 import gc
 import weakref
 from collections.abc import Iterator, Sequence
@@ -26,52 +27,24 @@ set_storage = torch_private.cpu_kernel(torch.ops.aten.set_.source_Storage_storag
 # Opaque buffers get made-up addresses, since torch tells storages apart by them. No process maps this range.
 FIRST_MADE_UP_ADDRESS = 1 << 60
 
-Runs = Iterator[tuple[int, int]]  # where each starts and stops within a range of bytes
+Runs = Iterator[tuple[int, int]] | None  # where each starts and stops within a range of bytes
 
 
+@dataclasses.dataclass(eq=False)
 class Block:
-    """One buffer. A storage owns its block through an attribute, so the buffer goes when the last view does."""
+    """The bytes of a storage, which holds this as `pyboost_block`. So the buffer goes when the last view does."""
 
-    __slots__ = ("__weakref__", "_host", "address", "buffer", "counted", "lease", "memory", "nbytes", "owner")
-
-    def __init__(self, memory: "Memory", buffer: Any, nbytes: int, address: int, owner: object) -> None:
-        """`owner` keeps the bytes at `address` alive, if the host can address them; otherwise it is None."""
-        self.memory, self.buffer, self.nbytes = memory, buffer, nbytes
-        self.address, self.owner = address, owner
-        self._host: Any = None
-        self.lease: object = None  # what keeps an opaque buffer out of the cache
-        self.counted = memory.in_use.add(nbytes)
-        memory.blocks[address] = weakref.ref(self, partial(memory.blocks.pop, address))
-
-    @property
-    def host(self) -> Any:
-        """A CPU storage over the same bytes, or None if the host cannot address them."""
-        if self._host is None and self.owner is not None:
-            host = torch_private.storage_at(self.address, CPU, self.nbytes)
-            host.pyboost_owners = self.buffer, self.owner  # A CPU alias may outlive the device tensor.
-            if self._host is None:  # Another thread may have been here.
-                self._host = host
-        return self._host
-
-    def swap(self, other: "Block") -> None:
-        # With no call or loop among these lines, an interrupt comes before them all or after.
-        self.address, other.address = other.address, self.address
-        self.nbytes, other.nbytes = other.nbytes, self.nbytes
-        self.buffer, other.buffer = other.buffer, self.buffer
-        self.owner, other.owner = other.owner, self.owner
-        self._host, other._host = other._host, self._host
-        self.lease, other.lease = other.lease, self.lease
-        self.counted, other.counted = other.counted, self.counted
-        blocks = self.memory.blocks
-        blocks.update({each.address: weakref.ref(each, partial(blocks.pop, each.address)) for each in (self, other)})
+    buffer: Any
+    address: int
+    nbytes: int
+    host: Any  # a CPU storage over the same bytes, or None if the host cannot address them
+    held: object  # what keeps the buffer counted as in use, and out of the cache
+    start: int = 0  # in the buffer
+    is_slice: bool = False  # of another storage
 
 
 class Memory:
-    """The memory of the enabled device, as torch sees it.
-
-    Each storage has `pyboost_block`, and `pyboost_start`: where in the block it begins, which is 0 unless the
-    storage is a slice of another.
-    """
+    """The memory of the enabled device, as torch sees it."""
 
     def __init__(self, queue: Queue) -> None:
         self.queue, self.device, self.place = queue, queue.device, queue.place
@@ -79,9 +52,9 @@ class Memory:
         self.reserved_peak = 0
         self.cache = Cache()
         self.constants: dict[object, Tensor] = {}
-        self.blocks: dict[int, weakref.ref[Block]] = {}  # by address
         self.adopts = defines(self.device, "adopt")
         self._is_addressable = defines(self.device, "host_view")
+        self._blocks: dict[int, weakref.ref[Block]] = {}  # by address
         self._next_address = FIRST_MADE_UP_ADDRESS
         self._lock = fork_safe_lock()
 
@@ -92,6 +65,21 @@ class Memory:
     @property
     def reserved(self) -> int:
         return self.allocated + self.cache.spare.total()
+
+    def stats(self) -> dict[str, Any]:
+        allocated, reserved, peak = self.allocated, self.reserved, self.in_use.peak.value
+        return {
+            "allocated_bytes": {"all": {"current": allocated, "peak": peak}},
+            "reserved_bytes": {"all": {"current": reserved, "peak": max(peak, self.reserved_peak, reserved)}},
+        }
+
+    def reset_peaks(self) -> None:
+        self.in_use.peak.value, self.reserved_peak = self.allocated, self.reserved
+
+    def free_and_total(self) -> tuple[int, int]:
+        if (total := self.device.total_memory) is None:
+            raise Unsupported(f"{self.device.name} does not report its capacity; its Device has no total_memory")
+        return max(total - self.reserved, 0), total
 
     def empty_cache(self) -> None:
         self.constants.clear()
@@ -113,10 +101,10 @@ class Memory:
         nbytes = source.nbytes()
         if self.adopts and nbytes:
             buffer = self._obtain(self.device.adopt, source, nbytes)
-            return self._storage_over(Block(self, buffer, nbytes, source.data_ptr(), source))
-        storage = self.new_storage(nbytes)
-        self.upload(storage, source, 0, nbytes)
-        return storage
+            return self._storage_over(self._block(buffer, source.data_ptr(), nbytes, source))
+        block = self._new_block(nbytes)
+        self.upload(block, source, 0, nbytes)
+        return self._storage_over(block)
 
     def tensor(
         self, storage: Any, dtype: torch.dtype, offset: int, size: Sequence[int], stride: Sequence[int]
@@ -127,81 +115,73 @@ class Memory:
 
     def resized(self, storage: Any, nbytes: int) -> Any:
         """Gives a storage another size, with its contents kept. All its views follow."""
-        block = storage.pyboost_block
-        if storage.pyboost_start or (torch_private.CAN_REPOINT and storage.nbytes() != block.nbytes):
+        block = self.block_of(storage)
+        if block.is_slice:
             raise Unsupported("a slice of a storage cannot be resized")
         if not torch_private.CAN_REPOINT:
             nbytes = max(nbytes, block.nbytes)  # Another view may have grown the block already.
-        replacement = self.new_storage(nbytes)
+        new = self.block_of(self.new_storage(nbytes))
         if kept := min(nbytes, block.nbytes):
-            whole = self._storage_over(block)
             self.wait()
-            self.upload(replacement, self.host_storage(whole) or self.download(whole, None, 0, kept), 0, kept)
+            self.upload(new, block.host or self.download(block, None, 0, kept), 0, kept)
+        self._blocks[new.address] = weakref.ref(block, partial(self._blocks.pop, new.address))
         if not torch_private.CAN_REPOINT:
-            block.swap(replacement.pyboost_block)
+            vars(block).update(vars(new))
             return self._storage_over(block)  # Older views keep a stale address, but reach bytes through the block.
         try:
-            block.swap(replacement.pyboost_block)
+            vars(block).update(vars(new))
             torch_private.repoint(storage, block.address, block.nbytes)
-        except BaseException:  # An interrupt must not leave the storage with the buffer that is about to be freed.
+        except BaseException:  # An interrupt must not leave the storage with the address of a buffer that is freed.
             torch_private.repoint(storage, block.address, block.nbytes)
             raise
         return storage
 
-    def locate(self, storage: Any) -> None:
-        """Finds the block of a storage made without one: a slice, a blob's, or a compiled fallback's result."""
-        address, nbytes = storage.data_ptr(), storage.nbytes()
-        if not nbytes:
-            storage.pyboost_block, storage.pyboost_start = self._new_block(0), 0
-            return
-        if load.core is not None:
+    def block_of(self, storage: Any) -> Block:
+        """Finds one for a storage that was made without: a compiled fallback's result, a slice, or a blob's."""
+        attributes: dict[str, Block] = vars(storage)
+        if "pyboost_block" not in attributes and load.core is not None:
             with self._lock:
-                load.core.hand_over(address, self._take_over)
-        exact = self.blocks.get(address)
-        for reference in [exact] if exact else list(self.blocks.values()):
-            block = reference()
-            if block is not None and block.address <= address <= block.address + block.nbytes - nbytes:
-                storage.pyboost_block, storage.pyboost_start = block, address - block.address
-                return
-        raise DeviceError(f"a storage of {nbytes} bytes at {address:#x} is not in the memory of {self.device.name}")
+                load.core.hand_over(storage.data_ptr(), self._take_over)
+        if "pyboost_block" not in attributes:
+            storage.pyboost_block = self._slice(storage.data_ptr(), storage.nbytes())
+        return attributes["pyboost_block"]
 
     def _take_over(self, storage: Any, buffer: Any, host: Any) -> None:
-        storage.pyboost_block, storage.pyboost_start = Block(self, buffer, host.nbytes(), host.data_ptr(), host), 0
+        storage.pyboost_block = self._block(buffer, host.data_ptr(), host.nbytes(), host)
 
-    def host_storage(self, storage: Any) -> Any:
-        """A CPU storage over the same bytes, or None if the host cannot address them."""
-        host, start = storage.pyboost_block.host, storage.pyboost_start
-        return host[start : start + storage.nbytes()] if start and host is not None else host
+    def _slice(self, address: int, nbytes: int) -> Block:
+        if not nbytes:
+            return self._new_block(0)
+        for reference in list(self._blocks.values()):
+            if (whole := reference()) and 0 <= (start := address - whole.address) <= whole.nbytes - nbytes:
+                host = whole.host and whole.host[start : start + nbytes]
+                return Block(whole.buffer, address, nbytes, host, whole.held, start, is_slice=True)
+        raise DeviceError(f"a storage of {nbytes} bytes at {address:#x} is not in the memory of {self.device.name}")
 
-    def download(self, storage: Any, target: Any, start: int, stop: int) -> Any:
+    def download(self, block: Block, target: Any, start: int, stop: int) -> Any:
         """Copies a range of bytes to the same range of a CPU storage, which is made if `target` is None."""
         if target is None:
-            target = torch.empty(size=(storage.nbytes(),), dtype=torch.uint8, device=CPU).untyped_storage()
+            target = torch.empty(size=(block.nbytes,), dtype=torch.uint8, device=CPU).untyped_storage()
         if start < stop:
-            out = self._window(storage, start, target, start, stop, waits=True)
-            self.device.read(storage.pyboost_block.buffer, storage.pyboost_start + start, out)
+            self.device.read(block.buffer, block.start + start, self._window(block, start, target, start, stop, True))
             profiler.count_copy(stop - start)
         return target
 
-    def upload(
-        self, storage: Any, source: Any, start: int, stop: int, shift: int = 0, runs: Runs | None = None
-    ) -> None:
+    def upload(self, block: Block, source: Any, start: int, stop: int, shift: int = 0, runs: Runs = None) -> None:
         """Copies a range of a CPU storage's bytes to the device, `shift` bytes further on; or only some runs of it."""
         if start >= stop:
             return
-        waits = storage.data_ptr() != self.queue.unused_address
-        data = self._window(storage, start + shift, source, start, stop, waits)
-        write, buffer, offset = self.device.write, storage.pyboost_block.buffer, storage.pyboost_start + start + shift
-        written = 0
+        data = self._window(block, start + shift, source, start, stop, block.address != self.queue.unused_address)
+        offset, written = block.start + start + shift, 0
         for first, end in runs or [(0, stop - start)]:
-            write(buffer, offset + first, data[first:end])
+            self.device.write(block.buffer, offset + first, data[first:end])
             written += end - first
         profiler.count_copy(written)
 
-    def _window(self, storage: Any, offset: int, host: Any, start: int, stop: int, waits: bool) -> memoryview:
-        """A range of a CPU storage, once the device may read it or write it at `offset` in its own."""
-        if (end := offset + stop - start) > storage.nbytes():
-            raise DeviceError(f"a tensor reaches byte {end} of a storage that was resized to {storage.nbytes()}")
+    def _window(self, block: Block, offset: int, host: Any, start: int, stop: int, waits: bool) -> memoryview:
+        """A range of a CPU storage, once the device may read it or write it at `offset` in the block."""
+        if (end := offset + stop - start) > block.nbytes:
+            raise DeviceError(f"a tensor reaches byte {end} of a storage that was resized to {block.nbytes}")
         # A storage of a fixed size, since numpy() would forbid resizing `host` for good.
         window = torch_private.storage_at(host.data_ptr() + start, CPU, stop - start)
         window.pyboost_owners = host
@@ -210,29 +190,29 @@ class Memory:
         return torch.empty(size=(0,), dtype=torch.uint8, device=CPU).set_(window).numpy().data
 
     def buffer(self, tensor: Tensor) -> Any:
-        storage = self._storage_of(tensor)
-        if storage.pyboost_start:
+        block = self._block_under(tensor)
+        if block.start:
             raise Unsupported("a tensor lies on a slice of a storage")
         self.queue.unused_address = None
-        return storage.pyboost_block.buffer
+        return block.buffer
 
     def host_tensor(self, tensor: Tensor) -> Tensor:
-        host = self.host_storage(self._storage_of(tensor))
+        host = self._block_under(tensor).host
         if host is None:
             raise DeviceError(f"{self.device.name} has no host_view; use read and write, or tensor.cpu()")
         self.queue.synchronize()
         self.queue.unused_address = None
         return alias(tensor, host)
 
-    def _storage_of(self, tensor: Tensor) -> Any:
+    def _block_under(self, tensor: Tensor) -> Block:
         if not isinstance(tensor, Tensor) or tensor.device != self.place:
             where = f" on {tensor.device}" if isinstance(tensor, Tensor) else ""
             raise ArgumentValueError(f"expected a tensor on {self.device.name}, but got {describe(tensor)}{where}")
-        return tensor.untyped_storage()
+        return self.block_of(tensor.untyped_storage())
 
     def _new_block(self, nbytes: int) -> Block:
         if not nbytes:
-            return Block(self, None, 0, 0, b"")
+            return self._block(None, 0, 0, b"")
         if self.device.caches_memory:
             buffer, is_new, lease = self._obtain(
                 partial(self.cache.lease, allocate=self.device.allocate), nbytes, nbytes
@@ -245,13 +225,20 @@ class Memory:
             with self._lock:
                 address = self._next_address
                 self._next_address += -(-nbytes // 512) * 512
-            block = Block(self, buffer, nbytes, address, None)
-            block.lease = lease
         elif not isinstance(view, memoryview) or view.readonly or not view.c_contiguous or view.nbytes < nbytes:
             raise DeviceError(f"{self.device.name}.host_view must give a writable memoryview of all {nbytes} bytes")
         else:
-            block = Block(self, buffer, nbytes, ctypes.addressof(ctypes.c_char.from_buffer(view)), (view, lease))
-        self.queue.unused_address = block.address if is_new else None
+            address = ctypes.addressof(ctypes.c_char.from_buffer(view))
+        self.queue.unused_address = address if is_new else None
+        return self._block(buffer, address, nbytes, view, lease)
+
+    def _block(self, buffer: Any, address: int, nbytes: int, owner: object, lease: object = None) -> Block:
+        """`owner` keeps the bytes at `address` alive, if the host can address them; otherwise it is None."""
+        block = Block(buffer, address, nbytes, None, (self.in_use.add(nbytes), lease))
+        if owner is not None:
+            block.host = torch_private.storage_at(address, CPU, nbytes)
+            block.host.pyboost_owners = buffer, owner, lease  # A CPU alias may outlive the device tensor.
+        self._blocks[address] = weakref.ref(block, partial(self._blocks.pop, address))
         return block
 
     def _obtain(self, method: Any, argument: object, nbytes: int) -> Any:
@@ -270,11 +257,11 @@ class Memory:
         )
 
     def _storage_over(self, block: Block) -> Any:
-        # The peak is not noted in Block, since one that takes over from the core counts twice for a moment.
+        # The peak is not noted as a block is made, since one that takes over from the core counts twice for a moment.
         if (total := self.in_use.total()) > self.in_use.peak.value:
             self.in_use.peak.value = total
         storage = torch_private.storage_at(block.address, self.place, block.nbytes)
-        storage.pyboost_block, storage.pyboost_start = block, 0
+        storage.pyboost_block = block
         return storage
 
 

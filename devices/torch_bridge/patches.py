@@ -1,151 +1,164 @@
-"""What `enable_device` replaces in torch."""
+"""The one list of what `enable_device` replaces in torch. docs/accelerator.md has it as a table, with the reasons."""
 
 import ctypes
-import functools
-import importlib
-import threading
+import gc
+import itertools
+import pkgutil
 from collections.abc import Callable
-from typing import Any, NoReturn
+from functools import partial
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...dispatcher.signals import is_running
-from ...dispatcher.torch_private import find, hide_from_dynamo
+from ...dispatcher.compiled import load
+from . import attention, device_module, interrupts, python_guard, storages, without_core
+from .memory import Memory
+
+Patch = Callable[[Any], Any]  # from what a name is bound to, to what takes its place
 
 _C: Any = torch._C
 
 
-def take_slot(name: str, module: object, is_alone: bool) -> None:
-    """`is_alone` says that torch has no other device, such as a GPU."""
-    # At its first backward the engine starts a thread if any device exists, and from then on forbids backward in forked
-    # children. Let it look now, and it never starts one for ours. Beside a GPU, looking is what would start one.
-    if is_alone:
-        with torch.inference_mode(False), torch.enable_grad():
-            torch.zeros((), device="cpu", requires_grad=True).backward()
-    torch.utils.backend_registration.rename_privateuse1_backend(name)
-    torch.utils.backend_registration.generate_methods_for_privateuse1_backend()
-    torch._register_device_module(name, module)
+def always(memory: Memory) -> dict[str, Patch]:
+    name, queue = memory.device.name, memory.queue
+    on_device, indexed = partial(_on_device, name), queue.taking_a_device
+    return {
+        "torch.autograd.Variable._execution_engine": _engine,
+        "torch.UntypedStorage.__new__": _around(storages.construct, memory),
+        "torch.UntypedStorage.new": on_device(lambda storage: memory.new_storage(0)),
+        "torch.UntypedStorage.resize_": on_device(partial(storages.resize_, memory)),
+        "torch.UntypedStorage.share_memory_": on_device(storages.refuse),
+        "torch.UntypedStorage._share_fd_cpu_": on_device(storages.refuse),
+        "torch.UntypedStorage._share_filename_cpu_": on_device(storages.refuse),
+        "torch.UntypedStorage._byteswap": on_device(storages.refuse),
+        # These lie under `torch.accelerator`, which so changes even for code that has imported from it.
+        "torch._C._accelerator_isAllocatorInitialized": _instead(lambda: True),
+        "torch._C._accelerator_emptyCache": _instead(memory.empty_cache),
+        "torch._C._accelerator_emptyHostCache": _instead(lambda: None),
+        "torch._C._accelerator_getDeviceStats": _instead(indexed(memory.stats)),
+        "torch._C._accelerator_resetPeakStats": _instead(indexed(memory.reset_peaks)),
+        "torch._C._accelerator_resetAccumulatedStats": _instead(queue.check_device),
+        "torch._C._accelerator_getMemoryInfo": _instead(indexed(memory.free_and_total)),
+        "torch._C._accelerator_getDeviceCapability": _instead(indexed(device_module.capability)),
+        "torch._C._accelerator_synchronizeDevice": _instead(indexed(queue.synchronize)),
+        "torch._TorchCompileInductorWrapper.__call__": _around(_compile_graph, name),
+        "torch.nn.DataParallel.forward": _around(_with_inputs_moved, memory.place),
+        "torch.nn.parallel.data_parallel._get_available_device_type": _around(_other_device_type, name),
+        "torch.distributed.distributed_c10d.BackendConfig.__init__": _around(_default_to_gloo),
+        "sys.unraisablehook": lambda report: partial(interrupts.on_unraisable, report),  # with no frame around it
+    }
+
+
+def unless_compiled(memory: Memory) -> dict[str, Patch]:
+    """What keeps a process right that has neither guard.cpp nor hooks.cpp, and words the errors for the rest."""
+    name, queue = memory.device.name, memory.queue
+    on_device = partial(_on_device, name)
+    return {
+        "_signal.signal": _around(interrupts.set_handler),
+        "_signal.getsignal": _around(interrupts.get_handler),
+        # The guard in Python has one stream, and events that are always done. So these wait for the whole queue.
+        "torch.Stream.synchronize": on_device(lambda stream: queue.synchronize()),
+        "torch.Event.synchronize": on_device(lambda event: queue.synchronize()),
+        "torch.Stream.query": on_device(lambda stream: queue.wait()),
+        "torch.Event.query": on_device(lambda event: queue.wait()),
+        "torch.Event.elapsed_time": on_device(lambda start, end: without_core.refuse("the time between two events")),
+        "torch.Generator": partial(without_core.refusing_generator, name),
+        "torch.UntypedStorage.to": _around(without_core.storage_to, name),
+        "torch._C._accelerator_setDeviceIndex": _instead(queue.check_device),
+        "torch._C._accelerator_exchangeDevice": _instead(queue.taking_a_device(lambda: 0)),
+        "torch.autograd.profiler.profile._prepare_trace": _around(_prepare_trace),
+    }
+
+
+CPU_KERNELS_UNLESS_COMPILED: dict[str, Callable[..., Any]] = {
+    "aten::_pin_memory": without_core.pin,
+    "aten::is_pinned": without_core.is_pinned,
+}
+
+
+def apply(memory: Memory) -> None:
+    name = memory.device.name
+    for path, patch in (always(memory) | ({} if load.core else unless_compiled(memory))).items():
+        if torch.distributed.is_available() or not path.startswith("torch.distributed"):
+            _replace(path, patch)
+    # These two are entries in tables. A tracer takes a composite op apart by itself, and passes over a device's kernel.
+    ForkingPickler.register(torch.UntypedStorage, partial(storages.reduce, name))
+    attention.BY_PARTS.py_impl(_C.DispatchKey.CompositeImplicitAutograd)(partial(attention.by_parts, name))
+
+
+def _replace(path: str, patch: Patch) -> None:
+    owner_path, _, name = path.rpartition(".")
+    owner = pkgutil.resolve_name(owner_path)
+    replacement = patch(getattr(owner, name, None))  # An older torch lacks some.
+    if owner in (torch.Stream, torch.Event):
+        # `setattr` refuses a class that is written in C. A subclass would not do: torch's C++ makes instances of the
+        # class itself, and programs may have imported it.
+        (attributes,) = gc.get_referents(vars(owner))
+        attributes[name] = replacement
+        ctypes.pythonapi.PyType_Modified(ctypes.py_object(owner))
+    else:
+        setattr(owner, name, replacement)
+
+
+def _instead(replacement: object) -> Patch:
+    return lambda original: replacement
+
+
+def _around(function: Callable[..., Any], *first: Any) -> Patch:
+    """`function` is given `first`, then the original, then the arguments of the call."""
+    return lambda original: lambda *args, **kwargs: function(*first, original, *args, **kwargs)
+
+
+def _on_device(device: str, replacement: Callable[..., Any]) -> Patch:
+    """For a method, which stays as it is for the objects of other devices."""
+
+    def method(original: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) -> Any:
+        return (replacement if self.device.type == device else original)(self, *args, **kwargs)
+
+    return _around(method)
+
+
+def _engine(original: object) -> object:
+    run = _C._ImperativeEngine.run_backward
+    run = run if load.core else partial(python_guard.run_backward, run)
 
     class Engine(_C._ImperativeEngine):  # type: ignore[misc]
         def run_backward(self, *args: Any, **kwargs: Any) -> Any:
-            _set_multithreading(False)  # Each thread has its own setting.
-            return _run_backward(self, *args, **kwargs)
+            _C._set_multithreading_enabled(False)  # Each thread has its own setting.
+            return run(self, *args, **kwargs)
 
-    torch.autograd.Variable._execution_engine = Engine()
-
-
-_run_backward, _set_multithreading = find("_C._ImperativeEngine.run_backward"), find("_C._set_multithreading_enabled")
+    return Engine()
 
 
-def register_python_guard(refuse: Callable[[str], NoReturn]) -> None:
-    """The little that torch lets Python give in place of a C++ guard and hooks. `refuse` is told what needs more."""
-
-    class Guard(_C._acc.DeviceGuard):  # type: ignore[misc]
-        type_ = property(functools.partial(_enter_guard, _C._autograd.DeviceType.PrivateUse1))
-
-    class Hooks(_C._acc.PrivateUse1Hooks):  # type: ignore[misc]
-        has_primary_context = is_built = is_available = property(functools.partial(_enter_guard, True))
-
-    engine: Any = type(torch.autograd.Variable._execution_engine)
-    run = engine.run_backward
-
-    def run_backward(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return run(*args, **kwargs)
-        except RuntimeError as error:
-            if "getPinnedMemoryAllocator" in str(error):
-                refuse("allocating pinned memory, as DDP does to find unused parameters,")
-            raise
-        except SystemError:
-            if "error" not in vars(_guard):
-                raise
-        raise vars(_guard).pop("error")
-
-    for function in _enter_guard, _put_error_aside, is_in_python_guard:
-        hide_from_dynamo(function)
-    _C._acc.register_python_privateuseone_hook(Hooks())
-    _C._acc.register_python_privateuseone_device_guard(Guard())
-    engine.run_backward = run_backward
+def _compile_graph(device: str, inductor: Any, self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
+    """Hands a graph to `aot_eager` if it touches the device, for which the default backend has no code."""
+    nodes = [node for part in graph.modules() if hasattr(part, "graph") for node in part.graph.nodes]
+    values = torch.utils._pytree.tree_leaves([inputs, [node.meta.get("example_value") for node in nodes]])
+    if any(isinstance(value, Tensor) and value.device.type == device for value in values):
+        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+    return inductor(self, graph, inputs, **options)
 
 
-class _GuardState(threading.local):
-    error: BaseException  # that of a hook, for the engine to raise
-    calls: tuple[()] | list[object] = ()  # an answer for each method that has been looked up and not called
+def _other_device_type(device: str, find: Callable[[], str | None]) -> str | None:
+    """Left alone, DataParallel would move a CPU model to the device, and then look for CUDA's scatter."""
+    return None if (found := find()) == device else found
 
 
-_guard, _raise_pending = _GuardState(), ctypes.pythonapi.PyErr_Occurred  # ctypes raises what is set after such a call.
+def _with_inputs_moved(place: torch.device, forward: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    first = next(itertools.chain(self.parameters(), self.buffers()), None)
+    if first is not None and first.device == place:
+        args, kwargs = torch.utils._pytree.tree_map_only(Tensor, lambda tensor: tensor.to(place), (args, kwargs))
+    return forward(self, *args, **kwargs)
 
 
-def _enter_guard(answer: object, owner: object) -> Callable[..., object]:
-    """Looks up a method that ignores its argument, if any, and returns `answer`.
-
-    An exception in such a method can abort the process, and C++ runs signal handlers between the lookup and the call.
-    So the lookup notes that a call is open, and the call, which removes the note, is made of built-ins alone.
-    """
-    _put_error_aside()
-    calls: list[object] = vars(_guard).setdefault("calls", [])
-    method = functools.partial(next, iter(calls.pop, None))
-    calls.append(answer)
-    return method
-
-
-def is_in_python_guard() -> bool:
-    _put_error_aside()
-    return bool(_guard.calls) or is_running(_enter_guard)
-
-
-def _put_error_aside() -> None:
-    """When a hook raises, C++ calls the guard while it unwinds, with the exception still set."""
-    try:
-        _raise_pending()
-    except BaseException as error:
-        if not is_running(_enter_guard):
-            raise
-        _guard.error = error
-
-
-def serve_accelerator(**functions: Callable[..., Any]) -> None:
-    """Replaces functions behind `torch.accelerator`, which so changes even for code that has imported from it."""
-    for name, function in functions.items():
-        setattr(_C, f"_accelerator_{name}", function)
-
-
-def before_profiling_the_device(call: Callable[[], None]) -> None:
-    profile: Any = torch.autograd.profiler.profile
-    prepare = profile._prepare_trace
-
-    def prepare_trace(self: Any) -> None:
-        if self.use_device and self.profiler_kind == _C._profiler.ProfilerState.KINETO_PRIVATEUSE1_FALLBACK:
-            call()
-        prepare(self)
-
-    profile._prepare_trace = prepare_trace
-
-
-def compile_without_inductor(device_type: str) -> None:
-    """Has the default backend hand a graph to `aot_eager` if it touches this device, for which it has no code."""
-    backend: Any = torch._TorchCompileInductorWrapper
-    with_inductor = backend.__call__
-
-    def compile_graph(self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
-        nodes = [node for part in graph.modules() if hasattr(part, "graph") for node in part.graph.nodes]
-        values = torch.utils._pytree.tree_leaves([inputs, [node.meta.get("example_value") for node in nodes]])
-        if any(isinstance(value, Tensor) and value.device.type == device_type for value in values):
-            return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
-        return with_inductor(self, graph, inputs, **options)
-
-    backend.__call__ = compile_graph
-
-
-def hide_from_data_parallel(device_type: str) -> None:
-    module: Any = importlib.import_module("torch.nn.parallel.data_parallel")
-    find = module._get_available_device_type
-    module._get_available_device_type = lambda: None if (found := find()) == device_type else found
-
-
-def default_to_gloo() -> None:
+def _default_to_gloo(construct: Any, self: Any, backend: str) -> None:
     """Keeps `init_process_group()` meaning gloo. torch would look for a backend of the new accelerator alone."""
-    config: Any = torch.distributed.distributed_c10d.BackendConfig
-    construct = config.__init__
-    config.__init__ = lambda self, backend: construct(self, "gloo" if backend == "undefined" else backend)
+    construct(self, "gloo" if backend == "undefined" else backend)
+
+
+def _prepare_trace(prepare: Any, self: Any) -> None:
+    if self.use_device and self.profiler_kind == _C._profiler.ProfilerState.KINETO_PRIVATEUSE1_FALLBACK:
+        without_core.refuse("torch's profiler, to time ops on the device,")
+    prepare(self)

@@ -34,6 +34,11 @@ class Queue:
         self.device.synchronize()
         self.done_before = ticket
 
+    def wait(self) -> bool:
+        """Answers a `query()` where nothing can tell without waiting."""
+        self.synchronize()
+        return True
+
     def record(self, timed: bool) -> DeviceEvent:
         return self.device.record_event() if defines(self.device, "record_event") else _HostEvent(self, timed)
 
@@ -62,6 +67,15 @@ class Queue:
             raise ArgumentValueError(f"expected a device of the type {self.place.type}, but got {device}")
         if index > 0:
             raise DeviceError(f"there is no {kind}:{index}: the only one is {self.place}")
+
+    def taking_a_device(self, function: Callable[[], Any]) -> Callable[..., Any]:
+        """`function` with the optional `device` parameter that most of `torch.cuda` has."""
+
+        def checked(device: object = None) -> Any:
+            self.check_device(device)
+            return function()
+
+        return checked
 
     def _lose(self) -> None:
         """The threads that would finish the device's work are not in the child, so a wait would never end."""

@@ -23,9 +23,9 @@ _FEW_RUNS = 32  # They cost less to write than a kernel does to launch.
 
 def write(memory: Memory, storage: Any, host: Tensor) -> None:
     """Copies the elements of a CPU tensor to the same places in a device storage, with lazy bits left unresolved."""
-    data = host.untyped_storage()
+    block, data = memory.block_of(storage), host.untyped_storage()
     if host.is_contiguous() or not host.numel():
-        memory.upload(storage, data, *span(host))
+        memory.upload(block, data, *span(host))
         return
     shape, strides = _in_runs(host)
     layout = int(host.storage_offset()), shape, strides
@@ -33,9 +33,9 @@ def write(memory: Memory, storage: Any, host: Tensor) -> None:
     def lying_on(bytes_: Any) -> Tensor:
         return torch.empty(0, dtype=host.dtype, device=CPU).set_(bytes_, *layout)
 
-    if span(host)[1] <= storage.nbytes():
-        if (addressable := memory.host_storage(storage)) is not None:
-            lying_on(addressable).copy_(lying_on(data))
+    if span(host)[1] <= block.nbytes:
+        if block.host is not None:
+            lying_on(block.host).copy_(lying_on(data))
             return
         if math.prod(shape[:-1]) > _FEW_RUNS and _spread(memory.tensor(storage, host.dtype, *layout), lying_on(data)):
             return
@@ -44,7 +44,7 @@ def write(memory: Memory, storage: Any, host: Tensor) -> None:
     *outer, inner = steps[:-1] or [range(1)]
     bases, length = map(sum, itertools.product(*outer)), shape[-1] * size
     runs = ((base + step, base + step + length) for base in bases for step in inner)
-    memory.upload(storage, data, *span(host), runs=runs)
+    memory.upload(block, data, *span(host), runs=runs)
 
 
 def snapshot(host: Tensor) -> Tensor:
@@ -58,7 +58,8 @@ def write_changes(memory: Memory, storage: Any, host: Tensor, before: Tensor) ->
     """Copies only the elements that differ from a snapshot."""
     changed = (snapshot(host) != before).any(1).numpy()
     edges = (np.flatnonzero(np.diff(changed, prepend=False, append=False)) * host.element_size()).tolist()
-    memory.upload(storage, host.untyped_storage(), *span(host), runs=zip(edges[::2], edges[1::2], strict=True))
+    runs = zip(edges[::2], edges[1::2], strict=True)
+    memory.upload(memory.block_of(storage), host.untyped_storage(), *span(host), runs=runs)
 
 
 def _in_runs(tensor: Tensor) -> tuple[list[int], list[int]]:

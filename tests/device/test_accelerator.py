@@ -108,6 +108,7 @@ def test_the_cpus_streams_and_generators_are_as_before():
         lambda x, g: nn.init.trunc_normal_(x.clone(), generator=g),
     ],
 )
+@needs_core
 def test_a_generator_draws_the_cpus_numbers_and_leaves_the_default_alone(draw):
     x, before = torch.linspace(0.1, 0.9, 9), torch.get_rng_state()
     ours, theirs = torch.Generator(DEVICE).manual_seed(7), torch.Generator().manual_seed(7)
@@ -125,12 +126,21 @@ def test_a_generator_draws_the_cpus_numbers_and_leaves_the_default_alone(draw):
         lambda g: torch.Generator(device=DEVICE.type).set_state(g.get_state()),
     ],
 )
+@needs_core
 def test_a_generators_state_can_be_copied(duplicate):
     first = torch.Generator(DEVICE).manual_seed(7)
     torch.rand(3, device=DEVICE, generator=first)
     second = duplicate(first)
     assert isinstance(second, torch.Generator) and (second.device, second.initial_seed()) == (DEVICE, 7)
     assert torch.equal(*(torch.rand(3, device=DEVICE, generator=each) for each in (first, second)))
+
+
+@pytest.mark.skipif(core is not None, reason="the compiled core is in use")
+def test_without_the_core_a_generator_is_the_cpus():
+    with pytest.raises(pb.Unsupported, match="compiled core: install"):
+        torch.Generator(DEVICE)
+    draws = [torch.rand(3, device=each, generator=torch.Generator().manual_seed(7)) for each in (DEVICE, "cpu")]
+    assert torch.equal(draws[0].cpu(), draws[1])
 
 
 def test_the_default_generators_state():
@@ -208,8 +218,9 @@ def test_properties():
     [
         *(MODULE.set_device, MODULE.synchronize, MODULE.get_device_name, MODULE.Stream, MODULE.device),
         *(torch.accelerator.set_device_index, torch.accelerator.synchronize),
-        *(memory_allocated, torch.Generator),
+        memory_allocated,
         *(pytest.param(use, marks=needs_core) for use in (torch.accelerator.current_stream, torch.Stream)),
+        pytest.param(torch.Generator, marks=needs_core),
         lambda index: torch.accelerator.device_index(torch.device(index).index).__enter__(),
     ],
 )

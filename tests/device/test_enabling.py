@@ -1,11 +1,15 @@
 """Enabling happens once in a process, so most of this runs in fresh ones."""
 
+import re
+
 import pytest
 import torch
-from processes import run_source
+from processes import ROOT, run_source
 
 import pyboost as pb
-from pyboost.devices.torch_bridge import copies
+from pyboost.devices.torch_bridge import copies, patches
+from pyboost.dispatcher.device import bridge_of
+from pyboost.dispatcher.plugins import enabled
 
 PLUGINS = {
     "good": "class Device(Opaque): name = 'good'",
@@ -167,7 +171,7 @@ class OnAGpu:
 
 def test_copies_to_and_from_a_gpu_go_through_the_host(npu):
     x, elsewhere = torch.zeros(2, device=npu), OnAGpu(torch.tensor([1.0, 2.0]))
-    memory = x.untyped_storage().pyboost_block.memory
+    memory = bridge_of(enabled["npusim"]).buffer.__self__
     copies.copy_from(memory, elsewhere, x)
     copies.copy_from(memory, x * 2, elsewhere)
     assert (x.tolist(), elsewhere.values.tolist()) == ([1, 2], [2, 4])
@@ -193,28 +197,43 @@ def test_importing_changes_nothing_and_another_backend_is_respected():
         """)
 
 
-@pytest.mark.sweep
 @pytest.mark.parametrize("core", ["compiled", "python"])
-def test_the_docs_list_every_name_that_enabling_replaces(core):
+def test_enabling_replaces_the_listed_names_and_no_others(core):
     run_source(
         r"""
-        import re, sys, torch, pyboost as pb
-        from pyboost.dispatcher.compiled.load import core
+        import _signal, pkgutil, sys, torch, pyboost as pb
+        from pyboost.devices.torch_bridge import patches
+        from pyboost.dispatcher.compiled import load
+        from pyboost.dispatcher.plugins import enabled
+
+        modules = [module for name, module in sys.modules.copy().items() if name.partition(".")[0] == "torch"]
+        classes = [value for module in modules for value in vars(module).values() if isinstance(value, type)]
 
         def names():
-            modules = [module for name, module in sys.modules.copy().items() if name.partition(".")[0] == "torch"]
-            classes = [value for module in modules for value in vars(module).values() if isinstance(value, type)]
-            owners = modules + classes
-            return {(id(owner), name): (owner, value) for owner in owners for name, value in vars(owner).items()}
+            owners = *modules, *classes, sys, _signal
+            return {(id(owner), name): value for owner in owners for name, value in vars(owner).items()}
 
         before = names()
         pb.enable_device("npusim")
+        changed = {key for key, value in names().items() if key not in before or before[key] is not value}
 
-        replaced = {name for (_, name), (owner, value) in before.items() if vars(owner).get(name) is not value}
-        replaced -= {"_privateuse1_backend_name", "name", "__repr__", "__str__"}  # torch does this, to name the device.
-        page = open("docs/accelerator.md").read().partition("## What enabling replaces")[2]
-        listed = {*re.findall(r"(\w+)`", page if core is None else page.partition("Without the compiled core")[0])}
-        assert "_execution_engine" in replaced and replaced <= listed, replaced - listed
+        memory = enabled["npusim"]._bridge.buffer.__self__
+        paths = [*patches.always(memory), *(() if load.core else patches.unless_compiled(memory))]
+        listed = {(id(pkgutil.resolve_name(owner)), name) for owner, _, name in (p.rpartition(".") for p in paths)}
+        by_torch = {"_privateuse1_backend_name", "name", "__repr__", "__str__"}  # as it names the device
+        by_python = {"__annotations__", "__warningregistry__"}
+        others = {name for _, name in changed - listed if "npusim" not in name.lower()} - by_torch - by_python
+        assert listed <= changed and not others, (listed - changed, others)
         """,
         PYBOOST_CORE=core,
     )
+
+
+def test_the_docs_have_the_same_list(npu):
+    memory = bridge_of(enabled["npusim"]).buffer.__self__
+    section = (ROOT / "docs/accelerator.md").read_text().partition("## What enabling replaces")[2].partition("\n## ")[0]
+    documented = {"Always": set(), "No core": set()}
+    for owner, names, when in re.findall(r"^\| `([\w.]+)` \| (.*?) \| (Always|No core) \|", section, re.MULTILINE):
+        documented[when].update(f"{owner}.{name}" for name in re.findall(r"`(\w+)`", names))
+    assert documented == {"Always": {*patches.always(memory)}, "No core": {*patches.unless_compiled(memory)}}
+    assert all(f"`{name}`" in section for name in patches.CPU_KERNELS_UNLESS_COMPILED)
