@@ -88,17 +88,11 @@ uncompiled = find("_disable_dynamo")  # `torch.compiler.disable`, without its im
 
 _dispatch_modes, is_jit_tracing = find("_C._len_torch_dispatch_stack"), find("_C._is_tracing")
 _has_function_mode = find("_C._is_torch_function_mode_enabled")
-_has_transforms, _has_grad = find("_C._are_functorch_transforms_active"), torch.is_grad_enabled
+_has_transforms = find("_C._are_functorch_transforms_active")
 
 
-def is_traced(*tensors: Any) -> bool:
-    """Whether a call made now may be recorded or transformed. Every eager call of a user's op asks this.
-
-    Given the call's tensors, or tuples of them, it counts autograd's recording too.
-    """
-    for value in tensors:
-        if is_traced(*value) if type(value) is tuple else getattr(value, "requires_grad", False) and _has_grad():
-            return True
+def is_traced() -> bool:
+    """Whether a call made now may be recorded or transformed."""
     return bool(
         is_dynamo_compiling()
         or _dispatch_modes()

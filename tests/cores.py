@@ -1,7 +1,6 @@
 """Tells apart, and switches between, the compiled core and Python."""
 
 import contextlib
-import dataclasses
 import sys
 from pathlib import Path
 
@@ -19,15 +18,15 @@ needs_core = pytest.mark.skipif(core is None, reason="the compiled core is not i
 
 @contextlib.contextmanager
 def in_python():
-    """Takes the entries out of the CPU's routes."""
-    routes = {op: op.cpu_route for op in declared if op.cpu_route.compiled}
-    for op, route in routes.items():
-        op.cpu_route = dataclasses.replace(route, compiled=None)
+    """Takes every op's entry and reader away."""
+    compiled = {op: (op.entry, op.reader) for op in declared}
+    for op in compiled:
+        op.entry = op.reader = None
     try:
         yield
     finally:
-        for op, route in routes.items():
-            op.cpu_route = route
+        for op, both in compiled.items():
+            op.entry, op.reader = both
 
 
 def calls(function, but=("npusim", "host_device")):

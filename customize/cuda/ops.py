@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ...dispatcher import OpRunner, Unsupported, register
-from ...dispatcher.compiled.entries import compiled
+from ...dispatcher.compiled.entries import LARGE_FROM, compiled
 from ...dispatcher.infer.shapes import Shape
 from ...dispatcher.schema.values import Number
 from ...dispatcher.signals import unless_interrupt
@@ -20,9 +20,6 @@ from ..cpu.pad import pad as torch_pad
 from ..cpu.tile import tile as torch_tile
 from ..strides import Layout
 from . import gradients, launch, plans, rule
-
-LARGE_FROM = 1 << 23
-"""No output with fewer elements pays for a launch from Python. The compiled core serves those itself: see entry.h."""
 
 _FACTORS = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),

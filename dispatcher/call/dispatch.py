@@ -1,15 +1,15 @@
-"""Where a call of a YAML op begins: converts its arguments, finds its device, and sees who else must know of it.
+"""Where a call of a YAML op begins: converts its arguments, finds its device, and sees who else must know of it."""
 
-A generated function comes here with whatever it cannot send straight to a customize function.
-"""
-
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .. import plugins
 from ..errors import ArgumentValueError, describe
+from ..schema.convert import Converter
 from ..schema.values import Value
 from ..tensors import is_plain_type, needs_grad, tensors_in, version
 from ..torch_private import is_traced
@@ -17,12 +17,34 @@ from ..tracing import autograd, overrides, tracing
 from ..writes import check_apart, check_not_leaf
 from .diagnose import diagnose
 from .op import CPU, PLAIN, Args, Boxed, Op
-from .route import launch
+from .route import launch, route_of
 from .steps import portable_kernels
 
 
+def dispatch(op: Op, converters: Sequence[Converter], given: Args) -> Any:
+    try:
+        # The core's reader gives nothing for rare forms of arguments, and while any tracer is on.
+        if not is_dynamo_compiling() and op.reader is not None and (read := op.reader(*given)):
+            place, args, is_tracked = read
+            route = route_of(op, place)
+            if route.direct is not None and (route.takes_gradients or not is_tracked):
+                return route.direct(*args)
+        else:
+            place, args = convert(op, converters, given)
+        return run_call(op, place, args, _boxed(given))
+    except Exception as error:
+        diagnose(op, given, error)
+        raise
+
+
+def convert(op: Op, converters: Sequence[Converter], given: Args) -> tuple[torch.device, Args]:
+    """The general way to read a call: its device, and its arguments in their plain form."""
+    args = tuple([converter(given[slot]) for slot, converter in enumerate(converters)])
+    return _find_device(op, args), args
+
+
 def run_call(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
-    if op.is_overridden and not torch.compiler.is_dynamo_compiling():
+    if op.is_overridden and not is_dynamo_compiling():
         overrides.review(op)
     if op.is_overridden or is_traced():
         if op.written_slots and tracing.has_users_function(op, place):
@@ -71,18 +93,12 @@ def check_leaves(op: Op, args: Args) -> None:
             check_not_leaf(tensor, op.names[slot])
 
 
-def dispatch(op: Op, given: Args, way: tracing.Way = run_call) -> Any:
-    try:
-        converted, boxed = [], PLAIN
-        for slot, convert in enumerate(op.converters):
-            converted.append(convert(given[slot]))
-            if isinstance(given[slot], Value):
-                boxed = boxed | {slot}
-        args = tuple(converted)
-        return way(op, _find_device(op, args), args, boxed)
-    except Exception as error:
-        diagnose(op, given, error)
-        raise
+def _boxed(given: Args) -> Boxed:
+    boxed = PLAIN
+    for slot, value in enumerate(given):
+        if isinstance(value, Value):
+            boxed = boxed | {slot}
+    return boxed
 
 
 def _find_device(op: Op, args: Args) -> torch.device:

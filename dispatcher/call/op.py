@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
@@ -41,12 +42,8 @@ class Route:
 
     steps: tuple[Step, ...]
     otherwise: Callable[[Args, list[Unsupported]], Any]  # after every step has refused: the host, or an error
-    direct: Callable[..., Any] | None = None  # the customize function, if to call it is all that the route does
-    built_in: bool = False  # `direct` is pyboost's own function
-    traceable: bool = False  # and a tracer that follows it records all that it does
-    takes_boxed: bool = False  # some overload wants its arguments boxed
-    compiled: Callable[..., Any] | None = None  # the compiled core's entry, which can stand in for `direct`
-    runner: Any = None  # the OpRunner that `direct` is given
+    direct: partial[Any] | None = None  # the customize function with its runner, if that is all that the route calls
+    takes_gradients: bool = False  # `direct` is enough even for a call that autograd follows
     counted_as: str | None = None  # the fallback's name, if to run on the host and count it is all that the route does
 
 
@@ -62,10 +59,6 @@ class Op:
 
     call: Callable[..., Any]
     """What an OpRunner calls: the generated function, or torch's op."""
-    call_off_cpu: Callable[..., Any]
-    """Where the generated function sends the calls of other devices."""
-    cpu_route: Route
-    """`routes[CPU]`, where the generated function finds it fastest."""
 
     def __init__(self, schema: OpSchema, overload: Overload = None) -> None:
         self.overload = overload
@@ -79,6 +72,7 @@ class Op:
         self.is_in_a_jit_graph = self.is_faked_by_rule = False
         self.may_lose_gradients = False  # It was compiled with gradients on, as a node that has none.
         self.routes: dict[torch.device, Route] = {}
+        self.entry: Callable[..., Any] | None = None  # the compiled core's, which stands in for a built-in function
         self.declare(schema)
 
     def declare(self, schema: OpSchema) -> None:
@@ -86,6 +80,7 @@ class Op:
         self.names = tuple(argument.name for argument in schema.args)
         self.defaults = tuple(argument.default for argument in schema.args)
         self.keywords = tuple(argument.name for argument in schema.args if argument.keyword_only)
+        self.reader: Callable[..., Any] | None = None  # the compiled core's, which stands in for the converters
         self.converters = tuple(map(converter, schema.args))
         self.spec_converters = tuple(converter(argument, for_infer=True) for argument in schema.args)
         slots = list(enumerate(schema.args))

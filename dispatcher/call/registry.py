@@ -19,7 +19,7 @@ from ..schema.values import as_dtypes, as_items, is_set, wrong_type
 from ..tracing import library
 from . import equivalents
 from .aten import find_op, is_composite
-from .generate import generate_when_called
+from .generate import generate
 from .kernel import with_kernel
 from .op import ANY_DEVICE, OPS, Op, declared
 from .route import invalidate
@@ -72,7 +72,7 @@ def _declare(schema: OpSchema) -> Op:
     else:
         op = OPS[schema.name] = Op(schema)
         declared.append(op)
-    op.call = generate_when_called(op)
+    op.call = generate(op)
     equivalents.pair_as_declared(op)
     library.define(op)
     return op

@@ -1,7 +1,6 @@
 """Works out how an op is served on a device, keeps the answer, and sends calls that way.
 
-A call of a YAML op comes to `launch` from `dispatch.py`, and one of an ATen op from the torch bridge. A generated
-function saves the trip when the route is one direct call.
+A call of a YAML op comes to `launch` from `dispatch.py`, and one of an ATen op from the torch bridge.
 """
 
 from collections.abc import Callable, Iterable
@@ -11,7 +10,7 @@ from typing import Any
 import torch
 
 from .. import plugins, profiler
-from ..compiled.entries import are_marked_alike, entry_for, may_have_entry
+from ..compiled.entries import entry_for, reader_for
 from ..decompose import decomposition, forms
 from ..errors import Unsupported
 from ..locks import fork_safe_lock
@@ -19,7 +18,7 @@ from ..profiler import watched
 from ..tracing import autograd
 from . import policy, steps
 from .aten import ATEN_OPS
-from .op import CPU, PLAIN, Args, Boxed, Op, Route, Step, declared
+from .op import PLAIN, Args, Boxed, Op, Route, Step, declared
 from .runner import bound_runner
 
 _lock = fork_safe_lock()
@@ -50,15 +49,17 @@ def resolve(op: Op, place: torch.device) -> Route:
 
 
 def invalidate(changed: Iterable[Op] = ()) -> None:
-    """Drops every route. Call it after any change that `resolve` would see, with the ops that it affects on the CPU.
-
-    Their routes are worked out at once: torch.compile would compile again on finding one that had been missing.
-    """
+    """Drops every route. Call it after any change that `resolve` would see, with the ops that it affects on the CPU."""
     with _lock:
         for op in (*declared, *ATEN_OPS.values()):
             op.routes = {}
         for op in changed:
-            op.cpu_route = resolve(op, CPU)
+            op.entry, op.reader = entry_for(op, partial(_direct_function, op)), op.reader or reader_for(op)
+
+
+def _direct_function(op: Op, device: str) -> object:
+    direct = _on_torch_device(op, torch.device(device)).direct
+    return direct and direct.func
 
 
 def _on_torch_device(op: Op, place: torch.device) -> Route:
@@ -70,24 +71,13 @@ def _on_torch_device(op: Op, place: torch.device) -> Route:
     if kernels:
         found.append(Step("portable", watched(op.name, place.type, partial(steps.run_portable, op, place, kernels))))
 
-    first = [kernel for kernel in kernels if kernel.device == kernels[0].device]
-    best = min(first, key=lambda kernel: len(kernel.boxed), default=None)
     refuse = partial(steps.refuse, op, place)
+    best = [kernel for kernel in kernels if kernel.device == kernels[0].device]
     is_watched = op.backward or op.is_overridden or profiler.active or (op.written_slots and not built_in)
-    if best is None or not best.takes_plain or len(found) > 1 or is_watched:
-        return Route(tuple(found), refuse, takes_boxed=True)
-    traceable = best.built_in and not best.reads_values
-    takes_boxed = any(kernel.boxed for kernel in first)
-    compiled = _entry(op, best.function) if place == CPU and may_have_entry(op) and not takes_boxed else None
-    runner = bound_runner(op, place)
-    return Route(tuple(found), refuse, best.function, best.built_in, traceable, takes_boxed, compiled, runner)
-
-
-def _entry(op: Op, function: Callable[..., Any]) -> Callable[..., Any] | None:
-    """The CPU's entry also takes the tensors of those devices whose function it can stand in for as well."""
-    routes = {name: _on_torch_device(op, torch.device(name)) for name in ("cuda", "meta")}
-    others = [name for name, route in routes.items() if are_marked_alike(op, route.direct, function)]
-    return entry_for(op, function, ("cpu", *others))
+    if len(best) != 1 or not best[0].takes_plain or len(found) > 1 or is_watched:
+        return Route(tuple(found), refuse)
+    direct = partial(best[0].function, bound_runner(op, place))
+    return Route(tuple(found), refuse, direct, takes_gradients=best[0].built_in and not best[0].reads_values)
 
 
 def _on_plugin(op: Op, place: torch.device) -> Route:

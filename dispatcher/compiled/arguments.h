@@ -10,11 +10,37 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include <optional>
+#include <vector>
 
 namespace pyboost {
 
 using Ints = at::DimVector;
 using Objects = c10::ArrayRef<PyObject*>;
+
+// `Kind` of schema/model.py, in its order.
+enum class Kind { kTensor, kInt, kFloat, kBool, kStr, kNumber, kDtype, kDevice, kEnum, kAny };
+
+// An argument of an op, as `_parameters` in entries.py describes it.
+struct Parameter {
+  Kind kind;
+  int depth;  // 1 for a sequence, 2 for a sequence of sequences
+  py::object default_value;
+  py::dict ids;  // of an enum, by word
+  bool optional, written;
+  bool takes_number;   // in a tensor's place
+  bool one_will_do;    // an int for a sequence of them
+  bool shortens_four;  // Four items stand for their last two.
+};
+
+inline std::vector<Parameter> read_parameters(const py::list& descriptions) {
+  using Fields = std::tuple<int, int, py::object, py::dict, bool, bool, bool, bool, bool>;
+  std::vector<Parameter> parameters;
+  for (const py::handle fields : descriptions) {
+    const auto make = [](int kind, auto... rest) { return Parameter{Kind(kind), rest...}; };
+    parameters.push_back(std::apply(make, fields.cast<Fields>()));
+  }
+  return parameters;
+}
 
 // What Python knows of the other ways to write a value. These references are never dropped.
 inline struct {

@@ -11,15 +11,6 @@ namespace {
 using c10::IValue;
 using c10::TypeKind;
 
-// An argument of the op.
-struct Parameter {
-  py::object default_value;
-  bool optional;
-  bool one_will_do;  // an int for a sequence of them
-  bool written;
-  bool is_device;  // By default, that of the first argument.
-};
-
 // One of the calls that the op's function makes.
 struct AtenCall {
   c10::OperatorHandle op;
@@ -121,7 +112,8 @@ struct AtenEntry {
     }
     const auto has_default = [&](size_t slot) {
       if (parameters[slot].default_value.ptr() == unboxed(call.args[slot])) return true;
-      const Tensor* first = parameters[slot].is_device ? call.tensor(call.args[0]) : nullptr;
+      // A device's default is that of the first argument.
+      const Tensor* first = parameters[slot].kind == Kind::kDevice ? call.tensor(call.args[0]) : nullptr;
       return first && read_device(call.args[slot]) == first->device();
     };
     for (const AtenCall& aten : calls) {
@@ -149,11 +141,7 @@ struct AtenEntry {
 
 py::object aten_entry(const py::list& parameters, const py::list& calls, bool reads_tensors, bool takes_gradients,
                       const py::tuple& devices) {
-  AtenEntry entry{{}, {}, reads_tensors, takes_gradients};
-  for (const py::handle fields : parameters) {
-    const auto values = fields.cast<std::tuple<py::object, bool, bool, bool, bool>>();
-    entry.parameters.push_back(std::apply([](auto... each) { return Parameter{each...}; }, values));
-  }
+  AtenEntry entry{read_parameters(parameters), {}, reads_tensors, takes_gradients};
   for (const py::handle fields : calls) {
     const auto [name, slots, takes_numbers] = fields.cast<std::tuple<std::string, py::list, bool>>();
     entry.calls.push_back(find_call(name, slots, takes_numbers, parameters.size()));

@@ -1,6 +1,6 @@
-"""Says which customize functions the core can stand in for, and makes the entry that a route then holds.
+"""Makes what the core offers an op: an entry, which stands in for a built-in function, and a reader of its arguments.
 
-An entry takes an op's arguments as the caller gave them. It returns the result, or None to leave the call to Python.
+Both take the arguments as the caller gave them, and return None to leave the call to Python.
 """
 
 import functools
@@ -8,11 +8,16 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from .. import torch_private
-from ..call.op import OPS, Op
-from ..schema.model import Argument, Cast, Kind, OpSchema
+from ..call.op import CPU, OPS, Op
+from ..schema.model import Cast, Kind, OpSchema, Type
 from . import load
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+LARGE_FROM = 1 << 23
+"""Off the CPU, an entry leaves outputs of this many elements to Python. No smaller one pays for a Triton launch."""
+
+_KINDS = list(Kind)
 
 
 class _Mark(NamedTuple):
@@ -43,38 +48,48 @@ def compiled(op: str, *calls: str, reads_tensors: bool = True, takes_gradients: 
     return mark
 
 
-def may_have_entry(op: Op) -> bool:
-    return op.name in _marks
+def entry_for(op: Op, function_on: Callable[[str], object]) -> Callable[..., Any] | None:
+    """What can stand in for the op's function on the CPU, and on torch's other devices if theirs is marked alike."""
+    if load.core is None or op.name not in _marks:
+        return None
+    functions = {device: function_on(device) for device in ("cpu", "cuda", "meta")}
+    marks = {device: mark for f, mark in _marks[op.name].items() for device in functions if functions[device] is f}
+    if "cpu" not in marks or marks["cpu"].schema != op.schema:
+        return None
+    devices = tuple(device for device, mark in marks.items() if mark == marks["cpu"])
+    entry: Callable[..., Any] = _entry(op.name, functions["cpu"], devices)
+    return entry
 
 
-def are_marked_alike(op: Op, function: object, other: object) -> bool:
-    marks = [mark for each in (function, other) for marked, mark in _marks[op.name].items() if marked is each]
-    return len(marks) == 2 and marks[0] == marks[1]
-
-
-def entry_for(op: Op, function: Callable[..., Any], devices: tuple[str, ...]) -> Callable[..., Any] | None:
-    """What can stand in for `function` on tensors of these devices, if anything can."""
-    for marked, mark in _marks.get(op.name, {}).items():
-        if load.core is not None and marked is function and mark.schema == op.schema:
-            entry: Callable[..., Any] = _entry(op.name, marked, devices)
-            return entry
-    return None
+def reader_for(op: Op) -> Callable[..., Any] | None:
+    return None if load.core is None else load.core.reader(_parameters(op.schema), CPU)
 
 
 @functools.cache
 def _entry(op: str, function: Callable[..., Any], devices: tuple[str, ...]) -> Any:
     schema, calls, reads_tensors, takes_gradients = _marks[op][function]
     if not calls:
-        return load.core.own_entry(op, len(schema.args), devices)
-    parameters = [_parameter(argument) for argument in schema.args]
+        return load.core.own_entry(op, len(schema.args), devices, LARGE_FROM)
     aten_calls = [_aten_call(schema, call) for call in calls]
-    return load.core.aten_entry(parameters, aten_calls, reads_tensors, takes_gradients, devices)
+    return load.core.aten_entry(_parameters(schema), aten_calls, reads_tensors, takes_gradients, devices)
 
 
-def _parameter(argument: Argument) -> tuple[object, ...]:
-    """The fields of `Parameter` in aten_entry.cpp."""
-    is_device = argument.type.kind is Kind.DEVICE
-    return argument.default, argument.optional, Cast.ITEM in argument.casts, argument.written, is_device
+def _parameters(schema: OpSchema) -> list[tuple[object, ...]]:
+    """For each argument, the fields of `Parameter` in arguments.h."""
+    return [
+        (
+            _KINDS.index(argument.type.kind),
+            argument.type.depth,
+            argument.default,
+            {word: number for number, word in enumerate(argument.words)},
+            argument.optional,
+            argument.written,
+            Cast.NUMBER in argument.casts,
+            Cast.ITEM in argument.casts and Cast.PAIR not in argument.casts and argument.type == Type(Kind.INT, 1),
+            Cast.LAST_TWO in argument.casts,
+        )
+        for argument in schema.args
+    ]
 
 
 def _aten_call(schema: OpSchema, text: str) -> tuple[str, list[int], bool]:

@@ -31,7 +31,8 @@ DispatchKeySet keys_on(const py::tuple& devices) {
 }
 
 const Binding own_entry_binding([](py::module_& module) {
-  module.def("own_entry", [](const std::string& op, size_t arity, const py::tuple& devices) {
+  module.def("own_entry", [](const std::string& op, size_t arity, const py::tuple& devices, double large) {
+    large_from = large;
     return make_entry(OwnEntry::all.at(op), arity, devices);
   });
 });

@@ -44,8 +44,9 @@ struct Call {
   }
 };
 
-// Off the CPU, an output this large may go to a Triton kernel. It is LARGE_FROM in customize/cuda/ops.py.
-inline bool is_large_off_cpu(const Tensor& input, double elements) { return !input.is_cpu() && elements >= 1 << 23; }
+inline double large_from = 0;  // entries.py has the figure, and the reason.
+
+inline bool is_large_off_cpu(const Tensor& input, double elements) { return !input.is_cpu() && elements >= large_from; }
 
 // Returns a new reference, or kDeclined.
 using Serve = std::function<PyObject*(const Call&)>;

@@ -71,10 +71,11 @@ inline bool needs_grad(const Tensor& tensor) {
   return tensor.unsafeGetTensorImpl()->autograd_meta() && tensor.requires_grad() && c10::GradMode::is_enabled();
 }
 
-// A plain tensor with no tangent.
-inline bool is_primal(const Tensor& tensor) {
-  return is_plain(tensor) && !(tensor.unsafeGetTensorImpl()->autograd_meta() && tensor._fw_grad(/*level=*/0).defined());
+inline bool has_tangent(const Tensor& tensor) {
+  return tensor.unsafeGetTensorImpl()->autograd_meta() && tensor._fw_grad(/*level=*/0).defined();
 }
+
+inline bool is_primal(const Tensor& tensor) { return is_plain(tensor) && !has_tangent(tensor); }
 
 // A plain tensor that autograd follows in neither direction.
 inline bool is_bare(const Tensor& tensor) { return is_primal(tensor) && !needs_grad(tensor); }

@@ -15,8 +15,6 @@ from .enums import DEVICE_ALIASES, DEVICE_BY_ID, DTYPE_BY_ID, DTYPE_BY_NAME
 from .model import REQUIRED, Argument, Cast, Kind
 from .spec import UNKNOWN, UNKNOWN_RANK, TensorSpec
 from .values import (
-    INT64_MAX,
-    INT64_MIN,
     Number,
     Value,
     as_bool,
@@ -53,20 +51,14 @@ def converter(argument: Argument, *, for_infer: bool = False) -> Converter:
     for level in range(1, depth + 1):
         expected = f"a tuple or list of {'tuples of ' * (level - 1)}{_PLURALS[kind]}"
         check = functools.partial(_as_sequence, item=check, expected=expected)
-    takes_ints = kind is Kind.INT and depth > 0 and Cast.LAST_TWO not in casts
     from_tensor = Cast.TENSOR in casts
     has_shorthand = depth > 0 and bool(casts - {Cast.TENSOR, Cast.BOOL})
-    takes_tensor = kind is Kind.TENSOR and not depth and not for_infer
     default = argument.default
     defaults_to_number = kind is Kind.TENSOR and isinstance(default, Number) and Cast.NUMBER not in casts
 
     def convert(value: Any) -> Any:
-        if takes_tensor and isinstance(value, torch.Tensor):
-            return value
         if isinstance(value, Value):
             value = value.value
-        if takes_ints and _is_plain_ints(value, depth):
-            return value
         if value is None and optional:
             return None
         if value is REQUIRED:
@@ -85,16 +77,6 @@ def converter(argument: Argument, *, for_infer: bool = False) -> Converter:
         return check(value, name)
 
     return convert
-
-
-def _is_plain_ints(value: Any, depth: int) -> bool:
-    """Spares the commonest sequences the work of naming each item for a message."""
-    if type(value) is not tuple:
-        return False
-    for item in value:
-        if not (_is_plain_ints(item, depth - 1) if depth > 1 else type(item) is int and INT64_MIN <= item <= INT64_MAX):
-            return False
-    return True
 
 
 def _check_carrier(tensor: torch.Tensor | TensorSpec, argument: Argument) -> None:

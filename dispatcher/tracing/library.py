@@ -16,7 +16,8 @@ from torch import Tensor
 
 from .. import torch_private
 from ..call import outputs, steps
-from ..call.dispatch import check_leaves, dispatch, run_call, run_eagerly
+from ..call.diagnose import diagnose
+from ..call.dispatch import check_leaves, convert, run_call, run_eagerly
 from ..call.op import PLAIN, Args, Boxed, Op
 from ..errors import ExecutionError, Unsupported, describe
 from ..schema.model import REQUIRED, Argument, Cast, Kind, Type
@@ -89,7 +90,12 @@ def _define(op: Op, library: torch.library.Library, schema: str, finish: _Finish
 
 def _kernel(op: Op, way: tracing.Way, /, *args: Any) -> Any:
     boxed = caller.boxed if (caller := tracing.caller_of(op)) else PLAIN
-    return outputs.packed(dispatch(op, op.bind(args, {}), lambda op, place, args, _: way(op, place, args, boxed)))
+    given = op.bind(args, {})
+    try:
+        return outputs.packed(way(op, *convert(op, op.converters, given), boxed))
+    except Exception as error:
+        diagnose(op, given, error)
+        raise
 
 
 torch_private.hide_from_dynamo(_kernel)

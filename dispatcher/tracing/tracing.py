@@ -126,6 +126,7 @@ def run_traced(op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: W
         outer, thread.caller = thread.caller, None if is_wrapped else Caller(op, boxed, is_graph)
         try:
             if torch_private.is_jit_tracing():
+                op.is_in_a_jit_graph = True
                 return outputs.from_torch(op, args, torch_private.call_in_jit_trace(torch_op, args, op.tensor_slots))
             return call_torch_op(op, torch_op, args)
         finally:
@@ -294,7 +295,6 @@ def _torch_op(op: Op, args: Args) -> torch_private.Overload:
         given = [argument for argument, value in zip(op.schema.args, args, strict=True) if value is not None]
         if not (outputs.are_tensors(op) and all(map(_jit_can_hold, given))):
             return None
-        op.is_in_a_jit_graph = True
     torch_op = op.torch_op(args)
     if op.schema.view and is_graph:  # The others would give a copy.
         return op.view_op if torch_op is op.torch_ops.get(()) and not op.is_overridden else None

@@ -4,16 +4,13 @@ import textwrap
 from collections.abc import Callable
 from typing import Any
 
-from ..dispatcher.call.generate import generate
 from ..dispatcher.call.op import OPS
 from .annotations import annotations_of
 
 
 def call_function(name: str) -> Callable[..., Any]:
     """Calls the built-in op of this name, even after a user's op file has given the name to another."""
-    op = OPS[name]
-    op.call = generate(op)
-    return op.call
+    return OPS[name].call
 
 
 def plain_function(name: str) -> Callable[..., Any]:

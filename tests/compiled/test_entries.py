@@ -19,7 +19,7 @@ from pyboost.dispatcher.tensors import is_inexact, map_tensors, tensors_in
 
 pytestmark = needs_core
 
-COMPILED = [name for name, op in OPS.items() if op.cpu_route.compiled]
+COMPILED = [name for name, op in OPS.items() if op.entry]
 UNINITIALISED = ("Empty", "EmptyLike", "NewEmpty")
 X = torch.arange(6.0).view(2, 3)
 

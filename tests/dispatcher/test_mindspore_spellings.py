@@ -41,7 +41,7 @@ def test_no_argument_can_hide_a_name_of_the_generated_code(declare):
     function = generate(op)
     code = function.__code__
     own = {*code.co_varnames, *code.co_freevars, *(set(code.co_names) & set(function.__globals__))} - set(op.names)
-    assert len(own) > 20
+    assert "__op" in own
     for name in own:
         with pytest.raises(pb.PyboostError, match=f"'{name}' cannot be a name"):
             declare(f"other: {{args: {{{name}: {{dtype: int}}}}, returns: {{}}}}")

@@ -94,7 +94,7 @@ def test_the_switch_registers_the_kernels_and_imports_no_triton():
 
         assert [name for name, op in OPS.items() if "cuda" in op.kernels] == ["Mul", "Pad", "Tile"]
         assert "triton" not in sys.modules
-        ours = {name: route_of(OPS[name], torch.device("cuda:1")).direct for name in ("Mul", "Pad", "Tile")}
+        ours = {name: route_of(OPS[name], torch.device("cuda:1")).direct.func for name in ("Mul", "Pad", "Tile")}
         for name, function in ours.items():
             pb.register(name, "meta")(function)
 

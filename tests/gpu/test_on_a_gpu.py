@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from cores import calls
+from cores import calls, needs_core
 from gpu.support import NEEDS_GPU, TORCH, served
 from torch import bfloat16, float16, float32, int8, uint8
 
@@ -80,6 +80,7 @@ def test_past_two_to_the_31_elements(function, shape, other):
     assert result.numel() > 2**31 and torch.equal(result, TORCH[function](*args))
 
 
+@needs_core
 def test_small_calls_take_the_fast_path():
     x, v = random(float32, 4, 4), random(float32, 4)
     for call in (
@@ -87,4 +88,4 @@ def test_small_calls_take_the_fast_path():
         *(lambda: pb.reshape(x, (2, 8)), lambda: pb.meshgrid(v, v)[0]),
         *(lambda: pb.empty((4, 4), device="cuda"), lambda: pb.empty_like(x)),
     ):
-        assert call().is_cuda and "dispatch" not in calls(call)
+        assert call().is_cuda and "run_call" not in calls(call)

@@ -5,7 +5,7 @@ import torch
 from ops.support import ENTRIES, assert_same, copied, good_calls, is_ordinary
 
 import pyboost as pb
-from pyboost.dispatcher.call.dispatch import dispatch
+from pyboost.dispatcher.call.dispatch import convert
 from pyboost.dispatcher.call.op import OPS
 from pyboost.dispatcher.call.outputs import new_in
 from pyboost.dispatcher.tensors import is_inexact, map_tensors, tensors_in
@@ -17,7 +17,7 @@ def torch_calls(name):
     """For the op's good calls: the overload, and the arguments in their plain form."""
     op = OPS[name]
     for given in filter(is_ordinary, good_calls(name)):
-        args = dispatch(op, op.bind(given, {}), lambda op, place, args, boxed: args)
+        args = convert(op, op.converters, op.bind(given, {}))[1]
         numbers = tuple(slot for slot in op.tensor_slots if isinstance(args[slot], (int, float, complex)))
         yield op.torch_ops[numbers], copied(args, "cpu" if op.kernels.keys() & {"cpu", "*"} else "npusim")
 
