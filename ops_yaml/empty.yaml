@@ -18,7 +18,6 @@ empty:
     pin_memory:
       dtype: bool
       default: False
-      added: True
   returns:
     output:
       dtype: tensor

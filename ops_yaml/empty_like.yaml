@@ -17,7 +17,6 @@ empty_like:
     pin_memory:
       dtype: bool
       default: False
-      added: True
   returns:
     output:
       dtype: tensor

@@ -23,7 +23,7 @@ from .generate import generate
 from .kernel import with_kernel
 from .op import ANY_DEVICE, OPS, Op, declared
 from .route import invalidate
-from .signatures import fit, parameters_for, with_added_arguments
+from .signatures import fit, parameters_for
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -160,11 +160,10 @@ def _register_role(name: str, role: str, leading: tuple[str, ...]) -> Callable[[
 
     def decorate(function: F) -> F:
         with errors_of(name):
-            fitted = with_added_arguments(op, function, len(leading))
             positional = op.names[: len(op.names) - len(op.keywords)]
-            parameters_for(fitted, [*leading, *positional], str(op.schema), op.keywords)
+            parameters_for(function, [*leading, *positional], str(op.schema), op.keywords)
         with _lock:
-            setattr(op, role, fitted)
+            setattr(op, role, function)
             _changed([op])
         return function
 

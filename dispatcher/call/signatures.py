@@ -1,7 +1,6 @@
 """Checks a customize function against its op's schema, and reads from its annotations the forms it wants."""
 
 import collections.abc
-import functools
 import inspect
 import numbers
 import sys
@@ -12,11 +11,11 @@ from typing import Any
 
 import torch
 
-from ..errors import ArgumentTypeError, ArgumentValueError, Unsupported, describe
+from ..errors import ArgumentTypeError, ArgumentValueError, describe
 from ..schema.enums import ID_BY_DEVICE, ID_BY_DTYPE
 from ..schema.model import Argument, Cast, Kind, Type
 from ..schema.values import BoolImm, FP32Imm, Int64Imm, Scalar, StringImm, Value, ValueTuple
-from ..signals import suppress, unless_interrupt
+from ..signals import unless_interrupt
 from .kernel import Kernel
 from .op import Op
 
@@ -32,7 +31,6 @@ _SEQUENCE_TYPES = (tuple, collections.abc.Sequence, collections.abc.Collection, 
 
 def fit(op: Op, function: Callable[..., Any], device: str) -> Kernel:
     """The kernel that calls `function`. Raises if its signature does not fit the op."""
-    function = with_added_arguments(op, function, 1)
     positional = op.names[: len(op.names) - len(op.keywords)]
     parameters = parameters_for(function, ["op", *positional], str(op.schema), op.keywords)[1:]
     boxed, adapters, tensor_only = set(), [], set()
@@ -61,26 +59,6 @@ def fit(op: Op, function: Callable[..., Any], device: str) -> Kernel:
             boxed.add(index)
     built_in = getattr(function, "__module__", None) and function.__module__.startswith("pyboost.")
     return Kernel(function, device, None, (), frozenset(boxed), tuple(adapters), frozenset(tensor_only), bool(built_in))
-
-
-def with_added_arguments(op: Op, function: Callable[..., Any], leading: int) -> Callable[..., Any]:
-    """Lets a function that was written before the op gained its last argument serve the calls that do not use it."""
-    if not (op.schema.args and op.schema.args[-1].added):
-        return function
-    added, signature = op.schema.args[-1], _signature(function)
-    with suppress(TypeError):
-        signature.bind(*range(leading + len(op.names)))
-        return function
-
-    @functools.wraps(function)
-    def older(*args: Any) -> Any:
-        if args[-1] != added.default:
-            raise Unsupported(f"{_title(function)} does not take {added.name}")
-        return function(*args[:-1])
-
-    last = inspect.Parameter(added.name, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    vars(older)["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), last])
-    return older
 
 
 def parameters_for(

@@ -225,7 +225,7 @@ def _argument(name: str, node: Node, written: bool) -> Argument:
             value = converter(argument)(value)
     except PyboostError as error:
         raise default.error(f"bad default: {error}") from None
-    return dataclasses.replace(argument, default=value, added="added" in fields and fields["added"].flag("'added'"))
+    return dataclasses.replace(argument, default=value)
 
 
 def _casts(given: Type, declared: Type) -> set[Cast]:

@@ -61,7 +61,6 @@ class Argument:
     words: tuple[str, ...] = ()  # of an enum
     written: bool = False
     keyword_only: bool = False  # only in ATen's ops
-    added: bool = False  # A function may leave it out, and then serves the calls that leave it at its default.
 
     @property
     def optional(self) -> bool:

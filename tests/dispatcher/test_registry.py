@@ -90,16 +90,14 @@ def test_a_signature_that_does_not_fit_is_refused(function):
     assert pb.tile(torch.ones(1), 2).tolist() == [1, 1]
 
 
-def test_a_function_from_before_an_argument_was_added_serves_the_calls_without_it(npu):
-    @pb.register("EmptyLike", "npusim")
-    def empty_like(op, input: Tensor, dtype: int | None, device):
-        return input.new_full(input.shape, dtype or 7)
-
-    x = torch.ones(1, device=npu)
-    assert (pb.empty_like(x).item(), pb.empty_like(x, torch.half).item()) == (7, 42)
-    assert pb.empty_like(x.to("cpu"), torch.half, npu, pin_memory=True).dtype == torch.half  # It was not the kernel's.
-    pb.register_infer("Empty")(lambda size, dtype, device: pb.TensorSpec(size, torch.int8))
-    assert pb.OpRunner("Empty").infer((2,)).dtype == torch.int8
+def test_the_key_added_loads_and_has_no_effect(declare):
+    declare(
+        "grown: {args: {x: {dtype: tensor}, k: {dtype: int, default: 2, added: True}}, returns: {y: {dtype: tensor}}}"
+    )
+    with pytest.raises(TypeError, match=r"must take \(op, x, k\)"):
+        pb.register("Grown", "cpu")(lambda op, x: x)
+    pb.register("Grown", "cpu")(lambda op, x, k: x * k)
+    assert pb.OpRunner("Grown")(torch.ones(1)).item() == 2
 
 
 def test_registration_checks_its_own_arguments():
