@@ -23,7 +23,7 @@ def collector_paused() -> Iterator[None]:
 
 def load() -> list[str]:
     """Declares the built-in ops, registers their rules and portable functions, and returns their names."""
-    from .dispatcher.call.registry import BUILT_IN_FILES, load_ops
+    from .dispatcher.call.registry import BUILT_IN_FILES, load_ops, mark_built_in
     from .dispatcher.decompose.decomposition import rule_loaders
 
     ops = load_ops(BUILT_IN_FILES, replace=True)  # An import that Ctrl-C cut short starts again.
@@ -32,6 +32,7 @@ def load() -> list[str]:
     importlib.import_module("pyboost.customize.comm")
     if os.environ.get("PYBOOST_TRITON") == "1":  # They have yet to run on a GPU, so they are nobody's default.
         importlib.import_module("pyboost.customize.cuda.ops")
+    mark_built_in()
     return ops
 
 

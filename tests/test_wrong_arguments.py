@@ -123,6 +123,7 @@ def test_every_public_function_is_here():
     public = {name: getattr(module, name) for module in (pb, npusim, testing, infer) for name in module.__all__}
     is_error = {name for name, value in public.items() if inspect.isclass(value) and issubclass(value, Exception)}
     tried = {unwrapped(call[0]).__name__ for call in RIGHT_CALLS}
+    tried.add("unless_interrupt")  # It is part of an `except` clause, and refuses a wrong class as Python does there.
     assert {name for name, value in public.items() if callable(value)} - is_error - handed_out <= tried
 
 

@@ -114,6 +114,14 @@ def register(
     return decorate
 
 
+def mark_built_in() -> None:
+    """Says that every function which has been registered so far is pyboost's own."""
+    for op in OPS.values():
+        for device, kernels in op.kernels.items():
+            op.kernels[device] = tuple(dataclasses.replace(kernel, built_in=True) for kernel in kernels)
+    invalidate(OPS.values())
+
+
 def device_name(device: object) -> str:
     """The name under which a device's kernels are kept."""
     name = device.type if isinstance(device, torch.device) else device

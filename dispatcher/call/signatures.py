@@ -57,8 +57,7 @@ def fit(op: Op, function: Callable[..., Any], device: str) -> Kernel:
             adapters.append((index, adapter))
         if form is not None and issubclass(form, Value):
             boxed.add(index)
-    built_in = getattr(function, "__module__", None) and function.__module__.startswith("pyboost.")
-    return Kernel(function, device, None, (), frozenset(boxed), tuple(adapters), frozenset(tensor_only), bool(built_in))
+    return Kernel(function, device, None, (), frozenset(boxed), tuple(adapters), frozenset(tensor_only))
 
 
 def parameters_for(

@@ -1,6 +1,7 @@
 """Users' functions that do what autograd and the tracers cannot see: the result is right, or the call is refused."""
 
 import ctypes
+import functools
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from tracers import OP, TRACERS, backward_through, compiled, each_tracer, forward_mode, of, total, vector
 
 import pyboost as pb
+from pyboost.dispatcher.call.op import OPS
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 
@@ -373,3 +375,14 @@ def test_a_transform_does_not_part_arguments_that_share_memory(declare):
 def test_in_a_fallback_a_function_may_read_around_its_argument(define, plugin):
     before = define(lambda x: x.as_strided((2,), (1,), 0).clone())
     assert before(vector([1, 2, 3], plugin)[2:]).tolist() == [1, 2]
+
+
+def test_a_wrapper_of_a_built_in_function_is_not_trusted_as_one():
+    @pb.register("SiLU", "cpu")
+    @functools.wraps(OPS["SiLU"].kernels["cpu"][0].function)
+    def silu(op, input):
+        return torch.from_numpy(input.detach().numpy() * 2)
+
+    x = torch.ones(2, requires_grad=True)
+    with pytest.raises(pb.PyboostError, match="SiLU: it has no gradient"):
+        (pb.silu(x) + x).sum().backward()

@@ -92,7 +92,7 @@ def test_a_signature_that_does_not_fit_is_refused(function):
 
 def test_the_key_added_loads_and_has_no_effect(declare):
     declare(
-        "grown: {args: {x: {dtype: tensor}, k: {dtype: int, default: 2, added: True}}, returns: {y: {dtype: tensor}}}"
+        "grown: {args: {x: {dtype: tensor}, k: {dtype: int, default: 2, added: on}}, returns: {y: {dtype: tensor}}}"
     )
     with pytest.raises(TypeError, match=r"must take \(op, x, k\)"):
         pb.register("Grown", "cpu")(lambda op, x: x)

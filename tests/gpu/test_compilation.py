@@ -12,6 +12,7 @@ from processes import run_source
 from torch import bfloat16, float16, float32, float64, int8, int32, int64, uint8
 
 from pyboost.customize.cuda import launch, rule
+from pyboost.dispatcher.call.registry import mark_built_in
 
 pytestmark = [pytest.mark.triton, pytest.mark.skipif("TRITON_INTERPRET" in os.environ, reason="see Makefile")]
 
@@ -32,7 +33,9 @@ def compile_for(monkeypatch, tmp_path):
         monkeypatch.setattr(JITFunction, "run", lambda *a, warmup, **k: launched.append(run(*a, warmup=True, **k)))
         monkeypatch.setattr(rule, "_check", lambda *args: None)
         monkeypatch.setattr(launch, "_compiled", set())
-        return importlib.import_module("pyboost.customize.cuda.ops"), launched
+        ops = importlib.import_module("pyboost.customize.cuda.ops")
+        mark_built_in()
+        return ops, launched
 
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     return start

@@ -15,6 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import pyboost as pb
 from pyboost.customize.cuda import launch, plans, rule
+from pyboost.dispatcher.call.registry import mark_built_in
 
 INTERPRETED = [pytest.mark.triton, pytest.mark.skipif(os.environ.get("TRITON_INTERPRET") != "1", reason="see Makefile")]
 
@@ -39,6 +40,7 @@ def place(request):
             patch.setattr("triton.runtime.interpreter._convert_float", convert_bfloat16)
             for name in "mul", "pad", "tile":
                 pb.register(name.title(), "cpu")(getattr(ops, name))
+        mark_built_in()
         yield request.param
         for name in "mul", "pad", "tile":
             pb.register(name.title(), "cpu")(getattr(ops, f"torch_{name}"))
