@@ -87,13 +87,11 @@ def parameter(given: inspect.Parameter) -> str:
 
 
 def stub() -> str:
-    """What __init__.py imports, then an import of each written function, then a declaration of each generated one."""
-    source = ast.parse(STUB.with_suffix(".py").read_text(encoding="utf-8"))
+    """An import of each name that is written somewhere, then a declaration of each generated function."""
     modules = {name: function.__module__.removeprefix("pyboost") for name, function in WRITTEN.items()}
-    for node in ast.walk(source):
-        if isinstance(node, ast.ImportFrom):
-            modules |= {alias.name: f".{node.module}" for alias in node.names}
-    imports = sorted(f"from {modules[name]} import {name}" for name in pb.__all__ if name in modules)
+    modules["enable_device"] = ".devices.torch_bridge"
+    imports = ["from .dispatcher import *", *sorted(f"from {module} import {name}" for name, module in modules.items())]
+    modules |= dict.fromkeys(pb.dispatcher.__all__)
     declarations = [declaration(getattr(pb, name)) for name in pb.__all__ if name not in modules]
     names = ["__all__ = [", *(f'    "{name}",' for name in pb.__all__), "]"]
     return "\n\n".join([STUB_HEAD + "\n" + "\n".join(imports), "\n".join(names), *declarations]) + "\n"

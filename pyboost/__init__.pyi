@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from .dispatcher import *
 from ._functions.math import max
 from ._functions.math import min
 from ._functions.math import mm
@@ -23,29 +24,6 @@ from ._functions.tensors import new_empty
 from ._functions.tensors import new_ones
 from ._functions.tensors import new_zeros
 from .devices.torch_bridge import enable_device
-from .dispatcher import ArgumentTypeError
-from .dispatcher import ArgumentValueError
-from .dispatcher import BoolImm
-from .dispatcher import Device
-from .dispatcher import FP32Imm
-from .dispatcher import HostDevice
-from .dispatcher import Int64Imm
-from .dispatcher import OpRunner
-from .dispatcher import PRIMITIVES
-from .dispatcher import PyboostError
-from .dispatcher import Scalar
-from .dispatcher import StringImm
-from .dispatcher import TensorSpec
-from .dispatcher import Unsupported
-from .dispatcher import ValueTuple
-from .dispatcher import fallback_counts
-from .dispatcher import fallback_policy
-from .dispatcher import load_ops
-from .dispatcher import profile
-from .dispatcher import register
-from .dispatcher import register_backward
-from .dispatcher import register_infer
-from .dispatcher import unless_interrupt
 
 __all__ = [
     "ArgumentTypeError",
