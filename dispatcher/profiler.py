@@ -16,7 +16,7 @@ from .locks import fork_safe_lock
 from .signals import suppress
 from .text import printable
 
-Route = Literal["fallback", "decomposed", "kernel"]
+RouteName = Literal["fallback", "decomposed", "kernel"]
 
 
 @dataclass(slots=True)
@@ -25,7 +25,7 @@ class Event:
 
     op: str
     device: str
-    route: Route = "kernel"
+    route: RouteName = "kernel"
     seconds: float = 0.0
     bytes_copied: int = 0
     reason: str = ""  # why it fell back
@@ -43,7 +43,7 @@ class Row:
 
     op: str
     device: str
-    route: Route
+    route: RouteName
     calls: int = 0
     seconds: float = 0.0
     bytes_copied: int = 0
@@ -57,12 +57,12 @@ class Profile:
     def __init__(self, keep_events: bool) -> None:
         self.events: list[Event] = []
         self._keep_events = keep_events
-        self._rows: dict[tuple[str, str, Route], Row] = {}
+        self._rows: dict[tuple[str, str, RouteName], Row] = {}
         self._details: dict[object, dict[str, Any]] = {}  # Events with equal details share them, to save memory.
 
     def rows(self) -> list[Row]:
         """Totals per op: fallbacks, then decomposed ops, then kernels, and of each the slowest first."""
-        return sorted(self._rows.values(), key=lambda row: (get_args(Route).index(row.route), -row.seconds))
+        return sorted(self._rows.values(), key=lambda row: (get_args(RouteName).index(row.route), -row.seconds))
 
     def table(self) -> str:
         lines = [["op", "device", "route", "calls", "launches", "time (ms)", "bytes copied", "tiling keys"]]
@@ -110,12 +110,12 @@ _thread = _Thread()
 _lock = fork_safe_lock()
 
 
-def watched(op: str, device: str, function: Callable[..., Any], route: Route = "kernel") -> Callable[..., Any]:
+def watched(op: str, device: str, function: Callable[..., Any], route: RouteName = "kernel") -> Callable[..., Any]:
     """`function`, made to record an event for each call if a profile is open now."""
     return functools.partial(_watch, op, device, route, function) if active else function
 
 
-def _watch(op: str, device: str, route: Route, function: Callable[..., Any], *args: Any) -> Any:
+def _watch(op: str, device: str, route: RouteName, function: Callable[..., Any], *args: Any) -> Any:
     """Calls `function` as one event. A call that raises leaves none, and nor does a rule within a rule."""
     whole = next((event for event in _thread.open_events if event.route == "decomposed"), None)
     if _thread.paused or (whole and route == "decomposed"):

@@ -6,7 +6,7 @@ with _catalogue.collector_paused():
     _built_in = _catalogue.load()
 
     from . import _functions, dispatcher
-    from .devices.torch_bridge import enable_device
+    from .devices.torch_bridge import enable_device as enable_device
     from .dispatcher import *  # noqa: F403
 
     _public = _functions.public_functions(_built_in)
@@ -14,6 +14,4 @@ with _catalogue.collector_paused():
 # Type checkers find these functions in __init__.pyi, which `make generate` writes.
 globals().update(_public)
 
-__all__ = ["enable_device"]
-__all__ += [*dispatcher.__all__, *_public]
-__all__.sort()
+__all__ = sorted([*dispatcher.__all__, "enable_device", *_public])

@@ -97,7 +97,7 @@ Tensor mul_directly(const Tensor& input, const at::Scalar& number) {
 
 // For a large product in a dtype that only ATen multiplies. Undefined unless the output's layout is sure.
 Tensor output_on_huge_pages(const Tensor& input, const Tensor& other) {
-  const auto suits = [](const Tensor& tensor) { return is_bare(tensor) && is_common_dtype(tensor.scalar_type()); };
+  const auto suits = [](const Tensor& tensor) { return is_untracked(tensor) && is_common_dtype(tensor.scalar_type()); };
   if (!suits(input) || !suits(other) || std::max(input.nbytes(), other.nbytes()) < size_t(kHugePagesFrom)) return {};
   const auto shape =
       is_row_major(input) && is_row_major(other) ? broadcast(input.sizes(), other.sizes()) : std::nullopt;

@@ -47,7 +47,7 @@ PyObject* reshape(const Call& call) {
   const Tensor* input = call.tensor(call.args[0]);
   auto shape = read_ints(call.args[1]);
   if (!input || !shape) return kDeclined;
-  if (is_bare(*input) && may_make_views(reshape_overrides) && complete(*shape, input->numel())) {
+  if (is_untracked(*input) && may_make_views(reshape_overrides) && complete(*shape, input->numel())) {
     const auto strides = at::detail::computeStride(input->sizes(), input->strides(), *shape);
     if (strides) return THPVariable_Wrap(view_of(*input, *shape, *strides));
   }
@@ -75,7 +75,7 @@ std::vector<Tensor> grids_of(at::TensorList inputs, bool xy) {
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Tensor& input = inputs[index];
     const bool is_vector = input.dim() == 1 && input.numel() > 1;  // An extent of 1 keeps a stride that is not 0.
-    if (!is_vector || !is_bare(input) || !fits_its_storage(input) || input.dtype() != inputs[0].dtype()) return {};
+    if (!is_vector || !is_untracked(input) || !fits_its_storage(input) || input.dtype() != inputs[0].dtype()) return {};
     shape[axis_of(index)] = input.numel();
   }
   if (!count_elements(shape) || !may_make_views(meshgrid_overrides)) return {};

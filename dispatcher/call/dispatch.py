@@ -55,16 +55,16 @@ def run_call(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> A
 
 def run_eagerly(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
     on_plugin = place != CPU and place.type in plugins.enabled
-    way = _run_on_plugin if on_plugin else launch
+    run = _run_on_plugin if on_plugin else launch
     if not op.written_slots:
-        return way(op, place, args, boxed)
+        return run(op, place, args, boxed)
     # Only a built-in function's torch ops are sure to refuse a leaf, and only off a plugin to count their writes.
     is_unknown = tracing.has_users_function(op, place) or (on_plugin and not portable_kernels(op, place))
     if is_unknown:
         check_leaves(op, args)
     if is_unknown or (on_plugin and ("cpu" in op.kernels or place.type in op.kernels)):
-        return _run_writing(op, place, args, boxed, way)
-    return way(op, place, args, boxed)
+        return _run_writing(op, place, args, boxed, run)
+    return run(op, place, args, boxed)
 
 
 def _run_on_plugin(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
@@ -77,11 +77,11 @@ def _run_on_plugin(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any
     return launch(op, place, args, boxed)
 
 
-def _run_writing(op: Op, place: torch.device, args: Args, boxed: Boxed, way: tracing.Way) -> Any:
+def _run_writing(op: Op, place: torch.device, args: Args, boxed: Boxed, run: tracing.Run) -> Any:
     """Code outside torch can neither see what torch knows of a tensor that it writes, nor tell torch of the write."""
     check_apart({op.names[slot]: args[slot] for slot in op.written_slots})
     versions = [(tensor, version(tensor)) for tensor in op.written(args)]
-    result = way(op, place, args, boxed)
+    result = run(op, place, args, boxed)
     # A write that torch has counted must not count twice: the node that made it may have saved the tensor.
     torch.autograd.graph.increment_version([x for x, before in versions if before is not None and version(x) == before])
     return result

@@ -72,7 +72,7 @@ bool push_value(torch::jit::Stack& stack, PyObject* object, TypeKind kind, const
 // Such a call may keep the GIL: it is short, and takes none of autograd's locks.
 bool is_brief(const torch::jit::Stack& stack) {
   return std::all_of(stack.begin(), stack.end(), [](const IValue& value) {
-    return !value.isTensor() || (is_tiny(value.toTensor()) && is_bare(value.toTensor()));
+    return !value.isTensor() || (is_tiny(value.toTensor()) && is_untracked(value.toTensor()));
   });
 }
 

@@ -78,7 +78,7 @@ inline bool has_tangent(const Tensor& tensor) {
 inline bool is_primal(const Tensor& tensor) { return is_plain(tensor) && !has_tangent(tensor); }
 
 // A plain tensor that autograd follows in neither direction.
-inline bool is_bare(const Tensor& tensor) { return is_primal(tensor) && !needs_grad(tensor); }
+inline bool is_untracked(const Tensor& tensor) { return is_primal(tensor) && !needs_grad(tensor); }
 
 // An op on such tensors is over before another thread could use the GIL, unless its other arguments set its size.
 inline bool is_tiny(const Tensor& tensor) { return tensor.numel() <= 256; }

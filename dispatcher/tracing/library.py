@@ -88,11 +88,11 @@ def _define(op: Op, library: torch.library.Library, schema: str, finish: _Finish
     return torch_op
 
 
-def _kernel(op: Op, way: tracing.Way, /, *args: Any) -> Any:
+def _kernel(op: Op, run: tracing.Run, /, *args: Any) -> Any:
     boxed = caller.boxed if (caller := tracing.caller_of(op)) else PLAIN
     given = op.bind(args, {})
     try:
-        return outputs.packed(way(op, *convert(op, op.converters, given), boxed))
+        return outputs.packed(run(op, *convert(op, op.converters, given), boxed))
     except Exception as error:
         diagnose(op, given, error)
         raise
@@ -217,8 +217,8 @@ def _differentiate(torch_op: Any, finish: _Finish, op: Op, place: torch.device, 
         with torch_private.below_autograd():
             return tracing.call_torch_op(op, torch_op, args)
 
-    def through(way: tracing.Way) -> list[Any]:
-        return finish(op, place, args, way(op, place, args, boxed))
+    def through(run: tracing.Run) -> list[Any]:
+        return finish(op, place, args, run(op, place, args, boxed))
 
     def node() -> list[Any]:
         if not (needs_grad(args) and (op.backward is not None or op.schema.differentiable)):

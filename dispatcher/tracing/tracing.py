@@ -24,10 +24,10 @@ from ..tensors import has_tangent, is_inexact, is_plain_type, is_transformed, ne
 from . import autograd, overrides, transforms
 from .watch import EXITS, SILENT_EXITS, LeftTorch, Watch
 
-Way = Callable[[Op, torch.device, Args, Boxed], Any]
+Run = Callable[[Op, torch.device, Args, Boxed], Any]
 """A way to run a call whose arguments have been converted."""
 
-_Run = Callable[[], Any]
+_Thunk = Callable[[], Any]
 
 Treatment = Literal[
     "eager",  # as if the tool were not there
@@ -107,7 +107,7 @@ def _at_stake(op: Op, place: torch.device) -> str:
     return "written values" if op.written_slots else "values"
 
 
-def run_traced(op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Way, is_wrapped: bool = False) -> Any:
+def run_traced(op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Run, is_wrapped: bool = False) -> Any:
     row = row_of(op, place)
     if is_dynamo_compiling():
         return _run_compiled(row, op, place, args, boxed, eagerly)
@@ -135,7 +135,7 @@ def run_traced(op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: W
     return treat(row.graph if is_graph else row.mode, op, args, follow, node)
 
 
-def treat(treatment: Treatment, op: Op, args: Args, follow: _Run, node: _Run, exits: frozenset[str] = EXITS) -> Any:
+def treat(treatment: Treatment, op: Op, args: Args, follow: _Thunk, node: _Thunk, exits: frozenset[str] = EXITS) -> Any:
     if treatment != "try":
         return node() if treatment == "node" else follow()
     before = _versions(op, args)
@@ -190,13 +190,13 @@ def node_backward(op: Op, place: torch.device) -> autograd.Backward:
     return autograd.backward_of(op, partial(steps.rerun_on_host, op, place))
 
 
-def _follow(op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Way) -> Any:
+def _follow(op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Run) -> Any:
     if steps.portable_kernels(op, place):
         return run_as_torch_ops(op, place, args, boxed)
     return torch_private.uncompiled(eagerly)(op, place, args, boxed)
 
 
-def _run_compiled(row: _Row, op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Way) -> Any:
+def _run_compiled(row: _Row, op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Run) -> Any:
     torch_op, wants_gradient = _torch_op(op, args), has_gradient(op, place) and needs_grad(args)
     if op.is_overridden:
         if torch_op and outputs.are_tensors(op):
@@ -237,7 +237,7 @@ def _note_grad_mode(name: str, is_on: bool) -> bool:
     return is_on
 
 
-def _follow_without_loss(op: Op, place: torch.device, args: Args, follow: _Run) -> Any:
+def _follow_without_loss(op: Op, place: torch.device, args: Args, follow: _Thunk) -> Any:
     """For a call that should be a node of a graph, and cannot."""
 
     def refuse(loss: str) -> NoReturn:
@@ -255,7 +255,7 @@ def _follow_without_loss(op: Op, place: torch.device, args: Args, follow: _Run) 
     return treat(treatment, op, args, follow, partial(refuse, "its function computes outside torch"), SILENT_EXITS)
 
 
-def _run_transformed(row: _Row, op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Way) -> Any:
+def _run_transformed(row: _Row, op: Op, place: torch.device, args: Args, boxed: Boxed, eagerly: Run) -> Any:
     tensors, layers = tensors_in(args), torch_private.transforms()
     if rule := overrides.transform_rule(op, place, args):
         return rule(args)
