@@ -6,7 +6,6 @@ import dataclasses
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
 
 import torch
 from rich.console import Console
@@ -33,7 +32,10 @@ def run(args: argparse.Namespace) -> int:
     if args.device == "cpu":
         raise ArgumentValueError("cpu is what devices are checked against; `pyboost devices` lists the others")
     start = time.perf_counter()
-    with stdout_to_stderr(), _one_thread():
+    with stdout_to_stderr(), contextlib.ExitStack() as undo:
+        # The cases are too small to share out, and on a busy machine torch's threads wait long for each other.
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
         place = enable(args.device)
         results = _check(place, select(place.type, args.op))
     counts = Counter(result.status for result in results)
@@ -45,17 +47,6 @@ def run(args: argparse.Namespace) -> int:
         tally = ", ".join(f"{counts[status]} {status}" for status in _STYLES if counts[status])  # type: ignore[index]
         show(f"\n{place.type}: {tally} in {time.perf_counter() - start:.1f} s")
     return 0 if ok else 1
-
-
-@contextlib.contextmanager
-def _one_thread() -> Iterator[None]:
-    """The cases are too small to share out, and on a busy machine torch's threads wait long for each other."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 def _check(place: torch.device, ops: list[Op]) -> list[Result]:

@@ -4,12 +4,14 @@ import argparse
 import textwrap
 from typing import Any
 
-from ..dispatcher import PRIMITIVES, plugins
+from ..dispatcher import PRIMITIVES, PyboostError, plugins
 from ..dispatcher.compiled.load import status
 from ..dispatcher.decompose.decomposition import missing_primitives
+from ..dispatcher.errors import UnknownNameError
+from ..dispatcher.schema.enums import DEVICE_ALIASES
+from ..dispatcher.text import suggest
 from ..testing.conformance.calls import ops_of
-from .inventory import load_plugins
-from .output import add_json_flag, print_json, print_table, show
+from .output import add_json_flag, print_json, print_table, show, stdout_to_stderr
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +29,25 @@ def run(args: argparse.Namespace) -> int:
             show(f"\n{_about_primitives(devices[0])}")
         show(f"\ncore: {status()}")
     return 0
+
+
+def load_plugins(only: str | None = None) -> dict[str, str | None]:
+    """Imports the plugins, which registers their kernels. Returns, for each device, why it is broken, if it is."""
+    names = ["cpu", *plugins.installed()]
+    if only is not None:
+        only = DEVICE_ALIASES.get(only, only)
+        if only not in names:
+            raise UnknownNameError(f"there is no device named {only!r}{suggest(only, names)}")
+    problems: dict[str, str | None] = dict.fromkeys([only] if only else names)
+    for name in [name for name in problems if name != "cpu"]:
+        try:
+            with stdout_to_stderr():
+                plugins.load(name)
+        except PyboostError as error:
+            if only:
+                raise
+            problems[name] = " ".join(str(error).split())
+    return problems
 
 
 def _describe(name: str, problem: str | None) -> dict[str, Any]:

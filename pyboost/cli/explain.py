@@ -1,7 +1,6 @@
 """`pyboost explain`: which kernel a Pad or a Tile takes on npusim, how the cores share it, and what one does."""
 
 import argparse
-import json
 import re
 from collections.abc import Sequence
 from math import prod
@@ -9,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from rich.console import Console
-from rich.table import Table
 
 from ..customize.npusim.explanation import MOVEMENT, Explanation, explain_pad, explain_tile
 from ..customize.npusim.plan import family_of
@@ -22,6 +19,7 @@ from ..dispatcher.signals import unless_interrupt
 from ..dispatcher.text import suggest
 from ..npusim import Chip, Plan, trace, use_chip
 from .explain_svg import draw
+from .output import add_json_flag, print_json, print_table, show
 
 _MAX_RUN_BYTES = 1 << 30
 _UNITS = {"aicore": "the AI Core", "aicpu": "the AI CPU", "fallback": "the host, as a fallback", "none": "nothing"}
@@ -45,8 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         op.add_argument("--pipes", type=Path, metavar="FILE", help="run the call, and draw one core's pipes as SVG")
         op.add_argument("--pipes-of", type=int, metavar="CORE", help="the core that --pipes draws (default: 0)")
         # Suppressed, so that it does not undo a --json given before the op.
-        op.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+        add_json_flag(op, default=argparse.SUPPRESS)
+    add_json_flag(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -71,11 +69,10 @@ def run(args: argparse.Namespace) -> int:
         raise ArgumentValueError(f"--svg and --pipes both name {args.svg}")
     _save(pictures)
     if args.json:
-        print(json.dumps(_as_json(call)))
+        print_json(_as_json(call))
     else:
-        console = Console(highlight=False, markup=False)
-        console.print(_headline(call), style="bold")
-        console.print(_as_table(call))
+        show(_headline(call))
+        print_table(["fact", "value"], _as_text(call).items(), header=False)
     return 0
 
 
@@ -169,22 +166,21 @@ def _as_json(call: Explanation) -> dict[str, Any]:
     }
 
 
-def _as_table(call: Explanation) -> Table:
-    table = Table(box=None, show_header=False, pad_edge=False)
-    table.add_column(style="cyan", no_wrap=True)
-    table.add_column(overflow="fold")
-    table.add_row("runs on", _UNITS[call.unit] + (call.note and f": {call.note}"))
-    if plan := call.plan:
-        table.add_row("key", f"{int(plan.tiling_key)} {plan.tiling_key.name}")
-        table.add_row("because", "\n".join(plan.reasons))
-        table.add_row("kernel", MOVEMENT[family_of(plan.tiling_key)])
-        table.add_row("collapsed", f"{plan.input_shape} to {plan.output_shape}")
-        table.add_row("split", _split(plan))
-        table.add_row("UB", _ub(plan))
-        table.add_row("cores", _cores(plan))
-        table.add_row("moved", f"{plan.bytes_read:,} B read, {plan.bytes_written:,} B written")
-        table.add_row("workspace", f"{plan.workspace:,} B")
-    return table
+def _as_text(call: Explanation) -> dict[str, str]:
+    facts = {"runs on": _UNITS[call.unit] + (call.note and f": {call.note}")}
+    if (plan := call.plan) is None:
+        return facts
+    return facts | {
+        "key": f"{int(plan.tiling_key)} {plan.tiling_key.name}",
+        "because": "\n".join(plan.reasons),
+        "kernel": MOVEMENT[family_of(plan.tiling_key)],
+        "collapsed": f"{plan.input_shape} to {plan.output_shape}",
+        "split": _split(plan),
+        "UB": _ub(plan),
+        "cores": _cores(plan),
+        "moved": f"{plan.bytes_read:,} B read, {plan.bytes_written:,} B written",
+        "workspace": f"{plan.workspace:,} B",
+    }
 
 
 def _split(plan: Plan) -> str:

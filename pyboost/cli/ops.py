@@ -6,11 +6,12 @@ from typing import Any
 
 from ..dispatcher import OpRunner
 from ..dispatcher.call.aten import find_op
-from ..dispatcher.call.op import Op
+from ..dispatcher.call.op import ANY_DEVICE, Op
 from ..dispatcher.call.registry import takes_a_kernel
 from ..dispatcher.decompose import decomposition, forms
+from ..dispatcher.errors import dtype_name
 from ..testing.conformance.calls import all_ops
-from .inventory import kernels_of, load_plugins
+from .devices import load_plugins
 from .output import add_json_flag, print_json, print_table, show
 
 
@@ -51,9 +52,28 @@ def _describe(op: Op, devices: list[str]) -> dict[str, Any]:
 def _kernels(op: Op, device: str) -> list[dict[str, Any]]:
     """The op's own, or else those of its equivalents. torch's own CPU kernels are not listed."""
     if device == "cpu":
-        return kernels_of(op, device) if op.overload is None else []
+        return _own_kernels(op, device) if op.overload is None else []
     others = [other for other, mapping in op.equivalents if mapping]
-    return kernels_of(op, device) or [kernel for other in others for kernel in kernels_of(other, device)]
+    return _own_kernels(op, device) or [kernel for other in others for kernel in _own_kernels(other, device)]
+
+
+def _own_kernels(op: Op, device: str) -> list[dict[str, Any]]:
+    """The kernels that serve `op` on `device`: its own, or else those that serve every device."""
+    return [
+        {
+            "device": device,
+            "function": _name_of(kernel.function),
+            "dtypes": sorted(map(dtype_name, kernel.dtypes)) if kernel.dtypes else None,
+            "rows": [str(row) for row in kernel.rows],
+            "portable": device not in op.kernels,
+        }
+        for kernel in op.kernels.get(device) or op.kernels.get(ANY_DEVICE, ())
+    ]
+
+
+def _name_of(function: Any) -> str:
+    function = getattr(function, "func", function)
+    return f"{function.__module__}.{getattr(function, '__name__', type(function).__name__)}"
 
 
 def _route(op: Op, device: str, kernels: list[dict[str, Any]]) -> str:

@@ -20,8 +20,8 @@ class UsageError(Exception):
     """The command line is wrong."""
 
 
-def add_json_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON, and nothing else, on standard output")
+def add_json_flag(parser: argparse.ArgumentParser, default: object = False) -> None:
+    parser.add_argument("--json", action="store_true", default=default, help="print only JSON on standard output")
 
 
 def show(*lines: object, file: TextIO | None = None) -> None:

@@ -7,7 +7,6 @@ import os
 import sys
 import traceback
 import types
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +32,10 @@ def run(args: argparse.Namespace) -> int:
     tally = mismatch = None
     with stdout_to_stderr() if args.json else contextlib.nullcontext():
         device = enable_device(args.device).type
-        with _telling_hugging_face(device), profile(keep_events=False) as collected:
+        # Hugging Face's libraries know devices by name: accelerate must be told ours, and `kernels` would refuse it.
+        os.environ.setdefault("ACCELERATE_TORCH_DEVICE", device)
+        os.environ.setdefault("USE_HUB_KERNELS", "NO")
+        with profile(keep_events=False) as collected:
             try:
                 with shadow() if args.shadow else contextlib.nullcontext() as tally:
                     status = _execute(command, quiet=MismatchError if args.shadow else ())
@@ -49,19 +51,6 @@ def run(args: argparse.Namespace) -> int:
     return status
 
 
-@contextlib.contextmanager
-def _telling_hugging_face(device: str) -> Iterator[None]:
-    """Its libraries know devices by name: accelerate must be told ours, and `kernels` would refuse it."""
-    wanted = {"ACCELERATE_TORCH_DEVICE": device, "USE_HUB_KERNELS": "NO"}
-    added = {name: value for name, value in wanted.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            os.environ.pop(name, None)
-
-
 def _check_script(command: list[str]) -> None:
     if not command:
         raise ArgumentValueError("give a script to run, as in `pyboost run --device npusim train.py`")
@@ -72,10 +61,12 @@ def _check_script(command: list[str]) -> None:
 
 
 def _execute(command: list[str], quiet: type[Exception] | tuple[()]) -> int:
-    """Runs a script as `python` would, and returns the status that `python` would exit with."""
+    """Runs a script as `python` would, and returns the status that `python` would exit with.
+
+    The script stays `__main__`, with its arguments and its path: its threads and atexit handlers may have yet to run.
+    """
     script, module = Path(command[0]).absolute(), types.ModuleType("__main__")
     module.__file__ = str(script)
-    saved = sys.argv, sys.path[:], sys.modules["__main__"]
     sys.argv, sys.modules["__main__"] = list(command), module
     sys.path.insert(0, str(script.resolve().parent))
     try:
@@ -90,8 +81,6 @@ def _execute(command: list[str], quiet: type[Exception] | tuple[()]) -> int:
     except (Exception, KeyboardInterrupt) as error:
         traceback.print_exception(type(error), error, error.__traceback__ and error.__traceback__.tb_next)
         return 130 if isinstance(error, KeyboardInterrupt) else 1
-    finally:
-        sys.argv, sys.path[:], sys.modules["__main__"] = saved
     return 0
 
 

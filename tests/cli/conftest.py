@@ -1,10 +1,12 @@
 import json
+import os
 import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import pytest
 from testing.fixtures import plant, restored_registry  # noqa: F401
@@ -22,9 +24,12 @@ class Done(NamedTuple):
 def cli(capfd, tmp_path, monkeypatch):
     """Runs a command line in this process, where npusim is enabled."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
 
     def cli(line):
-        status = main(shlex.split(line))
+        # `run` hands the process to its script for good.
+        with mock.patch.dict(os.environ), mock.patch.multiple(sys, argv=sys.argv, path=sys.path[:]):
+            status = main(shlex.split(line))
         return Done(status, *capfd.readouterr())
 
     return cli

@@ -1,11 +1,10 @@
 import json
-import os
-import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 import torch
+from processes import python
 
 import pyboost as pb
 
@@ -50,11 +49,29 @@ def test_json_is_all_that_reaches_standard_output(cli):
 def test_the_script_runs_as_under_python(cli):
     name = script("import sys, neighbour_of_job; print(__name__, sys.argv, sys.modules['__main__'].__file__)")
     Path("job/neighbour_of_job.py").touch()
-    before = sys.argv[:], sys.path[:]
     done = cli(f"run --device npusim {name} --json -h -- 'a b'")
     assert done.out.startswith(f"__main__ {[name, '--json', '-h', '--', 'a b']} {Path(name).absolute()}\n")
     assert "No op ran on npusim" in done.out
-    assert (sys.argv, sys.path) == before
+
+
+def test_what_outlasts_the_script_still_finds_its_classes_modules_and_arguments(tmp_path):
+    (tmp_path / "neighbour_of_job.py").touch()
+    (tmp_path / "main.py").write_text(
+        textwrap.dedent("""
+        import atexit, pickle, sys
+
+        class Checkpoint:
+            pass
+
+        @atexit.register
+        def save():
+            import neighbour_of_job
+            print(type(pickle.loads(pickle.dumps(Checkpoint()))).__name__, sys.argv[1:])
+        """)
+    )
+    plain = python(tmp_path / "main.py", "a")
+    assert plain == "Checkpoint ['a']\n"
+    assert python("-m", "pyboost", "run", "--device", "npusim", tmp_path / "main.py", "a").endswith(plain)
 
 
 @pytest.mark.parametrize(
@@ -116,4 +133,3 @@ def test_hugging_face_is_told_the_device_unless_the_user_has_told_it(cli, monkey
     monkeypatch.setenv("USE_HUB_KERNELS", "YES")
     path = script("import os; print(os.environ['ACCELERATE_TORCH_DEVICE'], os.environ['USE_HUB_KERNELS'])")
     assert cli(f"run --device npusim {path}").out.startswith("npusim YES\n")
-    assert "ACCELERATE_TORCH_DEVICE" not in os.environ
