@@ -14,7 +14,7 @@ import pyboost as pb
 from pyboost import npusim, testing
 from pyboost.dispatcher import infer
 from pyboost.dispatcher.call.op import OPS
-from pyboost.testing.conformance import declarations
+from pyboost.testing.conformance import declarations, sampling
 
 X, ROW, SPEC = torch.ones(2, 4), torch.ones(4), pb.TensorSpec((2, 4), torch.float32)
 MAKE = testing.TensorMaker(torch.float32)
@@ -101,8 +101,9 @@ RIGHT_CALLS = [
 
 @pytest.fixture(autouse=True)
 def restore(monkeypatch):
-    for name in ("samplers", "_tolerances", "_skips"):
-        monkeypatch.setattr(declarations, name, type(getattr(declarations, name))())
+    monkeypatch.setattr(sampling, "samplers", {})
+    for name in ("_tolerances", "_skips"):
+        monkeypatch.setattr(declarations, name, [])
     snapshot = Snapshot()
     yield
     snapshot.restore()

@@ -16,7 +16,7 @@ import pyboost as pb
 from pyboost.dispatcher import plugins
 from pyboost.npusim import NpuSim
 from pyboost.testing.samples.blocks import PAIRS
-from pyboost.testing.samples.inputs import ints
+from pyboost.testing.samples.entries import ints
 
 get_status, clear_status = pb.OpRunner("NPUGetFloatStatusV2"), pb.OpRunner("NPUClearFloatStatusV2")
 

@@ -9,7 +9,7 @@ from ops.support import assert_identical, assert_same, copied, rand
 
 import pyboost as pb
 from pyboost._functions import WRITTEN
-from pyboost.testing.samples.inputs import ints
+from pyboost.testing.samples.entries import ints
 
 METHODS = ("copy_", "index_add_", "new_empty", "new_ones", "new_zeros")
 LAYERS = ("group_norm", "layer_norm", "pixel_shuffle", "silu")

@@ -6,7 +6,7 @@ from ops.support import ENTRIES, assert_identical, assert_same, batch, copied, g
 
 import pyboost as pb
 from pyboost.dispatcher.tensors import tensors_in
-from pyboost.testing.samples.inputs import ints
+from pyboost.testing.samples.entries import ints
 
 SCATTERS = {
     "ScatterMul": lambda rows: (rows, rand(len(rows), 2)),

@@ -12,7 +12,7 @@ import pyboost as pb
 from pyboost.customize.npusim.whole_tensor import runner
 from pyboost.dispatcher.call.op import OPS
 from pyboost.testing.samples.blocks import PAIRS
-from pyboost.testing.samples.inputs import ints
+from pyboost.testing.samples.entries import ints
 
 # The extents cross the edges of the blocks.
 CALLS = {

@@ -16,12 +16,12 @@ def restored_registry(monkeypatch):
     sampling.load_built_in_samples()
     monkeypatch.setattr(declarations, "_tolerances", [])
     monkeypatch.setattr(declarations, "_skips", [])
-    samplers = {name: list(functions) for name, functions in declarations.samplers.items()}
+    samplers = {name: list(functions) for name, functions in sampling.samplers.items()}
     before = Snapshot()
     yield before.restore_kernels
     before.restore()
-    declarations.samplers.clear()
-    declarations.samplers.update(samplers)
+    sampling.samplers.clear()
+    sampling.samplers.update(samplers)
 
 
 @pytest.fixture

@@ -15,9 +15,9 @@ from ...dispatcher.errors import describe
 from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import is_inexact, tensors_in
 from .calls import Labelled, map_inexact
-from .copying import element_bytes, storage_bytes
 from .declarations import Tolerance
 from .faults import Fault
+from .layouts import element_bytes, storage_bytes
 
 _RTOL = {torch.float64: 1e-9, torch.float32: 5e-5}  # Narrower floats get two units in the last place.
 

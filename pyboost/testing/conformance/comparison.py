@@ -11,9 +11,9 @@ from ...dispatcher.signals import suppress
 from ...dispatcher.writes import is_expanded
 from .calls import Labelled, tensor_arguments, transform
 from .closeness import compare_forms, compare_values
-from .copying import element_bytes, layout, storage_bytes
 from .declarations import Tolerance
 from .faults import Fault
+from .layouts import element_bytes, layout, storage_bytes
 from .outcome import Outcome, observe_cpu
 
 _ATEN_EMPTY = ("empty_like", "empty_permuted", "new_empty", "new_empty_strided", "resize_as_", "_resize_output_")

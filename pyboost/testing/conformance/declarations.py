@@ -1,8 +1,8 @@
-"""What a plugin tells the checks: samples for its ops, tolerances and skips."""
+"""What a plugin tells the checks: tolerances and skips."""
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 
@@ -12,10 +12,6 @@ from ...dispatcher.call.op import Args, Op
 from ...dispatcher.call.registry import device_name
 from ...dispatcher.errors import ArgumentValueError, errors_of, named
 from ...dispatcher.schema.values import as_dtypes, wrong_type
-from .maker import TensorMaker
-
-Sampler = Callable[[TensorMaker], Iterable[Any]]
-S = TypeVar("S", bound=Sampler)
 
 
 class Tolerance(NamedTuple):
@@ -37,26 +33,8 @@ class _Scope(NamedTuple):
         )
 
 
-samplers: dict[str, list[Sampler]] = {}
 _tolerances: list[tuple[_Scope, Tolerance]] = []
 _skips: list[tuple[_Scope, str]] = []
-
-
-def register_samples(op: str) -> Callable[[S], S]:
-    """A decorator for `samples(make: TensorMaker)`, which yields tuples of arguments for `op`, on the CPU.
-
-    It is called once for each dtype. The checks vary the samples' layouts themselves, and drop those that the CPU
-    refuses. An op's samples add up: these do not replace the built-in ones.
-    """
-    name = find_op(op).name
-
-    def decorate(sampler: S) -> S:
-        if not callable(sampler):
-            raise named(wrong_type("what register_samples decorates", "a function", sampler), name)
-        samplers.setdefault(name, []).append(sampler)
-        return sampler
-
-    return decorate
 
 
 def declare_tolerance(

@@ -11,9 +11,9 @@ from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import map_tensors, tensors_in
 from .calls import Labelled, call, map_inexact, tensor_arguments, transform
 from .closeness import as_double, compare_forms, compare_values
-from .copying import copy_arguments
 from .declarations import Tolerance
 from .faults import Fault, summarise
+from .layouts import copy_arguments
 
 _MOST_TO_DIFFERENCE = 64  # elements; each costs two calls
 

@@ -26,7 +26,7 @@ from ...dispatcher.signals import suppress
 from ...dispatcher.tensors import map_tensors, tensors_in
 from . import layouts
 from .calls import call, is_pointwise, seeded, size_of, transform
-from .copying import copy_arguments
+from .layouts import copy_arguments
 
 database = torch_private.opinfo_database()
 

@@ -17,7 +17,7 @@ from ...dispatcher.draws import drawing_from
 from ...dispatcher.signals import suppress, unless_interrupt
 from ...dispatcher.tensors import span
 from .calls import Labelled, has_tag, labelled_results, tensor_arguments
-from .copying import copy_arguments
+from .layouts import copy_arguments
 
 # Among equal elements, these may give the index of any.
 _SELECTIONS = frozenset(f"aten::{name}" for name in ("sort", "topk", "kthvalue", "mode", "median", "nanmedian"))

@@ -22,9 +22,9 @@ from ...dispatcher.call.kernel import Kernel
 from ...dispatcher.call.op import Args, Op
 from ...dispatcher.signals import unless_interrupt
 from .comparison import compare_outcomes
-from .copying import copy_arguments, default_to_cpu
 from .declarations import skip_for, tolerance_for
 from .faults import Fault, MismatchError, mismatch, summarise
+from .layouts import copy_arguments, default_to_cpu
 from .outcome import Outcome, observe, observe_cpu
 
 # torch words the CPU's own gaps like this, as opposed to a caller's mistakes.

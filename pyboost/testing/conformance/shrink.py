@@ -15,7 +15,7 @@ from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import is_inexact, tensors_in
 from . import layouts
 from .calls import transform
-from .copying import layout
+from .layouts import layout
 
 _MOST_ATTEMPTS = 1000
 # These CPU kernels trust their indices, and would write out of bounds if the other tensors shrank.

@@ -12,8 +12,8 @@ from ...dispatcher import plugins
 from ...dispatcher.call.op import Args, Op
 from ...dispatcher.schema.values import Value
 from .calls import tensor_arguments
-from .copying import element_bytes
 from .declarations import tolerance_for
+from .layouts import element_bytes
 from .shrink import counting
 
 _MOST_TO_LIST = 12

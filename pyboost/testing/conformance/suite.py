@@ -1,12 +1,13 @@
 """The conformance suite: a device's memory, then each of its kernels."""
 
+import functools
 import inspect
 import itertools
 import re
 import textwrap
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -55,6 +56,33 @@ def check_device(device: DeviceLike, ops: Iterable[str] | str | None = None) -> 
     place = enable(device)
     memory = check_memory(place)
     return [memory, *(check_op(op, place, memory) for op in select(place.type, ops))]
+
+
+def conformance_tests(
+    device: DeviceLike, ops: Iterable[str] | str | None = None, *, strict: bool = False
+) -> Callable[[str], None]:
+    """Enables `device`, and returns a pytest test with a case for its memory and for each op that it has a kernel for.
+
+        test_conformance = conformance_tests("mydev")
+
+    An op that could not be checked shows as skipped or, if `strict`, fails.
+    """
+    import pytest  # It is no dependency of pyboost's.
+
+    place = enable(device)
+    chosen = {op.name: op for op in select(place.type, ops)}
+    memory = functools.cache(functools.partial(check_memory, place))
+
+    @pytest.mark.parametrize("name", [MEMORY, *chosen])
+    def test_conformance(name: str) -> None:
+        result = memory() if name == MEMORY else check_op(chosen[name], place, memory())
+        verdict = f"{name} {result.status}: {result.detail}"
+        if result.status == "failed" or (strict and result.status == "unchecked"):
+            pytest.fail(f"{verdict}\n\n{result.reproducer}".rstrip(), pytrace=False)
+        if result.status != "passed":
+            pytest.skip(verdict)
+
+    return test_conformance
 
 
 def select(device: str, names: Iterable[str] | str | None) -> list[Op]:

@@ -23,10 +23,10 @@ from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import tensors_in
 from .calls import call, check_on_cpu, seeded
 from .comparison import compare_outcomes, is_uninitialised
-from .copying import copy_arguments, default_to_cpu
 from .declarations import tolerance_for
 from .faults import Fault, mismatch, summarise
 from .gradients import compare_gradients
+from .layouts import copy_arguments, default_to_cpu
 from .outcome import Outcome, breaks_ties_freely, observe, observe_cpu
 
 DeviceLike = str | torch.device | Device | type[Device]

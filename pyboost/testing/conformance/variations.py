@@ -12,7 +12,7 @@ from ...dispatcher.call.op import Args, Op
 from ...dispatcher.tensors import is_inexact, tensors_in
 from . import layouts
 from .calls import is_pointwise, size_of, transform
-from .copying import copy_arguments, layout
+from .layouts import copy_arguments, layout
 
 _LONGEST_PERIOD = 5
 _LARGE = 2048  # elements; a sample beyond this is there for its size, and gets one other layout

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor, float16, int32
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import floats, ints
+from ..conformance.sampling import TensorMaker
+from .entries import Samples, entry, floats, ints
 
 
 def _step(

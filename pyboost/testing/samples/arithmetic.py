@@ -4,9 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, complex64, float32, float64, int8, int32
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import BROADCASTS, SHAPES, floats, ints
+from ..conformance.sampling import TensorMaker
+from .entries import BROADCASTS, SHAPES, Samples, entry, floats, ints
 
 
 @entry(

@@ -7,9 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import floats
+from ..conformance.sampling import TensorMaker
+from .entries import Samples, entry, floats
 
 Pairs = tuple[tuple[int, int], ...]
 

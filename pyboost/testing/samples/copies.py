@@ -5,10 +5,8 @@ import torch
 from torch import Tensor, float16, float32, int8, int32, int64
 
 from ...dispatcher.schema.enums import DTYPE_BY_ID
-from ..conformance.declarations import register_samples
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import BROADCASTS, SHAPES, floats, ints
+from ..conformance.sampling import TensorMaker, register_samples
+from .entries import BROADCASTS, SHAPES, Samples, entry, floats, ints
 
 
 @entry("Identity", reference=torch.clone, bad={"a tensor": ([1.0],)})

@@ -3,9 +3,8 @@
 import torch
 from torch import float16, float32, int8, int32
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import SHAPES, floats
+from ..conformance.sampling import TensorMaker
+from .entries import SHAPES, Samples, entry, floats
 
 
 @entry("Empty", reference=None, bad={"negative": ((2, -3),)})

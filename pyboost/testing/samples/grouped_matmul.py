@@ -5,9 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, int8, int64
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import floats, ints
+from ..conformance.sampling import TensorMaker
+from .entries import Samples, entry, floats, ints
 
 
 def _grouped_matmul(

@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, float32, int32
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import INDEX_DTYPES, floats, ints
+from ..conformance.sampling import TensorMaker
+from .entries import INDEX_DTYPES, Samples, entry, floats, ints
 
 
 def _gather_nd(x: Tensor, indices: Tensor, negative: bool = False) -> Tensor:

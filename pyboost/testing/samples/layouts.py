@@ -8,9 +8,8 @@ import torch
 from torch import Tensor, int8, int32, int64
 
 from ...dispatcher import OpRunner, PyboostError
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import INDEX_DTYPES, SHAPES, floats, ints
+from ..conformance.sampling import TensorMaker
+from .entries import INDEX_DTYPES, SHAPES, Samples, entry, floats, ints
 
 
 def _place(layout: str, index: Any, extents: Any, c0: int) -> tuple[Any, ...]:

@@ -3,9 +3,8 @@
 import torch
 from torch import float32, int32
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import BROADCASTS, floats
+from ..conformance.sampling import TensorMaker
+from .entries import BROADCASTS, Samples, entry, floats
 
 
 @entry("Mul", reference=torch.mul, dtypes=(float32, int32), bad={"broadcast": (floats(2), floats(3))})

@@ -6,9 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, float32, float64
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import floats
+from ..conformance.sampling import TensorMaker
+from .entries import Samples, entry, floats
 
 Tensors = tuple[Tensor, ...]
 

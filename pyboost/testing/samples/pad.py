@@ -3,9 +3,8 @@
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import floats
+from ..conformance.sampling import TensorMaker
+from .entries import Samples, entry, floats
 
 
 def _pad(x: Tensor, pairs: tuple[tuple[int, int], ...], value: float = 0) -> Tensor:

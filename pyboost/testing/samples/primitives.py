@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, float32, int64
 
 from ...dispatcher.decompose.primitives import DTYPES
-from ..conformance.maker import TensorMaker
-from .entries import Sampler, Samples, entry
-from .inputs import floats, ints
+from ..conformance.sampling import TensorMaker
+from .entries import Sampler, Samples, entry, floats, ints
 
 _SHAPES = ((2, 3), (), (2, 1, 3, 2), (67,))
 _ROWS = ((2, 3), (1,), (2, 1, 3, 4), (3, 131))

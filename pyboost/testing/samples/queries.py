@@ -2,9 +2,8 @@
 
 from torch import int32
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import floats, ints
+from ..conformance.sampling import TensorMaker
+from .entries import Samples, entry, floats, ints
 
 _NO_REGISTER = {"shape (8,)": (ints([0]),), "must be int32": (floats(8),)}
 

@@ -5,9 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, complex64, float32, float64, int8, int32
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import SHAPES, floats, ints
+from ..conformance.sampling import TensorMaker
+from .entries import SHAPES, Samples, entry, floats, ints
 
 _AXES = (((2, 3), 0), ((2, 3), -1), ((2, 3, 4), 1), ((), 0), ((0, 3), 0), ((0, 3), 1), ((1, 4), 0), ((67, 3), 0))
 

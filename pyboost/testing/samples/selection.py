@@ -5,9 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, float32, int8, int32, int64
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import BROADCASTS, SHAPES, floats, ints
+from ..conformance.sampling import TensorMaker
+from .entries import BROADCASTS, SHAPES, Samples, entry, floats, ints
 
 
 @entry(

@@ -2,9 +2,8 @@
 
 import torch
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import floats
+from ..conformance.sampling import TensorMaker
+from .entries import Samples, entry, floats
 
 
 @entry("Tile", reference=torch.tile, bad={"negative": (floats(2), (-1,))})

@@ -2,9 +2,8 @@
 
 import torch
 
-from ..conformance.maker import TensorMaker
-from .entries import Samples, entry
-from .inputs import floats
+from ..conformance.sampling import TensorMaker
+from .entries import Samples, entry, floats
 
 
 @entry("Reshape", reference=torch.reshape, bad={"6 elements": (floats(2, 3), (4,))})
