@@ -1,13 +1,17 @@
 """Reading and writing by index. Every index is checked here, so that no kernel has to."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.forms import PARTIAL_STORES
 from ...dispatcher.infer.checks import HALVES, INDICES
+from ...dispatcher.tensors import bytes_needed
 from ...dispatcher.writes import check_writable, overlap
 from .operands import (
     Operand,
@@ -267,5 +271,32 @@ def index_put_(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, accu
     )
     if rows.data_ptr() != x.data_ptr():
         arranged = x.permute(selection.order)
-        arranged.copy_(rows.view(arranged.shape))
+        _store(lambda t: gather_last(t.flatten(selection.kept), selection.index), rows.view(arranged.shape), arranged)
     return x
+
+
+def _store(select: Callable[[Tensor], Tensor], result: Tensor, x: Tensor) -> Tensor:
+    """Copies to `x` the elements of `result` that `select` reads. Another thread may be writing the rest."""
+    if threading.active_count() == 1 or not x.numel():
+        return x.copy_(result)
+    size = bytes_needed(0, x.shape, x.stride(), 1)
+    offsets = select(iota(size).as_strided(x.shape, x.stride())).reshape(-1)
+    scatter_last("PrimScatter", x.as_strided((size,), (1,)), offsets, as_tensor(select(result), x.dtype).reshape(-1))
+    return x
+
+
+def _storing(select: Callable[..., Tensor], count: int, result: Tensor, x: Tensor, *args: Any) -> Tensor:
+    return _store(lambda tensor: select(tensor, *args[:count]), result, x)
+
+
+def _slices(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    return index_select(x, dim, _wrapped(index, last(x, dim).shape[-1]))
+
+
+for _select, _count, _names in (
+    (gather, 2, ("scatter_", "scatter_add_", "scatter_reduce_")),
+    (_slices, 2, ("index_add_", "index_copy_", "index_fill_", "index_reduce_")),
+    (masked_select, 1, ("masked_fill_", "masked_scatter_")),
+    (torch.take, 1, ("put_",)),
+):
+    PARTIAL_STORES.update({f"aten::{name}": partial(_storing, _select, _count) for name in _names})

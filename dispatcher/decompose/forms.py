@@ -20,6 +20,9 @@ from . import expected
 
 Run = Callable[[Args, Boxed], Any]
 
+PARTIAL_STORES: dict[str, Callable[..., Tensor]] = {}
+"""For an in-place op that writes only some elements: stores those of its rule's result. The arguments follow that."""
+
 _WRITE_TO_EXPANDED = ("aten::masked_fill_", "aten::index_fill_", "aten::index_put_")  # torch only warns of that.
 
 
@@ -61,6 +64,8 @@ def derived(op: Op, source: Op, run_source: Run) -> Run:
         pairs = list(zip(slots, result if len(slots) > 1 else [result], strict=True))
         for slot, values in pairs:
             _check_fit(op, args, slot, values, pointwise)
+        if thread.decomposing == [op] and (store := PARTIAL_STORES.get(op.name.partition(".")[0])):
+            return store(result, *args)
         written = tuple([_store(args[slot], values) for slot, values in pairs])
         return written if len(slots) > 1 else written[0]
 

@@ -1,5 +1,6 @@
 """A write touches only the tensor's own elements, so threads may each write their part of one storage."""
 
+import itertools
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from registry_fixtures import bare, opaque, restored_registry  # noqa: F401
 
+import pyboost as pb
 import pyboost.distributed as dist
 from pyboost.dispatcher import plugins
+from pyboost.dispatcher.call.controls import intercepting
 
 WRITES = {
     "add_": lambda view: view.add_(1),
@@ -109,6 +112,50 @@ def test_two_threads_each_keep_the_rows_that_they_index(opaque, add):  # noqa: F
     x = torch.zeros(6, 2, device=opaque)
     in_two_threads(lambda rows: [add(x, rows) for _ in range(100)], torch.tensor([[0, 1, 4], [2, 3, 5]]).to(opaque))
     assert x[:, 0].tolist() == [100] * 6
+
+
+def mask_of(x, rows):
+    return torch.zeros_like(x, dtype=torch.bool).index_fill(0, rows, True)
+
+
+SCATTERS = {
+    "index_put_": lambda x, rows: x.index_put_((rows,), x[rows] + 1),
+    "index_put_, folding axes": lambda x, rows: x.index_put_((rows, rows % 2), x[rows, 0] + 1),
+    "index_put_, adding": lambda x, rows: x.index_put_((rows,), torch.ones_like(x[rows]), accumulate=True),
+    "index_add_": lambda x, rows: x.index_add_(0, rows, torch.ones_like(x[rows])),
+    "index_copy_": lambda x, rows: x.index_copy_(0, rows, x[rows] + 1),
+    "index_fill_": lambda x, rows: x.index_fill_(0, rows - len(x), 50),
+    "index_reduce_": lambda x, rows: x.index_reduce_(0, rows, x[rows] + 1, "amax"),
+    "scatter_": lambda x, rows: x.scatter_(0, rows[:, None], 50),
+    "scatter_add_": lambda x, rows: x.scatter_add_(0, rows[:, None], torch.ones_like(x)),
+    "scatter_reduce_": lambda x, rows: x.scatter_reduce_(0, rows[:, None], torch.ones_like(x), "mean"),
+    "masked_fill_": lambda x, rows: x.masked_fill_(mask_of(x, rows), 50),
+    "masked_scatter_": lambda x, rows: x.masked_scatter_(mask_of(x, rows), torch.ones_like(x)),
+    "put_": lambda x, rows: x.put_(rows * 2, x[rows, 0] + 1),
+}
+
+
+@pytest.mark.filterwarnings("ignore:index_reduce")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("name", SCATTERS)
+def test_a_rule_keeps_what_another_thread_writes_meanwhile(opaque, name, dtype):  # noqa: F811
+    """Before each kernel of the call, the test counts up in an element that the call is not to write."""
+    primitive_kernels.register("npusim")
+    device, rows = plugins.enabled["npusim"], torch.tensor([4, 0, 1])
+    expected = torch.arange(24, dtype=dtype).view(4, 6)
+    x, counts = expected.to(opaque), itertools.count(1)
+    other = torch.frombuffer(device.buffer(x).data, dtype=dtype)[9:10].zero_()
+
+    def count_up(op, kernel, args, run):
+        other.add_(1), next(counts)
+        return run()
+
+    with intercepting(count_up), pb.fallback_policy("error"), ThreadPoolExecutor(1) as pool:
+        pool.submit(SCATTERS[name], x[1::2].t(), rows.to(opaque)).result()
+    SCATTERS[name](expected[1::2].t(), rows)
+    expected[1, 3] = next(counts) - 1
+    assert expected[1, 3] > 0 and torch.equal(x.cpu(), expected)
+    torch.npusim.empty_cache()
 
 
 @pytest.mark.sweep
