@@ -35,14 +35,14 @@ class _Redirect:
             return overload(*args, **kwargs)
         names = [argument.name for argument in torch_private.schema_of(overload).arguments]
         given = {**dict(zip(names, args, strict=False)), **kwargs}
-        places = {tensor.device.type for tensor in tensors_in(given.values())}
+        device_types = {tensor.device.type for tensor in tensors_in(given.values())}
         if isinstance(place := given.get("device"), torch.device):
-            places.add(place.type)
+            device_types.add(place.type)
         if "generator" in names and not is_custom:
-            if given.get("generator") is None and places <= {"cpu", *plugins.enabled}:  # A GPU has its own.
+            if given.get("generator") is None and device_types <= {"cpu", *plugins.enabled}:  # A GPU has its own.
                 given["generator"] = self._find_generator()
             return overload(**given)
-        if places <= {"cpu"} or (places <= {"cpu", *plugins.enabled} and _is_made_of_ops(overload)):
+        if device_types <= {"cpu"} or (device_types <= {"cpu", *plugins.enabled} and _is_made_of_ops(overload)):
             # The ops that it calls take a generator.
             return torch_private.in_mode(self, partial(torch_private.cpu_kernel(overload), *args, **kwargs))
         return overload(*args, **kwargs)

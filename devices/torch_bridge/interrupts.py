@@ -1,6 +1,6 @@
 """Sees that what a signal handler raises is neither lost nor fatal while a device is enabled.
 
-There are two places where a handler may run but must not raise. Python drops an exception that leaves a finaliser,
+A handler may run at two points where it must not raise. Python drops an exception that leaves a finaliser,
 and a plugin's buffers may well have one. And without the core, torch calls the device guard in Python from C++ that
 may not throw, where an exception aborts the process. From both, the work is put off to the first moment outside, as
 one of the interpreter's pending calls. To send the signal again would run the handler twice, or find it gone.

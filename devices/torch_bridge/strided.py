@@ -22,22 +22,16 @@ _FEW_RUNS = 32  # They cost less to write than a kernel does to launch.
 
 
 def write(memory: Memory, storage: Any, host: Tensor) -> None:
-    """Copies the elements of a CPU tensor to the same places in a device storage, with lazy bits left unresolved."""
+    """Copies the elements of a CPU tensor to the same positions in a device storage, with lazy bits left unresolved."""
     block, data = memory.block_of(storage), host.untyped_storage()
     if host.is_contiguous() or not host.numel():
         memory.upload(block, data, *span(host))
         return
     shape, strides = _in_runs(host)
     layout = int(host.storage_offset()), shape, strides
-
-    def lying_on(bytes_: Any) -> Tensor:
-        return torch.empty(0, dtype=host.dtype, device=CPU).set_(bytes_, *layout)
-
-    if span(host)[1] <= block.nbytes:
-        if block.host is not None:
-            lying_on(block.host).copy_(lying_on(data))
-            return
-        if math.prod(shape[:-1]) > _FEW_RUNS and _spread(memory.tensor(storage, host.dtype, *layout), lying_on(data)):
+    if math.prod(shape[:-1]) > _FEW_RUNS and span(host)[1] <= block.nbytes:
+        values = torch.empty(0, dtype=host.dtype, device=CPU).set_(data, *layout)
+        if _spread(memory.tensor(storage, host.dtype, *layout), values):
             return
     size = host.element_size()
     steps = [range(0, extent * stride * size, stride * size) for extent, stride in zip(shape, strides, strict=True)]
