@@ -2,7 +2,6 @@
 
 An op is listed only if its rule agrees with the CPU on extreme values, needs no float64 and no quadratic memory, rounds
 no quotient, and keeps every check of values. So a rule that a later torch adds is not used until it has been tried.
-Where pyboost has a rule of its own beside torch's, that of torch fails one of these or does more work.
 """
 
 from ...dispatcher.decompose.decomposition import FROM_TORCH
