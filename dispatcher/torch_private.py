@@ -152,9 +152,12 @@ def call_in_jit_trace(overload: Overload, args: Sequence[Any], tensor_slots: Seq
     return result
 
 
+_IS_OLD = torch.__version__ < "2.13"
+
+
 def is_exporting() -> bool:
     """To code that torch 2.10 is compiling, the public form always says yes."""
-    return bool(torch.compiler._is_exporting_flag)
+    return bool(torch.compiler._is_exporting_flag if _IS_OLD else torch.compiler.is_exporting())
 
 
 def can_break_graph() -> bool:

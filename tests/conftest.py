@@ -5,6 +5,7 @@ os.environ.setdefault("PYBOOST_SANITIZE", "1")
 os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 import pyboost as pb
@@ -13,6 +14,9 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+if not hasattr(torch.jit, "trace"):
+    torch.jit.trace = torch.jit.script = lambda *args, **kwargs: pytest.skip("this torch has no TorchScript")
 
 NPU = pb.enable_device("npusim")
 
