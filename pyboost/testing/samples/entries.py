@@ -1,7 +1,8 @@
 """What a family's file says of each of its ops, and the shapes and tensors that the families share."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,38 +31,21 @@ def ints(values: object, dtype: torch.dtype = torch.int32) -> Tensor:
     return torch.tensor(values, dtype=dtype)
 
 
-class Entry(NamedTuple):
-    good: Sampler
-    bad: dict[str, tuple[Any, ...]]
-    reference: Callable[..., Any] | None
-    dtypes: tuple[torch.dtype, ...]
-    sized_by_data: bool
-    detached: tuple[int, ...]
+@dataclass
+class entry:
+    """A decorator for the function that yields the good calls of `op`, which are also its samples for plugins."""
+
+    op: str
+    _: KW_ONLY
+    reference: Callable[..., Any] | None  # needs no pyboost; None if the values are uninitialised, or are the device's
+    bad: dict[str, tuple[Any, ...]]  # calls that are refused, each under a part of its message
+    dtypes: tuple[torch.dtype, ...] = (torch.float32,)  # in these, every good call must match the reference
+    sized_by_data: bool = False  # The shape of the result depends on values, so the infer rule cannot know it.
+    detached: tuple[int, ...] = ()  # the positions of the floating-point results that get no gradient
+
+    def __call__(self, good: Sampler) -> Sampler:
+        self.good, ENTRIES[self.op] = good, self
+        return register_samples(self.op)(good)
 
 
-ENTRIES: dict[str, Entry] = {}
-
-
-def entry(
-    op: str,
-    *,
-    reference: Callable[..., Any] | None,
-    bad: dict[str, tuple[Any, ...]],
-    dtypes: tuple[torch.dtype, ...] = (torch.float32,),
-    sized_by_data: bool = False,
-    detached: tuple[int, ...] = (),
-) -> Callable[[Sampler], Sampler]:
-    """A decorator for the function that yields the good calls of `op`, which are also its samples for plugins.
-
-    reference      computes the result without pyboost; None if the values are uninitialised, or are the device's
-    bad            calls that are refused, each under a part of its message
-    dtypes         those in which every good call must be accepted, and match the reference
-    sized_by_data  the shape of the result depends on values, so the infer rule cannot know it
-    detached       the positions of the floating-point results that get no gradient
-    """
-
-    def decorate(good: Sampler) -> Sampler:
-        ENTRIES[op] = Entry(good, bad, reference, dtypes, sized_by_data, detached)
-        return register_samples(op)(good)
-
-    return decorate
+ENTRIES: dict[str, entry] = {}
