@@ -63,7 +63,8 @@ inline bool are_finite(c10::ArrayRef<c10::IValue> values) {
 }
 
 // For the result of one of IEEE 754's own operations: whether the threads that computed it have raised no flag. A flag
-// that other work left raised costs one scan. So does a small result, and a 16-bit one, which software may have rounded.
+// that other work left raised costs one scan. So does a small result, and a 16-bit one, which software may have
+// rounded.
 inline bool is_unflagged(const at::Tensor& result) {
   constexpr int kFlags = FE_OVERFLOW | FE_DIVBYZERO | FE_INVALID;
   constexpr int64_t kLarge = 1 << 16;  // From here on, the op itself has woken torch's threads.
