@@ -1,12 +1,14 @@
 // The common case of host.py: an ATen op with no kernel runs on the CPU, over the device's own memory.
 //
 // This kernel is registered over the Python one, and passes it every call that is not of that case.
+#include <c10/util/hash.h>
 #include <torch/csrc/Storage.h>
 #include <torch/library.h>
 
+#include <unordered_set>
+
 #include "devices/torch_bridge/adopted.h"
 #include "devices/torch_bridge/finite.h"
-#include "devices/torch_bridge/hooks.h"
 #include "dispatcher/compiled/aten.h"
 #include "dispatcher/compiled/guards.h"
 #include "dispatcher/compiled/module.h"
@@ -28,6 +30,7 @@ constexpr size_t kRoomyStack = 8;
 struct Bridge {
   Memory memory;
   py::dict ops, counts;       // by name
+  py::object thread;          // that of steps.py
   py::function storage_from;  // (op, host storage): a device storage with its bytes, or a worded error
   uintptr_t first_opaque_address;
 };
@@ -68,6 +71,22 @@ bool map_tensors(IValue& value, const Function& function) {
     value = items;
   }
   return true;
+}
+
+// A hash of all about some arguments but the data of their tensors, as in expected.py.
+size_t kind_of(c10::ArrayRef<IValue> values) {
+  size_t kind = values.size();
+  for (const IValue& value : values) {
+    if (value.isTensor() && value.toTensor().defined()) {
+      const Tensor& tensor = value.toTensor();
+      const size_t number = tensor.unsafeGetTensorImpl()->is_wrapped_number() ? kind_of(IValue(tensor.item())) : 0;
+      kind = c10::get_hash(kind, tensor.scalar_type(), tensor.sizes(), tensor.strides(), number);
+    } else {
+      const bool has_hash = value.isInt() || value.isDouble() || value.isBool() || value.isString();
+      kind = c10::get_hash(kind, value.isList() ? kind_of(value.toListRef()) : has_hash ? IValue::hash(value) : 0);
+    }
+  }
+  return kind;
 }
 
 // The host tensors of one call. They share storages where the device's do, so that ATen sees any overlap.
@@ -121,19 +140,32 @@ class Fallback : public c10::OperatorKernel {
         in_python_(op.getComputedKernelForDispatchKey(DispatchKey::PrivateUse1)) {}
 
   void operator()(const c10::OperatorHandle& op, DispatchKeySet keys, Stack* stack) {
-    if (!run(op, *stack)) in_python_.callBoxed(op, keys, stack);
+    std::optional<size_t> untried;
+    if (run(op, *stack, untried)) return;
+    in_python_.callBoxed(op, keys, stack);
+    if (untried) note_refusal(*untried);
   }
 
  private:
-  // False, with the stack as it was, if the call is for Python.
-  bool run(const c10::OperatorHandle& op, Stack& stack) {
+  // False, with the stack as it was, if the call is for Python. If that is to try a rule, `untried` gets its kind.
+  bool run(const c10::OperatorHandle& op, Stack& stack, std::optional<size_t>& untried) {
     const bool autocasts = !c10::impl::tls_is_dispatch_key_excluded(DispatchKey::AutocastCPU);  // Python turns it off.
     if (is_traced() || autocasts) return false;
     WithGil gil;
     const py::handle counted_as = admit();
     if (!counted_as) return false;
-
     const auto& formals = op.schema().arguments();
+    if (has_rule_) {
+      if (const size_t kind = kind_of(torch::jit::last(stack, formals.size())); !refused_.contains(kind)) {
+        untried = kind;
+        bridge_.thread.attr("refused") = py::none();
+        return false;
+      }
+    }
+    const Memory& memory = bridge_.memory;
+    const bool has_queue = !memory.synchronize.is_used_by(memory.device);
+    if (has_queue && !call_method(memory.device, memory.synchronize.name)) throw py::error_already_set();
+
     Stack values;
     values.reserve(kRoomyStack);
     stack.reserve(kRoomyStack);
@@ -144,7 +176,7 @@ class Fallback : public c10::OperatorKernel {
       const bool written = formals[slot].alias_info() != nullptr;
       const auto to_host = [&](const Tensor& tensor) { return stage.to_host(tensor, written); };
       if (!map_tensors(values[slot], to_host)) return false;
-      if (values[slot].isGenerator()) values[slot] = host_generator(values[slot].toGenerator());
+      if (values[slot].isGenerator() && !values[slot].toGenerator().device().is_cpu()) return false;
       if (values[slot].isDevice()) {
         if (!values[slot].toDevice().is_privateuseone()) return false;
         values[slot] = at::Device(at::kCPU);
@@ -173,22 +205,29 @@ class Fallback : public c10::OperatorKernel {
     return true;
   }
 
-  // If the op's route leads straight to the host, waits for the device and gives the name to count the call under.
+  // If the op's route leads to the host, past a rule at most, gives the name to count the call under.
   py::handle admit() {
     static const py::handle routes = interned("routes"), counted_as = interned("counted_as");
+    static const py::handle decomposing = interned("decomposing");
     if (!op_ && !(op_ = PyDict_GetItem(bridge_.ops.ptr(), name_.ptr()))) return nullptr;
     if (py::object table = op_.attr(routes); !table.is(routes_)) {  // Routes are dropped by replacing their table.
       const py::handle route = PyDict_GetItem(table.ptr(), bridge_.memory.place.ptr());
       if (!route) return nullptr;
       counted_as_ = py::object(route.attr(counted_as));
+      has_rule_ = py::len(route.attr("steps"));
+      refused_.clear();
       std::exchange(routes_, table.release()).dec_ref();
     }
-    const py::handle name = counted_as_;
-    if (name.is_none()) return nullptr;
-    const Memory& memory = bridge_.memory;
-    const bool has_queue = !memory.synchronize.is_used_by(memory.device);
-    if (has_queue && !call_method(memory.device, memory.synchronize.name)) throw py::error_already_set();
-    return name;
+    const bool is_in_a_rule = py::len(bridge_.thread.attr(decomposing));  // There nothing may fall back.
+    return counted_as_.is_none() || is_in_a_rule ? nullptr : counted_as_;
+  }
+
+  // A rule that is refused in rehearsal lacks a kernel, and will for every call of that kind until the routes change.
+  void note_refusal(size_t kind) {
+    const WithGil gil;
+    if (!py::object(bridge_.thread.attr("refused")).is(op_)) return;
+    if (refused_.size() >= 1024) refused_.clear();
+    refused_.insert(kind);
   }
 
   // torch destroys its kernels after Python has ended, when no object may be freed. So these hold only bare handles.
@@ -198,6 +237,8 @@ class Fallback : public c10::OperatorKernel {
   const c10::SafeKernelFunction in_python_;
   py::handle op_, counted_as_;  // An op and its name last for good.
   py::handle routes_;           // the table that `counted_as_` came from. It is owned.
+  bool has_rule_ = false;
+  std::unordered_set<size_t> refused_;  // A collision costs a call its decomposition, and never its result.
 };
 
 // An op that writes nothing, or that is pointwise and in place. Any other may have to give a tensor a new shape.
@@ -211,13 +252,13 @@ bool keeps_layouts(const c10::OperatorHandle& op) {
 // Takes over those of these ATen ops that it can serve, and returns their names. Each maps to whether it sets the
 // float status, and whether the processor's flags tell of its overflows.
 py::list serve_fallbacks(const py::dict& names, py::object memory, py::type host_device, py::dict ops, py::dict counts,
-                         py::function storage_from, uintptr_t first_opaque_address) {
+                         py::object thread, py::function storage_from, uintptr_t first_opaque_address) {
   struct Silence : c10::WarningHandler {
     void process(const c10::Warning&) override {}
   } silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);  // torch warns of a kernel that covers another.
 
-  const auto* bridge = new Bridge{{memory, host_device}, ops, counts, storage_from, first_opaque_address};
+  const auto* bridge = new Bridge{{memory, host_device}, ops, counts, thread, storage_from, first_opaque_address};
   auto* library = new torch::Library(torch::Library::IMPL, "aten", DispatchKey::PrivateUse1, __FILE__, __LINE__);
   py::list served;
   for (const auto [name, status] : names) {

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from ...dispatcher import float_status, torch_private
-from ...dispatcher.call import policy
+from ...dispatcher.call import policy, steps
 from ...dispatcher.call.aten import ATEN_OPS
 from ...dispatcher.compiled import load
 from ...dispatcher.errors import PyboostError, named
@@ -34,6 +34,6 @@ def serve_in_core(memory: Memory, names: Iterable[str]) -> list[str]:
         if memory.device.float_status is None or family not in float_status.PARTS  # Python must pick the part.
     }
     served: list[str] = load.core.serve_fallbacks(
-        plain, memory, HostDevice, ATEN_OPS, policy.counts, storage_from, FIRST_MADE_UP_ADDRESS
+        plain, memory, HostDevice, ATEN_OPS, policy.counts, steps.thread, storage_from, FIRST_MADE_UP_ADDRESS
     )
     return served

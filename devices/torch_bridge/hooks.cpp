@@ -1,6 +1,4 @@
-// See hooks.h.
-#include "devices/torch_bridge/hooks.h"
-
+// Generators and pinned memory, as torch's C++ asks for them.
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <c10/core/impl/alloc_cpu.h>
@@ -93,15 +91,15 @@ class Hooks final : public at::PrivateUse1HooksInterface {
   PinnedMemory* const pinned_ = new PinnedMemory;
 };
 
+// The CPU generator that holds the state of one of the device's. Any other is returned as it is.
+at::Generator host_generator(const at::Generator& generator) {
+  return generator.device() == kPlace ? generator.get<DeviceGenerator>()->host : generator;
+}
+
 const Binding hooks_binding([](py::module_& module) {
   module.def("register_hooks", [] { at::RegisterPrivateUse1HooksInterface(new Hooks); });
   module.def("host_generator", host_generator);
 });
 
 }  // namespace
-
-at::Generator host_generator(const at::Generator& generator) {
-  return generator.device() == kPlace ? generator.get<DeviceGenerator>()->host : generator;
-}
-
 }  // namespace pyboost

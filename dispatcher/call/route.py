@@ -106,8 +106,7 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
     if not has_host:
         return Route(tuple(found), partial(steps.refuse, op, place))
     host = watched(name, place.type, steps.host_step(op, place, name, rule))
-    # Within a rule nothing may fall back, and only the host step knows whether one is running.
-    is_plain = not (found or rule != "allow" or profiler.active or decomposition.has_primitives(place.type))
+    is_plain = rule == "allow" and not profiler.active and all(step.kind == "decomposition" for step in found)
     return Route(tuple(found), host, counted_as=name if is_plain else None)
 
 

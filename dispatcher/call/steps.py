@@ -37,6 +37,7 @@ class _Thread(threading.local):
         self.running: list[Op] = []  # the ops whose kernels have begun and not ended
         self.decomposing: list[Op | None] = []  # the same for rules; None for one that has not checked its call
         self.rehearsing = False  # A rule is being tried for what it needs, with no kernel run.
+        self.refused: Op | None = None  # the last op whose rule failed that. The compiled fallback learns from it.
 
 
 thread = _Thread()

@@ -172,7 +172,7 @@ def _guarded(op: Op, place: torch.device, run: Run) -> Run:
     """Makes a rule a step, which serves the call, raises what the CPU would, or passes the call on untouched."""
     # A seed that has been drawn cannot be put back, so a rule must know first if the draw is for the CPU to make.
     if missing_primitives(place.type) or "generator" in op.names:
-        run = _rehearsed(run)
+        run = _rehearsed(op, run)
 
     def guarded(args: Args, boxed: Boxed) -> Any:
         open_rules, depth = thread.decomposing, len(thread.decomposing)
@@ -193,7 +193,7 @@ def _guarded(op: Op, place: torch.device, run: Run) -> Run:
     return guarded
 
 
-def _rehearsed(run: Run) -> Run:
+def _rehearsed(op: Op, run: Run) -> Run:
     """Tries each new kind of call with no kernel run, so that a rule which needs a missing one launches nothing."""
     refusals: dict[Hashable, str] = {}
 
@@ -202,6 +202,7 @@ def _rehearsed(run: Run) -> Run:
             if (refusal := refusals.get(kind := expected.kind_of(args))) is None:
                 refusal = remember(refusals, kind, _rehearse(run, args, boxed), most=1024)
             if refusal:
+                thread.refused = op
                 raise Unsupported(refusal)
         return run(args, boxed)
 

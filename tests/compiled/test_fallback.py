@@ -195,3 +195,45 @@ def test_threads_lose_no_count_and_no_byte(x):
     with ThreadPoolExecutor(4) as pool:
         assert counted(lambda: list(pool.map(work, range(4)))) == {"aten::neg": 800}
     assert torch.npusim.memory_allocated() <= allocated
+
+
+@pytest.fixture
+def with_exp(restored_registry):  # noqa: F811
+    """The device has one primitive. Returns the shapes that it has been given."""
+    seen = []
+
+    @pb.register("PrimExp", "npusim")
+    def exp(op, x):
+        seen.append(x.shape)
+        return x.cpu().exp().to(x.device)
+
+    return seen
+
+
+@pytest.mark.parametrize("call", [torch.neg, torch.sum, torch.digamma, lambda x: x + 1.5, lambda x: x.add_(x)])
+def test_one_primitive_leaves_the_other_ops_compiled(x, with_exp, call):
+    call(x)
+    assert calls(lambda: call(x), but=()) == []
+    assert sum(counted(lambda: call(x)).values()) == 1
+    assert torch.equal(call(x.clone()).cpu(), call(x.cpu()))
+
+
+def test_a_refused_kind_of_call_does_not_keep_another_from_its_rule(x, with_exp):
+    halves = x.bfloat16()  # These need a cast, for which there is no PrimCopy.
+    for _ in range(3):
+        assert counted(lambda: torch.exp(halves)) == {"aten::exp": 1}
+        assert counted(lambda: torch.exp(x)) == {}
+    assert with_exp == [x.shape] * 3
+
+
+def test_a_later_primitive_gives_a_refused_rule_another_try(x, with_exp):
+    for _ in range(3):
+        assert counted(lambda: torch.sin(x)) == {"aten::sin": 1}
+    pb.register("PrimSin", "npusim")(lambda op, x: x.cpu().sin().to(x.device))
+    assert counted(lambda: torch.sin(x)) == {}
+
+
+def test_the_parts_of_a_rule_do_not_fall_back(x, with_exp):
+    for _ in range(3):
+        x + 1, 1 / x, -x
+    assert counted(lambda: torch.sigmoid(x)) == {"aten::sigmoid": 1}

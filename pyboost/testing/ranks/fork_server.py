@@ -16,6 +16,7 @@ import signal
 import socket
 import sys
 from multiprocessing.connection import Connection, wait
+from typing import Any
 
 import torch
 
@@ -32,7 +33,7 @@ def kill(pid: int) -> None:
 
 def _serve() -> Connection:
     """Returns only in a rank, with its connection."""
-    statuses: dict[int, Connection] = {}  # by pid
+    statuses: dict[int, Any] = {}  # by pid
     connection: Connection
     status: Connection
     with socket.socket(fileno=os.dup(0)) as requests:
