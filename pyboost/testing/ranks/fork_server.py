@@ -34,8 +34,6 @@ def kill(pid: int) -> None:
 def _serve() -> Connection:
     """Returns only in a rank, with its connection."""
     statuses: dict[int, Any] = {}  # by pid
-    connection: Connection
-    status: Connection
     with socket.socket(fileno=os.dup(0)) as requests:
         while True:
             while statuses and (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -47,7 +45,8 @@ def _serve() -> Connection:
                 continue
             if not (descriptors := socket.recv_fds(requests, 1, 2)[1]):
                 break
-            connection, status = map(Connection, descriptors)
+            connection: Connection = Connection(descriptors[0])
+            status: Connection = Connection(descriptors[1])
             if (pid := os.fork()) == 0:
                 return connection
             connection.close()
