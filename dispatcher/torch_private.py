@@ -7,6 +7,7 @@ import atexit
 import functools
 import importlib
 import operator
+import re
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, TypeVar
@@ -278,16 +279,12 @@ _registered: set[str] = find("library._impls")
 _listeners: dict[str, Callable[[], None] | None] = {}  # by overload, as in "pyboost/Mul"
 
 
-class _Asking(str):
-    """A key that is only looked up."""
-
-
 class _Listening(str):
     __slots__ = ()
     __hash__ = str.__hash__
 
     def __eq__(self, other: object) -> bool:
-        if type(other) is str and (listener := _listeners[self.rpartition("/")[0]]):
+        if listener := _listeners[self.rpartition("/")[0]]:
             listener()
         return False
 
@@ -307,11 +304,14 @@ def on_registration(overload: Overload, listener: Callable[[], None] | None) -> 
     rules.register, _listeners[name] = register, listener
 
 
-def is_registered(overload: Overload, keys: Sequence[str] = (*_KEYS, "Python")) -> bool:
-    """Whether a user's kernel is there now, under any of these keys. "Python" stands for `register_torch_dispatch`."""
-    name = overload.name().replace("::", "/")
-    has_rule = "Python" in keys and bool(_dispatch_rules(overload)._data)
-    return has_rule or not _registered.isdisjoint([_Asking(f"{name}/{key}") for key in keys])
+def users_keys(overload: Overload) -> set[str]:
+    """The dispatch keys under which it now has a user's kernel. "Python" stands for `register_torch_dispatch`.
+
+    The set above cannot tell: a library takes its keys out again when it is collected, whoever has them by then.
+    """
+    kernels = re.findall(r"^(\w+)(?:\[alias\])?: (.*) :: ", _C._dispatch_dump(overload.name()), re.MULTILINE)
+    keys = {key for key, origin in kernels if f" {__file__}:" not in origin}  # Ours are from `lasting_library`.
+    return keys | {"Python"} if _dispatch_rules(overload)._data else keys
 
 
 def _dispatch_rules(overload: Overload) -> Any:

@@ -41,7 +41,7 @@ def review(op: Op) -> None:
 
 
 def _has_any(op: Op) -> bool:
-    return any(map(torch_private.is_registered, op.torch_ops.values()))
+    return any(map(torch_private.users_keys, op.torch_ops.values()))
 
 
 def _set_overridden(op: Op, is_overridden: bool) -> None:
@@ -58,7 +58,7 @@ def forget(op: Op) -> None:
 
 def has(op: Op, args: Args, key: str) -> bool:
     """Whether a user's kernel is registered under this dispatch key, for the overload that takes these arguments."""
-    return op.is_overridden and bool(torch_op := op.torch_op(args)) and torch_private.is_registered(torch_op, [key])
+    return op.is_overridden and bool(torch_op := op.torch_op(args)) and key in torch_private.users_keys(torch_op)
 
 
 def kernel(op: Op, place: torch.device, args: Args) -> Callable[[Args], Any] | None:

@@ -1,5 +1,7 @@
 """What is registered for an op of torch.ops.pyboost holds for its OpRunner and its public function."""
 
+import gc
+
 import pytest
 import torch
 from cores import calls, core
@@ -81,6 +83,16 @@ def test_a_kernel_holds_until_it_is_removed(double, key, npu):
         assert call(x).tolist() == torch.vmap(call)(x).tolist() == [5, 10]
         assert torch.func.grad(total(call))(x).tolist() == backward_through(call, x.clone()).tolist() == [5, 5]
     assert call(x).tolist() == [2, 4] and backward_through(call, x).tolist() == [2, 2]
+
+
+def test_a_kernel_outlives_an_earlier_library_that_had_its_key(double, library):
+    name, call = double
+    with torch.library._scoped_library("pyboost", "IMPL") as earlier:
+        earlier.impl(name, lambda x, k: x * 3, "CPU")
+    library.impl(name, lambda x, k: x * 5, "CPU")
+    del earlier
+    gc.collect()
+    assert call(ONES).tolist() == torch.vmap(call)(ONES).tolist() == [5, 5]
 
 
 def test_compiled_code_notices_a_kernel(double, library):
