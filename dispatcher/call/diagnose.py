@@ -38,7 +38,8 @@ def translate(error: Exception, op: str, context: str = "") -> None:
 
 def diagnose(op: Op, args: Sequence[Any], error: Exception) -> None:
     """Raises the best account of why a call failed. Returns if the caller should re-raise `error` as it is."""
-    if is_interrupt(error):
+    # torch.compile cannot follow this. It runs a failing call again eagerly, or else reports the error itself.
+    if torch.compiler.is_dynamo_compiling() or is_interrupt(error):
         return
     call = ", ".join(f"{name}={describe(value)}" for name, value in zip(op.names, args, strict=True))
     if not isinstance(error, PyboostError):

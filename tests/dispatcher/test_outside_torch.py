@@ -327,7 +327,7 @@ def test_an_undeclared_view_is_kept_or_refused(define, rule, trace):
     if trace is compiled and not rule:
         assert trace(zeroed, None)(torch.ones(2, 2)).tolist() == [[0, 0]] * 2
     else:
-        with pytest.raises(Exception, match=r"its result shares an argument's memory"):
+        with pytest.raises(Exception, match=r"its result shares an argument\\?'s memory"):
             trace(zeroed, torch.ones(2, 2))(torch.ones(2, 2))
 
 

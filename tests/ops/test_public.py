@@ -65,7 +65,7 @@ def test_a_generated_function_runs_its_op(schema):
 
 def test_help_shows_the_signature_and_the_doc():
     text = pydoc.render_doc(pb.pad, renderer=pydoc.plaintext)
-    assert "pad(input: torch.Tensor, paddings:" in text and "first axis first" in text
+    assert re.search(r"pad\(\s*input: torch.Tensor,\s+paddings:", text) and "first axis first" in text
 
 
 def test_annotations_follow_the_schema(tmp_path):
