@@ -14,9 +14,7 @@ from .backend import CheckedProcessGroup
 from .work import conclude
 
 
-def _barrier(
-    group: Any = None, async_op: bool = False, device_ids: Any = None, timeout: timedelta | None = None
-) -> Any:
+def barrier(group: Any = None, async_op: bool = False, device_ids: Any = None, timeout: timedelta | None = None) -> Any:
     """Wait until every rank of the group has come this far."""
     if timeout is None or c10d.get_rank(group) < 0:
         return c10d.barrier(group, async_op, device_ids)
@@ -25,7 +23,7 @@ def _barrier(
     return conclude(group.barrier(options), async_op)
 
 
-def _gather_single(
+def gather_single(
     tensor: Tensor,
     gather_tensor: Tensor | None = None,
     dst: int | None = None,
@@ -36,7 +34,7 @@ def _gather_single(
     """Fill `gather_tensor` on the global rank `dst`, by default 0, with all the tensors, concatenated or stacked."""
     root = c10d.get_group_rank(group, dst or 0) if group_dst is None else group_dst
     whole = gather_tensor if c10d.get_rank(group) == root else None
-    if not isinstance(group, CheckedProcessGroup):
+    if not isinstance(group, CheckedProcessGroup):  # Plain gloo lacks it in every release.
         parts = None if whole is None else list(whole.view(group.size(), *tensor.shape))
         return c10d.gather(tensor, parts, dst, group, async_op, group_dst)
     options: Any = c10d.GatherOptions()
@@ -64,7 +62,5 @@ def with_weights_only(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-barrier = c10d.barrier if "timeout" in inspect.signature(c10d.barrier).parameters else _barrier
 all_gather_single = getattr(c10d, "all_gather_single", None) or c10d.all_gather_into_tensor
 reduce_scatter_single = getattr(c10d, "reduce_scatter_single", None) or c10d.reduce_scatter_tensor
-gather_single = getattr(c10d, "gather_single", _gather_single)
