@@ -16,7 +16,7 @@ def test_a_call_of_a_kernel(bare, dtypes, monkeypatch):
     x = torch.ones(4, device=bare)
     pb.register("Mul", "npusim", dtypes)(lambda op, input, other: x)
     assert 0 < len(calls(lambda: x * x)) <= 20
-    assert len(calls(lambda: pb.mul(x, x))) <= 30
+    assert len(calls(lambda: pb.mul(x, x))) <= (30 if core else 35)  # The core reads the arguments.
 
 
 def test_a_fallback_from_opaque_memory(opaque):
