@@ -146,7 +146,8 @@ def divide_rounding(x: Operand, y: Operand, mode: str | None = "floor") -> Tenso
     # The rounded quotient may have crossed an integer; that of an exact multiple lies right beside one.
     near = nearest_quotient(x - remainder, y) - excess
     below = near.floor()
-    return where(y == 0, quotient, where(near == 0, quotient * 0, below + (near - below > 0.5)))
+    overflows = (y == 0) | (quotient.isinf() & x.isfinite())  # Then even the CPU's fmod may give NaN.
+    return where(overflows, quotient, where(near == 0, quotient * 0, below + (near - below > 0.5)))
 
 
 @decomposes("fmod.Tensor", widens=False)

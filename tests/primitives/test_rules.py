@@ -17,6 +17,7 @@ aten = torch.ops.aten
 
 NAN, INF, BIG = math.nan, math.inf, 2**60
 EDGES = tensor([NAN, INF, -INF, 0.0, -0.0, 1e-30, -1e-30, 3e38, -3e38, 0.5, -2.5, 4.0, 9.0, 88.8, -100.0])
+LOGIT_EDGES = torch.cat([EDGES[1:4], EDGES[5:]])  # At NaN and -0, the CPU's answer depends on the tensor's length.
 TIES = tensor([[2.0, NAN, 1.0, 2.0, NAN], [3.0, 1.0, 3.0, 1.0, -INF]])
 GRID = torch.arange(12.0).view(3, 4)
 LABELS = [3, 3, 0, -1, 2]
@@ -56,7 +57,7 @@ CASES = {
     "a mean with an infinity": (lambda x: torch.var_mean(x, 1), tensor([[1, 2, INF], [1, INF, 2], [INF, 1, INF]])),
     "a weight norm beyond 16 bits": (lambda v: torch._weight_norm(v, v[:, :1] / 6e4), torch.full((2, 2), 6e4).half()),
     "smooth L1's gradient": (lambda x: aten.smooth_l1_loss_backward(x[-1], x, x[9:10], 2, 4.0), EDGES),
-    "logit's gradient": (lambda x: [aten.logit_backward(x[-1:], x, eps) for eps in (None, 0.1)], EDGES),
+    "logit's gradient": (lambda x: [aten.logit_backward(x[-1:], x, eps) for eps in (None, 0.1)], LOGIT_EDGES),
     "a gradient at a rounded limit": (lambda x: aten.hardshrink_backward(x, x, 0.3), tensor([0.3, 1]).half()),
     "infinite gradients of some classes": (nll_gradient, GRID, tensor([3, 1, 0]), tensor([INF, INF, NAN])),
     "a class's gradient beyond 16 bits": (
