@@ -211,7 +211,8 @@ def test_enabling_replaces_the_listed_names_and_no_others(core):
 
         def names():
             owners = *modules, *classes, sys, _signal
-            return {(id(owner), name): value for owner in owners for name, value in vars(owner).items()}
+            found = {(id(owner), name): value for owner in owners for name, value in vars(owner).items()}
+            return {key: value for key, value in found.items() if type(value) is not type(sys)}  # An import adds those.
 
         before = names()
         pb.enable_device("npusim")

@@ -171,7 +171,7 @@ def saved_and_loaded(value, **options):
     file = io.BytesIO()
     torch.save(value, file, **options)
     file.seek(0)
-    return torch.load(file)
+    return torch.load(file, weights_only=not options)
 
 
 @pytest.mark.parametrize(
