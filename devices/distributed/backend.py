@@ -166,7 +166,8 @@ class CheckedProcessGroup(c10d.ProcessGroup):
 
     def barrier(self, opts: object = None, timeout: timedelta | None = None) -> Work:
         call, options = self.checked.call("barrier"), _options([opts, timeout])
-        return self._work(call, partial(self.checked.barrier, call, options.timeout), [], options.blocking)
+        start = partial(self.checked.barrier, call, options.timeout, options.blocking)
+        return self._work(call, start, [], options.blocking)
 
     def monitored_barrier(self, timeout: timedelta | None = None, wait_all_ranks: bool = False) -> None:
         call = self.checked.call("monitored_barrier")

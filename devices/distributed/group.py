@@ -68,9 +68,9 @@ class CheckedGroup(Members):
             raise error from error.__cause__
         return self.collectives.enter(request, blocking)
 
-    def barrier(self, call: Call, timeout: float = 0.0, **fields: Any) -> Request:
+    def barrier(self, call: Call, timeout: float = 0.0, blocking: bool = False, **fields: Any) -> Request:
         """Start a collective that only compares signatures: the call's verb, and these fields."""
-        return self.run(call, lambda _: Collective(Signature(call.verb, **fields)), timeout=timeout)
+        return self.run(call, lambda _: Collective(Signature(call.verb, **fields)), blocking, timeout)
 
     # A group ends in three steps. Several groups take each step together, so that none waits for another.
 

@@ -145,20 +145,21 @@ class Sequencer:
         return share_storage(tensors, [output for executor in earlier if executor for output in executor.outputs])
 
     def _try_on_the_spot(self, request: CollectiveRequest) -> None:
-        """Spare an inline collective two switches of thread, if the others come promptly and agree."""
-        executor, own = request.executor, request.join
+        """Spare a barrier or an inline collective two switches of thread, if the others come promptly and agree."""
+        own, inline = request.join, request.executor and request.executor.inline
         # A mode must see the same ops every time, however prompt the others are: checkpointing counts them.
-        if not (executor and executor.inline and own.data) or in_dispatch_mode():
+        if (request.executor and not (inline and own.data)) or in_dispatch_mode():
             return
         joins = self._status.await_joins(self._id, self._peers, request.number, _PROMPT)
-        if joins is None or self.abandoned():
+        if joins is None or self.abandoned() or (not inline and self._transport.inbox.arriving()):
             return
         joins[self.group.global_rank] = own
-        if all(join.data and join.signature == own.signature for join in joins.values()):
+        if all((join.data or not inline) and join.signature == own.signature for join in joins.values()):
             # It reads only the joins. So if this is interrupted, the job thread can do it all again.
             with self._ordering, suppress(Exception):
                 if self._held is request:
-                    executor.inline.combine([joins[rank].data for rank in self.group.ranks])
+                    if inline:
+                        inline.combine([joins[rank].data for rank in self.group.ranks])
                     self._conclude(request, None)
 
     def _conclude(self, request: CollectiveRequest, error: Exception | None) -> None:
