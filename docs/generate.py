@@ -89,7 +89,7 @@ def parameter(given: inspect.Parameter) -> str:
 def stub() -> str:
     """An import of each name that is written somewhere, then a declaration of each generated function."""
     modules = {name: function.__module__.removeprefix("pyboost") for name, function in WRITTEN.items()}
-    modules["enable_device"] = ".devices.torch_bridge"
+    modules |= {"boost": ".devices.cpu.boost", "enable_device": ".devices.torch_bridge"}
     imports = ["from .dispatcher import *", *sorted(f"from {module} import {name}" for name, module in modules.items())]
     modules |= dict.fromkeys(pb.dispatcher.__all__)
     declarations = [declaration(getattr(pb, name)) for name in pb.__all__ if name not in modules]

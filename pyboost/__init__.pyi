@@ -23,6 +23,7 @@ from ._functions.tensors import meshgrid
 from ._functions.tensors import new_empty
 from ._functions.tensors import new_ones
 from ._functions.tensors import new_zeros
+from .devices.cpu.boost import boost
 from .devices.torch_bridge import enable_device
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "TensorSpec",
     "Unsupported",
     "ValueTuple",
+    "boost",
     "clone",
     "copy_",
     "div",

@@ -125,6 +125,7 @@ def test_every_public_function_is_here():
     is_error = {name for name, value in public.items() if inspect.isclass(value) and issubclass(value, Exception)}
     tried = {unwrapped(call[0]).__name__ for call in RIGHT_CALLS}
     tried.add("unless_interrupt")  # It is part of an `except` clause, and refuses a wrong class as Python does there.
+    tried.add("boost")  # A right call would change this process. tests/boost has the wrong one.
     assert {name for name, value in public.items() if callable(value)} - is_error - handed_out <= tried
 
 

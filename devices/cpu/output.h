@@ -24,6 +24,8 @@ constexpr size_t kSmallBytes = 0;  // The slack of a small block would hide an o
 constexpr size_t kSmallBytes = 64 << 10;
 #endif
 
+inline c10::Allocator* warm_allocator = nullptr;  // that of allocator.cpp, once it is torch's
+
 // The number of elements, if each extent is positive and no count of the bytes can overflow.
 inline std::optional<int64_t> count_elements(at::IntArrayRef shape) {
   int64_t count = 1;
@@ -48,7 +50,8 @@ inline c10::DataPtr allocate_small(size_t bytes) {
 inline at::TensorBase allocate_flat(int64_t count, at::ScalarType dtype) {
   const size_t bytes = count * c10::elementSize(dtype);
   c10::Allocator* allocator = c10::GetCPUAllocator();
-  const bool is_small = bytes <= kSmallBytes && allocator == c10::GetDefaultCPUAllocator();
+  const bool is_small =
+      bytes <= kSmallBytes && (allocator == warm_allocator || allocator == c10::GetDefaultCPUAllocator());
   c10::Storage storage({}, bytes, is_small ? allocate_small(bytes) : allocator->allocate(bytes), allocator,
                        /*resizable=*/true);
   return at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), DispatchKeySet(DispatchKey::CPU),

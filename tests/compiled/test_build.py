@@ -289,6 +289,8 @@ def test_under_the_address_and_undefined_behaviour_sanitizers(compiler):
     files = [f"tests/compiled/test_{name}.py" for name in ("kernels", "entries", "guards", "fallback")]
     report = python("-m", "pytest", "-q", "--capture=sys", *files[: 4 if CAN_REPOINT else 3], timeout=600, **options)
     assert "skipped" not in report
+    chosen = "never_share or fork or onednn or trail"
+    assert "4 passed" in python("-m", "pytest", "-q", "tests/boost/test_allocator.py", "-k", chosen, **options)
 
 
 @needs_core

@@ -1,0 +1,42 @@
+"""`pb.boost()`. It replaces one thing in torch: the CPU's allocator, with that of allocator.cpp."""
+
+import functools
+import os
+
+from ...dispatcher.compiled import build, load
+from ...dispatcher.errors import errors_of
+from ...dispatcher.schema.values import as_bool
+
+
+def boost(on: bool = True) -> None:
+    """Makes torch's own eager ops on large CPU tensors faster for this process, with the same results.
+
+    It builds the compiled core if need be. Where it cannot work it says so once, and the program runs as it would
+    have. `boost(False)` ends it.
+    """
+    with errors_of("boost"):
+        on = as_bool(on, "on")
+    if not on:
+        if load.core is not None:
+            load.core.stop_keeping_memory()
+    elif obstacle := _keep_memory_warm():
+        _say_once(f"pyboost: going on without a boost, since {obstacle}")
+
+
+def _keep_memory_warm() -> str | None:
+    """Returns why it could not, if it could not."""
+    if load.core is None:
+        build.build_and_load()
+    if load.core is None:
+        return f"it needs the compiled core, and {load.reason}"
+    import resource  # Not every system has it.
+
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        return "it would reserve addresses, which `ulimit -v` has limited"
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return None if load.core.keep_memory_warm(memory, memory // 8) else "torch has been given another CPU allocator"
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    load.log.warning(message)
