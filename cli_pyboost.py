@@ -7,7 +7,8 @@ _WITHOUT_TORCH = ("-h", "--help", "--version", "new-device")
 
 
 def main() -> int:
-    if len(sys.argv) < 2 or sys.argv[1] in _WITHOUT_TORCH:
+    command, *rest = sys.argv[1:] or ["--help"]
+    if command in _WITHOUT_TORCH or (command == "run" and not any(word.startswith("--device") for word in rest)):
         # Importing a module runs its package first, and these two import torch. Left empty, they still hold modules.
         for package in ("pyboost", "pyboost.dispatcher"):
             spec = importlib.util.find_spec(package)

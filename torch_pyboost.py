@@ -1,7 +1,7 @@
-"""The torch entry point: it names the backend "pyboost", and with PYBOOST_CHECK_GLOO=1 puts it in gloo's place.
+"""The torch entry point: it names the backend "pyboost", and acts on PYBOOST_CHECK_GLOO=1 and PYBOOST_BOOST=1.
 
-`register` runs inside every `import torch`. So this is a top-level module, which imports pyboost only when a group is
-made, and torch only inside its functions. It may be loaded before pytest is, hence PYTEST_DONT_REWRITE.
+`register` runs inside every `import torch`. So this is a top-level module, which imports pyboost only when it is
+needed, and torch only inside its functions. It may be loaded before pytest is, hence PYTEST_DONT_REWRITE.
 """
 
 import functools
@@ -16,13 +16,24 @@ SWITCH = "PYBOOST_CHECK_GLOO"
 
 
 def register() -> None:
+    register_backend()
+    if os.environ.get("PYBOOST_BOOST") == "1":
+        try:
+            from pyboost.devices.cpu.boost import boost
+
+            boost()
+        except Exception as error:  # torch must still import.
+            print(f"pyboost: PYBOOST_BOOST has no effect with this torch: {error!r}", file=sys.stderr)
+
+
+def register_backend() -> None:
     try:
         import torch.distributed as c10d
 
         if not c10d.is_available():
             return
         if NAME not in c10d.Backend.backend_list:
-            _register_backend(c10d.Backend)
+            _add_to_backends(c10d.Backend)
         if is_switched_on():
             helpers: Any = c10d.distributed_c10d
             if getattr(helpers._new_process_group_helper, "func", None) is not _new_group:
@@ -43,7 +54,7 @@ class _Plugins(dict[str, Any]):
         return {name: plugin for name, plugin in self.items() if name != NAME.upper()}.keys()
 
 
-def _register_backend(backends: Any) -> None:
+def _add_to_backends(backends: Any) -> None:
     backends._plugins = _Plugins(backends._plugins)
     backends.register_backend(NAME, _create, extended_api=True, devices=["cpu"])
 

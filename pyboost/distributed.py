@@ -72,7 +72,7 @@ def init_process_group(
     if rank < -1 or not -1 <= size < 2**31 or size == 0 or 0 < size <= rank:
         raise call.error(ArgumentValueError, f"there is no rank {rank} in a world of size {size}")
     limit = None if timeout is None else to_timedelta(timeout, call)
-    torch_pyboost.register()  # Importing torch does not, if the user has turned its entry points off.
+    torch_pyboost.register_backend()  # Importing torch does not, if the user has turned its entry points off.
     world.start(as_bool(checked, "checked"), limit, init_method, store, rank, size)
 
 

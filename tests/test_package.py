@@ -125,7 +125,15 @@ def test_the_import_brings_every_op_and_nothing_that_can_wait():
 def test_no_except_can_swallow_what_a_signal_handler_raises():
     """One that names a built-in exception does so in `unless_interrupt`, or passes it on with `raise`."""
     # These are the outermost frames of a process or a thread, or come before pyboost is imported.
-    exempt = ("cli/__init__.py", "new_device.py", "run.py", "fork_server.py", "worker.py", "scheduler.py")
+    exempt = (
+        "cli/__init__.py",
+        "new_device.py",
+        "run.py",
+        "run_on_device.py",
+        "fork_server.py",
+        "worker.py",
+        "scheduler.py",
+    )
     found = []
     for path in [path for path in SOURCES if not path.as_posix().endswith(exempt)]:
         for node in ast.walk(ast.parse(path.read_text())):

@@ -17,7 +17,7 @@ _COMMANDS = {
     "ops": "list the ops and the devices that implement them, or describe one",
     "devices": "list the installed devices and their kernels",
     "new-device": "write a plugin package for a new device",
-    "run": "run a script on a device, and rank the ops that fell back",
+    "run": "run a script boosted; or on a device, and rank the ops that fell back",
     "check": "check a device's memory and kernels against the CPU",
     "build": "compile the C++ core for this torch and Python",
     "explain": "show how npusim tiles a Pad or a Tile",

@@ -250,6 +250,6 @@ def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
     """The first hook to run, before any conftest.py."""
     session = RankSession(Connection(int(os.environ.pop(fork_server.CONNECTION_VARIABLE))))
     pluginmanager.register(session, "pyboost-rank")
-    torch_pyboost.register()  # Importing torch does not, if the user has turned its entry points off.
+    torch_pyboost.register_backend()  # Importing torch does not, if the user has turned its entry points off.
     for module in (distributed, c10d):
         module.init_process_group = _giving_way(module.init_process_group)  # type: ignore[attr-defined]
