@@ -13,7 +13,9 @@ CALLS = {"add": "torch.add({0}, {0})", "neg": "torch.neg({0})", "relu": "torch.r
 def main() -> None:
     device = pb.enable_device("npusim")
     rows = []
-    for elements in (16, 1_000_000):
+    for elements, note in (16, ""), (1_000_000, ""), (16, ", one primitive"):
+        if note:  # Every op then has a rule to try, which lacks the other primitives.
+            pb.register("PrimSin", "npusim")(lambda op, x: x.cpu().sin().to(device))
         host = torch.randn(elements)
         scope = {"torch": torch, "host": host, "on_device": host.to(device)}
         ratios = []
@@ -24,7 +26,9 @@ def main() -> None:
             assert sum(pb.fallback_counts().values()) == before + 1
             times = interleaved({"ours": ours, "native": native}, scope)
             ratios.append(times["ours"] / times["native"])
-        rows.append((f"{elements:,}", *(f"{r:.2f}" for r in ratios), f"**{statistics.geometric_mean(ratios):.2f}**"))
+        rows.append(
+            (f"{elements:,}{note}", *(f"{r:.2f}" for r in ratios), f"**{statistics.geometric_mean(ratios):.2f}**")
+        )
     print_table(("elements", *CALLS, "geometric mean"), rows)
 
 
