@@ -3,6 +3,9 @@
 import functools
 import os
 
+from ...dispatcher import plugins
+from ...dispatcher.call.op import declared
+from ...dispatcher.call.route import invalidate
 from ...dispatcher.compiled import build, load
 from ...dispatcher.errors import errors_of
 from ...dispatcher.schema.values import as_bool
@@ -25,8 +28,9 @@ def boost(on: bool = True) -> None:
 
 def _keep_memory_warm() -> str | None:
     """Returns why it could not, if it could not."""
-    if load.core is None:
+    if load.core is None and not plugins.enabled:  # A device that began without the core must go on so.
         build.build_and_load()
+        invalidate(declared)
     if load.core is None:
         return f"it needs the compiled core, and {load.reason}"
     import resource  # Not every system has it.

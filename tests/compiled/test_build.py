@@ -294,6 +294,33 @@ def test_under_the_address_and_undefined_behaviour_sanitizers(compiler):
 
 
 @needs_core
+def test_a_boost_builds_the_core_for_pyboosts_own_ops_too(compiler):
+    compiler(copy_the_core())
+    source = """
+        import torch, pyboost as pb
+        from cores import calls, load
+        x = torch.ones(1 << 20)
+        assert len(calls(lambda: pb.mul(x, x))) == 1 and load.core.heap_bytes()[0] == x.nbytes
+    """
+    run_source(source, PYBOOST_BOOST="1")
+
+
+@needs_core
+def test_a_boost_brings_no_core_under_a_device_that_began_without_one(compiler):
+    log = compiler(copy_the_core())
+    run_source("""
+        import os, pyboost as pb
+        from cores import load
+        compiler, os.environ["CXX"] = os.environ["CXX"], "absent"
+        pb.enable_device("npusim")
+        os.environ["CXX"] = compiler
+        pb.boost()
+        assert load.core is None
+    """)
+    assert not log.exists()
+
+
+@needs_core
 def test_the_commands_of_the_docs(compiler, capfd):
     compiler(copy_the_core())
     commands = re.findall(r"^pyboost ([a-z ]+?) +#", (ROOT / "docs/core.md").read_text(), re.MULTILINE)
