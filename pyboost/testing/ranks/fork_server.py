@@ -16,7 +16,6 @@ import signal
 import socket
 import sys
 from multiprocessing.connection import Connection, wait
-from typing import Any
 
 import torch
 
@@ -33,7 +32,7 @@ def kill(pid: int) -> None:
 
 def _serve() -> Connection:
     """Returns only in a rank, with its connection."""
-    statuses: dict[int, Any] = {}  # by pid
+    statuses: dict[int, Connection] = {}  # by pid
     with socket.socket(fileno=os.dup(0)) as requests:
         while True:
             while statuses and (ended := os.waitpid(-1, os.WNOHANG))[0]:
