@@ -211,12 +211,12 @@ def test_enabling_replaces_the_listed_names_and_no_others(core):
 
         def names():
             owners = *modules, *classes, sys, _signal
-            found = {(id(owner), name): value for owner in owners for name, value in vars(owner).items()}
-            return {key: value for key, value in found.items() if type(value) is not type(sys)}  # An import adds those.
+            return {(id(owner), name): value for owner in owners for name, value in vars(owner).items()}
 
         before = names()
         pb.enable_device("npusim")
         changed = {key for key, value in names().items() if key not in before or before[key] is not value}
+        changed -= {key for key, value in names().items() if key not in before and type(value) is type(sys)}  # imports
 
         memory = enabled["npusim"]._bridge.buffer.__self__
         paths = [*patches.always(memory), *(() if load.core else patches.unless_compiled(memory))]

@@ -100,7 +100,7 @@ def test_signatures_are_torchs():
         if inspect.isfunction(ours := getattr(dist, name)):
             theirs = inspect.signature(getattr(plain, name)).parameters.values()
             expected = [(parameter.name, parameter.default) for parameter in theirs]
-            if name.startswith(("gather_single", "gather_into", "barrier")):  # Ours lack what only NCCL reads.
+            if name in ("gather_single", "gather_into_tensor"):  # Ours lacks what only other backends read.
                 expected = [each for each in expected if each[0] != "config"]
             actual = [(parameter.name, parameter.default) for parameter in inspect.signature(ours).parameters.values()]
             assert actual[: len(expected)] == expected, name

@@ -17,7 +17,8 @@ aten = torch.ops.aten
 
 NAN, INF, BIG = math.nan, math.inf, 2**60
 EDGES = tensor([NAN, INF, -INF, 0.0, -0.0, 1e-30, -1e-30, 3e38, -3e38, 0.5, -2.5, 4.0, 9.0, 88.8, -100.0])
-LOGIT_EDGES = torch.cat([EDGES[1:4], EDGES[5:]])  # At NaN and -0, the CPU's answer depends on the tensor's length.
+# At NaN and -0 the rule gives what the CPU does for a short tensor. torch 2.16 gives that for a long one instead.
+LOGIT_EDGES = EDGES if torch.__version__ < "2.16" else torch.cat([EDGES[1:4], EDGES[5:]])
 TIES = tensor([[2.0, NAN, 1.0, 2.0, NAN], [3.0, 1.0, 3.0, 1.0, -INF]])
 GRID = torch.arange(12.0).view(3, 4)
 LABELS = [3, 3, 0, -1, 2]
