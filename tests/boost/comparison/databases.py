@@ -24,6 +24,8 @@ MODES = [None] * 6 + ["no_grad", "inference_mode"]
 UNSTEADY = {
     "linalg.lstsq": "LAPACK's gelsy reads pivots that torch leaves uninitialised",
 }
+# This kernel trusts its caller to give it a dense last axis, and otherwise leaves some of its result unwritten.
+ONLY_DENSE = {"torch.ops.aten._scaled_dot_product_flash_attention_for_cpu"}
 
 
 def wanted(key, only):
@@ -140,6 +142,8 @@ def op_samples(info, dtype, seed, count):
         if place % 2 == 0:
             ways.append(("function", info.op, True))
         for variant, function, strided in ways:
+            if strided and info.name in ONLY_DENSE:
+                continue
             key = f"{group}/{number}/{variant.replace(' ', '-')}{'-strided' * strided}"
             backward = draw.choice(BACKWARDS) if tracked else None
             yield op_case(info, key, variant, function, pair, strided, backward=backward, mode=draw.choice(MODES))
