@@ -30,6 +30,11 @@ constexpr bool can_be_factor(c10::ScalarType dtype) {
   return dtype <= c10::kDouble || dtype == c10::kBool || dtype == c10::kBFloat16;
 }
 
+// The dtypes of Pad and Tile. torch's copy turns each byte of a bool into 0 or 1, so that is left to it.
+constexpr bool can_move_bytes(c10::ScalarType dtype) {
+  return dtype <= c10::kDouble || dtype == c10::kBFloat16 || dtype == c10::kComplexFloat || dtype == c10::kComplexDouble;
+}
+
 // `dtype` is the one that the factors promote to.
 void mul_kernel(Factor x, Factor y, c10::ScalarType dtype, c10::IntArrayRef shape, char* out, int64_t from, int64_t to);
 

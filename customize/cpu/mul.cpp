@@ -1,19 +1,18 @@
-// The entry of Mul.
+// The entry of Mul, and the layouts that its kernel takes.
 #include <ATen/native/TypeProperties.h>
-#include <ATen/ops/mul.h>
 #include <ATen/ops/mul_cpu_dispatch.h>
+#include <c10/core/DynamicCast.h>
 
 #include "customize/cpu/kernels.h"
-#include "devices/cpu/output.h"
-#include "dispatcher/compiled/history.h"
+#include "customize/cpu/large.h"
+#include "devices/cpu/numbers.h"
+#include "dispatcher/compiled/entry.h"
+#include "generated/aten.h"
 
 namespace pyboost {
 namespace {
 
-Overrides mul_overrides{"aten::mul.Tensor"};
-
-template <class Other>
-at::ScalarType promoted(const Tensor& input, const Other& other) {
+at::ScalarType promoted(const Tensor& input, const Tensor& other) {
   using at::native::update_result_type_state;
   return at::native::result_type(update_result_type_state(other, update_result_type_state(input, {})));
 }
@@ -66,51 +65,24 @@ Tensor write_flat_product(at::TensorBase output, const Tensor& input, Factor oth
 
 Factor factor_of(const Tensor& tensor) { return {tensor.const_data_ptr(), tensor.scalar_type(), tensor.sizes()}; }
 
-bool suits_kernel(const Tensor& tensor) { return is_primal(tensor) && can_be_factor(tensor.scalar_type()); }
-
-// This and the next give an undefined tensor for what they leave to ATen.
-Tensor mul_directly(const Tensor& input, const Tensor& other) {
-  if (!suits_kernel(input) || !suits_kernel(other) || !may_skip_dispatcher(mul_overrides)) return {};
-  const at::ScalarType dtype = input.dtype() == other.dtype() ? input.scalar_type() : promoted(input, other);
-  if (!can_multiply_in(dtype)) return {};
-  if (input.sizes() == other.sizes() && input.is_contiguous() && other.is_contiguous()) {
-    return write_flat_product(allocate(input.sizes(), dtype), input, factor_of(other));
-  }
-  if (is_row_major(input) && is_row_major(other)) {
-    const auto shape = broadcast(input.sizes(), other.sizes());
-    return shape ? write_product(allocate(*shape, dtype), factor_of(input), factor_of(other), *shape) : Tensor();
-  }
-  if (!are_permuted_alike(input, other)) return {};
-  return write_flat_product(allocate_like(input, dtype), input, factor_of(other));
-}
-
-Tensor mul_directly(const Tensor& input, const at::Scalar& number) {
-  if (!suits_kernel(input) || !may_skip_dispatcher(mul_overrides)) return {};
-  const at::ScalarType dtype = promoted(input, number);
-  if (!can_multiply_in(dtype)) return {};
-  const double real = number.toDouble();
-  const int64_t whole = number.isFloatingPoint() ? 0 : number.toLong();
-  const Factor other = number.isFloatingPoint() ? Factor{&real, at::kDouble, {}} : Factor{&whole, at::kLong, {}};
-  if (!is_row_major(input) && !is_permuted(input)) return {};
-  return write_flat_product(allocate_like(input, dtype), input, other);
-}
-
 // For a large product in a dtype that only ATen multiplies. Undefined unless the output's layout is sure.
 Tensor output_on_huge_pages(const Tensor& input, const Tensor& other) {
   const auto suits = [](const Tensor& tensor) { return is_untracked(tensor) && is_common_dtype(tensor.scalar_type()); };
   if (!suits(input) || !suits(other) || std::max(input.nbytes(), other.nbytes()) < size_t(kHugePagesFrom)) return {};
   const auto shape =
       is_row_major(input) && is_row_major(other) ? broadcast(input.sizes(), other.sizes()) : std::nullopt;
-  if (!(shape || are_permuted_alike(input, other)) || !may_skip_dispatcher(mul_overrides)) return {};
+  if (!(shape || are_permuted_alike(input, other)) || !may_skip_dispatcher(aten::mul_Tensor::overrides)) return {};
   Tensor output(shape ? allocate(*shape, promoted(input, other)) : allocate_like(input, promoted(input, other)));
   advise_huge_pages(static_cast<char*>(output.mutable_data_ptr()), output.nbytes());
   return output;
 }
 
-PyObject* mul_through_aten(Tensor input, Tensor other) {
-  Tensor output = output_on_huge_pages(input, other);
-  return THPVariable_Wrap(
-      without_gil([&] { return output.defined() ? at::cpu::mul_out(output, input, other) : at::mul(input, other); }));
+PyObject* product_object(const Tensor& input, const Tensor& other) {
+  Tensor output = direct<aten::mul_Tensor, product>(layers(), input, other);
+  if (output.defined()) return object_of(std::move(output));
+  output = output_on_huge_pages(input, other);
+  if (!output.defined()) return object_of(dispatched(at::_ops::mul_Tensor::call, input, other));
+  return object_of(without_gil([&output, input, other] { return at::cpu::mul_out(output, input, other); }));
 }
 
 PyObject* mul(const Call& call) {
@@ -120,21 +92,42 @@ PyObject* mul(const Call& call) {
   if (input && other) {
     if (input->device() != other->device()) return kDeclined;
     if (is_large_off_cpu(*input, double(input->numel()) * double(other->numel()))) return kDeclined;
-    Tensor product = mul_directly(*input, *other);
-    if (!product.defined()) return mul_through_aten(*input, *other);
-    return THPVariable_Wrap(with_history<at::_ops::mul_Tensor>(std::move(product), *input, *other));
+    return product_object(*input, *other);
   }
   // A number goes on the right, where torch keeps its precision.
   const Tensor* tensor = input ? input : other;
   const auto number = read_number(call.args[input ? 1 : 0]);
-  if (!tensor || !number) return kDeclined;
-  Tensor product = mul_directly(*tensor, *number);
-  if (!product.defined()) return mul_through_aten(*tensor, wrapped(*number));
-  if (needs_grad(*tensor)) product = with_history<at::_ops::mul_Tensor>(std::move(product), *tensor, wrapped(*number));
-  return THPVariable_Wrap(std::move(product));
+  return tensor && number ? product_object(*tensor, wrapped(*number)) : kDeclined;
 }
 
 const OwnEntry mul_entry("Mul", mul);
 
 }  // namespace
+
+Tensor product(const Tensor& input, const Tensor& other) {
+  if (!can_be_factor(input.scalar_type()) || !can_be_factor(other.scalar_type())) return {};
+  const bool is_number = other.unsafeGetTensorImpl()->is_wrapped_number();
+  const at::ScalarType dtype = input.dtype() == other.dtype() && !is_number ? input.scalar_type() : promoted(input, other);
+  if (!can_multiply_in(dtype)) return {};
+  if (input.sizes() == other.sizes() && input.is_contiguous() && other.is_contiguous()) {
+    return write_flat_product(allocate(input.sizes(), dtype), input, factor_of(other));
+  }
+  if (is_row_major(input) && is_row_major(other)) {
+    if (other.dim() == 0) return write_flat_product(allocate(input.sizes(), dtype), input, factor_of(other));
+    const auto shape = broadcast(input.sizes(), other.sizes());
+    return shape ? write_product(allocate(*shape, dtype), factor_of(input), factor_of(other), *shape) : Tensor();
+  }
+  if (!are_permuted_alike(input, other)) return {};
+  return write_flat_product(allocate_like(input, dtype), input, factor_of(other));
+}
+
+Tensor exact_product(const Tensor& input, const Tensor& other) {
+  const auto lacks_nan = [](const Tensor& factor) {
+    if (!factor.is_floating_point()) return true;
+    return factor.dim() == 0 && can_be_factor(factor.scalar_type()) &&
+           !std::isnan(c10::fetch_and_cast<double>(factor.scalar_type(), factor.const_data_ptr()));
+  };
+  return lacks_nan(input) || lacks_nan(other) ? product(input, other) : Tensor();
+}
+
 }  // namespace pyboost

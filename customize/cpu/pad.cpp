@@ -1,33 +1,17 @@
-// The entry of Pad.
-#include <ATen/Dispatch.h>
-#include <ATen/ops/constant_pad_nd.h>
-
-#include <array>
-
+// The entry of Pad, and the layouts that its kernel takes.
 #include "customize/cpu/kernels.h"
+#include "customize/cpu/large.h"
 #include "devices/cpu/output.h"
-#include "dispatcher/compiled/history.h"
+#include "dispatcher/compiled/entry.h"
+#include "generated/aten.h"
 
 namespace pyboost {
-namespace {
 
-Overrides pad_overrides{"aten::constant_pad_nd"};
-
-using Element = std::array<char, kWidestElement>;
-
-// The bytes of `value` in `dtype`. It throws where ATen's fill would.
-Element element_of(const at::Scalar& value, at::ScalarType dtype) {
-  Element bytes{};
-  AT_DISPATCH_ALL_TYPES_AND_COMPLEX_AND3(at::kBool, at::kHalf, at::kBFloat16, dtype, "Pad", [&] {
-    const auto converted = value.to<scalar_t>();
-    std::memcpy(bytes.data(), &converted, sizeof converted);
-  });
-  return bytes;
-}
-
-// `amounts` is in ATen's order, last axis first. Some of them are positive. The result is undefined if ATen must do it.
-Tensor pad_directly(const Tensor& input, at::IntArrayRef amounts, const at::Scalar& value) {
-  if (!is_primal(input) || !is_common_dtype(input.scalar_type()) || !may_skip_dispatcher(pad_overrides)) return {};
+Tensor padded(const Tensor& input, c10::SymIntArrayRef given, const at::Scalar& value) {
+  Ints amounts = copy_of_ints(given);
+  if (amounts.size() % 2 || int64_t(amounts.size()) > 2 * input.dim() || !can_move_bytes(input.scalar_type())) return {};
+  if (std::none_of(amounts.begin(), amounts.end(), [](int64_t amount) { return amount > 0; })) return {};
+  amounts.resize(2 * input.dim());
   const int64_t rank = input.dim(), width = input.itemsize();
   const char* data = static_cast<const char*>(input.const_data_ptr());
   Ints kept(input.sizes()), strides(input.strides()), before(rank), shape(rank);
@@ -42,7 +26,8 @@ Tensor pad_directly(const Tensor& input, at::IntArrayRef amounts, const at::Scal
   }
   if (!count_elements(shape)) return {};
 
-  const Element fill = element_of(value, input.scalar_type());
+  alignas(kWidestElement) char fill[kWidestElement];
+  store(value, input.scalar_type(), fill, 1);
   const at::MemoryFormat format = input.suggest_memory_format();
   at::TensorBase output = allocate(shape, input.scalar_type());
   if (format != at::MemoryFormat::Contiguous) {  // The kernel takes the axes in the output's order: channels last.
@@ -52,9 +37,11 @@ Tensor pad_directly(const Tensor& input, at::IntArrayRef amounts, const at::Scal
     }
   }
   return written(std::move(output), [&](char* out, int64_t from, int64_t to) {
-    pad_kernel({data, width, kept, strides}, before, fill.data(), shape, out, from, to);
+    pad_kernel({data, width, kept, strides}, before, fill, shape, out, from, to);
   });
 }
+
+namespace {
 
 double output_elements(const Tensor& input, at::IntArrayRef amounts) {
   double elements = 1;
@@ -73,21 +60,20 @@ PyObject* pad(const Call& call) {
   c10::SmallVector<int64_t, 10> amounts;
   for (size_t axis = pairs->size(); axis--;) {
     const auto pair = read_ints((*pairs)[axis], /*one_will_do=*/false);
-    if (!pair || pair->size() != 2) return kDeclined;
+    if (!pair || pair->size() != 2 || !c10::SymInt::check_range(std::min((*pair)[0], (*pair)[1]))) return kDeclined;
     amounts.append(pair->begin(), pair->end());
   }
   check_storage(*input);
 
+  const c10::SymIntArrayRef given = c10::fromIntArrayRefUnchecked(amounts);
+  Tensor output = aten::constant_pad_nd::attempt(layers(), *input, given, *value);
+  if (output.defined()) return object_of(std::move(output));
   const bool grows = *std::max_element(amounts.begin(), amounts.end()) > 0;
-  if (Tensor padded = grows ? pad_directly(*input, amounts, *value) : Tensor(); padded.defined()) {
-    const c10::SymIntArrayRef given = c10::fromIntArrayRefSlow(amounts);
-    return THPVariable_Wrap(with_history<at::_ops::constant_pad_nd>(std::move(padded), *input, given, *value));
-  }
   const double elements = output_elements(*input, amounts);
   if (is_large_off_cpu(*input, elements)) return kDeclined;
   // Unless ATen fills two elements or more it does not check the value, and pad.py does.
   if (value->toDouble() != 0 && !(grows && elements > 1)) return kDeclined;
-  return THPVariable_Wrap(without_gil([&, input = *input] { return at::constant_pad_nd(input, amounts, *value); }));
+  return object_of(dispatched(at::_ops::constant_pad_nd::call, *input, given, *value));
 }
 
 const OwnEntry pad_entry("Pad", pad);

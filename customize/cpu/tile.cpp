@@ -1,16 +1,17 @@
 // The entries of Tile, and of DynamicBroadcastTo, which tiles axes of extent 1.
 #include <ATen/ExpandUtils.h>
-#include <ATen/ops/repeat_ops.h>
-#include <ATen/ops/tile.h>
+#include <ATen/ops/tile_ops.h>
 
 #include "customize/cpu/kernels.h"
+#include "customize/cpu/large.h"
 #include "devices/cpu/output.h"
-#include "dispatcher/compiled/history.h"
+#include "dispatcher/compiled/entry.h"
+#include "generated/aten.h"
 
 namespace pyboost {
 namespace {
 
-Overrides tile_overrides{"aten::tile", "aten::repeat"}, broadcast_overrides{"aten::expand", "aten::clone"};
+Overrides tile_overrides{{"aten::tile"}, {}}, broadcast_overrides{{"aten::expand", "aten::clone"}, {}};
 
 Ints left_padded(at::IntArrayRef values, size_t rank) {
   Ints padded(rank - values.size(), 1);
@@ -19,8 +20,8 @@ Ints left_padded(at::IntArrayRef values, size_t rank) {
 }
 
 // Each extent of `shape` is a multiple of the input's. The result is undefined if ATen must do it.
-Tensor tile_directly(const Tensor& input, at::IntArrayRef shape, Overrides& overrides) {
-  if (!is_primal(input) || !is_common_dtype(input.scalar_type()) || !may_skip_dispatcher(overrides)) return {};
+Tensor tiled(const Tensor& input, at::IntArrayRef shape) {
+  if (!can_move_bytes(input.scalar_type())) return {};
   const Ints extents = left_padded(input.sizes(), shape.size()), strides = left_padded(input.strides(), shape.size());
   const Source source{static_cast<const char*>(input.const_data_ptr()), int64_t(input.itemsize()), extents, strides};
   return written(allocate(shape, input.scalar_type()),
@@ -38,14 +39,10 @@ PyObject* tile(const Call& call) {
   check_storage(*input);
 
   const Ints repeats = left_padded(*dims, std::max<size_t>(input->dim(), dims->size()));
-  Ints shape = repeats;
-  int64_t* extent = shape.end() - input->dim();
-  for (const int64_t size : input->sizes()) *extent++ *= size;
-  if (Tensor tiled = tile_directly(*input, shape, tile_overrides); tiled.defined()) {
-    const c10::SymIntArrayRef given = c10::fromIntArrayRefSlow(repeats);
-    return THPVariable_Wrap(with_history<at::_ops::repeat>(std::move(tiled), *input, given));
+  if (!input->is_cpu() || !may_skip_dispatcher(tile_overrides)) {
+    return object_of(dispatched(at::_ops::tile::call, *input, c10::fromIntArrayRefUnchecked(*dims)));
   }
-  return THPVariable_Wrap(without_gil([&, input = *input] { return at::tile(input, *dims); }));
+  return object_of(aten::repeat::call(*input, c10::fromIntArrayRefUnchecked(repeats)));
 }
 
 PyObject* broadcast_to(const Call& call) {
@@ -54,11 +51,22 @@ PyObject* broadcast_to(const Call& call) {
   if (!input || !shape) return kDeclined;
   check_storage(*input);
   const bool stretches = count_elements(*shape) && at::is_expandable_to(input->sizes(), *shape);
-  Tensor tiled = stretches && !needs_grad(*input) ? tile_directly(*input, *shape, broadcast_overrides) : Tensor();
-  return tiled.defined() ? THPVariable_Wrap(std::move(tiled)) : kDeclined;
+  if (!stretches || !is_untracked(*input) || !may_skip_dispatcher(broadcast_overrides)) return kDeclined;
+  Tensor output = tiled(*input, *shape);
+  return output.defined() ? object_of(std::move(output)) : kDeclined;
 }
 
 const OwnEntry tile_entry("Tile", tile), broadcast_to_entry("DynamicBroadcastTo", broadcast_to);
 
 }  // namespace
+
+Tensor repeated(const Tensor& input, c10::SymIntArrayRef repeats) {
+  const auto copies = count_elements(ints(repeats));
+  if (int64_t(repeats.size()) < input.dim() || !copies || !count_elements({*copies, input.numel()})) return {};
+  Ints shape = copy_of_ints(repeats);
+  int64_t* extent = shape.end() - input.dim();
+  for (const int64_t size : input.sizes()) *extent++ *= size;
+  return tiled(input, shape);
+}
+
 }  // namespace pyboost

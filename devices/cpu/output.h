@@ -1,6 +1,7 @@
 // Allocates the output of a direct path, and has it written: if it is large, on huge pages and by torch's threads.
 #pragma once
 
+#include <ATen/Dispatch_v2.h>
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/alignment.h>
 #include <c10/util/accumulate.h>
@@ -11,7 +12,8 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "dispatcher/compiled/entry.h"
+#include "dispatcher/compiled/gil.h"
+#include "dispatcher/compiled/guards.h"
 
 namespace pyboost {
 
@@ -59,17 +61,27 @@ inline at::TensorBase allocate_flat(int64_t count, at::ScalarType dtype) {
 }
 
 // `count_elements` must have accepted the shape.
-inline at::TensorBase allocate(at::IntArrayRef shape, at::ScalarType dtype) {
+C10_NOINLINE inline at::TensorBase allocate(at::IntArrayRef shape, at::ScalarType dtype) {
   at::TensorBase tensor = allocate_flat(c10::multiply_integers(shape), dtype);
   tensor.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
   return tensor;
 }
 
-// `model` must be dense.
-inline at::TensorBase allocate_like(const Tensor& model, at::ScalarType dtype) {
-  at::TensorBase tensor = allocate_flat(model.numel(), dtype);
-  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(model.sizes(), model.strides());
+// The strides must leave no gaps.
+C10_NOINLINE inline at::TensorBase allocate(at::IntArrayRef shape, at::IntArrayRef strides, at::ScalarType dtype) {
+  at::TensorBase tensor = allocate_flat(c10::multiply_integers(shape), dtype);
+  tensor.unsafeGetTensorImpl()->set_sizes_and_strides(shape, strides);
   return tensor;
+}
+
+inline at::TensorBase allocate_like(const Tensor& model, at::ScalarType dtype) {
+  return allocate(model.sizes(), model.strides(), dtype);
+}
+
+// Writes `count` elements. It throws where ATen's fill would, for a value that the dtype cannot hold.
+C10_NOINLINE inline void store(const at::Scalar& value, at::ScalarType dtype, void* data, int64_t count) {
+  AT_DISPATCH_V2(dtype, "fill", AT_WRAP([&] { std::fill_n(static_cast<scalar_t*>(data), count, value.to<scalar_t>()); }),
+                 AT_EXPAND(AT_ALL_TYPES_AND_COMPLEX), at::kBool, at::kHalf, at::kBFloat16, at::kUInt64);
 }
 
 // Fresh memory costs a fault for each page, which takes longer than writing it.

@@ -9,7 +9,7 @@
 
 #include "devices/torch_bridge/adopted.h"
 #include "devices/torch_bridge/finite.h"
-#include "dispatcher/compiled/aten.h"
+#include "dispatcher/compiled/overrides.h"
 #include "dispatcher/compiled/guards.h"
 #include "dispatcher/compiled/module.h"
 

@@ -2,20 +2,17 @@
 // to schema/convert.py. No reader runs Python code or raises.
 #pragma once
 
-#include <ATen/DimVector.h>
-#include <c10/core/Scalar.h>
+#include <Python.h>
 #include <structmember.h>
 #include <torch/csrc/Device.h>
 #include <torch/csrc/Dtype.h>
-#include <torch/csrc/utils/pybind.h>
 
 #include <optional>
 #include <vector>
 
-namespace pyboost {
+#include "dispatcher/compiled/objects.h"
 
-using Ints = at::DimVector;
-using Objects = c10::ArrayRef<PyObject*>;
+namespace pyboost {
 
 // `Kind` of schema/model.py, in its order.
 enum class Kind { kTensor, kInt, kFloat, kBool, kStr, kNumber, kDtype, kDevice, kEnum, kAny };
@@ -63,41 +60,11 @@ inline PyObject* unboxed(PyObject* object) {
   return value ? value : object;
 }
 
-inline bool is_none(PyObject* object) { return object == Py_None; }
-
-inline std::optional<bool> read_bool(PyObject* object) {
-  object = unboxed(object);
-  return PyBool_Check(object) ? std::optional(object == Py_True) : std::nullopt;
-}
-
-inline std::optional<int64_t> read_int(PyObject* object) {
-  object = unboxed(object);
-  if (!PyLong_CheckExact(object)) return {};
-  int overflow = 0;
-  const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
-  return overflow ? std::nullopt : std::optional(value);
-}
-
-inline std::optional<double> read_float(PyObject* object) {
-  object = unboxed(object);
-  return PyFloat_CheckExact(object) ? std::optional(PyFloat_AS_DOUBLE(object)) : std::nullopt;
-}
-
-inline std::optional<at::Scalar> read_number(PyObject* object) {
-  if (const auto value = read_float(object)) return *value;
-  if (const auto value = read_int(object)) return *value;
-  if (const auto value = read_bool(object)) return *value;
-  return {};
-}
-
-// The items of a list, a tuple or a torch.Size. Another thread may change a list once the GIL is released.
-inline std::optional<Objects> read_items(PyObject* object) {
-  object = unboxed(object);
-  const bool is_tuple = PyTuple_Check(object) && Py_TYPE(object)->tp_iter == PyTuple_Type.tp_iter;
-  if (!is_tuple && !PyList_CheckExact(object)) return {};
-  if (PySequence_Fast_GET_SIZE(object) > 1024) return {};  // Python refuses a shape with more than MAX_AXES.
-  return Objects(PySequence_Fast_ITEMS(object), PySequence_Fast_GET_SIZE(object));
-}
+inline std::optional<bool> read_bool(PyObject* object) { return bool_in(unboxed(object)); }
+inline std::optional<int64_t> read_int(PyObject* object) { return int_in(unboxed(object)); }
+inline std::optional<double> read_float(PyObject* object) { return float_in(unboxed(object)); }
+inline std::optional<at::Scalar> read_number(PyObject* object) { return number_in(unboxed(object)); }
+inline std::optional<Objects> read_items(PyObject* object) { return items_in(unboxed(object)); }
 
 inline std::optional<Ints> read_ints(PyObject* object, bool one_will_do = true) {
   const auto items = read_items(object);

@@ -116,21 +116,30 @@ def _compile(scratch: Path) -> Path:
     versions = torch.__version__, platform.python_version()
     load.log.warning("pyboost: compiling the core for torch %s and Python %s, once; it takes about a minute", *versions)
 
-    # Most of the time goes to torch's headers, so all the files that need them are compiled as one.
-    sources = [source for source in cache.sources() if source.suffix == ".cpp"]
-    kernels = [source for source in sources if source.stem.endswith("_kernel")]
-    units = {"entries": ("-O2", [source for source in sources if source not in kernels]), "kernels": ("-O3", kernels)}
-    flags = [*cache.FLAGS, f"-I{cache.ROOT}", *(f"-isystem{folder}" for folder in _header_folders())]
+    units = _units(scratch)
+    flags = [*cache.FLAGS, f"-DPYBOOST_TESTED={int(cache.is_tested())}", f"-I{cache.ROOT}", f"-I{scratch}"]
+    flags += [f"-isystem{folder}" for folder in _header_folders()]
 
     def compile_unit(name: str) -> Path:
         (level, members), unit = units[name], scratch / f"{name}.cpp"
-        unit.write_text("".join(f'#include "{member.relative_to(cache.ROOT)}"\n' for member in members))
+        unit.write_text("".join(f'#include "{member}"\n' for member in members))
         return _run([*compiler, *flags, level, "-c", unit], unit.with_suffix(".o"))
 
     with ThreadPoolExecutor() as pool:
         objects = list(pool.map(compile_unit, units))
     libraries = (f"-L{cache.TORCH / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python")  # `import torch` loads them.
     return _run([*compiler, "-shared", *objects, *libraries], scratch / "core.so")
+
+
+def _units(scratch: Path) -> dict[str, tuple[str, list[Path]]]:
+    """The level of optimisation and the sources of each. Much of the time goes to torch's headers, so there are few."""
+    from . import generate  # It imports torch's generator, which nothing else needs.
+
+    generated = [source.relative_to(scratch) for source in generate.write(scratch)]
+    sources = [source.relative_to(cache.ROOT) for source in cache.sources() if source.suffix == ".cpp"]
+    kernels = [source for source in sources if source.stem.endswith("_kernel")]
+    entries = [source for source in sources if source not in kernels]
+    return {"overloads": ("-O2", generated), "entries": ("-O2", entries), "kernels": ("-O3", kernels)}
 
 
 def _header_folders() -> list[Path | str]:

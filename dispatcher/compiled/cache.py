@@ -7,6 +7,7 @@ whole, and dies of SIGBUS if it is not.
 
 import hashlib
 import os
+import platform
 import shlex
 import shutil
 import stat
@@ -24,6 +25,10 @@ TORCH = Path(torch.__file__).parent
 PYTHON_HEADER = Path(sysconfig.get_path("include"), "Python.h")
 
 _FOLDERS = ("dispatcher/compiled", "devices/cpu", "devices/torch_bridge", "customize/cpu")
+_HOOKS = "devices/cpu/hooks"
+
+TESTED = (("2.13.0", "3.11"), ("2.14.1", "3.13"))
+"""The pairs of torch and Python on which a boosted process has been compared with a plain one, on x86-64."""
 
 FLAGS = (
     *("-std=c++20", "-DNDEBUG", "-fPIC", "-fno-plt", "-fvisibility=hidden", "-Wall", "-Wextra"),
@@ -32,10 +37,20 @@ FLAGS = (
 )
 
 
+def is_tested() -> bool:
+    """Whether the core may lean on what torch and CPython keep private."""
+    pair = torch.__version__.partition("+")[0], sysconfig.get_python_version()
+    return pair in TESTED and platform.machine() == "x86_64"
+
+
+def declarations() -> list[Path]:
+    return sorted((ROOT / "ops_yaml" / "aten").glob("[!.]*.yaml"))
+
+
 def sources() -> list[Path]:
     return [
         ROOT / folder / name
-        for folder in _FOLDERS
+        for folder in ((*_FOLDERS, _HOOKS) if is_tested() else _FOLDERS)
         for name in sorted(os.listdir(ROOT / folder))
         if name.endswith((".cpp", ".h")) and not name.startswith(".")
     ]
@@ -60,7 +75,8 @@ def stem(any_compiler: bool = False) -> str:
     build_of_torch = [path.stat().st_size for path in TORCH.glob("lib/libtorch_python.*")]  # pip's, or conda's
     setting = (torch.__version__, torch.version.git_version, build_of_torch, sysconfig.get_config_var("SOABI"), FLAGS)
     tools = [compiler(), [os.stat(path).st_size for path in compiler()[:1]], PYTHON_HEADER.exists()]
-    setting_digest = _digest(repr(setting).encode(), *(source.read_bytes() for source in sources()))
+    inputs = [*sources(), *declarations(), Path(__file__).with_name("generate.py")]
+    setting_digest = _digest(repr(setting).encode(), *(path.read_bytes() for path in inputs))
     return f"core-{setting_digest}-{'*' if any_compiler else _digest(repr(tools).encode())}"
 
 

@@ -71,7 +71,7 @@ def _entry(op: str, function: Callable[..., Any], devices: tuple[str, ...]) -> A
     if not calls:
         return load.core.own_entry(op, len(schema.args), devices, LARGE_FROM)
     aten_calls = [_aten_call(schema, call) for call in calls]
-    return load.core.aten_entry(_parameters(schema), aten_calls, reads_tensors, takes_gradients, devices)
+    return load.core.forwarding_entry(_parameters(schema), aten_calls, reads_tensors, takes_gradients, devices)
 
 
 def _parameters(schema: OpSchema) -> list[tuple[object, ...]]:
@@ -92,10 +92,13 @@ def _parameters(schema: OpSchema) -> list[tuple[object, ...]]:
     ]
 
 
-def _aten_call(schema: OpSchema, text: str) -> tuple[str, list[int], bool]:
-    """The ATen op, the positions of the arguments that it is given, and whether it takes numbers for tensors."""
+def _aten_call(schema: OpSchema, text: str) -> tuple[str, list[int], list[object], list[int], bool]:
+    """The fields of `AtenCall` in forward.cpp."""
     name, _, listed = text.removesuffix(")").partition("(")
+    overload = torch_private.overload_named(name)
     names = [argument.name for argument in schema.args]
-    slots = [names.index(each) for each in (listed.split(", ") if listed else names)]
+    given = [names.index(each) for each in (listed.split(", ") if listed else names)]
+    rest = [torch_private.default_of(each) for each in torch_private.schema_of(overload).arguments[len(given) :]]
+    left_out = [slot for slot in range(len(names)) if slot not in given]
     may_get_numbers = any(Cast.NUMBER in argument.casts for argument in schema.args)
-    return name, slots, may_get_numbers and torch_private.takes_numbers(torch_private.overload_named(name))
+    return name, given, rest, left_out, may_get_numbers and torch_private.takes_numbers(overload)

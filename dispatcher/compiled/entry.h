@@ -5,19 +5,15 @@
 // core. What it throws reaches Python as torch's own exception would, and diagnose.py words it.
 #pragma once
 
-#include <ATen/ScalarOps.h>
-#include <torch/csrc/autograd/python_variable.h>
-
 #include <functional>
 #include <map>
 #include <string>
 
 #include "dispatcher/compiled/arguments.h"
+#include "dispatcher/compiled/gil.h"
 #include "dispatcher/compiled/guards.h"
 
 namespace pyboost {
-
-constexpr PyObject* kDeclined = nullptr;
 
 // The keys of a strided tensor on one of the devices that route.py may give an entry.
 inline std::optional<DispatchKeySet> keys_of(at::Device device) {
@@ -32,11 +28,7 @@ struct Call {
   DispatchKeySet keys;    // those that a tensor may have: they name the devices whose route is the built-in one
 
   // The tensor, unless it is a subclass, is not strided, or is on another device.
-  const Tensor* tensor(PyObject* object) const {
-    if (!THPVariable_CheckExact(object)) return nullptr;  // A Parameter counts as exact.
-    const Tensor& found = THPVariable_Unpack(object);
-    return found.defined() && is_within(found.key_set(), keys) ? &found : nullptr;
-  }
+  const Tensor* tensor(PyObject* object) const { return tensor_in(object, keys); }
 
   bool serves(at::Device device) const {
     const auto theirs = keys_of(device);
@@ -59,36 +51,5 @@ struct OwnEntry {
 
   OwnEntry(const char* op, Serve serve) { all.emplace(op, std::move(serve)); }
 };
-
-struct WithoutGil {
-  PyThreadState* const state = PyEval_SaveThread();
-  ~WithoutGil() noexcept(false) { PyEval_RestoreThread(state); }  // At exit, this ends a daemon thread by unwinding.
-};
-
-// `call` should hold copies of its tensors: the first copy of one that only Python holds takes the GIL back.
-template <class Function>
-auto without_gil(const Function& call) {
-  const WithoutGil released;
-  return call();
-}
-
-// A tuple of `convert(item)`, which is a new reference, for each item.
-template <class Items, class Convert>
-PyObject* tuple_of(Items& items, const Convert& convert) {
-  py::tuple tuple(items.size());
-  for (size_t index = 0; index < items.size(); ++index) {
-    PyObject* item = convert(items[index]);
-    if (!item) throw python_error();
-    PyTuple_SET_ITEM(tuple.ptr(), index, item);
-  }
-  return tuple.release().ptr();
-}
-
-// What torch's own functions make of a number in a tensor's place. The overload for a Scalar has another grad_fn.
-inline Tensor wrapped(const at::Scalar& number) {
-  Tensor tensor = at::detail::scalar_tensor_static(number, number.type(), at::kCPU);
-  tensor.unsafeGetTensorImpl()->set_wrapped_number(true);
-  return tensor;
-}
 
 }  // namespace pyboost

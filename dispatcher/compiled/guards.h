@@ -8,6 +8,7 @@
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <torch/csrc/autograd/variable.h>
 
 #include "dispatcher/compiled/overrides.h"
 
@@ -18,9 +19,14 @@ using c10::BackendComponent;
 using c10::DispatchKey;
 using c10::DispatchKeySet;
 
-inline bool is_within(DispatchKeySet keys, DispatchKeySet allowed) { return (keys | allowed) == allowed; }
+inline bool is_within(DispatchKeySet keys, DispatchKeySet allowed) {
+  return (keys | allowed) == allowed;
+}
 
 constexpr DispatchKeySet kLazyKeys{DispatchKey::Conjugate, DispatchKey::Negative};
+constexpr DispatchKeySet kInferenceKeys{DispatchKey::CPU, DispatchKey::AutocastCPU};
+constexpr DispatchKeySet kUsualKeys =
+    kInferenceKeys | DispatchKeySet{DispatchKey::ADInplaceOrView, DispatchKey::AutogradCPU};
 
 // The keys of an ordinary strided tensor. An inference tensor has fewer.
 inline DispatchKeySet strided_keys(BackendComponent backend) {
@@ -28,21 +34,41 @@ inline DispatchKeySet strided_keys(BackendComponent backend) {
          c10::getAutogradRelatedKeySetFromBackend(backend) | c10::getAutocastRelatedKeySetFromBackend(backend);
 }
 
-// A mode, a tracer or a transform is on. It must see the very calls that the Python function makes.
-inline bool is_traced() {
-  return at::impl::torch_function_mode_enabled() ||
-         !is_within(c10::impl::tls_local_dispatch_key_set().included_, c10::default_included_set);
+// A dispatch mode, a tracer or a transform is on.
+inline bool has_dispatch_mode() {
+  return !is_within(c10::impl::tls_local_dispatch_key_set().included_, c10::default_included_set);
 }
 
-// In a thread that is not traced: the kernels are torch's own, no profiler listens, and no key is off but those that
-// inference mode turns off. Autocast may be on, since torch has no rule for an op with a direct path.
+// Any mode is on. It must see the very calls that the Python function makes.
+inline bool is_traced() { return at::impl::torch_function_mode_enabled() || has_dispatch_mode(); }
+
+inline bool is_profiled(at::RecordScope scope = at::RecordScope::FUNCTION) {
+  return at::getStepCallbacksUnlessEmpty(scope).has_value();
+}
+
+// Which of the dispatcher's layers a call from this thread would pass through on its way to the CPU's kernel.
+enum class Layers {
+  kAutograd,  // autograd's, and the one that tracks views and versions
+  kViews,     // only the second: this is inference mode
+  kNone,      // Another op's kernel is calling.
+  kOthers,    // a mode's, a transform's or autocast's
+};
+
+inline Layers layers_of(c10::impl::LocalDispatchKeySet keys) {
+  constexpr DispatchKeySet kOtherAutocasts = c10::default_excluded_set - DispatchKeySet(DispatchKey::AutocastCPU);
+  const DispatchKeySet off = keys.excluded_ | kOtherAutocasts;
+  if (!is_within(keys.included_, c10::default_included_set)) return Layers::kOthers;
+  if (off == (c10::default_excluded_set | c10::autograd_dispatch_keyset_with_ADInplaceOrView)) return Layers::kNone;
+  if (keys.included_ == c10::default_included_set) {
+    return off == c10::default_excluded_set ? Layers::kAutograd : Layers::kOthers;
+  }
+  return off == (c10::default_excluded_set | c10::autograd_dispatch_keyset) ? Layers::kViews : Layers::kOthers;
+}
+
+inline Layers layers() { return layers_of(c10::impl::tls_local_dispatch_key_set()); }
+
 inline bool may_skip_dispatcher(Overrides& overrides) {
-  const auto keys = c10::impl::tls_local_dispatch_key_set();
-  const DispatchKeySet off = keys.excluded_ | c10::default_excluded_set;
-  const bool is_usual = keys.included_ == c10::default_included_set
-                            ? off == c10::default_excluded_set
-                            : off == (c10::default_excluded_set | c10::autograd_dispatch_keyset);
-  return is_usual && !overrides.any() && !at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION);
+  return layers() != Layers::kOthers && !overrides.any() && !is_profiled();
 }
 
 // False once a storage has been shrunk under its tensor. Most of ATen's kernels would read it all the same.
@@ -61,26 +87,35 @@ inline void check_storage(const Tensor& tensor) { TORCH_CHECK(fits_its_storage(t
 
 // A strided CPU tensor with some elements, whose values are those in its memory.
 inline bool is_plain(const Tensor& tensor) {
-  constexpr DispatchKeySet kInference{DispatchKey::CPU, DispatchKey::AutocastCPU};
-  constexpr DispatchKeySet kUsual = kInference | DispatchKeySet{DispatchKey::ADInplaceOrView, DispatchKey::AutogradCPU};
-  return (tensor.key_set() == kUsual || tensor.key_set() == kInference) && tensor.numel() > 0;
+  return (tensor.key_set() == kUsualKeys || tensor.key_set() == kInferenceKeys) &&
+         !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() && tensor.numel() > 0;
 }
 
-// A view can gain either derivative from its base, so these ask the methods.
-inline bool needs_grad(const Tensor& tensor) {
-  return tensor.unsafeGetTensorImpl()->autograd_meta() && tensor.requires_grad() && c10::GradMode::is_enabled();
+inline torch::autograd::AutogradMeta* autograd_meta(const Tensor& tensor) {
+  return static_cast<torch::autograd::AutogradMeta*>(tensor.unsafeGetTensorImpl()->autograd_meta());
 }
 
-inline bool has_tangent(const Tensor& tensor) {
-  return tensor.unsafeGetTensorImpl()->autograd_meta() && tensor._fw_grad(/*level=*/0).defined();
-}
+inline bool needs_grad(const Tensor& tensor) { return tensor.requires_grad() && c10::GradMode::is_enabled(); }
 
-inline bool is_primal(const Tensor& tensor) { return is_plain(tensor) && !has_tangent(tensor); }
+// A view gains a tangent when its base does.
+inline bool may_have_tangent(const Tensor& tensor) {
+  const auto* meta = autograd_meta(tensor);
+  if (!meta || meta->fw_grad_ || !meta->is_view_) return meta && meta->fw_grad_;
+  const auto* view = static_cast<const torch::autograd::DifferentiableViewMeta*>(meta);
+  return view->has_fw_view() && may_have_tangent(view->get_forward_view().base_);
+}
 
 // A plain tensor that autograd follows in neither direction.
-inline bool is_untracked(const Tensor& tensor) { return is_primal(tensor) && !needs_grad(tensor); }
+inline bool is_untracked(const Tensor& tensor) {
+  return is_plain(tensor) && !may_have_tangent(tensor) && !needs_grad(tensor);
+}
 
-// An op on such tensors is over before another thread could use the GIL, unless its other arguments set its size.
+// torch gives fewer elements than this to one thread, and is done with them too soon for another to use the GIL.
+constexpr int64_t kSmallElements = 32768;
+
+inline bool is_small(const Tensor& tensor) { return tensor.numel() < kSmallElements; }
+
+// An op on such tensors is over before another thread could use the GIL, whatever the op.
 inline bool is_tiny(const Tensor& tensor) { return tensor.numel() <= 256; }
 
 // ATen copies and fills these on the CPU in every release. Quantized and narrower types are left to it.

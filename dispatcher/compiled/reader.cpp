@@ -22,7 +22,7 @@ PyObject* read_item(PyObject* object, const Parameter& parameter, Findings& foun
       if (THPVariable_CheckExact(object)) {
         const Tensor& tensor = THPVariable_Unpack(object);
         if (!tensor.defined() || !found.agree_on(tensor.device())) return nullptr;
-        found.is_tracked |= needs_grad(tensor) || has_tangent(tensor);
+        found.is_tracked |= needs_grad(tensor) || may_have_tangent(tensor);
         return object;
       }
       return parameter.takes_number && read_number(object) ? object : nullptr;
