@@ -532,3 +532,22 @@ def finished_work(result: list[Tensor]) -> Any:
 
 version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
 """A tensor's version counter. An inference tensor has none, and raises RuntimeError."""
+
+
+BINDINGS: dict[str, Any] = {
+    "torch": torch._C._VariableFunctions,
+    "Tensor": torch._C.TensorBase,
+    **{name: getattr(torch._C, f"_{name}") for name in ("nn", "linalg", "special", "fft")},
+    "Module": torch.nn.Module,
+    "record_function": torch.autograd.profiler.record_function,
+    "engine": torch._C._ImperativeEngine,
+}
+"""Where the functions that a boost hooks are defined."""
+
+HOOKED_MODULES = ("torch._tensor", "torch.nn.modules.module", "torch.autograd.profiler")
+
+
+def idle_range() -> Any:
+    """What `record_function` keeps of a range. This one has ended, and ending it again does nothing."""
+    with torch.autograd.profiler.record_function("pyboost") as idle:
+        return idle.record

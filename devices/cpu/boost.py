@@ -1,4 +1,4 @@
-"""`pb.boost()`. It replaces one thing in torch: the CPU's allocator, with that of allocator.cpp."""
+"""`pb.boost()`. Large tensors get the allocator of allocator.cpp, and small ones the hooks."""
 
 import functools
 import os
@@ -6,13 +6,14 @@ import os
 from ...dispatcher import plugins
 from ...dispatcher.call.op import declared
 from ...dispatcher.call.route import invalidate
-from ...dispatcher.compiled import build, load
+from ...dispatcher.compiled import build, cache, load
 from ...dispatcher.errors import errors_of
 from ...dispatcher.schema.values import as_bool
+from .hooks import install
 
 
 def boost(on: bool = True) -> None:
-    """Makes torch's own eager ops on large CPU tensors faster for this process, with the same results.
+    """Makes torch's own eager ops on the CPU faster for this process, with the same results.
 
     It builds the compiled core if need be. Where it cannot work it says so once, and the program runs as it would
     have. `boost(False)` ends it.
@@ -22,17 +23,25 @@ def boost(on: bool = True) -> None:
     if not on:
         if load.core is not None:
             load.core.stop_keeping_memory()
-    elif obstacle := _keep_memory_warm():
-        _say_once(f"pyboost: going on without a boost, since {obstacle}")
-
-
-def _keep_memory_warm() -> str | None:
-    """Returns why it could not, if it could not."""
+        if install.hooked:
+            install.switch(on=False)
+        return
     if load.core is None and not plugins.enabled:  # A device that began without the core must go on so.
         build.build_and_load()
         invalidate(declared)
     if load.core is None:
-        return f"it needs the compiled core, and {load.reason}"
+        return _say_once(f"pyboost: going on without a boost, since it needs the compiled core, and {load.reason}")
+    if obstacle := _keep_memory_warm():
+        _say_once(f"pyboost: going on without a boost for large tensors, since {obstacle}")
+    if cache.is_tested():
+        install.switch(on=True)
+    else:
+        pairs = " and ".join(f"torch {torch} with Python {python}" for torch, python in cache.TESTED)
+        _say_once(f"pyboost: going on without a boost for small tensors, which is tested only for {pairs}, on x86-64")
+
+
+def _keep_memory_warm() -> str | None:
+    """Returns why it could not, if it could not."""
     import resource  # Not every system has it.
 
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:

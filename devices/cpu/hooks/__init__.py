@@ -1,0 +1,1 @@
+"""Puts the core under torch's own functions."""
