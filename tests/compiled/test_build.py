@@ -207,20 +207,23 @@ def test_devices_says_which_core_is_in_use(capfd):
 
 def test_the_key_follows_torch_and_the_sources_but_not_their_place(tmp_path, monkeypatch):
     first = cache.stem()
-    for source in cache.sources():
+    for source in (*cache.sources(), *cache.declarations()):
         (copy := tmp_path / source.relative_to(cache.ROOT)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, copy)
     monkeypatch.setattr(cache, "ROOT", tmp_path)
     assert cache.stem() == first
     (tmp_path / "customize/cpu/rows.h").write_text("// changed")
     second = cache.stem()
+    (tmp_path / "ops_yaml/aten/views.yaml").write_text("# changed")
+    third = cache.stem()
     monkeypatch.setattr(torch, "__version__", "9.9")
-    assert len({first, second, cache.stem()}) == 3
+    assert len({first, second, third, cache.stem()}) == 4
 
 
 def test_the_key_covers_every_source():
     folders = ("customize", "devices", "dispatcher")
     found = [path for name in folders for path in (ROOT / name).rglob("*") if path.suffix in (".cpp", ".h")]
+    found = [path for path in found if cache.is_tested() or path.parent.name != "hooks"]
     assert {path.resolve() for path in cache.sources()} == {path.resolve() for path in found}
 
 

@@ -124,7 +124,7 @@ def test_plain_calls_skip_torchs_dispatcher(mode):
 
     x, row, last = X.clone(), X[0].int(), torch.ones(2, 3, 4, 5).to(memory_format=torch.channels_last)
     with torch.library._scoped_library("aten", "IMPL") as library, mode():
-        for name in ("_to_copy", "copy_", "as_strided"):  # ATen's own kernels would call these.
+        for name in ("_to_copy", "as_strided"):  # ATen's own kernels would call these, and no guard watches them.
             library.impl(name, refuse, "CPU")
         pb.mul(x, row), pb.mul(x, 2), pb.mul(last, 2), pb.tile(x, (2, 2)), pb.pad(last, [(1, 0)] * 4)
         pb.reshape(x, (-1,)), pb.meshgrid(row, row, indexing="xy")

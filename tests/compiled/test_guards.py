@@ -317,7 +317,9 @@ def test_a_warning_of_torchs_is_a_python_warning():
         *(("mul", "mul.Tensor", key) for key in ("CPU", "AutogradCPU", "Autograd")),
         ("mul by a number", "mul.Tensor", "CPU"),
         ("pad", "constant_pad_nd", "CPU"),
+        ("pad", "copy_", "CPU"),
         ("tile", "repeat", "CPU"),
+        ("tile", "unfold", "CPU"),
         ("tile", "tile", "CompositeImplicitAutograd"),
         ("sum", "sum.dim_IntList", "AutogradCPU"),
         ("reshape", "view", "CPU"),
@@ -348,5 +350,5 @@ def test_the_direct_path_returns_with_torchs_kernel():
         library.impl("repeat", lambda *args: x, "CPU")
         assert pb.tile(x, (2,)).shape == x.shape
     with torch.library._scoped_library("aten", "IMPL") as library:
-        library.impl("unfold", lambda *args: seen.append(args), "CPU")  # torch's `repeat` would call it.
+        library.impl("as_strided", lambda *args: seen.append(args), "CPU")  # torch's `repeat` would come to it.
         assert pb.tile(x, (2,)).tolist() == x.tolist() * 2 and not seen
