@@ -1,5 +1,6 @@
 cast:
   doc: Converts to another dtype, as `Tensor.to` does. A tensor that already has it is returned as it is.
+  aten: aten::to.dtype unshared, aten::_to_copy(...)
   args:
     x:
       dtype: tensor

@@ -5,6 +5,7 @@ div_mod:
     Integer division by zero raises, and the modes 'round' and 'ceil' are refused, as in torch. MindSpore gives the
     smallest integer, and reads 'ceil' as no rounding. The smallest integer over -1 wraps around, where torch's
     'trunc' crashes.
+  aten: aten::div.Tensor(input, other), aten::div.Tensor_mode(...)
   args:
     input:
       dtype: tensor

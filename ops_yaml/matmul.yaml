@@ -6,6 +6,7 @@ matmul:
   differences: >
     `bias` comes from MindSpore's Ascend registration, and `out_dtype` selects its float32 result. Its quantisation
     offsets are left out.
+  aten: aten::mm(input, mat2)
   args:
     input:
       dtype: tensor

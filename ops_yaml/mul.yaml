@@ -3,6 +3,7 @@ mul:
   doc: Multiplies elementwise, with broadcasting and torch's type promotion. Either side may be a number.
   differences: >
     A Python number gives the same result on either side, where torch first rounds a left-hand one to a 16-bit float.
+  aten: aten::mul.Tensor(...)
   args:
     input:
       dtype: tensor

@@ -1,6 +1,7 @@
 new_ones:
   public: new_ones
   doc: Makes a tensor of ones on the input's device, by default in its dtype.
+  aten: aten::new_ones unshared
   args:
     input:
       dtype: tensor

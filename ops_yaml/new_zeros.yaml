@@ -1,6 +1,7 @@
 new_zeros:
   public: new_zeros
   doc: Makes a tensor of zeros on the input's device, by default in its dtype.
+  aten: aten::new_zeros unshared
   args:
     input:
       dtype: tensor

@@ -6,6 +6,7 @@ pad:
   differences: >
     torch's `F.pad` takes a flat list, last axis first, and rounds the value through a double; here it is exact.
     MindSpore's op only fills with 0 and cannot crop. A 0-d input is refused, as in CANN.
+  aten: aten::constant_pad_nd(...)
   args:
     input:
       dtype: tensor

@@ -4,6 +4,7 @@ prod_ext:
     Multiplies along the axis `dim`, or over all axes. Integers and bool widen to int64 unless `dtype` is given.
     `keepdim` needs a `dim`.
   differences: The product of nothing is 1, where MindSpore leaves it uninitialised.
+  aten: aten::prod(input, dtype), aten::prod.dim_int
   args:
     input:
       dtype: tensor

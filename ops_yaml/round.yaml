@@ -4,6 +4,7 @@ round:
   differences: >
     MindSpore's CPU kernel takes only 0 decimals. Integers are accepted with an explicit `decimals=0`, which torch
     refuses.
+  aten: aten::round(input), aten::round.decimals
   args:
     input:
       dtype: tensor

@@ -6,6 +6,7 @@ search_sorted:
   differences: >
     `dtype`, int32 or int64, stands for torch's `out_int32`. A sorter, float16, mixed dtypes and a number for `values`
     work as in torch; MindSpore's CPU kernel has none of them.
+  aten: aten::searchsorted.Tensor(sorted_sequence, values) unshared
   args:
     sorted_sequence:
       dtype: tensor

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, Unsupported, register, register_infer
-from ...dispatcher.call.equivalents import Run
-from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher.call.equivalents import Run, map_arguments
 from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.errors import dtype_name
 from ...dispatcher.infer.dtypes import Operand, promote, shape_of
@@ -44,7 +43,7 @@ def infer_div_mod(input: Operand, other: Operand, rounding_mode: int | None) -> 
 
 
 @register("DivMod", device="cpu")
-@compiled("DivMod", "aten::div.Tensor(input, other)")
+@compiled("DivMod")
 def div_mod(op: OpRunner, input: Tensor | Number, other: Tensor | Number, rounding_mode: int | None) -> Tensor:
     if rounding_mode is None:
         return _divide(input, other)
@@ -56,24 +55,17 @@ def div_mod(op: OpRunner, input: Tensor | Number, other: Tensor | Number, roundi
     return _divide(input, other, rounding_mode=mode)
 
 
-def _div_from_aten(run: Run, input: Tensor | Number, other: Tensor | Number, mode: str | None = None) -> Any:
+def _div_from_aten(run: Run, input: Tensor | Number, other: Tensor | Number, mode: str | None) -> Any:
     if mode not in (None, "trunc", "floor"):
         raise Unsupported(f"it has no rounding mode {mode!r}")
     return run(input, other, mode and _ROUNDING.index(mode))
-
-
-def _to_div(run: Run, input: Tensor | Number, other: Tensor | Number, rounding_mode: int | None) -> Any:
-    if rounding_mode is not None:
-        raise Unsupported("aten::div.Tensor does not round")
-    return run(input, other)
 
 
 def _to_div_mode(run: Run, input: Tensor | Number, other: Tensor | Number, rounding_mode: int | None) -> Any:
     return run(input, other, None if rounding_mode is None else _ROUNDING[rounding_mode])
 
 
-register_equivalent("DivMod", "aten::div.Tensor", _div_from_aten, _to_div)
-register_equivalent("DivMod", "aten::div.Tensor_mode", _div_from_aten, _to_div_mode)
+map_arguments("DivMod", "aten::div.Tensor_mode", _div_from_aten, _to_div_mode)
 
 
 @register_infer("PowScalarTensor")
@@ -82,7 +74,7 @@ def infer_pow_scalar_tensor(input: Number, exponent: TensorSpec) -> TensorSpec:
 
 
 @register("PowScalarTensor", device="cpu")
-@compiled("PowScalarTensor", "aten::pow.Scalar")
+@compiled("PowScalarTensor")
 def pow_scalar_tensor(op: OpRunner, input: Number, exponent: Tensor) -> Tensor:
     return torch.pow(input, exponent)
 
@@ -97,7 +89,7 @@ def infer_pow_tensor_scalar(input: TensorSpec, exponent: Number) -> TensorSpec:
 
 
 @register("PowTensorScalar", device="cpu")
-@compiled("PowTensorScalar", "aten::pow.Tensor_Scalar")
+@compiled("PowTensorScalar")
 def pow_tensor_scalar(op: OpRunner, input: Tensor, exponent: Number) -> Tensor:
     return input.pow(exponent)
 
@@ -110,15 +102,9 @@ def infer_round(input: TensorSpec, decimals: int) -> TensorSpec:
 
 
 @register("Round", device="cpu")
-@compiled("Round", "aten::round(input)", "aten::round.decimals")
+@compiled("Round")
 def round_(op: OpRunner, input: Tensor, decimals: int) -> Tensor:
     return input.round(decimals=decimals) if decimals else input.round()
-
-
-def _to_round(run: Run, input: Tensor, decimals: int) -> Any:
-    if decimals:
-        raise Unsupported("aten::round takes no decimals")
-    return run(input)
 
 
 def _floats_only(run: Run, input: Tensor, decimals: int) -> Any:
@@ -127,8 +113,7 @@ def _floats_only(run: Run, input: Tensor, decimals: int) -> Any:
     return run(input, decimals)
 
 
-register_equivalent("Round", "aten::round", lambda run, input: run(input, 0), _to_round)
-register_equivalent("Round", "aten::round.decimals", _floats_only, _floats_only)
+map_arguments("Round", "aten::round.decimals", _floats_only, _floats_only)
 
 
 @register_infer("SiLU")
@@ -137,7 +122,7 @@ def infer_silu(input: TensorSpec) -> TensorSpec:
 
 
 @register("SiLU", device="cpu")
-@compiled("SiLU", "aten::silu")
+@compiled("SiLU")
 def silu(op: OpRunner, input: Tensor) -> Tensor:
     return torch.nn.functional.silu(input)
 
@@ -149,7 +134,7 @@ def infer_silu_grad(dout: TensorSpec, x: TensorSpec) -> TensorSpec:
 
 
 @register("SiLUGrad", device="cpu")
-@compiled("SiLUGrad", "aten::silu_backward", takes_gradients=False)
+@compiled("SiLUGrad", takes_gradients=False)
 def silu_grad(op: OpRunner, dout: Tensor, x: Tensor) -> Tensor:
     if not (dout.requires_grad or x.requires_grad):
         fused: Tensor = torch.ops.aten.silu_backward.default(dout, x)

@@ -33,7 +33,7 @@ def infer_pixel_shuffle(input: TensorSpec, upscale_factor: int) -> TensorSpec:
 
 
 @register("PixelShuffle", device="cpu")
-@compiled("PixelShuffle", "aten::pixel_shuffle")
+@compiled("PixelShuffle")
 def pixel_shuffle(op: OpRunner, input: Tensor, upscale_factor: int) -> Tensor:
     return torch.pixel_shuffle(input, upscale_factor)
 

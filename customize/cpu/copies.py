@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
-from ...dispatcher.call.equivalents import Run
+from ...dispatcher.call.aten import find_op
+from ...dispatcher.call.equivalents import Run, map_arguments, pair
 from ...dispatcher.call.kernel import reads_values
-from ...dispatcher.call.registry import register_equivalent
 from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.checks import stretched, with_rank
 from ...dispatcher.infer.shapes import Shape, check_not_negative, product
@@ -23,7 +23,7 @@ def infer_identity(input_x: TensorSpec) -> TensorSpec:
 
 
 @register("Identity", device="cpu")
-@compiled("Identity", "aten::clone")
+@compiled("Identity")
 def identity(op: OpRunner, input_x: Tensor) -> Tensor:
     return input_x.clone()
 
@@ -34,7 +34,7 @@ def infer_cast(x: TensorSpec, dst_type: torch.dtype) -> TensorSpec:
 
 
 @register("Cast", device="cpu")
-@compiled("Cast", "aten::to.dtype")
+@compiled("Cast")
 def cast(op: OpRunner, x: Tensor, dst_type: torch.dtype) -> Tensor:
     return x.to(dst_type)
 
@@ -51,8 +51,8 @@ def _to_copy_as_copy(run: Run, x: Tensor, dtype: torch.dtype, *options: Any) -> 
     return run(torch.empty_like(x, dtype=dtype, memory_format=options[-1]), x, False)
 
 
-register_equivalent("Cast", "aten::_to_copy", _to_copy_as_cast)
-register_equivalent("aten::copy_", "aten::_to_copy", _to_copy_as_copy)
+map_arguments("Cast", "aten::_to_copy", _to_copy_as_cast)
+pair(find_op("aten::copy_"), find_op("aten::_to_copy"), _to_copy_as_copy, None)  # Neither has an op file.
 
 
 @register_infer("InplaceCopy")
@@ -61,7 +61,7 @@ def infer_inplace_copy(input: TensorSpec, src: TensorSpec, non_blocking: bool) -
 
 
 @register("InplaceCopy", device="cpu")
-@compiled("InplaceCopy", "aten::copy_")
+@compiled("InplaceCopy")
 def inplace_copy(op: OpRunner, input: Tensor, src: Tensor, non_blocking: bool) -> Tensor:
     check_not_frozen(input, "input")
     return input.copy_(src, non_blocking)

@@ -48,7 +48,7 @@ def infer_new_empty(
 
 
 @register("NewEmpty", device="*")
-@compiled("NewEmpty", "aten::new_empty(input, size, dtype)", reads_tensors=False)
+@compiled("NewEmpty", reads_tensors=False)
 def new_empty(
     op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dtype | None, device: torch.device | None
 ) -> Tensor:
@@ -62,13 +62,13 @@ def infer_new_filled(input: TensorSpec, size: Shape, dtype: torch.dtype | None) 
 
 
 @register("NewOnes", device="*")
-@compiled("NewOnes", "aten::new_ones", reads_tensors=False)
+@compiled("NewOnes", reads_tensors=False)
 def new_ones(op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dtype | None) -> Tensor:
     return input.new_ones(size, dtype=dtype)
 
 
 @register("NewZeros", device="*")
-@compiled("NewZeros", "aten::new_zeros", reads_tensors=False)
+@compiled("NewZeros", reads_tensors=False)
 def new_zeros(op: OpRunner, input: Tensor, size: tuple[int, ...], dtype: torch.dtype | None) -> Tensor:
     return input.new_zeros(size, dtype=dtype)
 

@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ...dispatcher import OpRunner, TensorSpec, register, register_infer
-from ...dispatcher.call.equivalents import Run
-from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher.call.equivalents import Run, map_arguments
 from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.dtypes import Operand, promote, shape_of
 from ...dispatcher.infer.shapes import broadcast_shape
@@ -44,4 +43,4 @@ def _to_aten(run: Run, input: Tensor | Number, other: Tensor | Number) -> Any:
     return run(input, other) if isinstance(input, Tensor) else run(other, input)
 
 
-register_equivalent("Mul", "aten::mul.Tensor", _from_aten, _to_aten)
+map_arguments("Mul", "aten::mul.Tensor", _from_aten, _to_aten)

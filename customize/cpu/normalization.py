@@ -95,7 +95,7 @@ def infer_layer_norm_ext(
 
 
 @register("LayerNormExt", device="cpu")
-@compiled("LayerNormExt", "aten::native_layer_norm")
+@compiled("LayerNormExt")
 def layer_norm_ext(
     op: OpRunner,
     input: Tensor,

@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, Unsupported, register, register_infer
-from ...dispatcher.call.equivalents import Run
-from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher.call.equivalents import Run, map_arguments
 from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.dtypes import check_fits
 from ...dispatcher.infer.shapes import Shape, left_pad
@@ -107,4 +106,4 @@ def _to_aten(run: Run, input: Tensor, paddings: tuple[Shape, ...], value: Number
     return run(input, _last_first(paddings), value)
 
 
-register_equivalent("Pad", "aten::constant_pad_nd", _from_aten, _to_aten)
+map_arguments("Pad", "aten::constant_pad_nd", _from_aten, _to_aten)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import ArgumentTypeError, OpRunner, TensorSpec, Unsupported, register, register_infer
-from ...dispatcher.call.equivalents import Run
-from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher.call.equivalents import Run, map_arguments
 from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.errors import dtype_name
 from ...dispatcher.infer.checks import (
@@ -46,7 +45,7 @@ def infer_matmul_ext(input: TensorSpec, other: TensorSpec) -> TensorSpec:
 
 
 @register("MatMulExt", device="cpu")
-@compiled("MatMulExt", "aten::matmul")
+@compiled("MatMulExt")
 def matmul_ext(op: OpRunner, input: Tensor, other: Tensor) -> Tensor:
     return input.matmul(other)
 
@@ -78,7 +77,7 @@ def infer_matmul(
 
 
 @register("MatMul", device="cpu")
-@compiled("MatMul", "aten::mm(input, mat2)")
+@compiled("MatMul")
 def matmul(
     op: OpRunner,
     input: Tensor,
@@ -117,7 +116,7 @@ def _of_ranks(ranks: tuple[int, int], run: Run, input: Tensor, other: Tensor) ->
     return run(input, other)
 
 
+map_arguments("MatMul", "aten::mm", to_aten=_to_mm)
 # For two matrices, MatMul's kernel comes first.
-register_equivalent("MatMul", "aten::mm", lambda run, a, b: run(a, b, False, False, None, None), _to_mm)
 for _name, _ranks in {"aten::mm": (2, 2), "aten::bmm": (3, 3), "aten::mv": (2, 1), "aten::dot": (1, 1)}.items():
-    register_equivalent("MatMulExt", _name, partial(_of_ranks, _ranks), partial(_of_ranks, _ranks))
+    map_arguments("MatMulExt", _name, partial(_of_ranks, _ranks), partial(_of_ranks, _ranks))

@@ -1,14 +1,11 @@
 """The reductions."""
 
 from collections.abc import Callable
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, Unsupported, register, register_infer
-from ...dispatcher.call.equivalents import Run
-from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
 from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.checks import axis_of
 from ...dispatcher.infer.probe import aten_dtype
@@ -25,13 +22,13 @@ def infer_extremum(input: TensorSpec) -> TensorSpec:
 
 
 @register("Max", device="cpu")
-@compiled("Max", "aten::max")
+@compiled("Max")
 def max_(op: OpRunner, input: Tensor) -> Tensor:
     return input.max()
 
 
 @register("Min", device="cpu")
-@compiled("Min", "aten::min")
+@compiled("Min")
 def min_(op: OpRunner, input: Tensor) -> Tensor:
     return input.min()
 
@@ -42,7 +39,7 @@ def infer_mean_ext(input: TensorSpec, dim: Shape | None, keepdim: bool, dtype: t
 
 
 @register("MeanExt", device="cpu")
-@compiled("MeanExt", "aten::mean.dim")
+@compiled("MeanExt")
 def mean_ext(
     op: OpRunner, input: Tensor, dim: tuple[int, ...] | None, keepdim: bool, dtype: torch.dtype | None
 ) -> Tensor:
@@ -55,7 +52,7 @@ def infer_sum_ext(input: TensorSpec, dim: Shape | None, keepdim: bool, dtype: to
 
 
 @register("SumExt", device="cpu")
-@compiled("SumExt", "aten::sum.dim_IntList")
+@compiled("SumExt")
 def sum_ext(
     op: OpRunner, input: Tensor, dim: tuple[int, ...] | None, keepdim: bool, dtype: torch.dtype | None
 ) -> Tensor:
@@ -70,29 +67,13 @@ def infer_prod_ext(input: TensorSpec, dim: int | None, keepdim: bool, dtype: tor
 
 
 @register("ProdExt", device="cpu")
-@compiled("ProdExt", "aten::prod(input, dtype)", "aten::prod.dim_int")
+@compiled("ProdExt")
 def prod_ext(op: OpRunner, input: Tensor, dim: int | None, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
     if dim is not None:
         return input.prod(dim, keepdim, dtype=dtype)
     if keepdim:
         op.infer(input, dim, keepdim, dtype)  # It refuses this.
     return input.prod(dtype=dtype)
-
-
-def _to_prod(run: Run, input: Tensor, dim: int | None, keepdim: bool, dtype: torch.dtype | None) -> Any:
-    if dim is not None:
-        raise Unsupported("aten::prod takes no dim")
-    return run(input, dtype)
-
-
-def _to_prod_dim(run: Run, input: Tensor, dim: int | None, keepdim: bool, dtype: torch.dtype | None) -> Any:
-    if dim is None:
-        raise Unsupported("aten::prod.dim_int needs a dim")
-    return run(input, dim, keepdim, dtype)
-
-
-register_equivalent("ProdExt", "aten::prod", lambda run, input, dtype: run(input, None, False, dtype), _to_prod)
-register_equivalent("ProdExt", "aten::prod.dim_int", lambda run, *args: run(*args), _to_prod_dim)
 
 
 def _reduce(

@@ -22,7 +22,7 @@ def infer_masked_select(input: TensorSpec, mask: TensorSpec) -> TensorSpec:
 
 
 @register("MaskedSelect", device="cpu")
-@compiled("MaskedSelect", "aten::masked_select")
+@compiled("MaskedSelect")
 def masked_select(op: OpRunner, input: Tensor, mask: Tensor) -> Tensor:
     return input.masked_select(mask)
 
@@ -33,7 +33,7 @@ def infer_non_zero(input: TensorSpec) -> TensorSpec:
 
 
 @register("NonZero", device="cpu")
-@compiled("NonZero", "aten::nonzero")
+@compiled("NonZero")
 def non_zero(op: OpRunner, input: Tensor) -> Tensor:
     return input.nonzero()
 
@@ -64,7 +64,7 @@ def infer_search_sorted(
 
 
 @register("SearchSorted", device="cpu")
-@compiled("SearchSorted", "aten::searchsorted.Tensor(sorted_sequence, values)")
+@compiled("SearchSorted")
 def search_sorted(
     op: OpRunner,
     sorted_sequence: Tensor,

@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from ...dispatcher import OpRunner, TensorSpec, Unsupported, register, register_infer
-from ...dispatcher.call.equivalents import Run
-from ...dispatcher.call.registry import register_equivalent
+from ...dispatcher.call.equivalents import Run, map_arguments
 from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.infer.shapes import Shape, check_not_negative, left_pad, product
 from ...dispatcher.schema.spec import MAX_AXES, UNKNOWN, UNKNOWN_RANK
@@ -58,4 +57,4 @@ def _to_aten(run: Run, input: Tensor, dims: Shape) -> Any:
     return run(input, list(left_pad(dims, input.dim())))
 
 
-register_equivalent("Tile", "aten::repeat", _from_aten, _to_aten)
+map_arguments("Tile", "aten::repeat", _from_aten, _to_aten)

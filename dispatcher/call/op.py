@@ -66,6 +66,7 @@ class Op:
         self.rule: Callable[..., Any] | None = None
         self.backward: Callable[..., Any] | None = None
         self.equivalents: tuple[Equivalent, ...] = ()
+        self.built_in_pairs = 0  # how many of those, from the first, are pyboost's own
         self.torch_ops: dict[tuple[int, ...], Overload] = {}  # in `torch.ops.pyboost`, by the slots that hold numbers
         self.view_op: Overload = None  # its twin whose outputs are views, if this op's are
         self.is_overridden = False  # A user has registered something for a torch op of its, with torch.library.

@@ -64,8 +64,7 @@ def load_ops(path: str | os.PathLike[str], replace: bool = False) -> list[str]:
 
 def _declare(schema: OpSchema) -> Op:
     op = OPS.get(schema.name)
-    # A built-in op keeps its equivalents, since its `pb.` function still does what they do.
-    if op is not None and op.schema.aten and Path(op.schema.file).parent != BUILT_IN_FILES:
+    if op is not None and Path(op.schema.file).parent != BUILT_IN_FILES:
         equivalents.unpair(op)
     if op is not None and _interface(op.schema) == _interface(schema):
         op.declare(schema)
@@ -115,8 +114,9 @@ def register(
 
 
 def mark_built_in() -> None:
-    """Says that every function which has been registered so far is pyboost's own."""
+    """Says that every function and equivalent so far is pyboost's own."""
     for op in OPS.values():
+        op.built_in_pairs = len(op.equivalents)
         for device, kernels in op.kernels.items():
             op.kernels[device] = tuple(dataclasses.replace(kernel, built_in=True) for kernel in kernels)
     invalidate(OPS.values())
@@ -132,15 +132,6 @@ def device_name(device: object) -> str:
 
 def takes_a_kernel(op: Op) -> bool:
     return op.overload is None or not (op.schema.view or op.name.partition(".")[0] in _MEMORY_OPS)
-
-
-def register_equivalent(
-    op: str, aten: str, from_aten: equivalents.Mapping, to_aten: equivalents.Mapping | None = None
-) -> None:
-    """Pairs a built-in op with an ATen op whose arguments differ. With the same ones, its file says `aten:`."""
-    with _lock:
-        equivalents.pair(find_op(op), find_op(aten), from_aten, to_aten)
-        _changed([find_op(op)])
 
 
 def register_infer(op: str) -> Callable[[F], F]:

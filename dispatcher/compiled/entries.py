@@ -22,7 +22,6 @@ _KINDS = list(Kind)
 
 class _Mark(NamedTuple):
     schema: OpSchema
-    calls: tuple[str, ...]
     reads_tensors: bool
     takes_gradients: bool
 
@@ -30,19 +29,18 @@ class _Mark(NamedTuple):
 _marks: dict[str, dict[Callable[..., Any], _Mark]] = {}  # by op. An attribute would pass to a function's wrappers.
 
 
-def compiled(op: str, *calls: str, reads_tensors: bool = True, takes_gradients: bool = True) -> Callable[[F], F]:
+def compiled(op: str, *, reads_tensors: bool = True, takes_gradients: bool = True) -> Callable[[F], F]:
     """Marks a built-in function of `op` as one that the core can stand in for. It goes below `@register`.
 
-    Without `calls`, the op has an entry of its own in C++. Otherwise each is an ATen call that is all the function
-    does, such as "aten::mm(input, mat2)", provided that the arguments which it leaves out have their defaults. The
-    first that fits is made. A name alone passes every argument.
+    It makes the first call in the op's `aten` key that fits. If the key spells none out, the op has an entry of its
+    own in C++.
 
     `reads_tensors` is false if only their shapes matter, and `takes_gradients` if the function does something else
     for a tensor that requires one.
     """
 
     def mark(function: F) -> F:
-        _marks.setdefault(op, {})[function] = _Mark(OPS[op].schema, calls, reads_tensors, takes_gradients)
+        _marks.setdefault(op, {})[function] = _Mark(OPS[op].schema, reads_tensors, takes_gradients)
         return function
 
     return mark
@@ -67,11 +65,11 @@ def reader_for(op: Op) -> Callable[..., Any] | None:
 
 @functools.cache
 def _entry(op: str, function: Callable[..., Any], devices: tuple[str, ...]) -> Any:
-    schema, calls, reads_tensors, takes_gradients = _marks[op][function]
+    schema, reads_tensors, takes_gradients = _marks[op][function]
+    calls = [_aten_call(schema, call.name, call.slots) for call in schema.aten if call.slots is not None]
     if not calls:
         return load.core.own_entry(op, len(schema.args), devices, LARGE_FROM)
-    aten_calls = [_aten_call(schema, call) for call in calls]
-    return load.core.forwarding_entry(_parameters(schema), aten_calls, reads_tensors, takes_gradients, devices)
+    return load.core.forwarding_entry(_parameters(schema), calls, reads_tensors, takes_gradients, devices)
 
 
 def _parameters(schema: OpSchema) -> list[tuple[object, ...]]:
@@ -92,13 +90,10 @@ def _parameters(schema: OpSchema) -> list[tuple[object, ...]]:
     ]
 
 
-def _aten_call(schema: OpSchema, text: str) -> tuple[str, list[int], list[object], list[int], bool]:
+def _aten_call(schema: OpSchema, name: str, given: tuple[int, ...]) -> tuple[object, ...]:
     """The fields of `AtenCall` in forward.cpp."""
-    name, _, listed = text.removesuffix(")").partition("(")
     overload = torch_private.overload_named(name)
-    names = [argument.name for argument in schema.args]
-    given = [names.index(each) for each in (listed.split(", ") if listed else names)]
     rest = [torch_private.default_of(each) for each in torch_private.schema_of(overload).arguments[len(given) :]]
-    left_out = [slot for slot in range(len(names)) if slot not in given]
+    left_out = [slot for slot in range(len(schema.args)) if slot not in given]
     may_get_numbers = any(Cast.NUMBER in argument.casts for argument in schema.args)
     return name, given, rest, left_out, may_get_numbers and torch_private.takes_numbers(overload)

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import keyword
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..signals import unless_interrupt
 from ..text import suggest
 from .convert import converter
 from .enums import DTYPE_BY_NAME, WORDS_BY_ARGUMENT
-from .model import Argument, Cast, Kind, OpSchema, Result, Type
+from .model import Argument, AtenCall, Cast, Kind, OpSchema, Result, Type
 from .values import Number, as_int, as_number
 from .yaml_tree import Node, read_documents, reading
 
@@ -136,12 +137,21 @@ def _schema(key: str, node: Node) -> OpSchema:
         is_comm_op=flag("is_comm_op", section("dispatch", _DISPATCH_KEYS)),
         differentiable=not flag("non-differentiable"),
         public=prose("public"),
-        aten=tuple(fields["aten"].words("'aten'")) if "aten" in fields else (),
+        aten=tuple(_aten_calls(fields["aten"], list(declared))) if "aten" in fields else (),
         doc=prose("doc"),
         differences=prose("differences"),
         file=node.file,
         line=node.line,
     )
+
+
+def _aten_calls(node: Node, names: list[str]) -> Iterator[AtenCall]:
+    for text in re.findall(r"(?:\([^()]*\)|[^,])+", ",".join(node.words("'aten'"))):
+        form = re.fullmatch(r"([^\s()]+)(?:\((.*)\))?( +unshared)?", text.strip())
+        given = form[2].replace(",", " ").split() if form and form[2] is not None else names
+        if not form or (given != ["..."] and len(set(given) & set(names)) < len(given)):
+            raise node.error(f"aten has {describe(text)}, but takes an op's name, then any of ({', '.join(names)})")
+        yield AtenCall(form[1], None if given == ["..."] else tuple(map(names.index, given)), not form[3])
 
 
 def _check_name(name: str, node: Node, of_value: bool = False) -> None:

@@ -84,6 +84,15 @@ class Result:
 
 
 @dataclass(frozen=True)
+class AtenCall:
+    """An ATen call that does what an op does, if the arguments that it leaves out have their defaults."""
+
+    name: str
+    slots: tuple[int, ...] | None  # the op's arguments that it takes, in order; None if only code can map them
+    is_shared: bool  # A device's kernel for either op serves both.
+
+
+@dataclass(frozen=True)
 class OpSchema:
     """One op's declaration. Schemas that say the same are equal, wherever they were read from."""
 
@@ -95,7 +104,7 @@ class OpSchema:
     is_comm_op: bool = False
     differentiable: bool = True
     public: str = ""  # the name of its `pb.` function
-    aten: tuple[str, ...] = ()  # the ATen ops that do the same with the same arguments
+    aten: tuple[AtenCall, ...] = ()
     doc: str = ""
     differences: str = ""
     file: str = field(default="", compare=False)

@@ -1,5 +1,7 @@
 """A kernel for a YAML op serves ATen's op too, and the other way round."""
 
+from pathlib import Path
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -172,3 +174,42 @@ def test_an_equivalent_that_does_not_fit_is_refused(declare, name):
     with pytest.raises(ValueError, match=r"ops\.yaml:1: aten"):
         declare(SHRINK.format(name))
     assert "Shrink" not in OPS
+
+
+WIDER = """
+    shrink:
+      aten: {}
+      args: {{shift: {{dtype: int, default: 0}}, lambd: {{dtype: number}}, input: {{dtype: tensor}}}}
+      returns: {{output: {{dtype: tensor}}}}
+"""
+
+
+@pytest.mark.parametrize("name", ["Shrink", "aten::softshrink"])
+def test_an_equivalent_may_take_some_arguments_in_another_order(declare, bare, name):
+    declare(WIDER.format("aten::softshrink(input, lambd)"))
+    pb.register("Shrink", "cpu")(lambda op, shift, lambd, x: F.softshrink(x, lambd) + shift)
+    pb.register(name, "npusim")(through_the_cpu)
+    x = X.to(bare)
+    for call in lambda: F.softshrink(x, 2), lambda: run("Shrink")(0, 2, x):
+        assert routes(call) == [(name, "kernel")] and torch.equal(call().cpu(), F.softshrink(X, 2))
+    assert torch.equal(run("Shrink")(1, 2, x).cpu(), F.softshrink(X, 2) + 1)
+
+
+@pytest.mark.parametrize(
+    "call", ["softshrink(input, lamda)", "softshrink(lambd, input)", "softshrink(input, lambd", "silu(input)", "silu()"]
+)
+def test_a_list_of_arguments_that_does_not_fit_is_refused(declare, call):
+    with pytest.raises(ValueError, match=r"ops\.yaml:\d: aten"):
+        declare(WIDER.format(f"aten::{call}"))
+
+
+def test_an_unshared_call_pairs_nothing(declare):
+    declare(SHRINK.format("aten::softshrink unshared"))
+    assert not OPS["Shrink"].equivalents and not OPS["Identity"].equivalents
+
+
+def test_a_built_in_op_keeps_its_mappings_however_often_it_is_replaced(declare):
+    before = OPS["Pad"].equivalents
+    for _ in range(2):
+        declare(Path(OPS["Pad"].schema.file).read_text(), replace=True)
+    assert OPS["Pad"].equivalents == before != ()
