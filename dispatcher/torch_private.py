@@ -90,6 +90,19 @@ uncompiled = find("_disable_dynamo")  # `torch.compiler.disable`, without its im
 _dispatch_modes, is_jit_tracing = find("_C._len_torch_dispatch_stack"), find("_C._is_tracing")
 _has_function_mode = find("_C._is_torch_function_mode_enabled")
 _has_transforms = find("_C._are_functorch_transforms_active")
+is_wrapped = find("_C._functorch.is_functorch_wrapped_tensor")
+
+_function_modes, _function_mode_at = find("_C._len_torch_function_stack"), find("_C._get_function_stack_at")
+pop_function_mode, push_function_mode = find("_C._pop_torch_function_stack"), find("_C._push_on_torch_function_stack")
+
+
+def lone_device_mode() -> object:
+    """The mode of `with torch.device(...)` or `set_default_device`, if it is the only function mode. Otherwise None."""
+    if _has_function_mode() and _function_modes() == 1:
+        mode = _function_mode_at(0)
+        if type(mode).__module__ == "torch.utils._device":  # torch imports it on first use.
+            return mode
+    return None
 
 
 def is_traced() -> bool:

@@ -48,7 +48,8 @@ def div_mod(op: OpRunner, input: Tensor | Number, other: Tensor | Number, roundi
     if rounding_mode is None:
         return _divide(input, other)
     mode = _ROUNDING[rounding_mode]
-    if mode == "trunc" and _is_integer(input) and _is_integer(other):
+    may_be_minus_one = not (type(other) is int and 0 < other < 128)  # A larger one may wrap around to it.
+    if mode == "trunc" and may_be_minus_one and _is_integer(input) and _is_integer(other):
         # ATen's truncation kills the process on the smallest integer over -1. Its floor wraps around instead.
         floor = _divide(input, other, rounding_mode="floor")
         return floor + ((floor < 0) & (floor * other != input))

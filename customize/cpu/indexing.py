@@ -20,10 +20,12 @@ from ...dispatcher.infer.checks import (
 from ...dispatcher.infer.probe import aten_dtype
 from ...dispatcher.infer.shapes import Shape, joined, product, replaced
 from ...dispatcher.schema.spec import UNKNOWN, UNKNOWN_RANK
-from ...dispatcher.tensors import has_values, is_transformed
+from ...dispatcher.tensors import has_values
+from ...dispatcher.torch_private import is_wrapped
 from ...dispatcher.writes import check_not_frozen, check_writable
 
 _SCATTERED = (torch.bool, *NUMBERS)  # Every release of ATen adds these up, on each of its paths.
+_IS_SCATTERED = frozenset(_SCATTERED)
 _FEW = 64  # Up to this many indices, Python finds their bounds sooner than ATen does.
 
 
@@ -106,7 +108,7 @@ def _add_to_itself(var: Tensor) -> Tensor:
 @reads_values
 def inplace_index_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
     check_not_frozen(var, "var")
-    if var.dtype not in _SCATTERED:
+    if var.dtype not in _IS_SCATTERED:
         op.infer(var, indices, updates, axis)
     check_range(indices, var, "var", axis)
     return var.index_add_(axis, indices, updates)
@@ -151,9 +153,10 @@ def check_range(indices: Tensor, tensor: Tensor, name: str, axis: int, negative:
     count = indices.numel()
     if not count or not has_values(indices):
         return
-    is_listable = indices.dim() == 1 and count <= _FEW and not is_transformed(indices)
+    is_listable = count <= _FEW and indices.ndim == 1 and not is_wrapped(indices)
     values = indices.tolist() if is_listable else [x.item() for x in indices.aminmax()]
-    low, high, extent = min(values), max(values), (tensor.shape or (1,))[axis]
+    values.sort()  # It is quicker than `min` and `max`.
+    low, high, extent = values[0], values[-1], (tensor.shape or (1,))[axis]
     first = -extent if negative else 0
     if low < first or high >= extent:
         raise ArgumentIndexError(

@@ -12,7 +12,7 @@ from ..errors import ArgumentValueError, describe
 from ..schema.convert import Converter
 from ..schema.values import Value
 from ..tensors import is_plain_type, needs_grad, tensors_in, version
-from ..torch_private import is_traced
+from ..torch_private import is_traced, lone_device_mode, pop_function_mode, push_function_mode
 from ..tracing import autograd, overrides, tracing
 from ..writes import check_apart, check_not_leaf
 from .diagnose import diagnose
@@ -29,12 +29,32 @@ def dispatch(op: Op, converters: Sequence[Converter], given: Args) -> Any:
             route = route_of(op, place)
             if route.direct is not None and (route.takes_gradients or not is_tracked):
                 return route.direct(*args)
+        elif not is_dynamo_compiling() and (result := _below_default_device(op, given)) is not None:
+            return result
         else:
             place, args = convert(op, converters, given)
         return run_call(op, place, args, _boxed(given))
     except Exception as error:
         diagnose(op, given, error)
         raise
+
+
+def _below_default_device(op: Op, given: Args) -> Any:
+    """Serves a call if all that kept it from the core was a default device, which no built-in function heeds."""
+    if op.reader is None or (mode := lone_device_mode()) is None:
+        return None
+    try:
+        pop_function_mode()  # as torch does for the length of its own call
+        if op.entry is not None and (result := op.entry(*given)) is not None:
+            return result
+        if op.schema.returns and not op.schema.is_comm_op and (read := op.reader(*given)):
+            place, args, is_tracked = read
+            route = route_of(op, place)
+            if route.direct is not None and route.is_built_in and (route.takes_gradients or not is_tracked):
+                return route.direct(*args)
+        return None
+    finally:
+        push_function_mode(mode)
 
 
 def convert(op: Op, converters: Sequence[Converter], given: Args) -> tuple[torch.device, Args]:

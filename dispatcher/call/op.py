@@ -44,6 +44,7 @@ class Route:
     otherwise: Callable[[Args, list[Unsupported]], Any]  # after every step has refused: the host, or an error
     direct: partial[Any] | None = None  # the customize function with its runner, if that is all that the route calls
     takes_gradients: bool = False  # `direct` is enough even for a call that autograd follows
+    is_built_in: bool = False  # `direct` is pyboost's own function
     counted_as: str | None = None  # the fallback's name, if the route has no more than a rule and a plain fallback
 
 

@@ -77,7 +77,7 @@ def _on_torch_device(op: Op, place: torch.device) -> Route:
     if len(best) != 1 or not best[0].takes_plain or len(found) > 1 or is_watched:
         return Route(tuple(found), refuse)
     direct = partial(best[0].function, bound_runner(op, place))
-    return Route(tuple(found), refuse, direct, takes_gradients=best[0].built_in and not best[0].reads_values)
+    return Route(tuple(found), refuse, direct, best[0].built_in and not best[0].reads_values, best[0].built_in)
 
 
 def _on_plugin(op: Op, place: torch.device) -> Route:

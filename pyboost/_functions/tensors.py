@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from ..dispatcher import Int64Imm, StringImm, ValueTuple
 from ..dispatcher.call.op import CPU
@@ -106,9 +107,23 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
     Repeated indices accumulate. If one is out of range, nothing is written.
     """
     if isinstance(source, Tensor) and not (type(alpha) is int and alpha == 1):
-        source = _mul(source, through_torch("InplaceIndexAdd", _as_torch_takes_it, source, alpha=alpha))
+        source = _mul(source, _factor(source, alpha))
     output: Tensor = _index_add(input, index, source, dim)
     return output
+
+
+def _factor(source: Tensor, alpha: Number) -> Tensor | Number:
+    """Asking torch takes ten times as long as the op, so a factor that is sure to fit goes without."""
+    kind = type(alpha)
+    if (kind is float or kind is int) and not is_dynamo_compiling():
+        dtype, size = source.dtype, abs(alpha)
+        if (dtype is torch.float32 or dtype is torch.float64) and 1e-30 < size < 1e15:
+            return alpha
+        if (dtype is torch.int64 or dtype is torch.int32) and kind is int and size < 2**31:
+            return alpha
+        if (dtype is torch.float16 or dtype is torch.bfloat16) and 1e-7 < size < 6e4:
+            return torch.scalar_tensor(alpha, dtype=dtype, device=CPU)  # Mul would keep all the bits of a number.
+    return through_torch("InplaceIndexAdd", _as_torch_takes_it, source, alpha=alpha)
 
 
 def _as_torch_takes_it(source: Tensor, alpha: Number) -> Tensor:

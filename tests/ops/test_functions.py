@@ -151,3 +151,28 @@ def test_it_compiles_into_one_graph(name, args, kwargs):
 def test_a_new_tensor_is_on_the_device_that_was_asked_for(name, source, device):
     made = getattr(pb, name)(torch.ones(1, dtype=torch.int8, device=source), (2,), device=device)
     assert (made.device, made.dtype, made.shape) == (torch.device(device), torch.int8, (2,))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16", "bfloat16", "int32", "int64"])
+@pytest.mark.parametrize("shape", [(), (37,), (3, 37)])
+def test_index_add_scales_by_alpha_as_torch_converts_it(dtype, shape):
+    dtype = getattr(torch, dtype)
+    source = (rand(*shape) * 9 if shape else torch.tensor(7.3)).to(dtype)
+    index, one = torch.arange(shape[0] if shape else 1), torch.ones((1,) * len(shape), dtype=dtype)
+    for alpha in 0.1, -1 / 3, 2.5, 0, -0.0, 1e-6, 1e-29, 1 + 2**-11 + 2**-40, -3, 2049, 2**24 + 1, 2**31 - 1, 1e14:
+        try:
+            factor = torch.zeros_like(one).index_add_(0, index[:1], one, alpha=alpha).reshape(())
+        except RuntimeError:
+            with pytest.raises(pb.PyboostError):
+                pb.index_add_(source.clone(), 0, index, source, alpha=alpha)
+        else:
+            found = pb.index_add_(source.clone(), 0, index, source, alpha=alpha)
+            expected = source.clone().index_add_(0, index, source * factor)
+            torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("other", [1, 3, 127, 255, -1, -3])
+def test_div_truncates_every_int8(other):
+    x = torch.arange(-128, 128, dtype=torch.int8)
+    expected = torch.div(x.long(), (other + 128) % 256 - 128, rounding_mode="trunc").to(torch.int8)
+    assert torch.equal(pb.div(x, other, "trunc"), expected)
