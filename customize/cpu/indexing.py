@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, register_infer
 from ...dispatcher.call.kernel import reads_values
+from ...dispatcher.compiled.entries import compiled
 from ...dispatcher.errors import ArgumentIndexError
 from ...dispatcher.infer.checks import (
     INDICES,
@@ -106,6 +107,7 @@ def _add_to_itself(var: Tensor) -> Tensor:
 
 @register("InplaceIndexAdd", device="cpu")
 @reads_values
+@compiled("InplaceIndexAdd")
 def inplace_index_add(op: OpRunner, var: Tensor, indices: Tensor, updates: Tensor, axis: int) -> Tensor:
     check_not_frozen(var, "var")
     if var.dtype not in _IS_SCATTERED:
