@@ -1,4 +1,4 @@
-"""The torch entry point: it names the backend "pyboost", and acts on PYBOOST_CHECK_GLOO=1 and PYBOOST_BOOST=1.
+"""The torch entry point: it names the backend "pyboost", and acts on PYBOOST_CHECK_GLOO=1 and PYBOOST_BOOST.
 
 `register` runs inside every `import torch`. So this is a top-level module, which imports pyboost only when it is
 needed, and torch only inside its functions. It may be loaded before pytest is, hence PYTEST_DONT_REWRITE.
@@ -17,11 +17,14 @@ SWITCH = "PYBOOST_CHECK_GLOO"
 
 def register() -> None:
     register_backend()
-    if os.environ.get("PYBOOST_BOOST") == "1":
+    if (setting := os.environ.get("PYBOOST_BOOST")) in ("1", "report"):
         try:
             from pyboost.devices.cpu.boost import boost
+            from pyboost.devices.cpu.hooks import report
 
             boost()
+            if setting == "report":
+                report.print_at_exit()
         except Exception as error:  # torch must still import.
             print(f"pyboost: PYBOOST_BOOST has no effect with this torch: {error!r}", file=sys.stderr)
 

@@ -1,5 +1,7 @@
 """Says how a boosted process's calls of torch were served."""
 
+import atexit
+import sys
 from collections import Counter
 
 from ....dispatcher.compiled import load
@@ -22,6 +24,12 @@ _OUTCOMES = (
     "declined: the boost does not cover this function",
 )
 """The words for each `Outcome` of dispatcher/compiled/outcome.h."""
+
+
+def print_at_exit() -> None:
+    if install.hooked:  # Otherwise the boost has said why it is off.
+        install.count_all_calls()
+        atexit.register(lambda: print(text(), file=sys.stderr))
 
 
 def counts() -> Counter[tuple[str, str]]:
