@@ -551,6 +551,7 @@ BINDINGS: dict[str, Any] = {
     "torch": torch._C._VariableFunctions,
     "Tensor": torch._C.TensorBase,
     **{name: getattr(torch._C, f"_{name}") for name in ("nn", "linalg", "special", "fft")},
+    "_C": torch._C,
     "Module": torch.nn.Module,
     "record_function": torch.autograd.profiler.record_function,
     "engine": torch._C._ImperativeEngine,

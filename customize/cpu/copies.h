@@ -9,7 +9,9 @@
 namespace pyboost {
 
 // torch's copy turns each byte of a bool into 0 or 1.
-inline bool copies_as_bytes(const Tensor& source) { return source.is_contiguous() && source.scalar_type() != at::kBool; }
+inline bool copies_as_bytes(const Tensor& source) {
+  return source.is_contiguous() && source.scalar_type() != at::kBool;
+}
 
 inline bool copy_into(const Tensor& self, const Tensor& source) {
   if (!are_small(self, source) || self.is_alias_of(source)) return false;
@@ -24,7 +26,9 @@ inline bool copy_into(const Tensor& self, const Tensor& source) {
     iterator.build(config.add_output(self).add_const_input(source).resize_outputs(false).check_all_same_dtype(false));
     return self;
   };
-  const auto run = [](at::TensorIterator& iterator, const Tensor&) { at::native::copy_stub(at::kCPU, iterator, false); };
+  const auto run = [](at::TensorIterator& iterator, const Tensor&) {
+    at::native::copy_stub(at::kCPU, iterator, false);
+  };
   return planned<at::TensorIterator, Effect::kInPlace>(build, run, self, source);
 }
 

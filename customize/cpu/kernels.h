@@ -32,7 +32,8 @@ constexpr bool can_be_factor(c10::ScalarType dtype) {
 
 // The dtypes of Pad and Tile. torch's copy turns each byte of a bool into 0 or 1, so that is left to it.
 constexpr bool can_move_bytes(c10::ScalarType dtype) {
-  return dtype <= c10::kDouble || dtype == c10::kBFloat16 || dtype == c10::kComplexFloat || dtype == c10::kComplexDouble;
+  return dtype <= c10::kDouble || dtype == c10::kBFloat16 || dtype == c10::kComplexFloat ||
+         dtype == c10::kComplexDouble;
 }
 
 // `dtype` is the one that the factors promote to.

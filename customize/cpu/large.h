@@ -1,5 +1,5 @@
-// The kernels of ops_yaml/aten/large.yaml: pyboost's own, which make one pass over the output on all of torch's threads.
-// Each gives an undefined tensor for what it leaves to ATen.
+// The kernels of ops_yaml/aten/large.yaml: pyboost's own, which make one pass over the output on all of torch's
+// threads. Each gives an undefined tensor for what it leaves to ATen.
 #pragma once
 
 #include "dispatcher/compiled/guards.h"

@@ -107,7 +107,8 @@ const OwnEntry mul_entry("Mul", mul);
 Tensor product(const Tensor& input, const Tensor& other) {
   if (!can_be_factor(input.scalar_type()) || !can_be_factor(other.scalar_type())) return {};
   const bool is_number = other.unsafeGetTensorImpl()->is_wrapped_number();
-  const at::ScalarType dtype = input.dtype() == other.dtype() && !is_number ? input.scalar_type() : promoted(input, other);
+  const at::ScalarType dtype =
+      input.dtype() == other.dtype() && !is_number ? input.scalar_type() : promoted(input, other);
   if (!can_multiply_in(dtype)) return {};
   if (input.sizes() == other.sizes() && input.is_contiguous() && other.is_contiguous()) {
     return write_flat_product(allocate(input.sizes(), dtype), input, factor_of(other));

@@ -9,7 +9,8 @@ namespace pyboost {
 
 Tensor padded(const Tensor& input, c10::SymIntArrayRef given, const at::Scalar& value) {
   Ints amounts = copy_of_ints(given);
-  if (amounts.size() % 2 || int64_t(amounts.size()) > 2 * input.dim() || !can_move_bytes(input.scalar_type())) return {};
+  if (amounts.size() % 2 || int64_t(amounts.size()) > 2 * input.dim() || !can_move_bytes(input.scalar_type()))
+    return {};
   if (std::none_of(amounts.begin(), amounts.end(), [](int64_t amount) { return amount > 0; })) return {};
   amounts.resize(2 * input.dim());
   const int64_t rank = input.dim(), width = input.itemsize();

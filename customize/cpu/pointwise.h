@@ -15,7 +15,8 @@ C10_NOINLINE inline Tensor output_for(const Tensor& given, at::IntArrayRef shape
                                       at::TensorOptions options) {
   if (given.defined()) return given.sizes() == shape && given.dtype() == options.dtype() ? given : Tensor();
   // For channels-last there are no strides, and the layout is in the options.
-  return strides.empty() ? at::detail::empty_cpu(shape, options) : at::detail::empty_strided_cpu(shape, strides, options);
+  return strides.empty() ? at::detail::empty_cpu(shape, options)
+                         : at::detail::empty_strided_cpu(shape, strides, options);
 }
 
 // torch's structured kernels leave their output to a subclass.
@@ -54,7 +55,9 @@ auto pointwise(const Args&... args) {
     kernel.meta(as_structured(args)...);
     return std::move(kernel.output);
   };
-  const auto run = [&](Structured<Kernel>& kernel, const Tensor& output) { kernel.impl(as_structured(args)..., output); };
+  const auto run = [&](Structured<Kernel>& kernel, const Tensor& output) {
+    kernel.impl(as_structured(args)..., output);
+  };
   return planned<Structured<Kernel>, effect>(build, run, args...);
 }
 

@@ -25,7 +25,8 @@ inline Tensor sum(const Tensor& self, at::OptionalIntArrayRef axes, bool keepdim
   return planned<at::TensorIterator>(build, run, self, axes.value_or(at::IntArrayRef()), int64_t(keepdim));
 }
 
-inline Tensor mean(const Tensor& self, at::OptionalIntArrayRef axes, bool keepdim, std::optional<at::ScalarType> dtype) {
+inline Tensor mean(const Tensor& self, at::OptionalIntArrayRef axes, bool keepdim,
+                   std::optional<at::ScalarType> dtype) {
   Tensor total = pyboost::sum(self, axes, keepdim, dtype);
   if (total.defined()) aten::div__Tensor::call(total, wrapped(self.numel() / total.numel()));
   return total;

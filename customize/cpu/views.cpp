@@ -19,7 +19,8 @@ PyObject* reshape(const Call& call) {
   const c10::SymIntArrayRef size = c10::fromIntArrayRefUnchecked(*shape);
   // ATen's reshape makes this view if it can. Only its node tells that it has another way for other layouts.
   if (is_plain(*input) && (input->is_contiguous() || !needs_grad(*input)) && !reshape_overrides.any()) {
-    if (Tensor output = aten::view::attempt(layers(), *input, size); output.defined()) return object_of(std::move(output));
+    if (Tensor output = aten::view::attempt(layers(), *input, size); output.defined())
+      return object_of(std::move(output));
   }
   if (!input->is_contiguous()) check_storage(*input);  // It may be copied.
   return object_of(dispatched(at::_ops::reshape::call, *input, size));

@@ -26,8 +26,8 @@ struct Geometry {
 
 // A tensor on the memory of `base`, of which autograd does not know yet.
 C10_NOINLINE inline Tensor view_of(const Tensor& base, at::IntArrayRef shape, at::IntArrayRef strides, int64_t offset) {
-  Tensor view = at::detail::make_tensor<c10::TensorImpl>(c10::TensorImpl::VIEW, c10::Storage(base.storage()),
-                                                         base.key_set(), base.dtype());
+  Tensor view = at::detail::make_tensor<Pooled<c10::TensorImpl>>(c10::TensorImpl::VIEW, c10::Storage(base.storage()),
+                                                                 base.key_set(), base.dtype());
   view.unsafeGetTensorImpl()->set_sizes_and_strides(shape, strides, offset);
   return view;
 }

@@ -20,17 +20,21 @@ def boost(on: bool = True) -> None:
     """
     with errors_of("boost"):
         on = as_bool(on, "on")
-    if not on:
-        if load.core is not None:
-            load.core.stop_keeping_memory()
+    if on:
+        _start()
+    elif load.core is not None:
+        load.core.stop_keeping_memory()
         if install.hooked:
             install.switch(on=False)
-        return
+
+
+def _start() -> None:
     if load.core is None and not plugins.enabled:  # A device that began without the core must go on so.
         build.build_and_load()
         invalidate(declared)
     if load.core is None:
-        return _say_once(f"pyboost: going on without a boost, since it needs the compiled core, and {load.reason}")
+        _say_once(f"pyboost: going on without a boost, since it needs the compiled core, and {load.reason}")
+        return
     if obstacle := _keep_memory_warm():
         _say_once(f"pyboost: going on without a boost for large tensors, since {obstacle}")
     if cache.is_tested():

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "devices/cpu/pool.h"
 #include "dispatcher/compiled/gil.h"
 #include "dispatcher/compiled/guards.h"
 
@@ -37,15 +38,9 @@ inline std::optional<int64_t> count_elements(at::IntArrayRef shape) {
   return count;
 }
 
-// torch's allocator calls posix_memalign, which takes a fifth of a small call. This aligns a block of malloc's instead,
-// and keeps the start of that in the bytes before.
 inline c10::DataPtr allocate_small(size_t bytes) {
-  char* block = static_cast<char*>(std::malloc(bytes + c10::gAlignment));
-  if (!block) throw std::bad_alloc();
-  char** data =
-      reinterpret_cast<char**>(block + c10::gAlignment - reinterpret_cast<uintptr_t>(block) % c10::gAlignment);
-  data[-1] = block;
-  return {data, data, [](void* data) { std::free(static_cast<char**>(data)[-1]); }, at::kCPU};
+  void* const data = BlockPool::take(bytes);
+  return {data, data, BlockPool::give, at::kCPU};
 }
 
 // An ordinary tensor with room for `count` elements, and as yet no shape.
@@ -54,10 +49,12 @@ inline at::TensorBase allocate_flat(int64_t count, at::ScalarType dtype) {
   c10::Allocator* allocator = c10::GetCPUAllocator();
   const bool is_small =
       bytes <= kSmallBytes && (allocator == warm_allocator || allocator == c10::GetDefaultCPUAllocator());
-  c10::Storage storage({}, bytes, is_small ? allocate_small(bytes) : allocator->allocate(bytes), allocator,
-                       /*resizable=*/true);
-  return at::detail::make_tensor_base<c10::TensorImpl>(std::move(storage), DispatchKeySet(DispatchKey::CPU),
-                                                       c10::scalarTypeToTypeMeta(dtype));
+  c10::Storage storage(c10::make_intrusive<Pooled<c10::StorageImpl>>(
+      c10::StorageImpl::use_byte_size_t(), bytes, is_small ? allocate_small(bytes) : allocator->allocate(bytes),
+      allocator,
+      /*resizable=*/true));
+  return at::detail::make_tensor_base<Pooled<c10::TensorImpl>>(std::move(storage), DispatchKeySet(DispatchKey::CPU),
+                                                               c10::scalarTypeToTypeMeta(dtype));
 }
 
 // `count_elements` must have accepted the shape.
@@ -80,7 +77,8 @@ inline at::TensorBase allocate_like(const Tensor& model, at::ScalarType dtype) {
 
 // Writes `count` elements. It throws where ATen's fill would, for a value that the dtype cannot hold.
 C10_NOINLINE inline void store(const at::Scalar& value, at::ScalarType dtype, void* data, int64_t count) {
-  AT_DISPATCH_V2(dtype, "fill", AT_WRAP([&] { std::fill_n(static_cast<scalar_t*>(data), count, value.to<scalar_t>()); }),
+  AT_DISPATCH_V2(dtype, "fill",
+                 AT_WRAP([&] { std::fill_n(static_cast<scalar_t*>(data), count, value.to<scalar_t>()); }),
                  AT_EXPAND(AT_ALL_TYPES_AND_COMPLEX), at::kBool, at::kHalf, at::kBFloat16, at::kUInt64);
 }
 

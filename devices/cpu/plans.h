@@ -20,7 +20,9 @@ namespace pyboost {
 using Tensors = c10::SmallVector<const Tensor*, 4>;
 
 // For 16-bit floats, torch's kernels change the iterator as they run.
-inline bool can_plan(at::ScalarType dtype) { return (dtype <= at::kDouble && dtype != at::kHalf) || dtype == at::kBool; }
+inline bool can_plan(at::ScalarType dtype) {
+  return (dtype <= at::kDouble && dtype != at::kHalf) || dtype == at::kBool;
+}
 
 // All that an iterator, and the checks made while building it, can depend on.
 struct PlanKey {
@@ -76,13 +78,19 @@ struct PlanKey {
   }
 };
 
+// The ops with which an iterator converts an input.
+inline Overrides cast_overrides({},
+                                {"aten::_to_copy", "aten::empty.memory_format", "aten::empty_strided", "aten::copy_"});
+
 class Plan {
  public:
   virtual ~Plan() = default;
 
-  bool has_key(const PlanKey& key) const { return std::equal(key_.begin(), key_.end(), key.words, key.words + key.size); }
+  bool has_key(const PlanKey& key) const {
+    return std::equal(key_.begin(), key_.end(), key.words, key.words + key.size);
+  }
   void set_key(const PlanKey& key) { key_.assign(key.words, key.words + key.size); }
-  bool is_ready() const { return iterator_; }
+  bool is_ready() const { return iterator_ && !(has_casts_ && cast_overrides.any()); }
 
   // Takes an iterator that was built over `tensors` to write `output`. It stays unready if that cannot be used again.
   C10_NOINLINE void adopt(at::TensorIteratorBase& iterator, const Tensor& output, const Tensors& tensors) {
@@ -94,8 +102,10 @@ class Plan {
       const bool is_cast = operand.original_tensor_base().defined();
       const Tensor& given = is_cast ? operand.original_tensor() : operand.tensor();
       const auto found = std::find_if(tensors.begin(), tensors.end(), [&](auto* each) { return each->is_same(given); });
-      is_usable &= found != tensors.end();
-      inputs_.push_back({size_t(found - tensors.begin()), is_cast, is_cast && given.numel() == 1 ? operand.tensor() : Tensor()});
+      is_usable &= found != tensors.end() && can_plan(operand.current_dtype);
+      has_casts_ |= is_cast;
+      inputs_.push_back(
+          {size_t(found - tensors.begin()), is_cast, is_cast && given.numel() == 1 ? operand.tensor() : Tensor()});
     }
     if (is_usable) {
       shape_.assign(output.sizes().begin(), output.sizes().end());
@@ -153,6 +163,7 @@ class Plan {
   c10::SmallVector<Input, 3> inputs_;
   at::DimVector shape_, strides_;
   at::ScalarType dtype_{};
+  bool has_casts_ = false;
 };
 
 // A thread's plans: a cache with two places for each hash, so that it has a bound and needs no sweeping. A plan is out
@@ -204,6 +215,7 @@ C10_NOINLINE inline bool run_plan(const PlanKey& key, Tensor& fresh, bool in_pla
   Plans& plans = Plans::of_this_thread();
   std::unique_ptr<Plan> plan = plans.take(key);
   if (!plan) {
+    if (cast_overrides.any()) return false;
     try {
       (plan = make())->set_key(key);
     } catch (const c10::Error&) {
@@ -234,7 +246,9 @@ auto planned(const Build& build, const Run& run, const Args&... args) {
     plan->adopt(plan->iterator, output, key.tensors);
     return plan;
   };
-  const auto run_on = [&](Plan& plan, const Tensor& output) { run(static_cast<PlanOf<Iterator>&>(plan).iterator, output); };
+  const auto run_on = [&](Plan& plan, const Tensor& output) {
+    run(static_cast<PlanOf<Iterator>&>(plan).iterator, output);
+  };
   Tensor fresh;
   const bool ran = run_plan(key, fresh, effect == Effect::kInPlace, make, run_on);
   if constexpr (effect == Effect::kInPlace) {

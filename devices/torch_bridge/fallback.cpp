@@ -9,9 +9,9 @@
 
 #include "devices/torch_bridge/adopted.h"
 #include "devices/torch_bridge/finite.h"
-#include "dispatcher/compiled/overrides.h"
 #include "dispatcher/compiled/guards.h"
 #include "dispatcher/compiled/module.h"
+#include "dispatcher/compiled/overrides.h"
 
 namespace pyboost {
 namespace {

@@ -14,7 +14,8 @@
 
 namespace pyboost {
 
-enum class Effect { kNewTensor, kView, kInPlace };
+// A composite op leaves views, versions and history to the ops that it calls.
+enum class Effect { kNewTensor, kView, kInPlace, kComposite };
 
 template <class T, class... Types>
 constexpr bool is_one_of = (std::is_same_v<T, Types> || ...);
@@ -63,6 +64,13 @@ inline at::DimVector copy_of_ints(c10::SymIntArrayRef values) {
   return copy;
 }
 
+// A view that has been written to since it was made. torch makes it a new node, even for a call that then fails.
+inline bool has_stale_node(const Tensor& tensor) {
+  if (!autograd_meta(tensor)->is_view_) return false;
+  const auto* view = static_cast<const torch::autograd::DifferentiableViewMeta*>(autograd_meta(tensor));
+  return view->has_bw_view() && view->get_attr_version() != tensor._version();
+}
+
 // What the guards found of a call's tensors.
 struct Inputs {
   Layers layers;
@@ -74,7 +82,10 @@ struct Inputs {
 C10_NOINLINE inline bool Inputs::admit(const Tensor& tensor) {
   if (!is_plain(tensor) || !fits_its_storage(tensor)) return false;
   if (layers != Layers::kAutograd) return true;
-  require_grad |= tensor.requires_grad();
+  if (tensor.requires_grad()) {
+    require_grad = true;
+    if (has_stale_node(tensor) && c10::GradMode::is_enabled()) return false;
+  }
   return !tensor.is_inference() && !may_have_tangent(tensor);  // torch has rules for the first outside its mode.
 }
 
@@ -116,7 +127,7 @@ First& first_of(First& first, Rest&...) {
 
 C10_NOINLINE inline bool may_run_kernel(Layers layers, Overrides& overrides) {
   if (layers == Layers::kOthers) return Declined(Outcome::kAutocast);
-  if (overrides.any()) return Declined(Outcome::kOverridden);
+  if (overrides.any(/*in_layers=*/layers != Layers::kNone)) return Declined(Outcome::kOverridden);
   return is_profiled() ? Declined(Outcome::kProfiler) : true;
 }
 
@@ -127,6 +138,11 @@ Attempt<Op> direct(Layers layers, const Args&... args) {
   Inputs inputs{layers};
   const auto admit = [&](const Tensor& tensor) { return inputs.admit(tensor); };
   if (!((each_tensor(args, admit) && is_concrete(args)) && ...)) return outcome = Outcome::kTensor, Attempt<Op>();
+  if constexpr (Op::effect == Effect::kComposite) {
+    Tensor result = kernel(args...);
+    if (!result.defined()) outcome = Outcome::kNoKernel;
+    return result;
+  }
 
   // torch saves tensors before its kernel runs. Only a write or a hook could tell that this does so afterwards.
   const bool records = Op::is_differentiable && inputs.require_grad && c10::GradMode::is_enabled();

@@ -35,8 +35,8 @@ struct Forward {
     const Tensor* first = nullptr;
     for (const size_t slot : aten.given) {
       const Parameter& parameter = parameters[slot];
-      PyObject* object = parameter.kind == Kind::kDtype ? looked_up(call.args[slot], spellings.dtypes)
-                                                        : unboxed(call.args[slot]);
+      PyObject* object =
+          parameter.kind == Kind::kDtype ? looked_up(call.args[slot], spellings.dtypes) : unboxed(call.args[slot]);
       if (is_none(object) && !parameter.optional) return kDeclined;
       if (const Tensor* tensor = call.tensor(object)) {
         if (!takes_gradients && tensor->requires_grad()) return kDeclined;
@@ -58,7 +58,8 @@ struct Forward {
       if (const Tensor* tensor = call.tensor(call.args[slot])) check_storage(*tensor);
     }
     for (const AtenCall& aten : calls) {
-      if (std::ranges::all_of(aten.left_out, [&](size_t slot) { return has_default(call, slot); })) return make(aten, call);
+      if (std::ranges::all_of(aten.left_out, [&](size_t slot) { return has_default(call, slot); }))
+        return make(aten, call);
     }
     return kDeclined;
   }

@@ -1,15 +1,15 @@
 """Writes the C++ of each overload in ops_yaml/aten, from that line and from torch's own schemas and derivatives."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torchgen
 import yaml
 from torchgen.api import autograd
 from torchgen.api.types import DispatcherSignature
-from torchgen.context import with_native_function
+from torchgen.context import native_function_manager
 from torchgen.gen import parse_native_yaml
 from torchgen.model import DispatchKey, NativeFunction, SchemaKind, Variant
 
@@ -38,6 +38,10 @@ class Declaration(NamedTuple):
         return str(self.function.func.name.unambiguous_name())
 
     @property
+    def is_composite(self) -> bool:
+        return bool(self.function.has_composite_implicit_autograd_kernel)
+
+    @property
     def name(self) -> str:
         return f"aten::{self.function.func.name}"
 
@@ -46,7 +50,7 @@ def write(folder: Path) -> list[Path]:
     """Writes generated/aten.h, and returns the sources that it wrote beside that."""
     parsed = parse_native_yaml(*_NATIVE)
     functions = {str(function.func.name): function for function in parsed.native_functions}
-    declarations = list(_declarations(functions))
+    declarations = _declarations(functions)
     histories = _histories(parsed.native_functions, declarations) if cache.is_tested() else {}
     direct = [each for each in declarations if each.kernel]
 
@@ -62,13 +66,15 @@ def write(folder: Path) -> list[Path]:
     kernels += _includes([each for each in direct if each.kernel == "cpu"], "cpu_dispatch")
     kernels += [_kernel(each, structured_kernel) for each in direct]
 
-    records = ['#include "dispatcher/compiled/record.h"'] if histories else []
-    records += [_record(each, histories[each.name]) for each in direct if histories.get(each.name)]
-
+    records: list[str] = []
     table = ['#include "dispatcher/compiled/overload.h"', *_includes(declarations, "ops")]
-    table += ['#include "devices/cpu/hooks/slots.h"'] if histories else []
-    table += ["namespace pyboost {", "const bool declared[] = {", *map(_row, declarations)]
-    table += [f"Slots::add<aten::{each.struct}>()," for each in direct if histories] + ["};", "}"]
+    rows = [_row(each) for each in declarations]
+    if cache.is_tested():
+        records += ['#include "dispatcher/compiled/record.h"']
+        records += [_record(each, histories[each.name]) for each in direct if histories.get(each.name)]
+        table += ['#include "devices/cpu/hooks/slots.h"']
+        rows += [f"Slots::add<aten::{each.struct}>()," for each in direct if not each.is_composite]
+    table += ["namespace pyboost {", "const bool declared[] = {", *rows, "};", "}"]
 
     (folder := folder / "generated").mkdir(exist_ok=True)
     (folder / "aten.h").write_text("\n".join(header))
@@ -78,14 +84,17 @@ def write(folder: Path) -> list[Path]:
     return list(sources)
 
 
-def _declarations(functions: dict[str, NativeFunction]) -> Iterator[Declaration]:
+def _declarations(functions: dict[str, NativeFunction]) -> list[Declaration]:
+    """Of two lines for one overload, the later file's counts, if this release may use its kernel."""
+    found: dict[str, Declaration] = {}
     for path in cache.declarations():
         for name, line in yaml.safe_load(path.read_bytes()).items():
             kernel, *calls = line if isinstance(line, list) else [line]
-            if cache.is_tested() or (kernel and path.stem in _PORTABLE):
-                yield Declaration(functions[name], path.stem, kernel, calls)
+            if cache.is_tested() or path.stem in _PORTABLE:
+                found[name] = Declaration(functions[name], path.stem, kernel, calls)
             elif name in functions:
-                yield Declaration(functions[name], path.stem, None, [])
+                found.setdefault(name, Declaration(functions[name], path.stem, None, []))
+    return list(found.values())
 
 
 def _histories(functions: list[NativeFunction], declarations: list[Declaration]) -> dict[str, list[str]]:
@@ -97,7 +106,7 @@ def _histories(functions: list[NativeFunction], declarations: list[Declaration])
     matched = {each.func.func.name: each for each in autograd.match_differentiability_info(functions, derivatives)}
     histories = {}
     for each in declarations:
-        if each.kernel and each.function.func.kind() is SchemaKind.functional:
+        if each.kernel and not each.is_composite and each.function.func.kind() is SchemaKind.functional:
             body = emit_body(matched[each.function.func.name], "Default")
             statements = [statement for statement in body if _RECORDING.match(statement)]
             histories[each.name] = statements if any("grad_fn" in statement for statement in statements) else []
@@ -108,12 +117,13 @@ def _includes(declarations: list[Declaration], kind: str) -> list[str]:
     return sorted({f"#include <ATen/ops/{each.function.root_name}_{kind}.h>" for each in declarations})
 
 
-@with_native_function
 def _signature(function: NativeFunction) -> tuple[str, str, str]:
     """Its return type, its parameters and their names."""
-    signature = DispatcherSignature.from_schema(function.func)
-    parameters = ", ".join(f"[[maybe_unused]] {each.defn()}" for each in signature.arguments())
-    return signature.returns_type().cpp_type(), parameters, ", ".join(each.name for each in signature.arguments())
+    with native_function_manager(function):
+        signature = DispatcherSignature.from_schema(function.func)
+        result, arguments = signature.returns_type().cpp_type(), signature.arguments()
+    parameters = ", ".join(f"[[maybe_unused]] {each.defn()}" for each in arguments)
+    return result, parameters, ", ".join(each.name for each in arguments)
 
 
 def _constant(parameters: str) -> str:
@@ -125,6 +135,8 @@ def _struct(declaration: Declaration, history: list[str] | None) -> str:
     result, parameters, _ = _signature(function)
     in_place = function.func.kind() is SchemaKind.inplace
     effect, attempt = ("kInPlace", "bool") if in_place else ("kView" if function.is_view_op else "kNewTensor", "Tensor")
+    if declaration.is_composite:
+        effect = "kComposite"
     inner = ", ".join(f'"aten::{name}"' for name in declaration.calls)
     return f"""struct {declaration.struct} {{
   using Aten = at::_ops::{declaration.struct};
@@ -138,7 +150,7 @@ def _struct(declaration: Declaration, history: list[str] | None) -> str:
 }};"""
 
 
-def _kernel(declaration: Declaration, structured_kernel: Any) -> str:
+def _kernel(declaration: Declaration, structured_kernel: Callable[[NativeFunction], str]) -> str:
     function, struct, kernel = declaration.function, declaration.struct, str(declaration.kernel)
     result, parameters, names = _signature(function)
     in_place = function.func.kind() is SchemaKind.inplace

@@ -19,9 +19,7 @@ using c10::BackendComponent;
 using c10::DispatchKey;
 using c10::DispatchKeySet;
 
-inline bool is_within(DispatchKeySet keys, DispatchKeySet allowed) {
-  return (keys | allowed) == allowed;
-}
+inline bool is_within(DispatchKeySet keys, DispatchKeySet allowed) { return (keys | allowed) == allowed; }
 
 constexpr DispatchKeySet kLazyKeys{DispatchKey::Conjugate, DispatchKey::Negative};
 constexpr DispatchKeySet kInferenceKeys{DispatchKey::CPU, DispatchKey::AutocastCPU};

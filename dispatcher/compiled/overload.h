@@ -93,7 +93,7 @@ struct Argument<std::string_view> : Held<std::string_view> {
   }
 };
 
-template <class T, class Object, PyTypeObject* type, T Object::*field>
+template <class T, class Object, PyTypeObject* type, T Object::* field>
 struct Field : Held<T> {
   bool read(PyObject* object, Position) {
     if (Py_TYPE(object) == type) this->value = reinterpret_cast<Object*>(object)->*field;
@@ -182,7 +182,9 @@ struct Argument<std::optional<T>> {
   bool is_given = false;
 
   std::optional<T> get() { return is_given ? std::optional<T>(given.get()) : std::nullopt; }
-  bool read(PyObject* object, Position position) { return is_none(object) || (is_given = given.read(object, position)); }
+  bool read(PyObject* object, Position position) {
+    return is_none(object) || (is_given = given.read(object, position));
+  }
 };
 
 template <class T>
@@ -201,7 +203,7 @@ class Overload {
   template <class Result, class... Params>
   static PyObject* enter(void* function, PyObject* const* args, const Accepts& accepts) {
     return [&]<size_t... index>(std::index_sequence<index...>) {
-      std::tuple<Argument<std::remove_cvref_t<Params>>...> held;
+      [[maybe_unused]] std::tuple<Argument<std::remove_cvref_t<Params>>...> held;
       if (!(std::get<index>(held).read(args[index], {accepts, index}) && ...)) return kDeclined;
       return object_of(reinterpret_cast<Result (*)(Params...)>(function)(std::get<index>(held).get()...));
     }(std::index_sequence_for<Params...>());

@@ -34,16 +34,18 @@ class Overrides {
   // `ops` are called from above autograd, and `inner` are those that torch's kernels for them call in turn.
   Overrides(std::initializer_list<const char*> ops, std::initializer_list<const char*> inner) {
     using Key = c10::DispatchKey;
-    for (const char* name : ops) {
-      for (const Key key : {Key::AutogradCPU, Key::ADInplaceOrView, Key::BackendSelect, Key::CPU}) watch(name, key);
-    }
+    for (const char* name : ops) watch(name, Key::AutogradCPU), watch(name, Key::ADInplaceOrView);
+    layer_count_ = slots_.size();
+    for (const char* name : ops) watch(name, Key::BackendSelect), watch(name, Key::CPU);
     for (const char* name : inner) watch(name, Key::CPU);
   }
 
-  bool any() {
-    for (Slot& slot : slots_) {
-      const Function kernel = *slot.kernel;
-      if (kernel != std::atomic_ref(slot.torchs).load(std::memory_order_relaxed) && is_foreign(slot)) return true;
+  // A call from another op's kernel passes through none of the layers.
+  bool any(bool in_layers = true) {
+    for (size_t index = in_layers ? 0 : layer_count_; index < slots_.size(); ++index) {
+      Slot& slot = slots_[index];
+      if (*slot.kernel != std::atomic_ref(slot.torchs).load(std::memory_order_relaxed) && is_foreign(index))
+        return true;
     }
     return false;
   }
@@ -53,25 +55,34 @@ class Overrides {
 
   struct Slot {
     const Function* kernel;
-    Function torchs, foreign;  // the last of each sort that was seen there
+    Function torchs;  // the last of torch's that was seen there
+  };
+
+  // What is seldom read of a slot is kept apart, since every call walks the rest.
+  struct Place {
+    Function foreign;
     c10::OperatorHandle op;
     c10::DispatchKey key;
   };
 
   void watch(const char* name, c10::DispatchKey key) {
     const c10::OperatorHandle op = find_op(name);
-    slots_.push_back({&boxed_function(table_entry(op, key)), nullptr, nullptr, op, key});
+    slots_.push_back({&boxed_function(table_entry(op, key)), nullptr});
+    places_.push_back({nullptr, op, key});
   }
 
-  C10_NOINLINE static bool is_foreign(Slot& slot) {
-    const Function kernel = *slot.kernel;
-    if (kernel == std::atomic_ref(slot.foreign)) return true;
-    const bool is_torchs = is_torchs_kernel(slot.op, slot.key);
-    std::atomic_ref(is_torchs ? slot.torchs : slot.foreign).store(kernel);
+  C10_NOINLINE bool is_foreign(size_t index) {
+    const Function kernel = *slots_[index].kernel;
+    Place& place = places_[index];
+    if (kernel == std::atomic_ref(place.foreign)) return true;
+    const bool is_torchs = is_torchs_kernel(place.op, place.key);
+    std::atomic_ref(is_torchs ? slots_[index].torchs : place.foreign).store(kernel);
     return !is_torchs;
   }
 
-  std::vector<Slot> slots_;
+  size_t layer_count_;
+  c10::SmallVector<Slot, 6> slots_;
+  std::vector<Place> places_;
 };
 
 }  // namespace pyboost

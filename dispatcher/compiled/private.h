@@ -17,9 +17,9 @@ struct Expose {
   friend constexpr auto member_of(Tag) { return member; }
 };
 
-#define PYBOOST_EXPOSE(Tag, member)       \
-  struct Tag;                             \
-  constexpr auto member_of(struct Tag*);  \
+#define PYBOOST_EXPOSE(Tag, member)      \
+  struct Tag;                            \
+  constexpr auto member_of(struct Tag*); \
   template struct Expose<Tag*, &member>
 
 PYBOOST_EXPOSE(Definition, c10::OperatorHandle::operatorDef_);

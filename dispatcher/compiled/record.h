@@ -28,8 +28,7 @@ C10_NOINLINE inline Edge edge_of(const Tensor& tensor) {
   if (const std::unique_lock lock(meta->mutex_, std::try_to_lock); lock) {
     if (!meta->is_view_) {
       if (auto accumulator = meta->grad_accumulator_.lock()) return {std::move(accumulator), 0};
-    } else if (const auto* view = static_cast<torch::autograd::DifferentiableViewMeta*>(meta);
-               meta->grad_fn_ && view->has_bw_view() && view->get_attr_version() == tensor._version()) {
+    } else if (meta->grad_fn_ && !has_stale_node(tensor)) {
       return {meta->grad_fn_, meta->output_nr_};
     }
   }

@@ -1,14 +1,9 @@
 # Overloads with no direct path. A call skips torch's parser, and the ops that it calls in turn may be direct.
 
-linear:
-matmul:
 dot:
 baddbmm:
 outer:
-reshape:
 reshape_as:
-view_as:
-expand_as:
 flatten.using_ints:
 unflatten.int:
 squeeze:
@@ -28,7 +23,6 @@ roll:
 tril:
 triu:
 index_select:
-gather:
 scatter.src:
 scatter_.src:
 scatter_add:
@@ -46,22 +40,17 @@ where.ScalarOther:
 where.ScalarSelf:
 where.Scalar:
 clamp.Tensor:
-square:
 pow.Scalar:
 round.decimals:
 rsub.Tensor:
-remainder.Scalar:
 relu_:
 hardtanh:
 log_sigmoid:
-isnan:
 isinf:
 isfinite:
 logical_and:
 logical_or:
 logical_not:
-__and__.Tensor:
-__or__.Tensor:
 equal:
 max:
 max.other:
@@ -74,8 +63,6 @@ prod:
 prod.dim_int:
 logsumexp:
 linalg_vector_norm:
-softmax.int:
-log_softmax.int:
 sort:
 topk:
 layer_norm:
@@ -86,7 +73,6 @@ lstm_cell:
 gru_cell:
 pixel_shuffle:
 mse_loss:
-full:
 new_full:
 arange:
 arange.start:

@@ -15,6 +15,7 @@ pow.Tensor_Scalar: pointwise
 maximum: pointwise
 minimum: pointwise
 atan2: pointwise
+nextafter: pointwise
 xlogy.Tensor: pointwise
 addcmul: pointwise
 addcmul_: pointwise
@@ -42,8 +43,10 @@ sqrt: pointwise
 sqrt_: pointwise
 rsqrt: pointwise
 exp: pointwise
+exp_: pointwise
 expm1: pointwise
 log: pointwise
+log_: pointwise
 log1p: pointwise
 log2: pointwise
 sin: pointwise
@@ -81,6 +84,8 @@ add.Scalar: add_Tensor::call(self, wrapped(other), alpha)
 sub.Scalar: sub_Tensor::call(self, wrapped(other), alpha)
 mul.Scalar: mul_Tensor::call(self, wrapped(other))
 div.Scalar: div_Tensor::call(self, wrapped(other))
+remainder.Scalar: remainder_Tensor::call(self, wrapped(other))
+isnan: ne_Tensor::call(self, self)
 rsub.Scalar: ["sub_Tensor::call(wrapped(other), self, alpha)", rsub.Tensor]
 relu: "self.is_floating_point() ? clamp_min::call(self, 0) : Tensor()"
 

@@ -12,6 +12,7 @@ all.dim: cpu
 argmax: cpu
 amax: cpu
 cumsum: cpu
+gather: cpu
 _softmax: cpu
 _log_softmax: cpu
 _softmax_backward_data: cpu

@@ -294,6 +294,28 @@ def test_under_the_address_and_undefined_behaviour_sanitizers(compiler):
     assert "skipped" not in report
     chosen = "never_share or fork or onednn or trail"
     assert "4 passed" in python("-m", "pytest", "-q", "tests/boost/test_allocator.py", "-k", chosen, **options)
+    if cache.is_tested():
+        python("-m", "boost.comparison", "random", "--count", "1500", timeout=600, **options)
+
+
+@needs_core
+@pytest.mark.sweep
+@pytest.mark.timeout(900)
+def test_an_untested_release_gets_only_the_allocator_and_is_told_once(compiler):
+    compiler('exec c++ "$@" -Werror -O0')
+    source = """
+        import logging, sys, torch, pyboost as pb
+        from pyboost.dispatcher.compiled import cache, load
+        cache.TESTED = (("1.0", "2.7"),)
+        load.log.addHandler(logging.StreamHandler(sys.stdout))
+        pb.boost(), pb.boost(False), pb.boost()
+        x = torch.ones(1 << 20, requires_grad=True)
+        assert load.core.heap_bytes()[0] == x.nbytes and not hasattr(load.core, "add_hook")
+        pb.silu(pb.mul(pb.pad(x, [(1, 1)]), 0)).sum().backward()
+        assert not x.grad.any() and pb.mul(x.detach(), 3).eq(3).all()
+    """
+    told = run_source(source, timeout=600)
+    assert told.count("without a boost for small tensors, which is tested only for torch 1.0 with Python 2.7") == 1
 
 
 @needs_core

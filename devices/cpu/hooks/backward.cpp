@@ -45,15 +45,20 @@ bool is_ordinary(Node& node) {
 bool suits(const Edge& edge, const Tensor& gradient) {
   if (!edge.is_valid() || !gradient.defined()) return true;
   const auto& expected = edge.function->input_metadata(edge.input_nr);
-  return gradient.key_set() == kUsualKeys && expected.layout() == at::kStrided && expected.dtype() == gradient.dtype() &&
-         expected.grad_dtype() == gradient.scalar_type() && expected.shape_as_dim_vector() == gradient.sym_sizes();
+  return gradient.key_set() == kUsualKeys && expected.layout() == at::kStrided &&
+         expected.dtype() == gradient.dtype() && expected.grad_dtype() == gradient.scalar_type() &&
+         expected.shape_as_dim_vector() == gradient.sym_sizes();
 }
 
 class Pass final : public Node {
  public:
   // `wanted` has the edges whose gradients `autograd.grad` returns. `backward` has none, and runs every node.
   Pass(edge_list roots, variable_list gradients, edge_list wanted, bool creates_graph)
-      : Node(/*sequence_nr=*/0), roots_(std::move(roots)), gradients_(std::move(gradients)), wanted_(std::move(wanted)), creates_graph_(creates_graph) {
+      : Node(/*sequence_nr=*/0),
+        roots_(std::move(roots)),
+        gradients_(std::move(gradients)),
+        wanted_(std::move(wanted)),
+        creates_graph_(creates_graph) {
     add_input_metadata(gradients_.front());  // The engine gives its root one gradient, which this has no use for.
   }
 
@@ -146,7 +151,9 @@ class Pass final : public Node {
     variable_list outputs = node(std::move(inputs));
     const edge_list& edges = node.next_edges();
     if (!std::equal(edges.begin(), edges.end(), outputs.begin(), outputs.end(), suits)) {
-      const auto explain = [&](const std::string& fault) { return "Function " + node.name() + " returned an " + fault; };
+      const auto explain = [&](const std::string& fault) {
+        return "Function " + node.name() + " returned an " + fault;
+      };
       torch::autograd::validate_outputs(edges, outputs, explain);
     }
     inputs.clear();  // An output may be an input, and only a gradient that nothing else holds is added to in place.
@@ -212,7 +219,8 @@ PyObject* run_backward(PyObject*, at::TensorList tensors, at::TensorList gradien
     pass->check_roots();
     auto& engine = torch::autograd::Engine::get_default_engine();
     // It warns of a graph that is made while gradients accumulate, so it is told of no other.
-    engine.execute({Edge(pass, 0)}, {gradients[0]}, keep_graph, create_graph && accumulate_grad, /*accumulate_grad=*/true);
+    engine.execute({Edge(pass, 0)}, {gradients[0]}, keep_graph, create_graph && accumulate_grad,
+                   /*accumulate_grad=*/true);
     return std::move(pass->results);
   });
   if (!results) return Declined(Outcome::kGraph);
@@ -224,9 +232,9 @@ PyObject* run_backward(PyObject*, at::TensorList tensors, at::TensorList gradien
   return accumulate_grad ? Py_NewRef(Py_None) : object_of(std::move(*results));
 }
 
-const bool backward_function = Declared::add(
-    "run_backward", run_backward,
-    "self, tensors, grad_tensors, keep_graph, create_graph, inputs, allow_unreachable, accumulate_grad");
+const bool backward_function =
+    Declared::add("run_backward", run_backward,
+                  "self, tensors, grad_tensors, keep_graph, create_graph, inputs, allow_unreachable, accumulate_grad");
 
 }  // namespace
 }  // namespace pyboost

@@ -41,7 +41,8 @@ struct Signature {
       gathered = py::reinterpret_steal<py::object>(tuple_of(values, [](PyObject* value) { return Py_NewRef(value); }));
       args[positional - 1] = gathered.ptr();
     } else if (count <= positional) {
-      for (size_t from = 0; from < call.positional; ++from) args[from + (call.self && from >= self)] = call.values[from];
+      for (size_t from = 0; from < call.positional; ++from)
+        args[from + (call.self && from >= self)] = call.values[from];
     } else {
       return false;
     }
@@ -100,7 +101,8 @@ struct Hook {
     }
     if (vectorcall) return vectorcall(callable.ptr(), call.values, call.positional, call.keywords);
     const Objects values(call.values, call.positional);
-    const auto args = py::reinterpret_steal<py::object>(tuple_of(values, [](PyObject* each) { return Py_NewRef(each); }));
+    const auto args =
+        py::reinterpret_steal<py::object>(tuple_of(values, [](PyObject* each) { return Py_NewRef(each); }));
     py::object keywords = call.keywords ? py::dict() : py::object();
     for (size_t index = 0; index < call.keyword_count(); ++index) {
       keywords[PyTuple_GET_ITEM(call.keywords, index)] = py::handle(call.values[call.positional + index]);
@@ -113,7 +115,8 @@ struct Hook {
 Hook* hooks[kMostHooks];
 size_t hook_count = 0;
 
-C10_NOINLINE PyObject* enter_hook(PyObject* first, PyObject* const* values, size_t count, PyObject* keywords, Hook& hook) {
+C10_NOINLINE PyObject* enter_hook(PyObject* first, PyObject* const* values, size_t count, PyObject* keywords,
+                                  Hook& hook) {
   const Arguments call{hook.twin ? first : nullptr, values, size_t(PyVectorcall_NARGS(count)), keywords};
   if (!is_boosted) return hook.call_torchs(call);
   PyObject* result = hook.call_ours(call);
@@ -167,7 +170,8 @@ void add_hook(const py::object& callable, const py::list& signatures, bool is_op
   if (Py_IS_TYPE(callable.ptr(), &PyMethodDescr_Type)) {
     PyMethodDef* theirs = definition_of(callable.ptr());
     hook.twin = method_like(callable, theirs);
-    hook.definition = {theirs->ml_name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(kTrampolines[hook_count])),
+    hook.definition = {theirs->ml_name,
+                       reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(kTrampolines[hook_count])),
                        METH_FASTCALL | METH_KEYWORDS, theirs->ml_doc};
   }
   ++hook_count;

@@ -30,7 +30,7 @@ _OPERATORS = {
 _OTHERS = {
     "Tensor.item": "item",
     "Tensor.__bool__": "truth",
-    "Tensor.size": "extent",
+    "Tensor.size": "extent shape",
     "Tensor.__len__": "length",
     "Tensor.contiguous": "contiguous",
     "Tensor.to": "to_dtype to_device to_other",
@@ -43,7 +43,10 @@ _OTHERS = {
     "Tensor.__invert__": "invert",
     "Tensor.__pow__": "aten::pow.Tensor_Tensor aten::pow.Tensor_Scalar",
     "Tensor.__rsub__": "aten::rsub.Scalar",
-    "Tensor.__rdiv__": "divide_number",
+    "torch.is_complex": "is_complex",
+    "torch.is_floating_point": "is_floating_point",
+    "_C._set_grad_enabled": "set_grad_enabled",
+    "_C._get_tracing_state": "tracing_state",
     "torch.tensor": "tensor_of_number",
     "torch.arange": "aten::arange aten::arange.start aten::arange.start_step",
     "Module.__getattr__": "module_attribute",
@@ -53,7 +56,7 @@ _OTHERS = {
 }
 """Functions that torch writes by hand, and what stands in for each."""
 
-_IN_PYTHON = ("__len__", "__pow__", "__rsub__", "__rdiv__")
+_IN_PYTHON = ("__len__", "__pow__", "__rsub__")
 
 hooked: list[str] = []
 """The names of the functions that have hooks, in the core's order."""

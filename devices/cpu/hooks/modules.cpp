@@ -1,5 +1,5 @@
-// Two pieces of torch's Python that small programs spend long in: finding a module's parameters, and the ranges that
-// optimisers and data loaders open for a profiler that is not listening.
+// What torch's modules and optimisers do around their ops: finding a parameter, switching gradients off, and opening a
+// range for a profiler that is not listening.
 #include "devices/cpu/hooks/functions.h"
 #include "dispatcher/compiled/module.h"
 
@@ -35,6 +35,7 @@ PyObject* module_getattro(PyObject* module, PyObject* name) {
 
 // Python sets a class's slot afresh when either method changes, in it or in a base.
 void adopt_class(PyTypeObject* type) {
+  if (PY_VERSION_HEX >= 0x030c0000) return;  // Later releases make no error, and are quicker with their own slot.
   if (type->tp_getattro == pythons_getattro && type_attribute(type, names.getattr) == module_getattr &&
       type_attribute(type, names.getattribute) == type_attribute(&PyBaseObject_Type, names.getattribute)) {
     type->tp_getattro = module_getattro;
@@ -56,7 +57,14 @@ PyObject* exit_range(PyObject* range, PyObject*, PyObject*, PyObject*) {
   return record.ptr() == idle_record ? Py_NewRef(Py_None) : kDeclined;
 }
 
+PyObject* set_grad_enabled(bool enabled) { return c10::GradMode::set_enabled(enabled), Py_NewRef(Py_None); }
+
+// Each call of a module asks. No hook is reached while the tracer is on.
+PyObject* tracing_state() { return Py_NewRef(Py_None); }
+
 const bool module_functions[] = {
+    Declared::add("set_grad_enabled", set_grad_enabled, "enabled"),
+    Declared::add("tracing_state", tracing_state, ""),
     Declared::add("module_attribute", module_attribute, "self, name"),
     Declared::add("enter_range", enter_range, "self"),
     Declared::add("exit_range", exit_range, "self, exc_type, exc_value, traceback"),
@@ -65,7 +73,9 @@ const bool module_functions[] = {
 const Binding modules_binding([](py::module_& module) {
   module.def("prepare_modules", [](py::object getattr, py::type class_with_getattr, py::object record) {
     const auto name = PyUnicode_InternFromString;
-    names = {name("__getattr__"), name("__getattribute__"), name("record"),
+    names = {name("__getattr__"),
+             name("__getattribute__"),
+             name("record"),
              {name("_parameters"), name("_buffers"), name("_modules")}};
     module_getattr = getattr.release().ptr();
     idle_record = record.release().ptr();

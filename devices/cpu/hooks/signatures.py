@@ -23,7 +23,7 @@ class Signature(NamedTuple):
 
 def of_own_function(name: str, parameters: str) -> Signature:
     """`parameters` is written as in Python, and None is the only default."""
-    words = parameters.split(", ")
+    words = parameters.replace(",", "").split()
     positional = words.index("*") if "*" in words else len(words)
     words = [word for word in words if word != "*"]
     names = [_keyword(word.removesuffix("=None")) for word in words]
@@ -47,7 +47,7 @@ def of_overload(name: str, as_method: bool) -> Signature:
         numbers=~1 & 0xFFFF if torch_private.takes_numbers(overload) else 0,
         lone_ints=sum(1 << index for index, argument in enumerate(arguments) if argument.N == 1),
         gathers_ints=given == ["List[int]"],
-        is_factory="pin_memory" in names,
+        is_factory="pin_memory" in names and not as_method,
         result_type=getattr(torch.return_types, overload.overloadpacket.__name__) if has_fields else None,
     )
 

@@ -1,8 +1,5 @@
 // The functions and methods of tensors that torch binds by hand, or writes in Python.
-#include <ATen/ops/_local_scalar_dense_ops.h>
-#include <ATen/ops/to_ops.h>
 #include <c10/core/DynamicCast.h>
-#include <torch/csrc/Size.h>
 #include <torch/csrc/tensor/python_tensor.h>
 
 #include "customize/cpu/creation.h"
@@ -42,9 +39,25 @@ PyObject* extent(const Tensor& self, int64_t axis) {
   return PyLong_FromLongLong(self.sizes()[axis < 0 ? axis + self.dim() : axis]);
 }
 
+PyTypeObject* size_type;
+
+PyObject* shape(const Tensor& self) {
+  if (!is_plain(self)) return kDeclined;
+  auto size = py::reinterpret_steal<py::object>(size_type->tp_alloc(size_type, self.dim()));
+  for (int64_t axis = 0; size && axis < self.dim(); ++axis) {
+    PyTuple_SET_ITEM(size.ptr(), axis, py::int_(self.sizes()[axis]).release().ptr());
+  }
+  return size.release().ptr();
+}
+
+bool has_complex_dtype(const Tensor& self) { return self.is_complex(); }
+bool has_floating_dtype(const Tensor& self) { return self.is_floating_point(); }
+
 PyObject* length(const Tensor& self) { return extent(self, 0); }
 
-PyObject* contiguous(const Tensor& self) { return is_plain(self) && self.is_contiguous() ? object_of(self) : kDeclined; }
+PyObject* contiguous(const Tensor& self) {
+  return is_plain(self) && self.is_contiguous() ? object_of(self) : kDeclined;
+}
 
 PyObject* to_dtype(const Tensor& self, at::ScalarType dtype) {
   if (!is_plain(self) || !may_skip_dispatcher(to_overrides)) return kDeclined;
@@ -69,15 +82,12 @@ PyObject* invert(const Tensor& self) {
 
 Tensor& copy_from(Tensor& self, const Tensor& other) { return aten::copy_::call(self, other, false); }
 
-Tensor divide_number(const Tensor& self, const at::Scalar& number) {
-  return aten::mul_Tensor::call(aten::reciprocal::call(self), wrapped(number));
-}
-
 // torch checks no range when it makes a float of a Python number, and has its own words for a number that does not fit.
 PyObject* tensor_of_number(const at::Scalar& number, std::optional<at::ScalarType> given, std::optional<at::Device>) {
   const at::ScalarType dtype = given.value_or(number.isFloatingPoint() ? default_dtype() : number.type());
-  const bool is_exact = dtype == number.type() || ((dtype == at::kFloat || dtype == at::kDouble) &&
-                                                   std::abs(number.toDouble()) < (number.isFloatingPoint() ? 1e38 : 1e7));
+  const bool is_exact =
+      dtype == number.type() || ((dtype == at::kFloat || dtype == at::kDouble) &&
+                                 std::abs(number.toDouble()) < (number.isFloatingPoint() ? 1e38 : 1e7));
   if (!is_exact || torch::tensors::get_default_dispatch_key() != DispatchKey::CPU) return kDeclined;
   if (!may_skip_dispatcher(tensor_overrides)) return kDeclined;
   return object_of(filled(Tensor(allocate({}, dtype)), number));
@@ -88,7 +98,8 @@ PyObject* detach(const Tensor& self) {
   if (!is_plain(self) || self.is_inference() || layers() != Layers::kAutograd) return kDeclined;
   if (!may_skip_dispatcher(detach_overrides) || may_have_tangent(self)) return kDeclined;
   const c10::TensorImpl& impl = *self.unsafeGetTensorImpl();
-  return object_of(Tensor(impl.shallow_copy_and_detach(impl.version_counter(), /*allow_tensor_metadata_change=*/false)));
+  return object_of(
+      Tensor(impl.shallow_copy_and_detach(impl.version_counter(), /*allow_tensor_metadata_change=*/false)));
 }
 
 destructor torchs_dealloc;
@@ -105,7 +116,8 @@ void dealloc(PyObject* object) {
   Py_TYPE(object)->tp_free(object);
 }
 
-const Switch dealloc_switch([](bool on) {
+const Switch tensors_switch([](bool on) {
+  size_type = reinterpret_cast<PyTypeObject*>(py::module_::import("torch").attr("Size").ptr());
   destructor& slot = reinterpret_cast<PyTypeObject*>(THPVariableClass)->tp_base->tp_dealloc;
   if (!torchs_dealloc) torchs_dealloc = slot;
   slot = on ? dealloc : torchs_dealloc;
@@ -115,6 +127,9 @@ const bool tensor_functions[] = {
     Declared::add("item", item, "self"),
     Declared::add("truth", truth, "self"),
     Declared::add("extent", extent, "self, dim"),
+    Declared::add("shape", shape, "self"),
+    Declared::add("is_complex", has_complex_dtype, "self"),
+    Declared::add("is_floating_point", has_floating_dtype, "self"),
     Declared::add("length", length, "self"),
     Declared::add("contiguous", contiguous, "self"),
     Declared::add("to_dtype", to_dtype, "self, dtype"),
@@ -127,7 +142,6 @@ const bool tensor_functions[] = {
     Declared::add("detach", detach, "self"),
     Declared::add("invert", invert, "self"),
     Declared::add("copy_from", copy_from, "self, other"),
-    Declared::add("divide_number", divide_number, "self, other"),
     Declared::add("tensor_of_number", tensor_of_number, "data, *, dtype=None, device=None"),
 };
 
