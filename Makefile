@@ -13,7 +13,7 @@ TORCHRUN := $(BIN)/python -m pyboost.torchrun
 TRITON_VERSION ?= 3.7.1
 TRITON := $(VENV)/triton-$(TRITON_VERSION)
 CPP := $(wildcard */*/*.cpp */*/*.h devices/cpu/hooks/*.cpp devices/cpu/hooks/*.h)
-FIRST_HALF := tests/cli tests/device tests/distributed
+FIRST_HALF := tests/boost tests/cli tests/device tests/distributed
 HALVES ?= first-half second-half
 BENCHMARKS ?= boost dispatch small_ops import_time middle large gpu fallback enabling primitives npusim comm
 

@@ -49,7 +49,7 @@ Tensor joined(const List& tensors, int64_t axis, bool is_new) {
     if (tensor.dtype() != first.dtype() || tensor.dim() != first.dim()) return {};
     if (!is_new) shape[axis] = tensor.sizes()[axis];
     // The output is channels-last if the inputs are, and `stack` looks at them with one axis more.
-    const bool may_be_channels_last = is_new ? tensor.dim() >= 3 && !tensor.is_contiguous()
+    const bool may_be_channels_last = is_new ? tensor.dim() >= 3 && !is_row_major(tensor)
                                              : tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
     if (tensor.sizes() != at::IntArrayRef(shape) || may_be_channels_last) return {};
     extent += is_new ? 1 : shape[axis];

@@ -3,6 +3,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/fill_ops.h>
 
 #include "devices/cpu/output.h"
 #include "dispatcher/compiled/direct.h"
@@ -37,7 +38,8 @@ inline bool fill_with(const Tensor& self, const at::Scalar& value) {
 }
 
 inline Tensor filled(Tensor tensor, const at::Scalar& value) {
-  return tensor.defined() && fill_with(tensor, value) ? std::move(tensor) : Tensor();
+  if (tensor.defined() && !fill_with(tensor, value)) dispatched(at::_ops::fill__Scalar::call, tensor, value);
+  return tensor;
 }
 
 inline Tensor empty(c10::SymIntArrayRef shape, const Options& options, at::ScalarType otherwise = default_dtype()) {

@@ -17,15 +17,6 @@ at::ScalarType promoted(const Tensor& input, const Tensor& other) {
   return at::native::result_type(update_result_type_state(other, update_result_type_state(input, {})));
 }
 
-// Contiguous to the letter: even the stride of an axis of extent 1 can steer torch's choice of the output's.
-bool is_row_major(const Tensor& tensor) {
-  int64_t stride = 1;
-  for (int64_t axis = tensor.dim(); axis--; stride *= tensor.sizes()[axis]) {
-    if (tensor.strides()[axis] != stride) return false;
-  }
-  return true;
-}
-
 // Dense in another order of axes, such as channels-last, and with strides that leave no doubt of that order.
 bool is_permuted(const Tensor& tensor) {
   if (tensor.is_contiguous() || !tensor.is_non_overlapping_and_dense()) return false;

@@ -40,8 +40,8 @@ def _start() -> None:
     if cache.is_tested():
         install.switch(on=True)
     else:
-        pairs = " and ".join(f"torch {torch} with Python {python}" for torch, python in cache.TESTED)
-        _say_once(f"pyboost: going on without a boost for small tensors, which is tested only for {pairs}, on x86-64")
+        tested = f"torch {' or '.join(cache.TESTED_TORCH)} with Python {' or '.join(cache.TESTED_PYTHON)}, on x86-64"
+        _say_once(f"pyboost: going on without a boost for small tensors, which is tested only for {tested}")
 
 
 def _keep_memory_warm() -> str | None:

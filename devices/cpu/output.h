@@ -38,6 +38,15 @@ inline std::optional<int64_t> count_elements(at::IntArrayRef shape) {
   return count;
 }
 
+// Contiguous to the letter: even the stride of an axis of extent 1 can steer torch's choice of the output's.
+inline bool is_row_major(const Tensor& tensor) {
+  int64_t stride = 1;
+  for (int64_t axis = tensor.dim(); axis--; stride *= tensor.sizes()[axis]) {
+    if (tensor.strides()[axis] != stride) return false;
+  }
+  return true;
+}
+
 inline c10::DataPtr allocate_small(size_t bytes) {
   void* const data = BlockPool::take(bytes);
   return {data, data, BlockPool::give, at::kCPU};

@@ -1,7 +1,7 @@
 // Every use of a private member of torch or of CPython.
 //
-// The first part only reads, and serves every release. The second writes, and is compiled only for the releases in
-// `TESTED` of cache.py, on which a boosted process has been compared with a plain one.
+// The first part only reads, and serves every release. The second writes, and is compiled only for the releases that
+// cache.py lists, on which a boosted process has been compared with a plain one.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>

@@ -306,7 +306,7 @@ def test_an_untested_release_gets_only_the_allocator_and_is_told_once(compiler):
     source = """
         import logging, sys, torch, pyboost as pb
         from pyboost.dispatcher.compiled import cache, load
-        cache.TESTED = (("1.0", "2.7"),)
+        cache.TESTED_TORCH = ("1.0",)
         load.log.addHandler(logging.StreamHandler(sys.stdout))
         pb.boost(), pb.boost(False), pb.boost()
         x = torch.ones(1 << 20, requires_grad=True)
@@ -315,7 +315,7 @@ def test_an_untested_release_gets_only_the_allocator_and_is_told_once(compiler):
         assert not x.grad.any() and pb.mul(x.detach(), 3).eq(3).all()
     """
     told = run_source(source, timeout=600)
-    assert told.count("without a boost for small tensors, which is tested only for torch 1.0 with Python 2.7") == 1
+    assert told.count("without a boost for small tensors, which is tested only for torch 1.0 with") == 1
 
 
 @needs_core
