@@ -85,8 +85,11 @@ inline void check_storage(const Tensor& tensor) { TORCH_CHECK(fits_its_storage(t
 
 // A strided CPU tensor with some elements, whose values are those in its memory.
 inline bool is_plain(const Tensor& tensor) {
-  return (tensor.key_set() == kUsualKeys || tensor.key_set() == kInferenceKeys) &&
-         !tensor.unsafeGetTensorImpl()->has_symbolic_sizes_strides() && tensor.numel() > 0;
+  if (tensor.key_set() != kUsualKeys && tensor.key_set() != kInferenceKeys) return false;
+  // Tracers leave tensors behind that have these keys, and a symbol for their own size or for their storage's.
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  return !impl.has_symbolic_sizes_strides() && impl.numel() > 0 && impl.unsafe_storage() &&
+         !impl.unsafe_storage().sym_nbytes().is_heap_allocated();
 }
 
 inline torch::autograd::AutogradMeta* autograd_meta(const Tensor& tensor) {

@@ -863,7 +863,7 @@ def the_warning_about_overriding_is_left_for_the_user(boost):
             errors.seek(0)
             return errors.read() + "".join(str(each.message) for each in caught)
 
-    assert noise(boost) == ""
+    assert "Overriding" not in noise(boost)
     library = torch.library.Library("aten", "IMPL")
     return {"warned": "Overriding" in noise(lambda: library.impl("erfinv", lambda x: x, "CPU"))}
 

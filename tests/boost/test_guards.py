@@ -5,7 +5,7 @@ import json
 import pytest
 from boost.scenarios import SCENARIOS
 from cores import needs_core
-from processes import python
+from processes import python, run_source
 
 pytestmark = needs_core
 
@@ -24,3 +24,20 @@ def differences(request):
 def test_as_in_plain_torch(name, differences):
     if found := differences[name]:
         pytest.fail("\n".join([f"{len(found)} differences, beginning with:", *found[:8]]), pytrace=False)
+
+
+def test_threads_share_a_model_and_a_view_as_the_boost_comes_and_goes():
+    run_source("""
+        import sys, torch, pyboost as pb
+        from concurrent.futures import ThreadPoolExecutor
+        torch.set_num_threads(1), sys.setswitchinterval(1e-5)
+        model, x = torch.nn.Linear(8, 8), torch.randn(4, 8)
+        view = model.weight[1:3]
+        gradient = lambda: torch.autograd.grad(model(x).tanh().sum() + view.sum(), model.weight, retain_graph=True)[0]
+        expected = gradient()
+        def step(index):
+            pb.boost(index % 50 > 5)
+            return torch.equal(gradient(), expected)
+        pb.boost()
+        assert all(ThreadPoolExecutor(4).map(step, range(2000)))
+    """)

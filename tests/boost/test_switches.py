@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from cores import needs_core
-from processes import run_source
+from processes import python, run_source
 
 import pyboost as pb
 
@@ -56,6 +56,14 @@ def test_an_obstacle_is_told_once_and_the_program_goes_on(setting, why):
     command = [sys.executable, "-c", f"{source}, pb.boost(){SAY_IF_BOOSTED}"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=200)
     assert (done.returncode, done.stdout, done.stderr.count(why)) == (0, "False\n", 1), done.stderr
+
+
+@needs_core
+@pytest.mark.sweep
+@pytest.mark.timeout(600)
+def test_tracers_a_plugin_device_and_checked_groups_work_beside_it():
+    files = "dispatcher/test_tracers.py", "device/test_torch_device.py", "distributed/test_collectives.py"
+    python("-m", "pytest", "-q", *(f"tests/{file}" for file in files), timeout=600, PYBOOST_BOOST="1")
 
 
 def test_a_word_is_no_switch():
