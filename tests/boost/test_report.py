@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from cores import needs_core
-from processes import run_source
+from processes import ROOT, run_source
 
 from pyboost.dispatcher.compiled import cache
 
@@ -68,12 +68,10 @@ def test_no_call_reaches_a_boost_that_has_ended(outcomes):
     assert outcomes["off"] == []
 
 
-def test_the_command_lists_the_commonest_first(tmp_path):
+def test_the_command_lists_the_commonest_first_as_the_manual_shows(tmp_path):
     script = tmp_path / "job.py"
     script.write_text("import torch\nx = torch.ones(2)\nfor _ in range(1500): x.sinh(), x * x, x * x\nprint('done')")
     command = [Path(sys.executable).with_name("pyboost"), "run", "--report", script]
     done = subprocess.run(command, capture_output=True, text=True, timeout=200)
     assert (done.returncode, done.stdout) == (0, "done\n"), done.stderr
-    _, first, second, *_ = (" ".join(line.split()) for line in done.stderr.splitlines())
-    assert first == "3,000 Tensor.__mul__ boosted"
-    assert second == "1,500 Tensor.sinh declined: the boost does not cover this function"
+    assert f"```text\n{done.stderr}```" in (ROOT / "docs" / "boost.md").read_text()
