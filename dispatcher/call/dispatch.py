@@ -24,12 +24,13 @@ from .steps import portable_kernels
 def dispatch(op: Op, converters: Sequence[Converter], given: Args) -> Any:
     try:
         # The core's reader gives nothing for rare forms of arguments, and while any tracer is on.
-        if not is_dynamo_compiling() and op.reader is not None and (read := op.reader(*given)):
+        reader = None if is_dynamo_compiling() else op.reader
+        if reader is not None and (read := reader(*given)):
             place, args, is_tracked = read
             route = route_of(op, place)
             if route.direct is not None and (route.takes_gradients or not is_tracked):
                 return route.direct(*args)
-        elif not is_dynamo_compiling() and (result := _below_default_device(op, given)) is not None:
+        elif reader is not None and (result := _below_default_device(op, given)) is not None:
             return result
         else:
             place, args = convert(op, converters, given)
