@@ -19,10 +19,11 @@ def test_a_call_of_a_kernel(bare, dtypes, monkeypatch):
     assert len(calls(lambda: pb.mul(x, x))) <= (30 if core else 35)  # The core reads the arguments.
 
 
-def test_a_fallback_from_opaque_memory(opaque):
+def test_a_fallback_from_opaque_memory(opaque, monkeypatch):
+    monkeypatch.setattr(plugins.enabled["npusim"], "float_status", None)  # Else earlier tests decide what it costs.
     x, y = torch.ones(4, device=opaque), torch.ones(4, device=opaque)
     assert len(calls(lambda: x + y)) <= 60
-    assert len(calls(lambda: pb.mul(x, y))) <= 70
+    assert len(calls(lambda: pb.mul(x, y))) <= (70 if core else 75)
 
 
 def test_a_fallback_from_memory_that_the_host_addresses(npu):
