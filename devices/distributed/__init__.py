@@ -4,6 +4,7 @@ backend       torch's ProcessGroup, which only translates; `work` makes a `reque
 group         a checked group, of some `members`; `lifecycle` opens and closes groups
 collectives/  each collective's plan, and the order in which they run
 checks/       arguments, agreement between ranks, and deadlocks
+account/      the record of each call, and the reports that are made from those
 transport/    the links to the peers
 staging       to packed host memory and back; `streams` orders that with a device's work
 world         the default group of pyboost.distributed and of the ops

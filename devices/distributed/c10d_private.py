@@ -87,6 +87,11 @@ def in_backward() -> bool:
     return bool(_C._current_graph_task_id() != -1)
 
 
+def runs_backward(frame: types.FrameType) -> bool:
+    """Whether it is the frame from which a thread enters autograd's engine."""
+    return frame.f_code.co_name == "_engine_run_backward"
+
+
 def after_backward(callback: Callable[[], None]) -> None:
     """Runs this at the end of the current backward pass, before the callbacks that are queued later."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)

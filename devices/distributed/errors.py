@@ -1,6 +1,7 @@
 """The ways communication fails, and the account of a call that every message starts with."""
 
 from collections.abc import Iterable
+from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, PyboostError
@@ -64,6 +65,10 @@ def has_left(peer: int) -> str:
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
-    """`rank 1`, or `rank 1 and rank 3`: each in full, so that a search of the logs finds it."""
+    """`rank 1`, or `rank 1 and rank 3`: a few in full, so that a search of the logs finds each. Or `ranks 0-5, 7`."""
+    if len(ranks := list(ranks)) > 4:
+        runs = [[rank for _, rank in run] for _, run in groupby(enumerate(sorted(ranks)), lambda at: at[1] - at[0])]
+        spans = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:8])
+        return f"ranks {spans}" + (f" and {sum(map(len, runs[8:]))} more" if runs[8:] else "")
     *others, last = [f"rank {rank}" for rank in ranks]
     return f"{', '.join(others)} and {last}" if others else last

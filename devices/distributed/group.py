@@ -11,8 +11,9 @@ from torch import Tensor
 
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError
 from ...dispatcher.signals import unless_interrupt
+from .account.calls import issue
 from .checks.arguments import check_input, check_output, one
-from .checks.signature import Signature, hash_of
+from .checks.signature import Signature, hash_of, types_of
 from .checks.waits import note_caller
 from .collectives.collective import Collective, Plan
 from .collectives.on_gloo import GlooRunner
@@ -41,6 +42,7 @@ class CheckedGroup(Members):
     def send(self, call: Call, tensors: Sequence[Tensor]) -> Request:
         assert call.peer is not None and call.tag is not None
         tensor, packed = _message(call, tensors, check_input)
+        issue(Signature("send", types_of(tensor), None, None, call.peer), self.name, self.ranks, call.tag)
         key, outbox = (self._id, call.tag), self.transport.links[call.peer].outbox
         return outbox.send(call, key, tensor if packed else host_copy(tensor), self.timeout, frozen=not packed)
 
@@ -53,6 +55,7 @@ class CheckedGroup(Members):
             tensor = tensor.detach()
         if not self.peers:
             raise call.error(ArgumentValueError, "the group has no other rank to receive from")
+        issue(Signature("recv", types_of(tensor), None, call.peer), self.name, self.ranks, call.tag)
         receive = Receive(call, (self._id, call.tag), tensor, packed, self.timeout, self._inbox)
         self._inbox.post(receive, self.peers if call.peer is None else [call.peer])
         return receive
@@ -66,6 +69,7 @@ class CheckedGroup(Members):
             error = call.wrap(caught)
             self.barrier(call, refusal=(self.global_rank, error.args[0])).observed = True
             raise error from error.__cause__
+        issue(request.signature, self.name, self.ranks, None, blocking, request.splits)
         return self.collectives.enter(request, blocking)
 
     def barrier(self, call: Call, timeout: float = 0.0, blocking: bool = False, **fields: Any) -> Request:

@@ -38,7 +38,7 @@ def deadlocked(reports: Mapping[int, Report]) -> set[int]:
     stuck = set(reports)
 
     def is_hopeless(rank: int, need: Need) -> bool:
-        blocked = [peer in stuck and _is_quiet(reports, rank, peer) for peer in need.peers]
+        blocked = (peer in stuck and _is_quiet(reports, rank, peer) for peer in need.peers)
         return all(blocked) if need.any_one else any(blocked)
 
     while free := {rank for rank in stuck if not all(is_hopeless(rank, need) for need in reports[rank].needs)}:

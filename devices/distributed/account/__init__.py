@@ -1,0 +1,6 @@
+"""What the ranks did, and how that is told. Checked groups and the watcher both use it.
+
+calls     the record of a call that a rank has issued, at one of its `sites`
+ledger    pairs the calls of all the ranks; `order` finds groups that they use in opposite orders
+wording   the lines of a report
+"""

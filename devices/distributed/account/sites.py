@@ -1,0 +1,167 @@
+"""Where in the program a call was issued: the user's own lines, and the library functions below them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import gc
+import json
+import linecache
+import os
+import sys
+import sysconfig
+import threading
+import traceback
+from collections.abc import Iterable
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+from ..c10d_private import in_backward, runs_backward
+from ..checks.signature import hash_of
+
+OWN_FRAMES = 3  # The innermost alone may be a helper that every call goes through.
+LIBRARY_FRAMES = 5
+KEPT = 4096
+
+_PLUMBING, _LIBRARY, _OWN = range(3)
+_STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<frozen ", "<eval_with_key>")
+_LIBRARIES_IN_TORCH = ("torch.distributed.", "torch.nn.parallel.")
+_FRONTS = tuple(f"torch.distributed.{name}" for name in ("distributed_c10d", "c10d_logger", "_functional_collectives"))
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
+    function: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.number}"
+
+    @property
+    def place(self) -> str:
+        """The same on every machine, wherever the program is installed."""
+        return f"{os.path.basename(self.file)}:{self.number} {self.function}"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Site:
+    """Lines are listed from the innermost. As text, it is the user's innermost line, or failing that a library's."""
+
+    own: tuple[Line, ...] = ()
+    library: tuple[Line, ...] = ()
+    purpose: str = ""  # What the call is for, if the user never wrote it: "DDP's broadcast of buffers".
+
+    def __str__(self) -> str:
+        return str((*self.own, *self.library, "an unknown line")[0])
+
+    @functools.cached_property
+    def key(self) -> int:
+        """Equal sites have equal keys, in every process."""
+        return int(hash_of(repr([self.purpose, *(line.place for line in self.library + self.own)])), 16)
+
+    @functools.cached_property
+    def encoded(self) -> str:
+        return json.dumps([self.own, self.library, self.purpose])
+
+
+@functools.lru_cache(maxsize=KEPT)
+def decode(text: str) -> Site:
+    own, library, purpose = json.loads(text)
+    return Site(tuple(map(Line._make, own)), tuple(map(Line._make, library)), purpose)
+
+
+_kinds: dict[str, int] = {}  # By file.
+_sites: dict[tuple[object, ...], tuple[Site, list[CodeType]]] = {}  # Each holds the code whose ids are in its key.
+
+
+def here(purpose: str = "") -> Site:
+    """The calling thread's site. On a thread of autograd's, it is that of the `backward()` which the thread serves."""
+    frames = _select(sys._getframe(1))
+    if not (frames and _kinds[frames[-1].f_code.co_filename] == _OWN) and is_autograd_thread():
+        frames += _select(next(iter(backward_passes().values()), None))
+    # An offset is at hand, but a line number takes a search. And to hash a code object is to hash all its constants.
+    key: tuple[object, ...] = (purpose,)
+    for frame in frames:
+        key += (id(frame.f_code), frame.f_lasti)
+    if known := _sites.get(key):
+        return known[0]
+    if len(_sites) >= KEPT:
+        _sites.clear()
+    site = _site_of(((frame, frame.f_lineno) for frame in frames), purpose)
+    _sites[key] = site, [frame.f_code for frame in frames]
+    return site
+
+
+def of_frame(frame: FrameType) -> Site:
+    return _site_of((each, each.f_lineno) for each in _select(frame))
+
+
+def _select(frame: FrameType | None) -> list[FrameType]:
+    """The innermost frames of libraries, and then the user's, up to whichever library called those."""
+    frames, own = [], 0
+    while frame is not None:
+        if (kind := _kinds.get(frame.f_code.co_filename)) is None:
+            kind = _classify(frame)
+        if kind == _OWN:
+            frames.append(frame)
+            if (own := own + 1) == OWN_FRAMES:
+                break
+        elif kind == _LIBRARY:
+            if own:
+                break
+            if len(frames) < LIBRARY_FRAMES:
+                frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def _classify(frame: FrameType) -> int:
+    file, module = frame.f_code.co_filename, str(frame.f_globals.get("__name__"))
+    if module.partition(".")[0] in ("torch", "torch_pyboost", "pyboost"):
+        kind = _LIBRARY if module.startswith(_LIBRARIES_IN_TORCH) and not module.startswith(_FRONTS) else _PLUMBING
+    elif {"site-packages", "dist-packages"} & set(file.split(os.sep)):
+        kind = _LIBRARY
+    else:
+        kind = _PLUMBING if file.startswith(_STANDARD) else _OWN
+    _kinds[file] = kind
+    return kind
+
+
+def _site_of(frames: Iterable[tuple[FrameType, int]], purpose: str = "") -> Site:
+    lines: list[list[Line]] = [[], [], []]
+    for frame, number in frames:
+        lines[_classify(frame)].append(line_of(frame, number))
+    return Site(tuple(lines[_OWN][:OWN_FRAMES]), tuple(lines[_LIBRARY][:LIBRARY_FRAMES]), purpose)
+
+
+def line_of(frame: FrameType, number: int | None) -> Line:
+    code = frame.f_code
+    return Line(
+        code.co_filename, number or 0, code.co_name, linecache.getline(code.co_filename, number or 0).strip()[:120]
+    )
+
+
+def is_autograd_thread() -> bool:
+    """Autograd has a lasting thread for each GPU, which runs hooks such as DDP's while `backward` waits."""
+    return in_backward() and threading.get_ident() != threading.main_thread().ident and not _has_called_backward()
+
+
+def _has_called_backward() -> bool:
+    return any(runs_backward(frame) for frame, _ in traceback.walk_stack(sys._getframe()))
+
+
+def backward_passes() -> dict[int, FrameType]:
+    """The innermost frame of each thread that is inside autograd's engine, by the thread's identifier."""
+    return {thread: frame for thread, frame in innermost_frames().items() if runs_backward(frame)}
+
+
+def innermost_frames() -> dict[int, FrameType]:
+    # Before Python 3.12, a collection inside this call can let a thread leave the very frame that is being looked at.
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        if was_enabled:
+            gc.enable()
