@@ -28,7 +28,7 @@ PyObject* new_tensor(const Call& call) {
   const auto shape = read_ints(call.args[0]);
   // Blank options have torch's default dtype of the moment.
   const auto options = shape ? read_options(call, {}) : std::nullopt;
-  if (!options || !std::all_of(shape->begin(), shape->end(), c10::SymInt::check_range)) return kDeclined;
+  if (!options) return kDeclined;
   return object_of(aten::empty_memory_format::call(c10::fromIntArrayRefUnchecked(*shape),
                                                    options->dtype().toScalarType(), {}, options->device(), {}, {}));
 }

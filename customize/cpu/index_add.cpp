@@ -1,8 +1,7 @@
 // The entry of InplaceIndexAdd. ATen finds a bad index only when it has written the slices before it.
 #include <ATen/ops/index_add_ops.h>
-#include <c10/core/InferenceMode.h>
 
-#include "customize/cpu/views.h"
+#include "dispatcher/compiled/direct.h"
 #include "dispatcher/compiled/entry.h"
 
 namespace pyboost {
@@ -21,8 +20,7 @@ PyObject* add_at_indices(const Call& call) {
   for (const Tensor* tensor : {var, indices, updates}) {
     if (!tensor || !is_plain(*tensor) || !fits_its_storage(*tensor)) return kDeclined;
   }
-  if (var->is_inference() && !c10::InferenceMode::is_enabled()) return kDeclined;
-  if (!axis || !wrap(*axis, var->dim()) || !is_common_dtype(var->scalar_type())) return kDeclined;
+  if (!may_write(*var) || !axis || !wrap(*axis, var->dim()) || !is_common_dtype(var->scalar_type())) return kDeclined;
   if (!is_small(*indices) || !indices->is_contiguous()) return kDeclined;
   const int64_t extent = var->sizes()[*axis];
   const bool are_in_range = indices->scalar_type() == at::kLong

@@ -61,7 +61,7 @@ PyObject* pad(const Call& call) {
   c10::SmallVector<int64_t, 10> amounts;
   for (size_t axis = pairs->size(); axis--;) {
     const auto pair = read_ints((*pairs)[axis], /*one_will_do=*/false);
-    if (!pair || pair->size() != 2 || !c10::SymInt::check_range(std::min((*pair)[0], (*pair)[1]))) return kDeclined;
+    if (!pair || pair->size() != 2) return kDeclined;
     amounts.append(pair->begin(), pair->end());
   }
   check_storage(*input);

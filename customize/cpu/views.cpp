@@ -15,7 +15,7 @@ Overrides meshgrid_overrides{{"aten::meshgrid.indexing", "aten::view", "aten::ex
 PyObject* reshape(const Call& call) {
   const Tensor* input = call.tensor(call.args[0]);
   const auto shape = read_ints(call.args[1]);
-  if (!input || !shape || !std::all_of(shape->begin(), shape->end(), c10::SymInt::check_range)) return kDeclined;
+  if (!input || !shape) return kDeclined;
   const c10::SymIntArrayRef size = c10::fromIntArrayRefUnchecked(*shape);
   // ATen's reshape makes this view if it can. Only its node tells that it has another way for other layouts.
   if (is_plain(*input) && (input->is_contiguous() || !needs_grad(*input)) && !reshape_overrides.any()) {
@@ -29,9 +29,8 @@ PyObject* reshape(const Call& call) {
 // Whether the indexing is "xy", whose id is 1, rather than "ij", whose id is 0.
 std::optional<bool> read_xy(PyObject* object) {
   if (const auto id = read_int(object)) return *id == 0 || *id == 1 ? std::optional(*id == 1) : std::nullopt;
-  if (!PyUnicode_CheckExact(object = unboxed(object))) return {};
-  if (PyUnicode_CompareWithASCIIString(object, "ij") == 0) return false;
-  if (PyUnicode_CompareWithASCIIString(object, "xy") == 0) return true;
+  if (is_word(unboxed(object), "ij")) return false;
+  if (is_word(unboxed(object), "xy")) return true;
   return {};
 }
 

@@ -36,12 +36,6 @@ inline Tensor view_of(const Tensor& base, const Geometry& geometry) {
   return view_of(base, geometry.shape, geometry.strides, geometry.offset);
 }
 
-// Makes a negative index count from the end. False if it is out of range.
-inline bool wrap(int64_t& index, int64_t count) {
-  if (index < 0) index += count;
-  return 0 <= index && index < count;
-}
-
 // Works out the -1 in a shape for `count` elements. False if the shape does not fit them.
 inline bool complete(at::DimVector& shape, int64_t count) {
   const auto unknown = std::find(shape.begin(), shape.end(), -1);

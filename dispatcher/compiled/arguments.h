@@ -71,7 +71,7 @@ inline std::optional<Ints> read_ints(PyObject* object, bool one_will_do = true) 
   std::optional<Ints> values;  // It is the one thing returned, so it is never copied.
   if (items || one_will_do) values.emplace();
   for (PyObject* item : items.value_or(Objects(object))) {
-    const auto value = read_int(item);
+    const auto value = size_in(unboxed(item));
     if (values && value) {
       values->push_back(*value);
     } else {

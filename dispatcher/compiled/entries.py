@@ -32,8 +32,8 @@ _marks: dict[str, dict[Callable[..., Any], _Mark]] = {}  # by op. An attribute w
 def compiled(op: str, *, reads_tensors: bool = True, takes_gradients: bool = True) -> Callable[[F], F]:
     """Marks a built-in function of `op` as one that the core can stand in for. It goes below `@register`.
 
-    It makes the first call in the op's `aten` key that fits. If the key spells none out, the op has an entry of its
-    own in C++.
+    It makes the first call in the op's `aten` key that fits. If none does, the op may have an entry of its own in
+    C++.
 
     `reads_tensors` is false if only their shapes matter, and `takes_gradients` if the function does something else
     for a tensor that requires one.
@@ -69,7 +69,7 @@ def _entry(op: str, function: Callable[..., Any], devices: tuple[str, ...]) -> A
     calls = [_aten_call(schema, call.name, call.slots) for call in schema.aten if call.slots is not None]
     if not calls:
         return load.core.own_entry(op, len(schema.args), devices, LARGE_FROM)
-    return load.core.forwarding_entry(_parameters(schema), calls, reads_tensors, takes_gradients, devices)
+    return load.core.forwarding_entry(op, _parameters(schema), calls, reads_tensors, takes_gradients, devices)
 
 
 def _parameters(schema: OpSchema) -> list[tuple[object, ...]]:

@@ -1,6 +1,4 @@
 // The entry of every op whose function is one ATen call. It hands the arguments to that overload of the core.
-#include <c10/core/InferenceMode.h>
-
 #include "dispatcher/compiled/entry.h"
 #include "dispatcher/compiled/module.h"
 #include "dispatcher/compiled/overload.h"
@@ -21,6 +19,7 @@ struct Forward {
   std::vector<Parameter> parameters;
   std::vector<AtenCall> calls;
   bool reads_tensors, takes_gradients;
+  Serve own{};  // if the op has an entry for what none of the calls fits
 
   bool has_default(const Call& call, size_t slot) const {
     if (parameters[slot].default_value.ptr() == unboxed(call.args[slot])) return true;
@@ -41,8 +40,7 @@ struct Forward {
       if (const Tensor* tensor = call.tensor(object)) {
         if (!takes_gradients && tensor->requires_grad()) return kDeclined;
         if (first && first->device() != tensor->device()) return kDeclined;
-        // ATen would write to an inference tensor first, and complain afterwards.
-        if (parameter.written && tensor->is_inference() && !c10::InferenceMode::is_enabled()) return kDeclined;
+        if (parameter.written && !may_write(*tensor)) return kDeclined;
         first = tensor;
       }
       accepts.numbers |= (first && aten.takes_numbers) << args.size();
@@ -61,14 +59,15 @@ struct Forward {
       if (std::ranges::all_of(aten.left_out, [&](size_t slot) { return has_default(call, slot); }))
         return make(aten, call);
     }
-    return kDeclined;
+    return own ? own(call) : kDeclined;
   }
 };
 
-py::object forwarding_entry(const py::list& parameters, const py::list& calls, bool reads_tensors, bool takes_gradients,
-                            const py::tuple& devices) {
+py::object forwarding_entry(const std::string& op, const py::list& parameters, const py::list& calls,
+                            bool reads_tensors, bool takes_gradients, const py::tuple& devices) {
   using Slots = std::vector<size_t>;
   Forward entry{read_parameters(parameters), {}, reads_tensors, takes_gradients};
+  if (OwnEntry::all.contains(op)) entry.own = OwnEntry::all.at(op);
   for (const py::handle fields : calls) {
     const auto [name, given, rest, left_out, takes_numbers] =
         fields.cast<std::tuple<std::string, Slots, std::vector<py::object>, Slots, bool>>();

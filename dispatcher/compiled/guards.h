@@ -7,6 +7,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
+#include <c10/core/InferenceMode.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <torch/csrc/autograd/variable.h>
 
@@ -32,17 +33,13 @@ inline DispatchKeySet strided_keys(BackendComponent backend) {
          c10::getAutogradRelatedKeySetFromBackend(backend) | c10::getAutocastRelatedKeySetFromBackend(backend);
 }
 
-// A dispatch mode, a tracer or a transform is on.
-inline bool has_dispatch_mode() {
-  return !is_within(c10::impl::tls_local_dispatch_key_set().included_, c10::default_included_set);
+// A mode, a tracer or a transform is on. It must see the very calls that the Python function makes.
+inline bool is_traced() {
+  return at::impl::torch_function_mode_enabled() ||
+         !is_within(c10::impl::tls_local_dispatch_key_set().included_, c10::default_included_set);
 }
 
-// Any mode is on. It must see the very calls that the Python function makes.
-inline bool is_traced() { return at::impl::torch_function_mode_enabled() || has_dispatch_mode(); }
-
-inline bool is_profiled(at::RecordScope scope = at::RecordScope::FUNCTION) {
-  return at::getStepCallbacksUnlessEmpty(scope).has_value();
-}
+inline bool is_profiled() { return at::getStepCallbacksUnlessEmpty(at::RecordScope::FUNCTION).has_value(); }
 
 // Which of the dispatcher's layers a call from this thread would pass through on its way to the CPU's kernel.
 enum class Layers {
@@ -52,7 +49,8 @@ enum class Layers {
   kOthers,    // a mode's, a transform's or autocast's
 };
 
-inline Layers layers_of(c10::impl::LocalDispatchKeySet keys) {
+inline Layers layers() {
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
   constexpr DispatchKeySet kOtherAutocasts = c10::default_excluded_set - DispatchKeySet(DispatchKey::AutocastCPU);
   const DispatchKeySet off = keys.excluded_ | kOtherAutocasts;
   if (!is_within(keys.included_, c10::default_included_set)) return Layers::kOthers;
@@ -62,8 +60,6 @@ inline Layers layers_of(c10::impl::LocalDispatchKeySet keys) {
   }
   return off == (c10::default_excluded_set | c10::autograd_dispatch_keyset) ? Layers::kViews : Layers::kOthers;
 }
-
-inline Layers layers() { return layers_of(c10::impl::tls_local_dispatch_key_set()); }
 
 inline bool may_skip_dispatcher(Overrides& overrides) {
   return layers() != Layers::kOthers && !overrides.any() && !is_profiled();
@@ -98,6 +94,9 @@ inline torch::autograd::AutogradMeta* autograd_meta(const Tensor& tensor) {
 
 inline bool needs_grad(const Tensor& tensor) { return tensor.requires_grad() && c10::GradMode::is_enabled(); }
 
+// Otherwise ATen would write to an inference tensor first, and complain afterwards.
+inline bool may_write(const Tensor& tensor) { return !tensor.is_inference() || c10::InferenceMode::is_enabled(); }
+
 // A view gains a tangent when its base does.
 inline bool may_have_tangent(const Tensor& tensor) {
   const auto* meta = autograd_meta(tensor);
@@ -111,12 +110,18 @@ inline bool is_untracked(const Tensor& tensor) {
   return is_plain(tensor) && !may_have_tangent(tensor) && !needs_grad(tensor);
 }
 
+// Makes a negative index count from the end. False if it is out of range.
+inline bool wrap(int64_t& index, int64_t count) {
+  if (index < 0) index += count;
+  return 0 <= index && index < count;
+}
+
 // torch gives fewer elements than this to one thread, and is done with them too soon for another to use the GIL.
 constexpr int64_t kSmallElements = 32768;
 
 inline bool is_small(const Tensor& tensor) { return tensor.numel() < kSmallElements; }
 
-// An op on such tensors is over before another thread could use the GIL, whatever the op.
+// An op on such tensors is over before another thread could use the GIL, unless other arguments set its size.
 inline bool is_tiny(const Tensor& tensor) { return tensor.numel() <= 256; }
 
 // ATen copies and fills these on the CPU in every release. Quantized and narrower types are left to it.

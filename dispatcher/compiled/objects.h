@@ -20,6 +20,10 @@ constexpr PyObject* kDeclined = nullptr;
 
 inline bool is_none(PyObject* object) { return object == Py_None; }
 
+inline bool is_word(PyObject* object, const char* word) {
+  return PyUnicode_CheckExact(object) && PyUnicode_CompareWithASCIIString(object, word) == 0;
+}
+
 inline std::optional<bool> bool_in(PyObject* object) {
   return PyBool_Check(object) ? std::optional(object == Py_True) : std::nullopt;
 }
@@ -29,6 +33,12 @@ inline std::optional<int64_t> int_in(PyObject* object) {
   int overflow = 0;
   const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
   return overflow ? std::nullopt : std::optional(value);
+}
+
+// A SymInt keeps the lowest integers for its pointers.
+inline std::optional<int64_t> size_in(PyObject* object) {
+  const auto value = int_in(object);
+  return value && c10::SymInt::check_range(*value) ? value : std::nullopt;
 }
 
 inline std::optional<double> float_in(PyObject* object) {

@@ -1,6 +1,8 @@
-// How a call was served, for the report. devices/cpu/report.py has the words for each, in this order.
+// How a call was served, for the report. hooks/report.py has the words for each, in this order.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
 
 namespace pyboost {
@@ -22,6 +24,8 @@ enum class Outcome : uint8_t {
   kNoEntry,
   kCount,
 };
+
+using Counts = std::array<uint64_t, size_t(Outcome::kCount)>;
 
 // Why this thread's latest call was not direct. A caller that wants to know sets it to kDirect first.
 inline thread_local Outcome outcome = Outcome::kDirect;

@@ -48,12 +48,6 @@ struct Position {
   bool is_in(uint32_t positions) const { return positions >> index & 1; }
 };
 
-// A SymInt keeps the lowest integers for its pointers.
-inline std::optional<int64_t> size_in(PyObject* object) {
-  const auto value = int_in(object);
-  return value && c10::SymInt::check_range(*value) ? value : std::nullopt;
-}
-
 template <>
 struct Argument<PyObject*> : Held<PyObject*> {
   bool read(PyObject* object, Position) { return (value = object); }
@@ -118,7 +112,7 @@ struct Argument<at::Device> {
 
   bool read(PyObject* object, Position) {
     if (THPDevice_Check(object)) return reinterpret_cast<THPDevice*>(object)->device == at::kCPU;
-    return PyUnicode_CheckExact(object) && PyUnicode_CompareWithASCIIString(object, "cpu") == 0;
+    return is_word(object, "cpu");
   }
 };
 

@@ -136,8 +136,8 @@ def test_a_storage_that_is_too_small_is_refused_where_torch_would_crash():
     x = X.clone()
     columns = x.t()
     x.untyped_storage().resize_(0)
-    taken = [(pb.mul, x, 2), (pb.mul, X, x), (pb.reshape, columns, -1), (pb.sum, x), (pb.clone, x)]
-    declined = [(pb.mul, x, 2j), (pb.div, X, x, "floor"), (pb.OpRunner("DynamicBroadcastTo"), x, (-1, 3))]
+    taken = [(pb.mul, x, 2), (pb.mul, X, x), (pb.reshape, columns, -1), (pb.sum, x), (pb.div, X, x, "floor")]
+    declined = [(pb.mul, x, 2j), (pb.div, X, x, "FLOOR"), (pb.OpRunner("DynamicBroadcastTo"), x, (-1, 3))]
     for function, *args in taken + declined:
         with pytest.raises(pb.ArgumentValueError, match="needs 24 bytes, but its storage has been resized to 0"):
             function(*args)

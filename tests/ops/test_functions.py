@@ -114,6 +114,8 @@ def test_truncating_division_survives_the_smallest_integer(dtype):
     pairs = list(itertools.product([least, least + 1, -7, -1, 0, 6, most], [least, -3, -1, 1, 2, most]))
     exact = [abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1) for a, b in pairs]
     assert pb.div(*ints(pairs, dtype).T, "trunc").tolist() == [least if q > most else q for q in exact]
+    for minus_one in -1, ints([-1], dtype), ints([-1], torch.int8), torch.tensor(2 * most + 1 if most < 2**31 else -1):
+        assert pb.div(ints([least], dtype), minus_one, "trunc").tolist() == [least]
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32])

@@ -79,7 +79,7 @@ struct Hook {
   vectorcallfunc vectorcall;  // what the callable had
   py::object twin;            // for a built-in method, another like it that is left alone
   PyMethodDef definition;     // and what it is given in place of its own
-  std::array<uint64_t, size_t(Outcome::kCount)> counts{};
+  Counts counts{};
 
   C10_NOINLINE PyObject* call_ours(const Arguments& call) const {
     HANDLE_TH_ERRORS

@@ -14,6 +14,12 @@ struct Switch {
   explicit Switch(void (*change)(bool on)) { all.push_back(change); }
 };
 
+// A slot that holds anything else belongs to someone who has patched the class.
+template <class Function>
+void swap_slot(Function& slot, Function torchs, Function ours, bool on) {
+  if (slot == (on ? torchs : ours)) slot = on ? ours : torchs;
+}
+
 // A mode must see the call, or torch's parser has a note for this very call that it must tear up.
 inline bool is_watched() { return is_traced() || at::impl::PythonTorchFunctionTLS::peek_skip_next(); }
 

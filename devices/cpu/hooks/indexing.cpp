@@ -9,7 +9,7 @@ namespace pyboost {
 namespace {
 
 PyMappingMethods torchs_indexing;
-std::array<uint64_t, size_t(Outcome::kCount)> get_counts, set_counts;
+Counts get_counts, set_counts;
 
 struct Index {
   enum { kInt, kSlice, kNewAxis, kEllipsis } kind;
@@ -55,7 +55,7 @@ Tensor indexed(const Tensor& self, PyObject* object, bool needs_new_tensor) {
   for (const Index& index : indices) {
     const Tensor& from = view.defined() ? view : self;
     if (index.kind == Index::kInt) {
-      if (index.start < -from.sizes()[axis] || index.start >= from.sizes()[axis]) return {};
+      if (int64_t position = index.start; !wrap(position, from.sizes()[axis])) return {};
       view = aten::select_int::call(from, axis, index.start);
     } else if (index.kind == Index::kSlice) {
       // torch skips a slice that takes everything, unless it is read alone.
@@ -80,7 +80,7 @@ const Tensor* indexable(PyObject* object) {
   return tensor && is_plain(*tensor) && !is_profiled() ? tensor : nullptr;
 }
 
-void count(std::array<uint64_t, size_t(Outcome::kCount)>& counts, bool is_taken) {
+void count(Counts& counts, bool is_taken) {
   ++counts[size_t(is_taken || outcome == Outcome::kMode ? outcome : Outcome::kArguments)];
 }
 
@@ -104,12 +104,6 @@ int set_item(PyObject* object, PyObject* index, PyObject* given) {
   aten::copy_::call(view, *value, false);
   return 0;
   END_HANDLE_TH_ERRORS_RET(-1)
-}
-
-// A slot that holds anything else belongs to someone who has patched the class.
-template <class Function>
-void swap_slot(Function& slot, Function torchs, Function ours, bool on) {
-  if (slot == (on ? torchs : ours)) slot = on ? ours : torchs;
 }
 
 const Switch indexing_switch([](bool on) {

@@ -31,12 +31,12 @@ PyObject* truth(const Tensor& self) { return may_read(self) ? object_of(only_ele
 PyObject* item(const Tensor& self) {
   if (!may_read(self)) return kDeclined;
   if (self.is_floating_point()) return PyFloat_FromDouble(only_element<double>(self));
-  return self.scalar_type() == at::kBool ? truth(self) : PyLong_FromLongLong(only_element<int64_t>(self));
+  if (self.scalar_type() == at::kBool) return object_of(only_element<bool>(self));
+  return PyLong_FromLongLong(only_element<int64_t>(self));
 }
 
 PyObject* extent(const Tensor& self, int64_t axis) {
-  if (!is_plain(self) || axis < -self.dim() || axis >= self.dim()) return kDeclined;
-  return PyLong_FromLongLong(self.sizes()[axis < 0 ? axis + self.dim() : axis]);
+  return is_plain(self) && wrap(axis, self.dim()) ? PyLong_FromLongLong(self.sizes()[axis]) : kDeclined;
 }
 
 PyTypeObject* size_type;
@@ -120,7 +120,7 @@ const Switch tensors_switch([](bool on) {
   size_type = reinterpret_cast<PyTypeObject*>(py::module_::import("torch").attr("Size").ptr());
   destructor& slot = reinterpret_cast<PyTypeObject*>(THPVariableClass)->tp_base->tp_dealloc;
   if (!torchs_dealloc) torchs_dealloc = slot;
-  slot = on ? dealloc : torchs_dealloc;
+  swap_slot(slot, torchs_dealloc, dealloc, on);
 });
 
 const bool tensor_functions[] = {
