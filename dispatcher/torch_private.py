@@ -548,6 +548,8 @@ version_of: Callable[[Tensor], int] = operator.attrgetter("_version")
 
 
 BINDINGS: dict[str, Any] = {
+    "autograd": torch._C._autograd,
+    "SavedTensor": torch._C._autograd.SavedTensor,
     "torch": torch._C._VariableFunctions,
     "Tensor": torch._C.TensorBase,
     **{name: getattr(torch._C, f"_{name}") for name in ("nn", "linalg", "special", "fft")},

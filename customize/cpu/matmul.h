@@ -54,7 +54,9 @@ inline Tensor blas_product(const Tensor& left, const Tensor& right, const Tensor
   if (!sgemm || !is_matrix(left) || !is_matrix(right) || left.sizes()[1] != right.sizes()[0]) return {};
   if (addend && addend->scalar_type() != at::kFloat) return {};
   const auto precision = at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL);
-  if (precision != at::Float32Precision::NONE && precision != at::Float32Precision::IEEE) return {};
+  if (precision != at::Float32Precision::NONE && precision != at::Float32Precision::IEEE) {
+    return Declined(Outcome::kKernelDeclined);
+  }
 
   // The output lies by rows, so BLAS computes its transpose, unless it is one column.
   const bool transposed = right.sizes()[1] > 1;

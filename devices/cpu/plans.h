@@ -95,8 +95,7 @@ class Plan {
   // Takes an iterator that was built over `tensors` to write `output`. It stays unready if that cannot be used again.
   C10_NOINLINE void adopt(at::TensorIteratorBase& iterator, const Tensor& output, const Tensors& tensors) {
     bool is_usable = output.defined() && is_small(output) && iterator.noutputs() == 1 &&
-                     iterator.numel() < kSmallElements && can_plan(output.scalar_type()) &&
-                     !iterator.operand(0).original_tensor_base().defined();
+                     can_plan(output.scalar_type()) && !iterator.operand(0).original_tensor_base().defined();
     for (int index = 1; index < iterator.ntensors(); ++index) {
       const at::OperandInfo& operand = iterator.operand(index);
       const bool is_cast = operand.original_tensor_base().defined();

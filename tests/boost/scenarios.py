@@ -315,6 +315,23 @@ def symbolic_sizes():
 
 
 @slow_scenario
+def symbolic_numbers_beside_plain_tensors():
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    aten, shapes = torch.ops.aten, ShapeEnv()
+    calls = {
+        "view": lambda x, two: x.view(two, 8),
+        "select": lambda x, two: aten.select.int(x, 0, two),
+        "slice": lambda x, two: aten.slice.Tensor(x, 0, two),
+        "narrow": lambda x, two: x.narrow(0, two, 1),
+        "repeat": lambda x, two: x.repeat(two, 1),
+    }
+    warm_up()
+    seen = attempts(calls, fresh(), shapes.create_symintnode(2 * shapes.create_unbacked_symint().node.expr, hint=2))
+    return {name: type(result) for name, result in seen.items()}
+
+
+@slow_scenario
 def sizes_that_python_supplies():
     class Sized(Tensor):
         __torch_function__ = torch._C._disabled_torch_function_impl
@@ -593,6 +610,18 @@ def writes_through_views():
         no_grad=written_through_views(torch.no_grad),
         leaf={name: attempt(take(fresh("x", True)).add_, 1) for name, take in VIEWS.items()},
     )
+
+
+@scenario
+def a_call_that_fails_on_a_view_whose_base_has_changed():
+    def failing(take):
+        base = fresh("x", True) * 2
+        with torch.no_grad():
+            view = take(base)
+        base.mul_(3)
+        return attempt(torch.mm, view, torch.ones(5, 5))
+
+    return {name: failing(take) for name, take in VIEWS.items()}
 
 
 @scenario
@@ -913,6 +942,40 @@ def saved_tensor_hooks():
 
 
 @scenario
+def a_tensor_is_packed_before_the_kernel_reads_it():
+    x, y = leaves()
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor.data.add_(1), lambda tensor: tensor):
+        return {"product": x * y}
+
+
+def unpacking_that_hooks_its_node():
+    """As libraries that offload activations do."""
+
+    def unpack(tensor):
+        torch._C._current_autograd_node().register_hook(lambda grads, _: tuple(2 * grad for grad in grads))
+        return tensor
+
+    return Tensor.detach, unpack
+
+
+@scenario
+def default_hooks_that_know_their_node():
+    x, y = leaves()
+    with torch.device("cpu"), torch.autograd.graph.saved_tensors_hooks(*unpacking_that_hooks_its_node()):
+        product = x * y
+    product.sum().backward()
+    return {"gradients": (x.grad, y.grad)}
+
+
+@scenario
+def one_tensors_hooks_that_know_their_node():
+    x, y = leaves()
+    (product := x * y).grad_fn._raw_saved_self.register_hooks(*unpacking_that_hooks_its_node())
+    product.sum().backward()
+    return {"gradients": (x.grad, y.grad)}
+
+
+@scenario
 def backward_hooks():
     def noting(result=lambda *args: None):
         return lambda *args: (log.append(described(args)), result(*args))[1]
@@ -956,7 +1019,7 @@ def custom_functions():
 
         @staticmethod
         def backward(ctx, grad):
-            log.append((torch.is_grad_enabled(), torch._C._current_graph_task_id() >= 0))
+            log.append((torch.is_grad_enabled(), torch._C._current_autograd_node().name()))
             return grad * 3, None
 
     log, (x, y) = [], leaves()
@@ -1047,6 +1110,16 @@ def threads_with_the_same_layouts():
     def work(number):
         x = torch.full((100, 100), float(number))
         return all((x * x + x).sum(0).eq(100 * (number * number + number)).all() for _ in range(100))
+
+    assert all(in_threads(work))
+
+
+@scenario
+def threads_with_the_same_layouts_and_no_gil():
+    def work(number):
+        x = torch.full((2,), float(number), requires_grad=True)
+        loss = functools.reduce(operator.mul, [torch.ones(2)] * 500, x).dot(x)
+        return all(torch.equal(torch.autograd.grad(loss, x, retain_graph=True)[0], 2 * x) for _ in range(100))
 
     assert all(in_threads(work))
 

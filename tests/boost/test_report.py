@@ -37,6 +37,9 @@ OUTCOMES = {
     "with torch.device('cpu'): x.cos()": ("Tensor.cos", "declined: a mode"),
     "x.to_sparse().neg()": ("Tensor.neg", "declined: a subclass"),
     "y = w.sum(); y.register_hook(abs); y.backward()": ("engine.run_backward", "declined: the graph has hooks"),
+    # Reduced precision changes bits on few processors, so only this shows everywhere that it is heeded.
+    "precision('medium'); x.mm(x); precision('highest')": ("Tensor.mm", "in part: a large tensor, or an unusual"),
+    "matmul.fp32_precision = 'bf16'; x.mm(x)": ("Tensor.mm", "in part: a large tensor, or an unusual"),
 }
 
 
@@ -46,12 +49,17 @@ def outcomes():
         import json, torch, torch.nn.functional as F, pyboost as pb
         from pyboost.devices.cpu.hooks import report
         x, w, big = torch.ones(4, 4), torch.ones(4, 4, requires_grad=True), torch.ones(1 << 16)
+        precision, matmul = torch.set_float32_matmul_precision, torch.backends.mkldnn.matmul
+        def nested():
+            (y := w.sum()).register_hook(lambda _: inner.backward())
+            inner = w.sum()
+            y.backward()
         def served(call):
             before = report.counts()
             exec(call)
             return list(report.counts() - before)
         pb.boost()
-        found = {{call: served(call) for call in {list(OUTCOMES)}}}
+        found = {{call: served(call) for call in {["nested()", *OUTCOMES]}}}
         pb.boost(False)
         print(json.dumps(found | {{"off": served("(x * w)[0].sum().backward()")}}))
     """
@@ -62,6 +70,10 @@ def outcomes():
 def test_a_call_is_served_as_the_manual_says(call, outcomes):
     function, words = OUTCOMES[call]
     assert any(name == function and outcome.startswith(words) for name, outcome in outcomes[call]), outcomes[call]
+
+
+def test_a_pass_inside_another_is_left_to_torchs_engine(outcomes):
+    assert [outcome[:8] for name, outcome in outcomes["nested()"] if name == "engine.run_backward"] == ["declined"]
 
 
 def test_no_call_reaches_a_boost_that_has_ended(outcomes):

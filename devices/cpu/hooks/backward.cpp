@@ -197,6 +197,12 @@ bool compiles_autograd() {
   return module && !py::getattr(module, "compiled_autograd_enabled", py::none()).is(py::bool_(false));
 }
 
+// A hook that unpacks a saved tensor may ask which node is running, or give one a hook. No node tells that it has one.
+bool may_unpack_in_python() {
+  return may_have_been_called("autograd._push_saved_tensors_default_hooks") ||
+         may_have_been_called("SavedTensor.register_hooks");
+}
+
 std::optional<edge_list> edges_of(at::TensorList tensors) {
   if (!std::ranges::all_of(tensors, &Tensor::requires_grad)) return {};
   edge_list edges;
@@ -208,7 +214,7 @@ PyObject* run_backward(PyObject*, at::TensorList tensors, at::TensorList gradien
                        at::TensorList inputs, bool allow_unreachable, bool accumulate_grad) {
   if (tensors.empty() || tensors.size() != gradients.size() || accumulate_grad != inputs.empty()) return kDeclined;
   if (layers() != Layers::kAutograd || torch::autograd::AnomalyMode::is_enabled() || at::hasCallbacks() ||
-      torch::autograd::get_current_graph_task_id() != -1 || compiles_autograd()) {
+      torch::autograd::get_current_graph_task_id() != -1 || compiles_autograd() || may_unpack_in_python()) {
     return Declined(Outcome::kGraph);
   }
   std::optional<variable_list> results = without_gil([&]() -> std::optional<variable_list> {

@@ -73,6 +73,7 @@ struct Signature {
 };
 
 struct Hook {
+  std::string name;
   py::object callable;
   std::vector<Signature> signatures;
   bool is_operator;
@@ -114,6 +115,7 @@ struct Hook {
 // None is ever freed: a bound method keeps pointing at its hook's definition.
 Hook* hooks[kMostHooks];
 size_t hook_count = 0;
+std::unordered_map<std::string_view, const Hook*> hooks_by_name;
 
 C10_NOINLINE PyObject* enter_hook(PyObject* first, PyObject* const* values, size_t count, PyObject* keywords,
                                   Hook& hook) {
@@ -163,9 +165,10 @@ Signature signature_of(py::handle described) {
   return signature;
 }
 
-void add_hook(const py::object& callable, const py::list& signatures, bool is_operator) {
+void add_hook(const std::string& name, const py::object& callable, const py::list& signatures) {
   TORCH_CHECK(hook_count < kMostHooks, "there are too many functions to hook");
-  Hook& hook = *(hooks[hook_count] = new Hook{callable, {}, is_operator, vectorcall_of(callable.ptr()), {}, {}});
+  const bool is_operator = name.starts_with("Tensor.__");
+  Hook& hook = *(hooks[hook_count] = new Hook{name, callable, {}, is_operator, vectorcall_of(callable.ptr()), {}, {}});
   for (const py::handle described : signatures) hook.signatures.push_back(signature_of(described));
   if (Py_IS_TYPE(callable.ptr(), &PyMethodDescr_Type)) {
     PyMethodDef* theirs = definition_of(callable.ptr());
@@ -174,7 +177,7 @@ void add_hook(const py::object& callable, const py::list& signatures, bool is_op
                        reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(kTrampolines[hook_count])),
                        METH_FASTCALL | METH_KEYWORDS, theirs->ml_doc};
   }
-  ++hook_count;
+  hooks_by_name[hook.name] = hooks[hook_count++];
 }
 
 void switch_hooks(bool on) {
@@ -210,4 +213,10 @@ const Binding functions_binding([](py::module_& module) {
 });
 
 }  // namespace
+
+bool may_have_been_called(std::string_view function) {
+  const auto found = hooks_by_name.find(function);
+  return found == hooks_by_name.end() || found->second->counts != Counts{};
+}
+
 }  // namespace pyboost

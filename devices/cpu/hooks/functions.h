@@ -14,6 +14,9 @@ struct Switch {
   explicit Switch(void (*change)(bool on)) { all.push_back(change); }
 };
 
+// Whether the function of that name in install.py has been called under the boost, or has no hook to tell.
+bool may_have_been_called(std::string_view function);
+
 // A slot that holds anything else belongs to someone who has patched the class.
 template <class Function>
 void swap_slot(Function& slot, Function torchs, Function ours, bool on) {

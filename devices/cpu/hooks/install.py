@@ -53,8 +53,10 @@ _OTHERS = {
     "record_function.__enter__": "enter_range",
     "record_function.__exit__": "exit_range",
     "engine.run_backward": "run_backward",
+    "autograd._push_saved_tensors_default_hooks": "",
+    "SavedTensor.register_hooks": "",
 }
-"""Functions that torch writes by hand, and what stands in for each."""
+"""Functions that torch writes by hand, and what stands in for each. The calls of the last two are only counted."""
 
 _IN_PYTHON = ("__len__", "__pow__", "__rsub__")
 
@@ -105,7 +107,7 @@ def _add_hooks() -> None:
 
 def _hook(function: str, overloads: list[Signature]) -> None:
     if function not in hooked and (target := _find(function)) is not None:
-        load.core.add_hook(target, overloads, function.startswith("Tensor.__"))
+        load.core.add_hook(function, target, overloads)
         hooked.append(function)
 
 
@@ -113,6 +115,7 @@ def _find(function: str) -> Any:
     """torch's own function of that name, or None if someone has put theirs in its place."""
     owner, name = function.split(".")
     found = getattr(torch.Tensor if name in _IN_PYTHON else torch_private.BINDINGS[owner], name, None)
+    found = getattr(found, "__func__", found)  # pybind11 wraps its methods.
     if isinstance(found, FunctionType):  # functools.wraps copies a function's module, but not its globals.
         return found if found.__globals__["__name__"] in torch_private.HOOKED_MODULES else None
     return found if isinstance(found, BuiltinFunctionType | MethodDescriptorType) else None
