@@ -1,4 +1,4 @@
-"""Wherever a shortcut would be wrong, a boosted process does what a plain one does. The cases are in scenarios.py."""
+"""Wherever a shortcut would be wrong, a boosted process does what a plain one does. The cases are in scenarios/."""
 
 import json
 
