@@ -76,7 +76,8 @@ def test_every_private_api_of_torch_is_in_three_modules():
     private = {"dispatcher/torch_private.py", "devices/distributed/c10d_private.py", "devices/torch_bridge/patches.py"}
     trees = {str(path): ast.parse((ROOT / path).read_text()) for path in SOURCES}
     elsewhere = [node for path, tree in trees.items() if path not in private for node in ast.walk(tree)]
-    ours = {"_replace", "_asdict", "_make", "_fields", "_getframe", "_current_frames", "_exit", "_shutdown"}  # Python's
+    ours = {"_replace", "_asdict", "_make", "_fields", "_getframe", "_current_frames", "_exit"}  # Python's
+    ours |= {"_shutdown", "_run_exitfuncs"}
     ours |= {node.name for node in elsewhere if isinstance(node, ast.FunctionDef)}
     stores = [node for node in elsewhere if isinstance(getattr(node, "ctx", None), ast.Store)]
     ours |= {getattr(node, "attr", None) or getattr(node, "id", None) for node in stores}

@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import pytest
 import torch.distributed as c10d
+from rank_projects import Project
 
 import pyboost.distributed as dist
 from pyboost.devices.distributed.checks import deadlock, waits
@@ -70,6 +71,11 @@ def start():
         process.wait(60)
         for pipe in filter(None, (process.stdin, process.stdout)):
             pipe.close()
+
+
+@pytest.fixture
+def project(tmp_path, start):
+    return Project(tmp_path, start)
 
 
 @pytest.fixture

@@ -1,35 +1,15 @@
-"""`@pytest.mark.ranks` in a project that is not this one: its own conftest, options and import mode."""
+"""`@pytest.mark.ranks` in another project: its outcomes and its processes."""
 
 import os
 import re
 import signal
-import subprocess
-import sys
-import textwrap
 import time
 from importlib.metadata import entry_points
 from pathlib import Path
-from xml.etree import ElementTree
 
 import pytest
+from rank_projects import outcomes
 
-CONFTEST = """
-import os, pathlib, pytest
-
-def pytest_addoption(parser):
-    parser.addoption("--flavour")
-
-@pytest.fixture(scope="session")
-def flavour(request):
-    assert "RANK" in os.environ, "fixtures of marked tests belong on the ranks"
-    return request.config.getoption("--flavour")
-
-@pytest.fixture(autouse=True)
-def leave_pids():
-    for pid in [os.getpid(), os.getppid()] * ("RANK" in os.environ):
-        (pathlib.Path(__file__).parent / "pids" / str(pid)).touch()
-"""
-HEAD = "import os, subprocess, threading, time, unittest, pytest\n"
 AT_FORK = """
 import os, time
 @lambda function: os.register_at_fork(after_in_child=function)
@@ -37,52 +17,6 @@ def in_a_new_rank():
     for pid in (os.getppid(), os.getpid()):
         open(f"pids/{pid}", "w").close()
 """
-
-
-class Project:
-    def __init__(self, folder, start):
-        self.folder, self._start = folder, start
-        (folder / "pids").mkdir()
-        (folder / "pytest.ini").write_text("[pytest]\naddopts = --strict-markers\nfilterwarnings = error\n")
-        (folder / "conftest.py").write_text(CONFTEST)
-        (folder / "neighbour.py").write_text("ANSWER = 42\n")
-
-    def start(self, tests, *options, **variables):
-        (self.folder / "test_it.py").write_text(HEAD + textwrap.dedent(tests))
-        command = [sys.executable, "-m", "pytest", "--junitxml=results.xml", *options]
-        return self._start(*command, cwd=self.folder, stdin=subprocess.PIPE, variables=variables)
-
-    def run(self, tests, *options, typed="", **variables):
-        """Each test's outcome and text."""
-        self.output = self.start(tests, *options, **variables).communicate(typed, timeout=200)[0]
-        results = {}
-        for case in ElementTree.parse(self.folder / "results.xml").iter("testcase"):
-            bad = [child for child in case if child.tag in ("failure", "error", "skipped")]
-            outcome = "passed" if not bad else "xfailed" if bad[0].get("type") == "pytest.xfail" else bad[0].tag
-            results[case.get("name")] = outcome, "".join(child.text or child.get("message") for child in bad)
-        assert not self.survivors()
-        return results
-
-    def pids(self):
-        return [int(path.name) for path in (self.folder / "pids").iterdir()]
-
-    def survivors(self):
-        def is_running(pid):
-            try:
-                return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-            except OSError:
-                return False
-
-        return [pid for pid in self.pids() if is_running(pid)]
-
-
-@pytest.fixture
-def project(tmp_path, start):
-    return Project(tmp_path, start)
-
-
-def outcomes(results):
-    return {name: outcome for name, (outcome, _) in results.items()}
 
 
 def test_passes_failures_skips_and_a_hang(project):
@@ -187,6 +121,7 @@ def test_passes_failures_skips_and_a_hang(project):
         """,
         "--flavour=a b",
         TMPDIR=str(long_folder),
+        PET_NNODES="2",  # torchrun would wait for a second machine.
     )
     unstable = next(name for name in results if "unstable" in name)
     assert outcomes(results) == {
@@ -274,6 +209,55 @@ def test_ranks_in_doubt_are_replaced(project):
     assert "rank 1 died with exit code 0" in results["test_exit"][1]
     assert "rank 0 still running" in results["test_failure_beside_a_stuck_rank"][1]
     assert "in test_pytest_timeout" in project.output
+
+
+@pytest.mark.sweep
+def test_idle_pools_are_dropped(project):
+    results = project.run("""
+        @pytest.mark.parametrize("alive", [
+            pytest.param(alive, marks=pytest.mark.ranks(n), id=f"{turn}")
+            for turn, (n, alive) in enumerate([(1, 1), (2, 3), (3, 4), (9, 10), (1, 1), (9, 9)])
+        ])
+        def test_it(alive):
+            with open(f"/proc/{os.getppid()}/task/{os.getppid()}/children") as ranks:
+                assert len(ranks.read().split()) == alive
+    """)
+    assert set(outcomes(results).values()) == {"passed"}, project.output
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("how", ["named", "installed"])
+def test_a_plugin_that_cannot_be_forked_is_loaded_by_each_rank(project, how):
+    (project.folder / "lively.py").write_text(
+        "import os, threading, time\nRANK = os.environ.get('RANK')\n"
+        f"thread = threading.Thread(target=time.sleep, args=[{600 if how == 'installed' else 0}], daemon=True)\n"
+        "thread.start()\n"
+    )
+    if how == "installed":
+        (info := project.folder / "lively-1.dist-info").mkdir()
+        (info / "METADATA").write_text("Name: lively\nVersion: 1\n")
+        (info / "entry_points.txt").write_text("[pytest11]\nlively = lively\n")
+    tests = "import lively\n@pytest.mark.ranks(2)\ndef test_it(rank): assert lively.RANK == str(rank)"
+    results = project.run(tests, *["-p", "lively"] * (how == "named"))
+    assert outcomes(results) == {"test_it": "passed"}, project.output
+
+
+@pytest.mark.sweep
+def test_ranks_end_as_a_process_does_and_share_the_modules_of_torch(project):
+    results = project.run("""
+        import atexit, sys
+        was_there = "torch.distributed.tensor" in sys.modules
+        import torch.distributed.tensor
+
+        @pytest.mark.ranks(1)
+        def test_it():
+            global left_open
+            assert was_there
+            left_open = open("left open", "w")
+            atexit.register(left_open.write, "at exit")
+    """)
+    assert outcomes(results) == {"test_it": "passed"}, project.output
+    assert (project.folder / "left open").read_text() == "at exit"
 
 
 @pytest.mark.sweep

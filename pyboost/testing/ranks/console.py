@@ -5,6 +5,8 @@ import time
 
 import pytest
 
+from ...devices.distributed.account.wording import fold
+from ...devices.distributed.errors import name_ranks
 from .processes import Rank
 
 TURN = 2.0  # Seconds that the others' debuggers wait for the next prompt of the rank that was answered last.
@@ -40,14 +42,23 @@ class Console:
 
     def close(self, ranks: list[Rank]) -> None:
         """Show the rest of their output, or add it to the test's report."""
-        for rank in ranks:
-            if self.is_live:
+        if self.is_live:
+            for rank in ranks:
                 self._show(rank)
-            elif (text := rank.output.read()).strip():
-                self._item.add_report_section("call", f"output of rank {rank.number}", text)
+        for text, numbers in fold({rank.number: rank.output.read() for rank in ranks if not self.is_live}).items():
+            if text.strip():
+                self._item.add_report_section("call", f"output of {name_ranks(numbers)}", text)
+        self._copy_logs(ranks)
         self._end_line()
         if self.was_read and self._capture is not None:
             self._capture.resume()
+
+    def _copy_logs(self, ranks: list[Rank]) -> None:
+        """Only pytest's own process may write to its `log_file`."""
+        if (logging := self._item.config.pluginmanager.get_plugin("logging-plugin")) is not None:
+            log = logging.log_file_handler.stream
+            log.writelines(f"[rank {rank.number}] {line}" for rank in ranks for line in rank.log)
+            log.flush()
 
     def _show(self, rank: Rank) -> None:
         for line in rank.output.read().splitlines(keepends=True):

@@ -1,25 +1,37 @@
 """The process that imports torch once, and forks every rank of a run.
 
-It starts no thread and no device, which a fork would break. It is run by its path and imports nothing of pyboost's,
-so a rank loads that as any pytest does. A request comes on its standard input, and is two connections to pytest: one
-for the new rank, and one on which this process reports the rank's pid and then its exit code.
+It starts pytest with the user's command line, and stops just before the first conftest.py. Each rank goes on from
+there, so the ranks share torch, pyboost and the installed plugins. It must start no thread and no device, which a fork
+would break. So if a plugin does, or the user has named one that may look at a rank's environment, it stops before
+pytest starts. It is run by its path, since pytest wants to be the first to import a package that has a plugin.
+
+A request comes on its standard input, and is two connections to pytest: one for the new rank, and one on which this
+process reports the rank's pid and then its exit code.
 
 multiprocessing's fork server will not do. There is one for each process, which the user's tests may need. Its children
 outlive a killed parent, and start their own children, such as a DataLoader's, in another way than under torchrun.
 """
 
+import atexit
 import contextlib
 import faulthandler
+import gc
+import importlib
+import io
+import json
 import os
 import runpy
 import signal
 import socket
 import sys
+import threading
 from multiprocessing.connection import Connection, wait
 
 import torch
 
 CONNECTION_VARIABLE = "PYBOOST_RANKS_CONNECTION"
+EARLY_VARIABLE = "PYBOOST_RANKS_FORK_EARLY"
+MODULES_VARIABLE = "PYBOOST_RANKS_MODULES"
 DUMP_STACKS = signal.SIGUSR2
 
 
@@ -30,9 +42,22 @@ def kill(pid: int) -> None:
             send(pid, signal.SIGKILL)
 
 
+def become_rank() -> Connection:
+    """Serve, unless this is a rank already. Returns only in a rank, with its connection."""
+    if CONNECTION_VARIABLE not in os.environ:
+        for name in os.environ[MODULES_VARIABLE].split():
+            with contextlib.suppress(ImportError):
+                importlib.import_module(name)
+        if threading.active_count() > 1 or torch.cuda.is_initialized():
+            os.execve(sys.executable, sys.orig_argv, os.environ | {EARLY_VARIABLE: "1"})
+        _set_up_rank(_serve())
+    return Connection(int(os.environ.pop(CONNECTION_VARIABLE)))
+
+
 def _serve() -> Connection:
     """Returns only in a rank, with its connection."""
     statuses: dict[int, Connection] = {}  # by pid
+    gc.freeze()  # A collection in a rank would write to every object, and so copy the pages that the ranks share.
     with socket.socket(fileno=os.dup(0)) as requests:
         while True:
             while statuses and (ended := os.waitpid(-1, os.WNOHANG))[0]:
@@ -60,9 +85,9 @@ def _serve() -> Connection:
     os._exit(0)  # Unloading torch would keep pytest waiting.
 
 
-def _become_rank(connection: Connection) -> None:
+def _set_up_rank(connection: Connection) -> None:
     os.setsid()
-    environment, sys.path[:], sys.argv[1:], output, stacks = connection.recv()
+    environment, sys.path[:], output, stacks = connection.recv()
     os.environ.clear()
     os.environ.update(environment | {CONNECTION_VARIABLE: str(os.dup(connection.fileno()))})
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -76,6 +101,24 @@ def _become_rank(connection: Connection) -> None:
         numpy_random.seed()
 
 
+def _exit_rank() -> None:
+    """All of an ordinary exit but the unloading of torch, which would copy every shared page only to free it."""
+    threading._shutdown()  # type: ignore[attr-defined]
+    atexit._run_exitfuncs()
+    for each in (*gc.get_objects(), sys.stdout, sys.stderr):
+        if type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with contextlib.suppress(OSError, ValueError):
+                each.flush()
+    os._exit(0)
+
+
 if __name__ == "__main__":
-    _become_rank(_serve())
-    runpy.run_module("pytest", run_name="__main__", alter_sys=True)
+    sys.path[:] = json.loads(sys.argv.pop(1))
+    if EARLY_VARIABLE in os.environ:
+        _set_up_rank(_serve())
+    try:
+        runpy.run_module("pytest", run_name="__main__", alter_sys=True)
+    except SystemExit as request:
+        if request.code:
+            raise
+    _exit_rank()

@@ -1,6 +1,5 @@
 """Ranks that run tests one after another until one leaves them in doubt."""
 
-import dataclasses
 import os
 import shutil
 import tempfile
@@ -12,43 +11,30 @@ from pathlib import Path
 
 import pytest
 
+from ...devices.distributed.errors import name_ranks
 from ...devices.distributed.polling import wait_while
 from ...devices.distributed.transport import loopback
 from ...dispatcher.signals import suppress
 from .console import Console
 from .fork_server import DUMP_STACKS
 from .processes import ForkServer, Rank
-from .protocol import Order, Report
+from .protocol import Order, Report, Settings, Verdict
 
 STARTUP = 180.0  # Seconds to import torch and collect, on a machine that may be busy.
 GRACE = 5.0  # Seconds that the other ranks get once one has failed, and that all get to clean up.
-# Plugins that start before a rank could stop them. Its output must go straight to a file, to survive a crash,
-# and its pytest-cov would erase the user's data.
-_SWITCHES = {"capture": "-s", "pytest_cov": "--no-cov"}
-
-
-@dataclasses.dataclass
-class Verdict:
-    reports: dict[int, Report]  # by rank, in order of arrival
-    deaths: list[str]
-    hangs: list[str] = dataclasses.field(default_factory=list)
-    reusable: bool = False
 
 
 class Pool:
     """Like torchrun's agent, it starts the ranks and serves their stores."""
 
     def __init__(self, config: pytest.Config, server: ForkServer, size: int, files: list[str]) -> None:
+        self.files = files
         self._folder = Path(tempfile.mkdtemp(prefix="ranks-"))
         self._reports: dict[int, Report] = {}
         self._stores = [loopback.serve_store()]  # The first is for a conftest.py that connects.
-        args = ["-p", f"{__package__}.worker", *map(str, config.invocation_params.args)]
-        for plugin, switch in _SWITCHES.items():
-            if config.pluginmanager.has_plugin(plugin):
-                args.insert(args.index("--") if "--" in args else len(args), switch)
         variables = _torchruns_variables(size, self._stores[0].port)
-        self.ranks = [Rank(server, number, self._folder, variables, args) for number in range(size)]
-        self._tell_all("settings", (self._folder, files))
+        self.ranks = [Rank(server, number, self._folder, variables) for number in range(size)]
+        self._tell_all("settings", Settings(self._folder, files, getattr(config, "workerinput", None)))
 
     def is_idle(self) -> bool:
         self._listen(0)
@@ -60,8 +46,8 @@ class Pool:
 
     def run(self, order: Order, timeout: float, may_die: Collection[int], console: Console) -> Verdict:
         if not self._becomes_idle(STARTUP):
-            summary = "; ".join(["the ranks did not start", *(rank.death for rank in self.ranks if rank.death)])
-            return Verdict({}, [f"{summary}\n\n{self.stacks()}"])
+            complaint = "; ".join(["the ranks did not start", *(rank.death for rank in self.ranks if rank.death)])
+            return Verdict({}, [], complaint, self.stacks())
         for rank in self.ranks:
             rank.is_ready = False
             rank.output.read()  # What it printed while collecting is of no interest any more.
@@ -84,17 +70,17 @@ class Pool:
         if self._until(lambda: not running() or has_failed(), timeout, console):
             self._tell_all("release", None)
             self._until(lambda: not running(), GRACE, console)
-            complaint = f"still running {GRACE:g} s after that"
+            complaint = f"{{}} still running {GRACE:g} s after that"
         else:
-            complaint = f"timed out: the test still hung after {timeout:g} s"
+            complaint = f"timed out: the test still hung after {timeout:g} s on {{}}"
         verdict = Verdict(dict(reports), deaths())
-        if stuck := ", ".join(f"rank {number}" for number in running()):
-            verdict.hangs.append(f"{stuck} {complaint}\n\n{self.stacks()}")
+        if running():
+            verdict.hang, verdict.stacks = complaint.format(name_ranks(running())), self.stacks()
         else:
             verdict.reusable = self._becomes_idle(GRACE, console) and all(rank.is_clean for rank in self.ranks)
         return verdict
 
-    def stacks(self) -> str:
+    def stacks(self) -> dict[int, str]:
         """Where each rank is now. faulthandler answers even if a rank is blocked in C++ and holds the GIL."""
         living = [rank for rank in self.ranks if rank.pid and not rank.death and rank.stacks.exists()]
         for rank in living:
@@ -102,11 +88,7 @@ class Pool:
                 os.kill(rank.pid, DUMP_STACKS)
         wait_while(lambda: not all(rank.stacks.stat().st_size for rank in living), GRACE)
         time.sleep(0.1)  # A dump is written line by line.
-        return "\n\n".join(
-            f"stack of rank {rank.number}{' (it has finished the test)' * (rank.number in self._reports)}:\n"
-            + _trim_stacks(rank.stacks.read_text(errors="replace"))
-            for rank in living
-        )
+        return {rank.number: rank.stacks.read_text(errors="replace") for rank in living}
 
     def stop(self) -> None:
         """Let the ranks end their sessions, so that tools such as coverage can save their data."""
@@ -166,17 +148,3 @@ def _torchruns_variables(size: int, port: int) -> dict[str, str]:
         "TORCHELASTIC_USE_AGENT_STORE": "True",
         **loopback.VARIABLES,
     }
-
-
-def _trim_stacks(dump: str) -> str:
-    """Put the main thread first, and leave out pytest's frames and the threads that only serve."""
-    machinery = ("/_pytest/", "/pluggy/", "/pytest/", "<frozen runpy>")
-    servants = (" in _serve", " in await_disconnection")
-    threads = []
-    for thread in reversed(dump.strip().split("\n\n")):
-        lines = thread.splitlines() or ["(no answer)"]
-        if not any(file in thread for file in ("distributed/job_thread.py", "checks/deadlock.py")) and not any(
-            line.endswith(servants) and "pyboost" in line for line in lines
-        ):
-            threads.append("\n".join(line for line in lines if not any(part in line for part in machinery)))
-    return "\n".join(threads)

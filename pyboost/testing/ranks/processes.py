@@ -1,6 +1,7 @@
 """The fork server and the ranks, as pytest sees them."""
 
 import codecs
+import json
 import os
 import signal
 import socket
@@ -10,21 +11,31 @@ from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any
 
+import pytest
+
 from ...dispatcher.signals import suppress, unless_interrupt
 from . import fork_server
 
 _DEFAULTS = {"OMP_NUM_THREADS": "1", "PYBOOST_CHECK_GLOO": "1"}
+# Plugins that start before a rank could stop them. Its output must go straight to a file, to survive a crash,
+# and its pytest-cov would erase the user's data.
+_SWITCHES = {"capture": "-s", "pytest_cov": "--no-cov"}
 
 
 class ForkServer:
     """One serves a whole run. It ends, and kills its ranks, when its socket closes: so even if pytest is killed."""
 
-    def __init__(self, cwd: Path) -> None:
+    def __init__(self, config: pytest.Config) -> None:
         self._requests, theirs = socket.socketpair()
-        command = [sys.executable, "-uc", f"import runpy; runpy.run_path({fork_server.__file__!r}, None, '__main__')"]
+        program = f"import runpy; runpy.run_path({fork_server.__file__!r}, None, '__main__')"
+        command = [sys.executable, "-uc", program, json.dumps(sys.path, default=str), *_arguments(config)]
         with theirs:
             self.process = subprocess.Popen(
-                command, cwd=cwd, env=_DEFAULTS | os.environ, stdin=theirs.fileno(), start_new_session=True
+                command,
+                cwd=config.invocation_params.dir,
+                env=_DEFAULTS | os.environ | _servers_variables(config),
+                stdin=theirs.fileno(),
+                start_new_session=True,
             )
 
     def fork(self) -> tuple[Connection, Connection]:
@@ -42,17 +53,38 @@ class ForkServer:
         self.process.wait()
 
 
+def _arguments(config: pytest.Config) -> list[str]:
+    args = ["-p", f"{__package__}.worker", *map(str, config.invocation_params.args)]
+    for plugin, switch in _SWITCHES.items():
+        if config.pluginmanager.has_plugin(plugin):
+            args.insert(args.index("--") if "--" in args else len(args), switch)
+    return args
+
+
+def _servers_variables(config: pytest.Config) -> dict[str, str]:
+    # The tests have imported these here, so every rank would. DTensor and FSDP take as long as torch itself.
+    modules = [name for name in sys.modules.copy() if name.startswith("torch.distributed.") and name.count(".") == 2]
+    variables = {
+        fork_server.MODULES_VARIABLE: " ".join(modules),
+        "PYTORCH_NVML_BASED_CUDA_CHECK": "1",  # With this, to ask whether there is a GPU does not start it.
+    }
+    if os.environ.get("PYTEST_PLUGINS") or not all(name.startswith("no:") for name in config.option.plugins):
+        variables[fork_server.EARLY_VARIABLE] = "1"
+    return variables
+
+
 class Rank:
-    def __init__(self, server: ForkServer, number: int, folder: Path, variables: dict[str, str], args: list[str]):
+    def __init__(self, server: ForkServer, number: int, folder: Path, variables: dict[str, str]) -> None:
         self.number, self.pid = number, 0
         self.death = ""  # how it ended, if it has
         self.is_ready = self.is_clean = self.wants_input = False
         self.turn_ends = 0.0  # Until then, no other rank is given input.
         self.stacks, output = folder / f"stacks-{number}", folder / f"output-{number}"
         self.output = codecs.getreader("utf-8")(output.open("w+b"), "replace")  # It holds back half a character.
+        self.log = (folder / f"log-{number}").open("w+", encoding="utf-8", errors="replace")
         self._connection, self._status = server.fork()
         own = dict.fromkeys(["RANK", "LOCAL_RANK", "ROLE_RANK"], str(number))
-        self.tell(_DEFAULTS | os.environ | variables | own, sys.path, args, output, self.stacks)
+        self.tell(_DEFAULTS | os.environ | variables | own, sys.path, output, self.stacks)
 
     def tell(self, *message: object) -> None:
         with suppress(OSError):
@@ -78,7 +110,7 @@ class Rank:
             fork_server.kill(self.pid)
 
     def close(self) -> None:
-        for each in (self._connection, self._status, self.output):
+        for each in (self._connection, self._status, self.output, self.log):
             each.close()
 
 

@@ -12,6 +12,12 @@ from typing import Any, Literal, NamedTuple
 import pytest
 
 
+class Settings(NamedTuple):
+    folder: Path
+    files: list[str]  # to collect
+    xdist_input: dict[str, Any] | None  # What xdist told the worker that the ranks belong to.
+
+
 class Order(NamedTuple):
     test: str
     init: bool
@@ -21,13 +27,58 @@ class Order(NamedTuple):
     shared_folder: Path = Path()
 
 
+class Failure(NamedTuple):
+    text: str  # as pytest prints it
+    message: str  # the exception alone
+    place: str = ""  # Equal for exceptions of one class that came through the same lines.
+    stage: str = "call"
+    has_lost_peer: bool = False
+
+
 @dataclass
-class Report:
-    outcome: Literal["passed", "failed", "skipped", "xfailed", "exited"] = "passed"
-    text: str = ""
-    stage: str = ""
+class Result:
+    """How a test or a subtest went on one rank."""
+
+    outcome: Literal["passed", "xpassed", "failed", "skipped", "xfailed", "exited"] = "passed"
+    reason: str = ""
+    is_strict: bool = False  # for an xpass
+    failures: list[Failure] = field(default_factory=list)
+
+    @property
+    def has_passed(self) -> bool:
+        return self.outcome in ("passed", "xpassed")
+
+
+class Subtest(NamedTuple):
+    name: str
+    result: Result
+    report: dict[str, Any]  # pytest's own, serialized
+
+
+class Warned(NamedTuple):
+    category: str
+    built_in_base: type[Warning]
+    text: str
+    filename: str
+    line: int
+
+
+@dataclass
+class Report(Result):
+    subtests: list[Subtest] = field(default_factory=list)
     properties: list[Any] = field(default_factory=list)
-    warnings: list[tuple[str, str, str, int]] = field(default_factory=list)  # category, text, file, line
+    warnings: list[Warned] = field(default_factory=list)
+
+
+@dataclass
+class Verdict:
+    """What a pool has to say of a test."""
+
+    reports: dict[int, Report]  # by rank, in order of arrival
+    deaths: list[str]
+    hang: str = ""
+    stacks: dict[int, str] = field(default_factory=dict)  # as faulthandler wrote them
+    reusable: bool = False
 
 
 def identify(item: pytest.Item) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import io
-import json
+import logging
 import os
 import sys
 import threading
@@ -23,12 +23,13 @@ from ... import distributed
 from ...devices.distributed import c10d_private
 from ...devices.distributed.checks import waits
 from . import fork_server, measurement
-from .protocol import Order, Report, identify
+from .protocol import Failure, Order, Report, identify
+from .recorder import Recorder
 
 # Options that belong to the user's session alone: its files, its terminal, and its choice of tests.
 _OVERRIDES: dict[str, object] = {
-    **dict.fromkeys(["xmlpath", "report_log", "htmlpath", "log_file", "pastebin", "numprocesses", "debug"]),
-    **dict.fromkeys(["lf", "failedfirst", "newfirst", "cacheclear", "pyargs"], False),
+    **dict.fromkeys(["xmlpath", "report_log", "htmlpath", "pastebin", "numprocesses", "debug"]),
+    **dict.fromkeys(["lf", "failedfirst", "newfirst", "cacheclear", "pyargs", "json_report"], False),
     **dict.fromkeys(["stepwise", "stepwise_skip", "stepwise_reset", "looponfail", "distload"], False),
     "maxfail": 0,
     "reruns": 0,
@@ -39,13 +40,12 @@ _OVERRIDES: dict[str, object] = {
 
 
 class RankSession:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, recorder: Recorder) -> None:
         self.order: Order | None = None
-        self._connection = connection
+        self._connection, self._recorder = connection, recorder
         self._unread: dict[str, Any] = {}
         self._items: dict[str, pytest.Item] = {}
         self._collection_errors: list[str] = []
-        self._report = Report()
 
     def _receive(self, kind: str) -> Any:
         while kind not in self._unread:  # The release may come while a debugger waits for its line.
@@ -67,8 +67,19 @@ class RankSession:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, Any, Any]:
         vars(config.option).update({key: value for key, value in _OVERRIDES.items() if key in config.option})
-        folder, config.args = self._receive("settings")
+        folder, config.args, xdist_input = self._receive("settings")
         config.option.basetemp = str(folder / f"tmp-{os.environ['RANK']}")
+        if config.getoption("log_file", None) or ("log_file" in config.option and config.getini("log_file")):
+            config.option.log_file = str(folder / f"log-{os.environ['RANK']}")
+        if xdist_input is not None:
+            vars(config).update(workerinput=xdist_input, workeroutput={})
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        """This is when plugins save what they know of the run, as for `--lf`. A rank has seen only part of it."""
+        if (cache := getattr(session.config, "cache", None)) is not None:
+            cache.set = lambda key, value: None
         return (yield)
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -92,10 +103,11 @@ class RankSession:
                 if order.shares_input:
                     sys.stdin = _Input(self._read_line)
                 with _world(order.init):
-                    self._run(order)
+                    report = self._run(order)
+                    self._connection.send(("report", report))
                     # A rank that passed stays until the others are done, or its leaving could fail them.
                     # One that did not leaves at once, which ends their waits for it.
-                    if passed := self._report.outcome == "passed":
+                    if passed := report.has_passed:
                         with waits.blocked(waits.Finished()):
                             self._receive("release")
             if not passed:
@@ -104,46 +116,16 @@ class RankSession:
             self._connection.send(("ready", is_clean))
         return True
 
-    def _run(self, order: Order) -> None:
-        self._report = report = Report()
-        if (item := self._items.get(test := order.test)) is None:
-            advice = f"this rank did not collect {test}; are the ids of its parameters the same in every process?"
-            report.outcome, report.text = "failed", "\n\n".join([advice, *self._collection_errors])
-        else:
-            try:
-                with measurement.measured(order.coverage):
-                    # With no next item, fixtures of every scope are torn down, so none outlives its process group.
-                    item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
-            except pytest.exit.Exception as request:  # This is how a debugger quits.
-                report.outcome, report.text = "exited", request.msg
-            report.properties = json.loads(json.dumps(item.user_properties, default=str))  # Not all can be pickled.
+    def _run(self, order: Order) -> Report:
+        if (item := self._items.get(order.test)) is None:
+            advice = f"this rank did not collect {order.test}; are the ids of its parameters the same in every process?"
+            return Report("failed", failures=[Failure("\n\n".join([advice, *self._collection_errors]), advice)])
+        with self._recorder.recording(item) as report, measurement.measured(order.coverage):
+            # With no next item, fixtures of every scope are torn down, so none outlives its process group.
+            item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         sys.stdout.flush()
         sys.stderr.flush()
-        self._connection.send(("report", report))
-
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        report, ours = (yield), self._report
-        if report.when == "teardown" and report.caplog:
-            print(report.caplog)
-        # A strict xfail that passes here may yet fail on another rank, so the user's session judges that.
-        if report.passed or str(report.longrepr).startswith("[XPASS(strict)]"):
-            return report
-        if ours.outcome == "failed":
-            ours.text += f"\n\nand then in {report.when}:\n\n{report.longreprtext}"
-        elif report.failed:
-            ours.outcome, ours.text = "failed", report.longreprtext
-            ours.stage = "" if report.when == "call" else f" in {report.when}"
-        elif hasattr(report, "wasxfail"):
-            ours.outcome, ours.text = "xfailed", report.wasxfail.removeprefix("reason: ")
-        elif isinstance(report.longrepr, tuple):
-            ours.outcome, ours.text = "skipped", report.longrepr[2].removeprefix("Skipped: ")
         return report
-
-    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
-        if when == "runtest":
-            category, location = warning_message.category.__name__, (warning_message.filename, warning_message.lineno)
-            self._report.warnings.append((category, str(warning_message.message), *location))
 
 
 class _WithoutHooks:
@@ -246,10 +228,15 @@ def _has_children() -> bool:
     return True
 
 
-def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
-    """The first hook to run, before any conftest.py."""
-    session = RankSession(Connection(int(os.environ.pop(fork_server.CONNECTION_VARIABLE))))
-    pluginmanager.register(session, "pyboost-rank")
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
+    """The fork server gets this far, and each rank goes on."""
     torch_pyboost.register_backend()  # Importing torch does not, if the user has turned its entry points off.
+    # torch logs each error of a call once more, which pytest would show for every rank.
+    logging.getLogger("c10d-NullHandler-default").setLevel(logging.INFO)
     for module in (distributed, c10d):
         module.init_process_group = _giving_way(module.init_process_group)  # type: ignore[attr-defined]
+    connection, recorder = fork_server.become_rank(), Recorder(early_config)
+    early_config.pluginmanager.register(recorder)
+    early_config.pluginmanager.register(RankSession(connection, recorder), "pyboost-rank")
+    return (yield)
