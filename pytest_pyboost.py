@@ -5,6 +5,8 @@ It is a top-level module so that a run without the mark imports neither pyboost 
 
 from __future__ import annotations
 
+import argparse
+import re
 from collections.abc import Callable
 from functools import partial
 
@@ -19,12 +21,29 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         parser.addini, "ranks_timeout", "seconds after which a test marked `ranks` counts as hung"
     )
     _declare_timeout(default="60")
+    group = parser.getgroup("ranks", "tests on real ranks")
+    group.addoption("--ranks-shake", action="store_true", help="shake the tests marked `ranks`, under several seeds")
+    group.addoption(
+        "--ranks-seed",
+        dest="ranks_seeds",
+        action="extend",
+        type=_seeds,
+        metavar="SEED",
+        help="shake them under this seed, or under each of a range such as 0-19",
+    )
+
+
+def _seeds(text: str) -> range:
+    match = re.fullmatch(r"(\d+)(?:-(\d+))?", text)
+    if not (match and (seeds := range(int(match[1]), int(match[2] or match[1]) + 1))):
+        raise argparse.ArgumentTypeError(f"expected a seed such as 3 or a range such as 0-19, not {text!r}")
+    return seeds
 
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "ranks(n, timeout=None, init=True, fresh=False, may_die=()): run the test on n real ranks",
+        "ranks(n, timeout=None, init=True, fresh=False, may_die=(), shake=None): run the test on n real ranks",
     )
 
 

@@ -7,5 +7,6 @@ checks/       arguments, agreement between ranks, and deadlocks
 account/      the record of each call, and the reports that are made from those
 transport/    the links to the peers
 staging       to packed host memory and back; `streams` orders that with a device's work
+shaking       where a shaken test delays calls and frames
 world         the default group of pyboost.distributed and of the ops
 """

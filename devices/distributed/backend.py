@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, profiler, torch_private
 from ...dispatcher.tensors import tensors_in
-from . import c10d_private, lifecycle
+from . import c10d_private, lifecycle, shaking
 from .checks.arguments import one, one_list
 from .collectives import moving, reducing
 from .collectives.collective import Collective, Plan, for_pairs
@@ -149,6 +149,8 @@ class CheckedProcessGroup(c10d.ProcessGroup):
 
     def shutdown(self) -> None:
         lifecycle.close([self.checked], self.checked.timeout)
+        if (shaker := shaking.current) is not None:
+            shaker.after_close(self.checked)
 
     def abort(self) -> None:
         lifecycle.close([self.checked], 0)
@@ -210,8 +212,11 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         if arguments and torch_private.is_recording():
             cause = "make_fx would leave this call out of its graph; use torch.distributed._functional_collectives"
             raise call.error(ArgumentValueError, cause)
-        request = _profiled(call.verb, start, arguments, blocking) if profiler.active else start()
-        return Work(request, self.ranks, tensors_in(arguments[:1]))
+        if profiler.active:
+            start = partial(_profiled, call.verb, start, arguments, blocking)
+        if (shaker := shaking.current) is not None:
+            return shaker.start(self.checked, call, start, arguments, blocking)
+        return Work(start(), self.ranks, tensors_in(arguments[:1]))
 
 
 def _set_timeout(group: CheckedGroup, timeout: timedelta) -> None:

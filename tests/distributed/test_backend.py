@@ -391,6 +391,7 @@ def test_pyboosts_functions_use_the_backends_groups(rank, backend):
         (api.recv if rank else api.send)(total, 1 - rank, members)
         assert total == 2
     assert sum(thread.name.startswith("pyboost reader") for thread in threading.enumerate()) == 1
+    c10d.barrier()  # A reader ends as soon as its peer has left.
     c10d.destroy_process_group()
     assert not dist.is_initialized() and not any("pyboost reader" in thread.name for thread in threading.enumerate())
     for call in (group.barrier, lambda: group.send([total], 1 - rank, 0)):

@@ -211,7 +211,7 @@ def test_async_collectives_do_not_wait_for_the_peer(rank):
     assert [tensor[0].item() for tensor in tensors] == [2 * index + 1 for index in range(20)]
 
 
-@two
+@pytest.mark.ranks(2, shake=False)  # It writes before its wait on purpose.
 def test_an_async_collective_takes_a_snapshot_of_its_input(rank):
     small, large = torch.zeros(2), torch.zeros(40000)
     if rank == 1:

@@ -14,6 +14,7 @@ import pyboost.distributed as dist
 from pyboost.devices.distributed.transport import wire
 
 pytestmark = pytest.mark.ranks(2)
+before_its_wait = pytest.mark.ranks(2, shake=False)  # For a test that reads or writes too early on purpose.
 
 # float32 elements: one frame, an offer that holds its bytes, and one that does not
 SMALL, MEDIUM, LARGE = 4, 1 << 15, 1 << 19
@@ -221,6 +222,7 @@ def test_tags_may_be_received_out_of_order(rank, n):
 
 
 @each_size
+@before_its_wait
 def test_dropped_handles_and_tensors_still_deliver(rank, n):
     if rank == 0:
         for index in range(3):
@@ -266,6 +268,7 @@ def test_a_finished_call_keeps_no_tensor_alive(rank, n):
 
 
 @pytest.mark.parametrize("change", ["fill", "resize"])
+@before_its_wait
 def test_a_small_send_is_a_snapshot(rank, change):
     tensor = ramp(SMALL) if rank == 0 else torch.empty(SMALL)
     if rank == 0:
@@ -277,6 +280,7 @@ def test_a_small_send_is_a_snapshot(rank, change):
 
 
 @pytest.mark.parametrize("change", ["fill", "resize", "free"])
+@before_its_wait
 def test_changing_a_large_send_raises_at_both_ends(rank, change):
     tensor = ramp(LARGE) if rank == 0 else torch.zeros(LARGE)
     if rank == 0:
@@ -293,6 +297,7 @@ def test_changing_a_large_send_raises_at_both_ends(rank, change):
     dist.barrier()
 
 
+@before_its_wait
 def test_changing_a_medium_send_raises_for_the_sender_and_the_old_values_arrive(rank):
     tensor = ramp(MEDIUM) if rank == 0 else torch.zeros(MEDIUM)
     if rank == 0:
@@ -334,6 +339,7 @@ def test_a_change_is_reported_even_if_the_bytes_have_left(rank):
             handle.wait()
 
 
+@before_its_wait
 def test_a_large_send_is_not_copied(rank):
     tensor = torch.zeros(LARGE)
     if rank == 0:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 
 from ....dispatcher.signals import suppress, unless_interrupt
+from .. import shaking
 from ..checks.agreement import Join
 from ..checks.deadlock import Detector
 from ..errors import connection_lost, has_left
@@ -57,6 +58,8 @@ class Link:
     def _serve(self) -> bool:
         """Handle frames until there are no more. True if the peer said so itself."""
         for kind, group, tag, serial, text, data in self.wire.frames():
+            if (shaker := shaking.current) is not None and kind in (wire.DATA, wire.OFFER, wire.JOIN):
+                shaker.before_frame(self.peer, kind != wire.JOIN)
             if kind == wire.DATA or kind == wire.OFFER:
                 self._inbox.on_message((group, tag), Message(self.wire, text, data, serial))
             elif kind == wire.JOIN:

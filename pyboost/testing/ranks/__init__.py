@@ -28,28 +28,45 @@ def delegate(item: pytest.Item, default_timeout: object) -> None:
 
 
 def _run(item: pytest.Item, default_timeout: object) -> None:
-    mark, console = read_mark(item), Console(item)
-    verdict = _run_once(item, mark, mark.timeout or read_timeout(default_timeout), console)
-    announcement.announce(item, verdict, console.was_read)
+    mark = read_mark(item)
+    run = partial(_run_once, item, mark, mark.timeout or read_timeout(default_timeout))
+    fresh, is_repeat, orders = mark.fresh, False, list[str]()
+    for seed in mark.seeds(item.config):
+        verdict, console = run(seed, fresh)
+        # A test may spoil its own next run, as by writing to a parameter or a global, and must not fail for that.
+        # So unless it still passes unshaken on these ranks, this seed and the rest get new ones.
+        is_suspect = is_repeat and not (verdict.has_passed or console.was_read)
+        if is_suspect and not (verdict.reusable and run(None, False)[0].has_passed):
+            verdict, console = run(seed, fresh := True)
+        orders += account.of_orders(verdict.reports)
+        if not verdict.has_passed:
+            break
+        is_repeat = verdict.reusable and not fresh
+    console.add_to_report()
+    announcement.announce(item, verdict, list(dict.fromkeys(orders)), console.was_read)
 
 
-def _run_once(item: pytest.Item, mark: Mark, timeout: float, console: Console) -> Verdict:
-    pools = item.config.stash[_POOLS]
-    pool = pools.take(item, mark.n, mark.fresh)
-    order = Order(identify(item), mark.init, measurement.settings(item.config), shares_input=console.is_live)
+def _run_once(item: pytest.Item, mark: Mark, timeout: float, seed: int | None, fresh: bool) -> tuple[Verdict, Console]:
+    pools, console = item.config.stash[_POOLS], Console(item)
+    pool = pools.take(item, mark.n, fresh)
+    order = Order(identify(item), mark.init, measurement.settings(item.config), console.is_live, seed)
+    if seed is not None:
+        timeout = 2 * timeout + 2 * mark.n  # For the copies, and for the delays of each rank in turn.
     try:
         verdict = pool.run(order, timeout, mark.may_die, console)
     except BaseException:  # Ctrl-C, or the alarm of pytest-timeout.
         stacks = account.of_stacks(pool.stacks(), (), in_full=announcement.is_in_full(item))
-        item.add_report_section("call", "stacks of the ranks", stacks)
+        shaken = "" if seed is None else f"\n\n{account.of_seed(seed, {})}"
+        item.add_report_section("call", "stacks of the ranks", stacks + shaken)
         console.close(pool.ranks)
+        console.add_to_report()
         pool.kill()
         raise
     console.close(pool.ranks)
     if not verdict.reusable:
         pool.kill()
-    elif mark.fresh:
+    elif fresh:
         pool.stop()
     else:
         pools.put_back(pool)
-    return verdict
+    return verdict, console

@@ -4,9 +4,10 @@ import re
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from ...devices.distributed.account.order import opposite_orders
 from ...devices.distributed.account.wording import fold
 from ...devices.distributed.errors import name_ranks
-from .protocol import Failure, Result
+from .protocol import Failure, Report, Result
 
 _LEFT_EARLY = ("skipped", "xfailed")
 MOST_VARIANTS = 8  # of one failure, each of which gets a line
@@ -74,6 +75,22 @@ def _news(message: str, shown: str) -> str:
     """The first line of a message that the one above it lacks."""
     known = shown.splitlines()
     return next((line.strip() for line in message.splitlines() if line not in known), _first_line(message))
+
+
+def of_seed(seed: int, reports: Mapping[int, Report]) -> str:
+    unawaited = fold({rank: tuple(report.unawaited[:3]) for rank, report in reports.items()})
+    lines = [
+        f"on {name_ranks(ranks)} the result of {call} was held back, as nothing waited for it"
+        for calls, ranks in list(unawaited.items())[:MOST_VARIANTS]
+        for call in calls
+    ]
+    return "\n".join([*lines, f"The test was shaken under seed {seed}. To repeat that, add --ranks-seed={seed}"])
+
+
+def of_orders(reports: Mapping[int, Report]) -> list[str]:
+    """The groups that the ranks used in opposite orders."""
+    worlds = zip(*(report.histories for report in reports.values()), strict=False)
+    return [text for histories in worlds for text in opposite_orders(dict(zip(reports, histories, strict=True)))]
 
 
 def of_stacks(dumps: Mapping[int, str], finished: Collection[int], *, in_full: bool) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import pytest
 
+from ...dispatcher.signals import unless_interrupt
 from . import account
 from .account import Account
 from .protocol import Result, Subtest, Verdict, Warned
@@ -25,7 +26,7 @@ class Debugged(Failed, bdb.BdbQuit):
     """A failure that has been debugged on its rank. `--pdb` stops at no BdbQuit, and here has nothing to show."""
 
 
-def announce(item: pytest.Item, verdict: Verdict, was_debugged: bool) -> None:
+def announce(item: pytest.Item, verdict: Verdict, orders: Sequence[str], was_debugged: bool) -> None:
     """Return, or raise, as the test's own body would have."""
     reports = verdict.reports
     for report in reports.values():
@@ -42,6 +43,13 @@ def announce(item: pytest.Item, verdict: Verdict, was_debugged: bool) -> None:
     if verdict.hang:  # It is the likely effect of any other failure.
         stacks = account.of_stacks(verdict.stacks, reports, in_full=is_in_full(item))
         accounts.append(Account(verdict.hang, f"{verdict.hang}\n\n{stacks}"))
+    for text in orders:
+        try:
+            warnings.warn_explicit(text, RuntimeWarning, *_location(item))
+        except unless_interrupt(RuntimeWarning):  # A filter has made it an error.
+            accounts.append(Account(text.partition(":\n")[0], text))
+    if accounts and verdict.seed is not None:
+        accounts.append(Account("", account.of_seed(verdict.seed, reports)))
     if accounts:
         raise (Debugged if was_debugged else Failed)(accounts)
     if xfailed := _first(reports, "xfailed"):
@@ -64,12 +72,12 @@ def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) ->
     report = yield
     if call.excinfo and isinstance(call.excinfo.value, Failed) and getattr(report.longrepr, "reprcrash", None):
         crash = report.longrepr.reprcrash
-        crash.message, crash.path, crash.lineno = (
-            call.excinfo.value.summary,
-            str(item.path),
-            (item.location[1] or 0) + 1,
-        )
+        crash.message, (crash.path, crash.lineno) = call.excinfo.value.summary, _location(item)
     return report
+
+
+def _location(item: pytest.Item) -> tuple[str, int]:
+    return str(item.path), (item.location[1] or 0) + 1
 
 
 def _first(results: Mapping[int, Result], outcome: str) -> Result | None:
@@ -98,7 +106,7 @@ def _subtest_report(item: pytest.Item, subtests: Mapping[int, Subtest]) -> pytes
     if accounts := account.of_failure(results, [], in_full=is_in_full(item)):
         data |= {"outcome": "failed", "longrepr": f"{accounts[0].summary}\n\n{_text(accounts)}"}
     elif left := _first(results, "xfailed") or _first(results, "skipped"):
-        data |= {"outcome": "skipped", "longrepr": (str(item.path), (item.location[1] or 0) + 1, left.reason)}
+        data |= {"outcome": "skipped", "longrepr": (*_location(item), left.reason)}
         data |= {"wasxfail": left.reason} if left.outcome == "xfailed" else {}
     report: pytest.TestReport = item.config.hook.pytest_report_from_serializable(config=item.config, data=data)
     report.context.kwargs.update(data["_subtest.context"]["kwargs"])  # pytest has just quoted them a second time.

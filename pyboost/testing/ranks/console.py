@@ -18,6 +18,7 @@ class Console:
         self.was_read = False
         self._item = item
         self._capture = None if self.is_live else item.config.pluginmanager.get_plugin("capturemanager")
+        self._outputs: dict[int, str] = {}
         self._open_line: Rank | None = None  # The rank whose last line has no end yet.
 
     def serve(self, ranks: list[Rank]) -> None:
@@ -41,17 +42,20 @@ class Console:
             self._end_line()
 
     def close(self, ranks: list[Rank]) -> None:
-        """Show the rest of their output, or add it to the test's report."""
+        """Show the rest of their output, or keep it for the test's report."""
         if self.is_live:
             for rank in ranks:
                 self._show(rank)
-        for text, numbers in fold({rank.number: rank.output.read() for rank in ranks if not self.is_live}).items():
-            if text.strip():
-                self._item.add_report_section("call", f"output of {name_ranks(numbers)}", text)
+        self._outputs = {rank.number: rank.output.read() for rank in ranks if not self.is_live}
         self._copy_logs(ranks)
         self._end_line()
         if self.was_read and self._capture is not None:
             self._capture.resume()
+
+    def add_to_report(self) -> None:
+        for text, ranks in fold(self._outputs).items():
+            if text.strip():
+                self._item.add_report_section("call", f"output of {name_ranks(ranks)}", text)
 
     def _copy_logs(self, ranks: list[Rank]) -> None:
         """Only pytest's own process may write to its `log_file`."""

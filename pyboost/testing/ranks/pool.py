@@ -73,7 +73,7 @@ class Pool:
             complaint = f"{{}} still running {GRACE:g} s after that"
         else:
             complaint = f"timed out: the test still hung after {timeout:g} s on {{}}"
-        verdict = Verdict(dict(reports), deaths())
+        verdict = Verdict(dict(reports), deaths(), seed=order.seed)
         if running():
             verdict.hang, verdict.stacks = complaint.format(name_ranks(running())), self.stacks()
         else:

@@ -11,6 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 import pytest
 
+from ...devices.distributed.account.calls import Issued
+
 
 class Settings(NamedTuple):
     folder: Path
@@ -23,6 +25,7 @@ class Order(NamedTuple):
     init: bool
     coverage: dict[str, Any] | None
     shares_input: bool
+    seed: int | None  # to shake the test under
     port: int = 0  # of the test's store
     shared_folder: Path = Path()
 
@@ -68,6 +71,9 @@ class Report(Result):
     subtests: list[Subtest] = field(default_factory=list)
     properties: list[Any] = field(default_factory=list)
     warnings: list[Warned] = field(default_factory=list)
+    # From shaking: the calls in each world, and those whose results nothing waited for.
+    histories: list[list[Issued]] = field(default_factory=list)
+    unawaited: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -79,6 +85,11 @@ class Verdict:
     hang: str = ""
     stacks: dict[int, str] = field(default_factory=dict)  # as faulthandler wrote them
     reusable: bool = False
+    seed: int | None = None
+
+    @property
+    def has_passed(self) -> bool:
+        return not (self.deaths or self.hang) and all(report.has_passed for report in self.reports.values())
 
 
 def identify(item: pytest.Item) -> str:

@@ -25,11 +25,10 @@ class Recorder:
         self._config, self._report = config, Report()
 
     @contextlib.contextmanager
-    def recording(self, item: pytest.Item) -> Iterator[Report]:
-        """The report is complete when the block ends."""
-        self._report = report = Report()
+    def recording(self, item: pytest.Item, report: Report) -> Iterator[None]:
+        self._report = report
         try:
-            yield report
+            yield
         except pytest.exit.Exception as request:  # This is how a debugger quits.
             report.outcome, report.reason = "exited", request.msg
         report.properties = json.loads(json.dumps(item.user_properties, default=str))  # Not all can be pickled.

@@ -10,7 +10,6 @@ import threading
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -22,9 +21,10 @@ import torch_pyboost
 from ... import distributed
 from ...devices.distributed import c10d_private
 from ...devices.distributed.checks import waits
-from . import fork_server, measurement
+from . import fixtures, fork_server, measurement
 from .protocol import Failure, Order, Report, identify
 from .recorder import Recorder
+from .shaker import shaken
 
 # Options that belong to the user's session alone: its files, its terminal, and its choice of tests.
 _OVERRIDES: dict[str, object] = {
@@ -120,7 +120,12 @@ class RankSession:
         if (item := self._items.get(order.test)) is None:
             advice = f"this rank did not collect {order.test}; are the ids of its parameters the same in every process?"
             return Report("failed", failures=[Failure("\n\n".join([advice, *self._collection_errors]), advice)])
-        with self._recorder.recording(item) as report, measurement.measured(order.coverage):
+        report, rank, size = Report(), int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        with (
+            shaken(order.seed, rank, size, report),
+            self._recorder.recording(item, report),
+            measurement.measured(order.coverage),
+        ):
             # With no next item, fixtures of every scope are torn down, so none outlives its process group.
             item.ihook.pytest_runtest_protocol(item=item, nextitem=None)
         sys.stdout.flush()
@@ -149,26 +154,6 @@ class _Input(io.TextIOBase):
 
     def read(self, size: int | None = -1) -> str:
         return "".join(iter(self._read_line, ""))
-
-
-# These fixtures exist only on the ranks, so they take no name from a run without the mark.
-
-
-@pytest.fixture(scope="session")
-def rank() -> int:
-    return int(os.environ["RANK"])
-
-
-@pytest.fixture(scope="session")
-def world_size() -> int:
-    return int(os.environ["WORLD_SIZE"])
-
-
-@pytest.fixture
-def shared_tmp_path(pytestconfig: pytest.Config) -> Path:
-    """An empty folder that all ranks of the test see. `tmp_path` is each rank's own."""
-    session: Any = pytestconfig.pluginmanager.get_plugin("pyboost-rank")
-    return Path(session.order.shared_folder)
 
 
 _given_world = contextlib.ExitStack()  # To close it ends the world that the test started in, if that is still there.
@@ -237,6 +222,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None
     for module in (distributed, c10d):
         module.init_process_group = _giving_way(module.init_process_group)  # type: ignore[attr-defined]
     connection, recorder = fork_server.become_rank(), Recorder(early_config)
+    early_config.pluginmanager.register(fixtures)
     early_config.pluginmanager.register(recorder)
     early_config.pluginmanager.register(RankSession(connection, recorder), "pyboost-rank")
     return (yield)
