@@ -216,7 +216,7 @@ def test_idle_pools_are_dropped(project):
     results = project.run("""
         @pytest.mark.parametrize("alive", [
             pytest.param(alive, marks=pytest.mark.ranks(n), id=f"{turn}")
-            for turn, (n, alive) in enumerate([(1, 1), (2, 3), (3, 4), (9, 10), (1, 1), (9, 9)])
+            for turn, (n, alive) in enumerate([(1, 1), (2, 3), (3, 4), (11, 12), (1, 1), (11, 11)])
         ])
         def test_it(alive):
             with open(f"/proc/{os.getppid()}/task/{os.getppid()}/children") as ranks:

@@ -76,6 +76,11 @@ def test_a_failure_fits_a_screen(project):
             assert rank
             dist.recv(torch.ones(1), 0)
 
+        class TestCase(unittest.TestCase):
+            def test_unittest(self):
+                self.assertNotEqual(dist.get_rank(), 3)
+                dist.barrier()
+
         def test_death(rank):
             dist.barrier() if rank else os._exit(3)
 
@@ -92,13 +97,14 @@ def test_a_failure_fits_a_screen(project):
         "test_mismatch": "MismatchError: all_reduce on rank 0: the ranks disagree",
         "test_ddp": "assert 0 (on rank 0)",
         "test_plain_gloo": "assert 0 (on rank 0)",
+        "TestCase::test_unittest": "AssertionError: 3 == 3 (on rank 3)",
         "test_death": "rank 0 died with exit code 3",
         "test_hang": "timed out: the test still hung after 3 s",
     }
     for name, cause in causes.items():
-        text = section(project.output, name)
+        text = section(project.output, name.replace("::", "."))
         assert f"FAILED test_it.py::{name} - {cause}" in project.output, project.output
-        assert len(text.splitlines()) < 30 and text.count(f"def {name}(") <= 1 and "request.py" not in text, text
+        assert len(text.splitlines()) < 30 and text.count("def test_") <= 1 and "request.py" not in text, text
         assert text.count("then lost a peer") == (name not in ("test_all", "test_mismatch", "test_hang")), text
     assert section(project.output, "test_all").count("said by all\n") == 1
     assert "stack of rank 1, rank 2 and rank 3:" in section(project.output, "test_hang")

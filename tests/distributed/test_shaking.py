@@ -132,19 +132,22 @@ PROGRAMS = """
         x.zero_()
         work.wait()
 
-    def test_wrong_first_sender(rank):
+    @pytest.mark.parametrize("how", ["any", "polled"])
+    def test_wrong_first_sender(rank, how, shared_tmp_path):
         dist.barrier()
         if rank:
             # Unshaken, the order is made certain, so that a busy machine cannot fail this project's plain run.
-            while rank == 2 and "--ranks-shake" not in sys.argv and not os.path.exists("first"):
+            while rank == 2 and "--ranks-shake" not in sys.argv and not (shared_tmp_path / "first").exists():
                 time.sleep(0.01)
             time.sleep(0.05 * rank)
-            dist.send(torch.ones(1), 0)
-        else:
-            first = dist.recv(torch.ones(1))
-            open("first", "w").close()
-            dist.recv(torch.ones(1))
-            assert first == 1
+            dist.send(torch.ones(1) * rank, 0)
+            return
+        buffers = torch.zeros(2, 1)
+        works = [dist.irecv(buffers[index], None if how == "any" else index + 1) for index in (0, 1)]
+        while not (arrived := [int(x) for x, work in zip(buffers, works) if work.is_completed()]):
+            time.sleep(0.001)
+        (shared_tmp_path / "first").touch()
+        assert all(work.wait() for work in works) and arrived[0] == 1
 
     def test_wrong_order_of_groups(rank):
         groups = [dist.new_group(), dist.new_group()]
@@ -196,14 +199,15 @@ def test_wrong_programs_pass_until_they_are_shaken(project):
         "test_wrong_send_buffer_reused[False]": changed + "send at",
         "test_wrong_input_reused": changed + "all_gather at",
         "test_wrong_output_reused": changed + "all_reduce at",
-        "test_wrong_first_sender": "assert 2 == 1",
+        "test_wrong_first_sender[any]": "2 == 1",
+        "test_wrong_first_sender[polled]": "2 == 1",
         "test_wrong_order_of_groups": "the ranks use their groups in opposite orders",
     }
     for name, cause in causes.items():
         assert cause in results[name][1] and re.search(r"add --ranks-seed=\d+$", results[name][1]), project.output
-    option = results["test_wrong_first_sender"][1].rpartition(" ")[2]
-    again = project.run(PROGRAMS, "--ranks-shake", option, "-kfirst_sender or order_of_groups", "-Wdefault")
-    assert outcomes(again) == {"test_wrong_first_sender": "failure", "test_wrong_order_of_groups": "passed"}
+    option = results["test_wrong_first_sender[any]"][1].rpartition(" ")[2]
+    again = project.run(PROGRAMS, "--ranks-shake", option, "-kany or order_of_groups", "-Wdefault")
+    assert outcomes(again) == {"test_wrong_first_sender[any]": "failure", "test_wrong_order_of_groups": "passed"}
     assert "RuntimeWarning: the ranks use their groups in opposite orders" in project.output
 
 

@@ -1,9 +1,11 @@
 """The words of a failure on several ranks. Each cause is told once, and what only followed from it gets a line."""
 
+import os
 import re
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from ...devices.distributed import errors
 from ...devices.distributed.account.order import opposite_orders
 from ...devices.distributed.account.wording import fold
 from ...devices.distributed.errors import name_ranks
@@ -11,8 +13,9 @@ from .protocol import Failure, Report, Result
 
 _LEFT_EARLY = ("skipped", "xfailed")
 MOST_VARIANTS = 8  # of one failure, each of which gets a line
-_MACHINERY = re.compile(r'/_pytest/|/pluggy/|/pytest/|<frozen runpy>|/runpy\.py"|"<string>"|/testing/ranks/')
-_OURS = re.compile(r'/devices/distributed/|/pyboost/distributed\.py"|/c10d_logger\.py"')
+_RANKS, _BACKEND = (re.escape(os.path.dirname(file)) for file in (__file__, errors.__file__))
+_MACHINERY = re.compile(rf'/_pytest/|/pluggy/|/pytest/__main__|<frozen runpy>|/runpy\.py"|"<string>"|"{_RANKS}/')
+_OURS = re.compile(rf'"{_BACKEND}/|/pyboost/distributed\.py"|/c10d_logger\.py"')
 _PARKED = re.compile(r'/(threading|queue|contextlib)\.py"')
 
 

@@ -37,12 +37,16 @@ class Recorder:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:
-        if call.excinfo is None:
-            return (yield)
-        _hide_frames(call.excinfo.value)
         report = yield
-        report.pyboost_exception = _describe(call.excinfo)  # A subtest's report is a copy, which keeps this.
+        if call.excinfo is not None:
+            report.pyboost_exception = _describe(call.excinfo)  # A subtest's report is a copy, which keeps this.
         return report
+
+    @pytest.hookimpl(specname="pytest_runtest_makereport")
+    def pytest_hide_frames(self, call: pytest.CallInfo[None]) -> None:
+        """This is no wrapper, since it must come after the hook that fills in the exception of a unittest case."""
+        if call.excinfo is not None:
+            _hide_frames(call.excinfo.value)
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if hasattr(report, "context"):

@@ -6,7 +6,7 @@ from .mark import size_of
 from .pool import Pool
 from .processes import ForkServer
 
-MOST_IDLE = 8  # Ranks that may wait beside the pool at work. Each takes some 20 MB, and more with every test.
+MOST_IDLE = 10  # Ranks that may wait beside the pool at work: enough for one pool of each size up to four.
 
 
 class Pools:

@@ -48,7 +48,16 @@ class _Flight:
     inputs: list[Elements]
     hold: Hold | None = None
     request: Request | None = None
+    is_awaited: bool = False
     is_over: bool = False  # Set only once the result has been put aside, which is just after the request ends.
+
+    def needs(self, peer: int) -> bool:
+        """Whether a long delay of the peer's frames could run out a timeout of this call's."""
+        if peer not in self.group.ranks:
+            return False
+        if self.call.tag is None or self.group.timeout < 10 * OVERTAKING:
+            return True
+        return self.call.peer == peer and (self.is_awaited or self.call.verb == "send")
 
     def follows(self, earlier: _Flight) -> bool:
         """Whether it may use the other's tensors with no wait between: a group's collectives run in order."""
@@ -114,8 +123,8 @@ class Shaker:
     def before_frame(self, peer: int, is_message: bool) -> None:
         self.pause(f"frames from {peer}", peer, 0.25)
         if is_message and self._size > 2 and is_late(self._seed, peer, self._size):
-            # So long a delay could run out a right test's timeout. It therefore ends as soon as this rank needs the
-            # peer by name, and lasts only where any other sender would do as well.
+            # So long a delay could run out a right test's timeout. It therefore ends as soon as this rank waits for
+            # the peer by name, and lasts only where another sender could come first.
             with self._changed:
                 self._counts[key := f"messages from {peer}"] += 1
                 if (count := self._counts[key]) <= EARLY_PAUSES:
@@ -141,12 +150,12 @@ class Shaker:
             time.sleep(PAUSE * scale * (draw.uniform(0.5, 1) if is_slow else draw.uniform(0, 0.1)))
 
     def _needs(self, peer: int) -> bool:
-        return any(
-            not flight.is_over
-            and peer in flight.group.ranks
-            and (flight.call.tag is None or flight.call.peer == peer or flight.group.timeout < 10 * OVERTAKING)
-            for flight in self._flights
-        )
+        return any(not flight.is_over and flight.needs(peer) for flight in self._flights)
+
+    def note_wait(self, flight: _Flight) -> None:
+        with self._changed:
+            flight.is_awaited = True
+            self._changed.notify_all()
 
     @contextlib.contextmanager
     def hurrying(self) -> Iterator[None]:
@@ -236,6 +245,7 @@ class _ShakenWork(Work):
         super().__init__(request, ranks, outputs)
 
     def wait(self, timeout: timedelta | float | None = None) -> bool:
+        self._shaker.note_wait(self._flight)
         with self._shaker.hurrying() if timeout else contextlib.nullcontext():
             super().wait(timeout)
         self._release()
