@@ -17,7 +17,7 @@ FIRST_HALF := tests/boost tests/cli tests/device tests/distributed
 HALVES ?= first-half second-half
 BENCHMARKS ?= boost dispatch small_ops import_time middle large gpu fallback enabling primitives npusim comm ranks
 
-.PHONY: setup core demo test first-half second-half test-versions test-triton test-gpu sweep
+.PHONY: setup core demo test first-half second-half test-versions test-triton test-gpu sweep shake
 .PHONY: lint generate bench bench-mindspore soak
 
 setup: $(READY) core
@@ -96,6 +96,9 @@ test-gpu: setup
 
 sweep: setup
 	@$(MAKE) --no-print-directory $(HALVES) SELECT="-m sweep"
+
+shake: setup
+	$(PYTEST) -q -m "ranks and not sweep" --ranks-shake tests/distributed
 
 lint: $(READY)
 	$(BIN)/ruff check .

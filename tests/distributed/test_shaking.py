@@ -179,6 +179,13 @@ PROGRAMS = """
             work.wait()
         assert x.tolist() == [3, 9, 27, 81]
 
+    def test_right_to_give_up_after_an_error(rank):
+        later = torch.ones(1)
+        works = [dist.all_reduce(x, async_op=True) for x in (torch.ones(1 + rank), later)]
+        with pytest.raises(pyboost.distributed.MismatchError):
+            works[0].wait()
+        later.zero_()
+
     @pytest.mark.ranks(3, shake=False)
     def test_right_as_it_is_left_alone():
         test_wrong_read_before_wait()

@@ -82,7 +82,8 @@ class Hold:
     def was_touched(self) -> bool:
         with self._lock:
             unchanging = self._inputs + (self._outputs if self._results is not None else [])
-            return any(version_of(tensor) != version for tensor, version in self.versions) or any(
+            # A version may also be set back, as DDP does for its buffers.
+            return any(version_of(tensor) > version for tensor, version in self.versions) or any(
                 not each.is_there() or (each.array != old).any() for each, old in unchanging
             )
 

@@ -114,6 +114,7 @@ class Shaker:
             flight.request = request = start()
         except BaseException:
             on_end(True)
+            self.excuse_all()
             raise
         if call.tag is None and (hold := flight.hold):
             hold.watch_versions()
@@ -195,6 +196,11 @@ class Shaker:
                 flight.hold = None
             self._drop_if_done(flight)
 
+    def excuse_all(self) -> None:
+        """The exception of a call that failed skips the waits for the others, through no fault of the test's."""
+        for flight in list(self._flights):
+            self.release(flight, check=False)
+
     def _end(self, flight: _Flight) -> None:
         with self._changed:
             flight.is_over = True
@@ -246,8 +252,12 @@ class _ShakenWork(Work):
 
     def wait(self, timeout: timedelta | float | None = None) -> bool:
         self._shaker.note_wait(self._flight)
-        with self._shaker.hurrying() if timeout else contextlib.nullcontext():
-            super().wait(timeout)
+        try:
+            with self._shaker.hurrying() if timeout else contextlib.nullcontext():
+                super().wait(timeout)
+        finally:
+            if self.exception() is not None:
+                self._shaker.excuse_all()
         self._release()
         self._shaker.pause("waits", self._flight.group.global_rank)
         return True
