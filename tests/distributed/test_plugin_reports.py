@@ -105,6 +105,7 @@ def test_a_failure_fits_a_screen(project):
         text = section(project.output, name.replace("::", "."))
         assert f"FAILED test_it.py::{name} - {cause}" in project.output, project.output
         assert len(text.splitlines()) < 30 and text.count("def test_") <= 1 and "request.py" not in text, text
+        assert "first fault" not in text, text
         assert text.count("then lost a peer") == (name not in ("test_all", "test_mismatch", "test_hang")), text
     assert section(project.output, "test_all").count("said by all\n") == 1
     assert "stack of rank 1, rank 2 and rank 3:" in section(project.output, "test_hang")

@@ -42,7 +42,7 @@ def _run(item: pytest.Item, default_timeout: object) -> None:
         if not verdict.has_passed:
             break
         is_repeat = verdict.reusable and not fresh
-    console.add_to_report()
+    console.add_to_report(verdict.reports)
     announcement.announce(item, verdict, list(dict.fromkeys(orders)), console.was_read)
 
 
@@ -59,7 +59,7 @@ def _run_once(item: pytest.Item, mark: Mark, timeout: float, seed: int | None, f
         shaken = "" if seed is None else f"\n\n{account.of_seed(seed, {})}"
         item.add_report_section("call", "stacks of the ranks", stacks + shaken)
         console.close(pool.ranks)
-        console.add_to_report()
+        console.add_to_report({})
         pool.kill()
         raise
     console.close(pool.ranks)

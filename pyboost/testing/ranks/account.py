@@ -16,6 +16,7 @@ MOST_VARIANTS = 8  # of one failure, each of which gets a line
 _RANKS, _BACKEND = (re.escape(os.path.dirname(file)) for file in (__file__, errors.__file__))
 _MACHINERY = re.compile(rf'/_pytest/|/pluggy/|/pytest/__main__|<frozen runpy>|/runpy\.py"|"<string>"|"{_RANKS}/')
 _OURS = re.compile(rf'"{_BACKEND}/|/pyboost/distributed\.py"|/c10d_logger\.py"')
+_FIRST_FAULT = re.compile(r"^pyboost: first fault: (.*)\n(?:  .*\n)*", re.MULTILINE)
 _PARKED = re.compile(r'/(threading|queue|contextlib)\.py"')
 
 
@@ -78,6 +79,12 @@ def _news(message: str, shown: str) -> str:
     """The first line of a message that the one above it lacks."""
     known = shown.splitlines()
     return next((line.strip() for line in message.splitlines() if line not in known), _first_line(message))
+
+
+def without_echo(output: str, result: Result) -> str:
+    """A rank prints its first fault in case the program swallows it. If the test failed of it, once is enough."""
+    messages = "\n".join(failure.message for failure in result.failures)
+    return _FIRST_FAULT.sub(lambda fault: "" if fault[1] in messages else fault[0], output)
 
 
 def of_seed(seed: int, reports: Mapping[int, Report]) -> str:

@@ -2,12 +2,15 @@
 
 import sys
 import time
+from collections.abc import Mapping
 
 import pytest
 
 from ...devices.distributed.account.wording import fold
 from ...devices.distributed.errors import name_ranks
+from .account import without_echo
 from .processes import Rank
+from .protocol import Report
 
 TURN = 2.0  # Seconds that the others' debuggers wait for the next prompt of the rank that was answered last.
 
@@ -52,8 +55,9 @@ class Console:
         if self.was_read and self._capture is not None:
             self._capture.resume()
 
-    def add_to_report(self) -> None:
-        for text, ranks in fold(self._outputs).items():
+    def add_to_report(self, reports: Mapping[int, Report]) -> None:
+        outputs = {rank: without_echo(text, reports.get(rank, Report())) for rank, text in self._outputs.items()}
+        for text, ranks in fold(outputs).items():
             if text.strip():
                 self._item.add_report_section("call", f"output of {name_ranks(ranks)}", text)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import pytest
 import torch
 
+from ...devices.distributed import c10d_private
 from ...devices.distributed.account import calls
 
 
@@ -53,6 +54,8 @@ def comm_calls() -> Iterator[list[CommCall]]:
     calls.observers.append(observe)
     yield made
     calls.observers.remove(observe)
+    if plain := [name for name, group in c10d_private.groups_by_name().items() if not hasattr(group, "checked")]:
+        pytest.fail(f"comm_calls cannot list the calls of the groups {plain}, which are not checked", pytrace=False)
 
 
 def _as_comm_call(issued: calls.Issued) -> CommCall:
