@@ -20,6 +20,7 @@ import torch.distributed as c10d
 from timing import print_table
 
 import pyboost.distributed as dist
+from pyboost.devices.distributed import c10d_ops, lifecycle
 
 KIB, MIB = 1024, 1024 * 1024
 BURSTS = 32
@@ -112,6 +113,7 @@ def main() -> None:
         sys.exit(subprocess.call([*torchrun, "--nproc-per-node=2", *sys.argv], env=environment))
     c10d.init_process_group("gloo")
     backend = c10d.new_group(backend="pyboost")
+    c10d_ops.remove(lifecycle.__name__)  # They would slow raw gloo. The checked calls below never reach them.
     words = [word for word in sys.argv[1:] if word != "--busy"] or [""]
     names = [name for name in CASES if any(word in name for word in words)]
     rows = [row(name, measure(name, backend)) for name in names]

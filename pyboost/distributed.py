@@ -16,7 +16,6 @@ import torch
 import torch.distributed as c10d
 from torch.distributed import (
     ReduceOp,
-    batch_isend_irecv,
     get_default_backend_for_device,
     get_node_local_rank,
     group,
@@ -35,6 +34,7 @@ import torch_pyboost
 
 from .devices.distributed import backports, c10d_private, world
 from .devices.distributed.backend import CheckedProcessGroup as Group
+from .devices.distributed.backend import with_eager_sends
 from .devices.distributed.errors import Call, CommError, CommTimeoutError, DeadlockError, MismatchError, PeerError
 from .devices.distributed.request import to_timedelta
 from .devices.distributed.work import Work as Handle
@@ -104,6 +104,7 @@ def set_timeout(timeout: timedelta, group: Any = None) -> None:
     world.resolve(group).set_timeout(timeout)
 
 
+@with_eager_sends
 def send(
     tensor: torch.Tensor, dst: int | None = None, group: Any = None, tag: int = 0, group_dst: int | None = None
 ) -> None:
@@ -185,7 +186,8 @@ get_process_group_ranks = _in_world(c10d.get_process_group_ranks)
 get_group_rank = _in_world(c10d.get_group_rank)
 get_global_rank = _in_world(c10d.get_global_rank)
 
-isend = _in_world(c10d.isend)
+batch_isend_irecv = with_eager_sends(c10d.batch_isend_irecv)
+isend = _in_world(with_eager_sends(c10d.isend))
 irecv = _in_world(c10d.irecv)
 barrier = _in_world(backports.barrier)
 broadcast = _in_world(c10d.broadcast)
@@ -207,7 +209,7 @@ all_gather_object = _in_world(backports.with_weights_only(c10d.all_gather_object
 gather_object = _in_world(backports.with_weights_only(c10d.gather_object))
 broadcast_object_list = _in_world(backports.with_weights_only(c10d.broadcast_object_list))
 scatter_object_list = _in_world(backports.with_weights_only(c10d.scatter_object_list))
-send_object_list = _in_world(backports.with_weights_only(c10d.send_object_list))
+send_object_list = _in_world(backports.with_weights_only(with_eager_sends(c10d.send_object_list)))
 recv_object_list = _in_world(backports.with_weights_only(c10d.recv_object_list))
 
 __all__ = [

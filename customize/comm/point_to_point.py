@@ -3,6 +3,7 @@
 import torch.distributed as c10d
 from torch import Tensor
 
+from ...devices.distributed.backend import with_eager_sends
 from ...devices.distributed.work import conclude
 from ...devices.distributed.world import resolve
 from ...dispatcher import OpRunner, register
@@ -10,10 +11,15 @@ from ...dispatcher import OpRunner, register
 Result = tuple[Tensor, c10d.Work | None]
 
 
+@with_eager_sends
+def _send(group: str, input: Tensor, dst: int, tag: int) -> c10d.Work:
+    work: c10d.Work = resolve(group).send([input], dst, tag)
+    return work
+
+
 @register("DistCommIsend", device="*")
 def isend(op: OpRunner, input: Tensor, dst: int, group: str, tag: int, async_op: bool) -> Result:
-    work = resolve(group).send([input], dst, tag)
-    return input, conclude(work, async_op)
+    return input, conclude(_send(group, input, dst, tag), async_op)
 
 
 @register("DistCommIrecv", device="*")

@@ -5,11 +5,13 @@
 
 from __future__ import annotations
 
+import threading
+import weakref
 from collections.abc import Callable, Sequence
 from datetime import timedelta
-from functools import partial
+from functools import partial, wraps
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import torch
 import torch.distributed as c10d
@@ -17,7 +19,7 @@ from torch import Tensor
 
 from ...dispatcher import ArgumentValueError, profiler, torch_private
 from ...dispatcher.tensors import tensors_in
-from . import c10d_private, lifecycle, shaking
+from . import c10d_ops, c10d_private, lifecycle, shaking
 from .checks.arguments import one, one_list
 from .collectives import moving, reducing
 from .collectives.collective import Collective, Plan, for_pairs
@@ -30,6 +32,31 @@ from .work import Work
 # torch's methods have many keywords for their tensors. How one begins gives its position; the options come last.
 _KEYWORD_ORDER = {"tensor": 0, "output": 0, "input": 1, "output_split_sizes": 2, "input_split_sizes": 3}
 _VERBS_OF_OPS = {"send": "isend", "recv": "irecv", "monitored_barrier": "barrier"}
+
+
+_Args = ParamSpec("_Args")
+_Result = TypeVar("_Result")
+
+
+class _Thread(threading.local):
+    sends_eagerly = False
+
+
+_thread = _Thread()
+
+
+def with_eager_sends(function: Callable[_Args, _Result]) -> Callable[_Args, _Result]:
+    """Its small sends end at once, even in a group that is called gloo. There torch's calls wait, as on plain gloo."""
+
+    @wraps(function)
+    def call(*args: _Args.args, **kwargs: _Args.kwargs) -> _Result:
+        before, _thread.sends_eagerly = _thread.sends_eagerly, True
+        try:
+            return function(*args, **kwargs)
+        finally:
+            _thread.sends_eagerly = before
+
+    return call
 
 
 class Options(NamedTuple):
@@ -105,11 +132,13 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         self.checked, self._store = group, store
         self.ranks, self.name = group.ranks, _Name(group.name)
         self.name.backend = backend_name
-        # What C++ does not route through Python goes here, unchecked. So it needs connections of its own.
+        # An extension in C++ may call the backend itself, unchecked. So that needs connections of its own.
         self._plain = group.transport.connect(f"{group.key} plain", group.rank, group.size, group.timeout)
         accelerator = torch.accelerator.current_accelerator()
         c10d_private.attach_gloo(self, self._plain, ["cpu", accelerator.type] if accelerator else ["cpu"])
         c10d_private.on_new_timeout(self._plain, partial(_set_timeout, group))
+        for name in c10d_private.backend_methods(self._plain, c10d_ops.METHODS.values()):
+            setattr(self._plain, name, partial(_call_group, weakref.ref(self), name))
 
     def getBackendName(self) -> str:
         return self.name.backend
@@ -157,7 +186,8 @@ class CheckedProcessGroup(c10d.ProcessGroup):
 
     def send(self, tensors: Sequence[Tensor], dstRank: int, tag: int) -> Work:
         call = self.checked.address("send", dstRank, tag)
-        return self._work(call, partial(self.checked.send, call, tensors), [tensors])
+        eager = self.name.backend != "gloo" or _thread.sends_eagerly
+        return self._work(call, partial(self.checked.send, call, tensors, eager), [tensors])
 
     def recv(self, tensors: Sequence[Tensor], srcRank: int | None, tag: int) -> Work:
         call = self.checked.address("recv", srcRank, tag)
@@ -217,6 +247,13 @@ class CheckedProcessGroup(c10d.ProcessGroup):
         if (shaker := shaking.current) is not None:
             return shaker.start(self.checked, call, start, arguments, blocking)
         return Work(start(), self.ranks, tensors_in(arguments[:1]))
+
+
+def _call_group(reference: weakref.ref[CheckedProcessGroup], method: str, *args: Any, **kwargs: Any) -> Any:
+    """A call on a group's backend meets those on the group."""
+    if (group := reference()) is None:
+        raise ArgumentValueError(f"{method}: the group was destroyed")
+    return getattr(group, method)(*args, **kwargs)
 
 
 def _set_timeout(group: CheckedGroup, timeout: timedelta) -> None:

@@ -7,13 +7,13 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from ...dispatcher.torch_private import find
+from ...dispatcher.torch_private import find, hide_from_dynamo
 
 _C: Any = torch._C
 
@@ -67,6 +67,13 @@ def on_new_timeout(gloo: Any, callback: Callable[[Any], None]) -> None:
     gloo._set_default_timeout = callback
 
 
+def backend_methods(gloo: object, methods: Iterable[str]) -> list[str]:
+    """Those of a group's methods that its backend has too, under any of their names."""
+    return [
+        name for name in (*methods, "_allgather_base", "_reduce_scatter_base", "alltoall_base") if hasattr(gloo, name)
+    ]
+
+
 def name_group(group: Any, name: str, description: str) -> None:
     group._set_group_name(name)
     group._set_group_desc(description)
@@ -88,13 +95,63 @@ def in_backward() -> bool:
 
 
 def runs_backward(frame: types.FrameType) -> bool:
-    """Whether it is the frame from which a thread enters autograd's engine."""
-    return frame.f_code.co_name == "_engine_run_backward"
+    """Whether a thread enters autograd's engine from this frame: torch's own, or a plugin device's wrapper."""
+    return frame.f_code.co_name in ("_engine_run_backward", "run_backward")
 
 
 def after_backward(callback: Callable[[], None]) -> None:
     """Runs this at the end of the current backward pass, before the callbacks that are queued later."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def has_rebuilt_buckets(model: Any) -> bool:
+    return bool(model._has_rebuilt_buckets)
+
+
+def bucket_parameters(model: Any) -> list[list[Tensor]]:
+    """Those of each of DDP's buckets. torch tells them only together with zeros of the buckets' sizes."""
+    return [bucket.parameters() for bucket in model.reducer._get_zeros_like_grad_buckets()]
+
+
+def has_uneven_inputs(model: Any) -> bool:
+    """Whether it has been in `join`, after which its ranks have taken different numbers of steps."""
+    return bool(model._join_config.enable)
+
+
+def lets_replicas_drift(model: Any) -> bool:
+    """Local SGD does so on purpose: by torch's hook, or by a step inside `no_sync`."""
+    hooks = [getattr(hook, "__name__", "") for hook, _ in getattr(model, "_comm_hooks", ())]
+    return "post_localSGD_hook" in hooks or not model.require_backward_grad_sync
+
+
+def shadows_backward() -> bool:
+    """Whether the caller is a rank in `DDP.join` that has run out of data, and reduces zeros in place of gradients."""
+    return any(map(is_shadowing, (frame for frame, _ in traceback.walk_stack(sys._getframe()))))
+
+
+def is_shadowing(frame: types.FrameType) -> bool:
+    return frame.f_code.co_name == "_match_all_reduce_for_bwd_pass"
+
+
+def below_backend_select(op: Any) -> Callable[[Any, Sequence[Any]], Any]:
+    """Given a call's dispatch keys and arguments, the result passes it on to its device's kernel."""
+    later, redispatch = _C._dispatch_keyset_full_after(_C.DispatchKey.BackendSelect), op._handle.redispatch_boxed
+    return lambda keys, args: redispatch(keys & later, *args)
+
+
+def has_meta(keys: Any) -> bool:
+    return bool(keys.has(_C.DispatchKey.Meta))
+
+
+def destroy_library(library: Any) -> None:
+    library._destroy()
+
+
+def gloo_options(timeout: Any, like: Any) -> Any:
+    """For a gloo backend that shares another's devices, each of which is a thread and several open files."""
+    options = torch.distributed.ProcessGroupGloo._Options()  # type: ignore[attr-defined]
+    options._devices, options._threads, options._timeout = like.options._devices, like.options._threads, timeout
+    return options
 
 
 def is_seeding_a_dtensor() -> bool:
@@ -149,6 +206,25 @@ def compress_in_python(group_class: Any) -> None:
         return self.register_comm_hook(self.process_group, default_hooks.fp16_compress_hook)
 
     model_class._register_builtin_comm_hook = register
+
+
+def surround_ddp(*contexts: Callable[[Any], contextlib.AbstractContextManager[None]]) -> None:
+    """Puts three of DDP's steps in these contexts: building its reducer, starting a forward pass, sending buffers."""
+    model_class: Any = torch.nn.parallel.DistributedDataParallel
+
+    def surrounded(original: Callable[..., Any], context: Callable[[Any], Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def method(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if torch.compiler.is_compiling():
+                return original(self, *args, **kwargs)
+            with context(self):
+                return original(self, *args, **kwargs)
+
+        hide_from_dynamo(method)
+        return method
+
+    for name, context in zip(("_ddp_init_helper", "_pre_forward", "_sync_module_buffers"), contexts, strict=True):
+        setattr(model_class, name, surrounded(getattr(model_class, name), context))
 
 
 @functools.cache

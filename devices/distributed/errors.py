@@ -45,13 +45,13 @@ class Call(NamedTuple):
     def error(self, kind: type[_Error], cause: str) -> _Error:
         return kind(f"{self}: {cause}")
 
-    def wrap(self, error: Exception) -> PyboostError:
+    def wrap(self, error: Exception, details: str = "") -> PyboostError:
         """An error as the caller is to get it. The checks and the transport give only the cause, and not the call."""
         if isinstance(error, (CommError, ArgumentTypeError, ArgumentValueError)) and error.op is None:
-            wrapped: PyboostError = self.error(type(error), error.args[0])
+            wrapped: PyboostError = self.error(type(error), error.args[0] + details)
             wrapped.__cause__ = error.__cause__
         else:
-            wrapped = self.error(CommError, str(error) or type(error).__name__)
+            wrapped = self.error(CommError, (str(error) or type(error).__name__) + details)
             wrapped.__cause__ = error
         return wrapped
 

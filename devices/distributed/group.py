@@ -11,7 +11,8 @@ from torch import Tensor
 
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError
 from ...dispatcher.signals import unless_interrupt
-from .account.calls import issue
+from .account import ddp, drift
+from .account.calls import farewell, issue
 from .checks.arguments import check_input, check_output, one
 from .checks.signature import Signature, hash_of, types_of
 from .checks.waits import note_caller
@@ -37,14 +38,17 @@ class CheckedGroup(Members):
         self._inbox, self._links = transport.inbox, [transport.links[peer] for peer in self.peers]
         members = weakref.proxy(self)  # In a cycle, gloo's threads and files would last until a collection.
         self.collectives = Sequencer(members, self._id, transport, GlooRunner(members, transport, self.key))
+        ddp.follow()
+        transport.replicas.follow(name, self.peers)
         note_caller()
 
-    def send(self, call: Call, tensors: Sequence[Tensor]) -> Request:
+    def send(self, call: Call, tensors: Sequence[Tensor], eager: bool) -> Request:
+        """If `eager`, the send of a small message does not wait for its receive."""
         assert call.peer is not None and call.tag is not None
         tensor, packed = _message(call, tensors, check_input)
-        issue(Signature("send", types_of(tensor), None, None, call.peer), self.name, self.ranks, call.tag)
+        issued = issue(Signature("send", types_of(tensor), None, None, call.peer), self.name, self.ranks, call.tag)
         key, outbox = (self._id, call.tag), self.transport.links[call.peer].outbox
-        return outbox.send(call, key, tensor if packed else host_copy(tensor), self.timeout, frozen=not packed)
+        return outbox.send(call, issued, key, tensor if packed else host_copy(tensor), self.timeout, not packed, eager)
 
     def receive(self, call: Call, tensors: Sequence[Tensor]) -> Request:
         assert call.tag is not None
@@ -55,8 +59,8 @@ class CheckedGroup(Members):
             tensor = tensor.detach()
         if not self.peers:
             raise call.error(ArgumentValueError, "the group has no other rank to receive from")
-        issue(Signature("recv", types_of(tensor), None, call.peer), self.name, self.ranks, call.tag)
-        receive = Receive(call, (self._id, call.tag), tensor, packed, self.timeout, self._inbox)
+        issued = issue(Signature("recv", types_of(tensor), None, call.peer), self.name, self.ranks, call.tag)
+        receive = Receive(call, issued, (self._id, call.tag), tensor, packed, self.timeout, self._inbox)
         self._inbox.post(receive, self.peers if call.peer is None else [call.peer])
         return receive
 
@@ -69,7 +73,7 @@ class CheckedGroup(Members):
             error = call.wrap(caught)
             self.barrier(call, refusal=(self.global_rank, error.args[0])).observed = True
             raise error from error.__cause__
-        issue(request.signature, self.name, self.ranks, None, blocking, request.splits)
+        request.issued = issue(request.signature, self.name, self.ranks, None, blocking, request.splits)
         return self.collectives.enter(request, blocking)
 
     def barrier(self, call: Call, timeout: float = 0.0, blocking: bool = False, **fields: Any) -> Request:
@@ -80,11 +84,12 @@ class CheckedGroup(Members):
 
     def leave(self) -> list[str]:
         """Tell the other ranks to expect nothing new. Returns the calls that this strands."""
-        calls = _disown(self._inbox.unmatched(self._id))
+        drift.end(self.name)
+        calls, reason = _disown(self._inbox.unmatched(self._id)), farewell().encode(errors="replace")
         self.transport.status.destroyed.add(self._id)
         self._inbox.on_leave(self._id)
         for link in self._links:
-            link.wire.send(wire.LEAVE, self._id)
+            link.wire.send(wire.LEAVE, self._id, data=reason)
         return calls
 
     def flush(self, deadline: float) -> None:

@@ -9,12 +9,13 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch.distributed as c10d
 
 from ...dispatcher import torch_private
-from . import c10d_private, signals
+from . import c10d_ops, c10d_private, signals
+from .account import calls
 from .checks import waits
 from .checks.deadlock import Detector
 from .errors import Call
@@ -49,16 +50,28 @@ def open_subgroup(name: str, ranks: Sequence[int], rank: int, timeout: float, st
     return group
 
 
+def announce_new_group(name: str, ranks: Sequence[int]) -> bool:
+    """Every rank calls this for each group that torch numbers, member or not. False if the world is not checked."""
+    if default := _default():
+        default.transport.new_groups.announce(name, ranks)
+    return default is not None
+
+
+def _default() -> CheckedGroup | None:
+    return next((group for group in _groups if group.is_default), None)
+
+
 def _open(call: Call, name: str, ranks: Sequence[int], rank: int, timeout: float, store: c10d.Store) -> CheckedGroup:
     """Start a group, which all its members do together.
 
     It shares the transport of a checked default group. If there is none, it makes one through the store.
     """
-    default = next((group for group in _groups if group.is_default), None)
+    default = _default()
     transport = default.transport if default else _new_transport(call, ranks, rank, timeout, store)
     # A subgroup's timeout is meant for its calls. To arrive, its members get at least the default group's.
     _groups.append(group := CheckedGroup(name, ranks, rank, max(timeout, default.timeout if default else 0), transport))
-    _close_at_exit(os.getpid())
+    at_exit(_exit, os.getpid())
+    c10d_ops.install(__name__)
     try:
         if default:
             group.barrier(call, members=tuple(ranks)).wait_or_cancel()
@@ -109,21 +122,23 @@ def _release_detector() -> None:
     if _detector is not None and not _groups:
         _detector.stop()
         signals.stop()
+        c10d_ops.remove(__name__)
+        calls.forget()
         _detector = None
 
 
 @functools.cache
-def _close_at_exit(pid: int) -> None:
+def at_exit(function: Callable[[], None], pid: int) -> None:
     """As late as can be, since the program's threads and atexit handlers may yet communicate."""
-    torch_private.after_exit_handlers.append(_exit)
+    torch_private.after_exit_handlers.append(function)
     if multiprocessing.parent_process() is not None and multiprocessing.get_start_method() != "spawn":
-        multiprocessing.util.Finalize(None, _exit_forked_child, exitpriority=0)
+        multiprocessing.util.Finalize(None, _exit_forked_child, [function], exitpriority=0)
 
 
-def _exit_forked_child() -> None:
+def _exit_forked_child(function: Callable[[], None]) -> None:
     """Such a child may run no atexit handler, and joins its threads only after its finalizers."""
     threading._shutdown()  # type: ignore[attr-defined]
-    _exit()
+    function()
 
 
 def _exit() -> None:

@@ -8,8 +8,10 @@ from datetime import timedelta
 
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, PyboostError, describe
 from ...dispatcher.signals import unless_interrupt
+from .account import wording
 from .checks import waits
-from .errors import Call, CommTimeoutError, DeadlockError
+from .checks.faults import Faults
+from .errors import Call, CommTimeoutError, DeadlockError, MismatchError
 
 LONGEST_WAIT = 10 * 365 * 86400.0  # As good as for ever, yet clear of overflow in gloo's clocks.
 
@@ -32,6 +34,9 @@ def to_timedelta(timeout: object, call: Call) -> timedelta:
 class Request:
     """An operation in flight. It goes on when the request is dropped, and any thread may wait for it."""
 
+    faults: Faults | None = None
+    reporter: int | None = None  # Of the ranks that get its error, the one that prints it. By default this one.
+
     def __init__(self, call: Call, timeout: float) -> None:
         self.call = call
         self._timeout = timeout
@@ -50,8 +55,13 @@ class Request:
             self._block(seconds)
         self.observed = True
         if self.error is not None:
+            self.print_if_first()
             raise self.error
         return True
+
+    def print_if_first(self) -> None:
+        if self.faults and self.error:
+            self.faults.print_if_first(self.error, self.faults.rank if self.reporter is None else self.reporter)
 
     def wait_or_cancel(self) -> None:
         """Wait on behalf of a blocking call. Interrupted, it has no request to return, so it calls the work off."""
@@ -74,31 +84,46 @@ class Request:
             warnings.warn(f"nobody waited for a call that failed: {self.error}", RuntimeWarning, stacklevel=1)
 
     def _block(self, seconds: float) -> None:
-        if self.ends_within(seconds) if seconds else self.await_end(self._timeout):
+        if self.await_end(seconds or self._timeout, gives_up=bool(seconds)):
             return
         cause = f"timed out after {seconds or self._timeout:g} s: {self.obstacle()}"
         if not seconds and self.withdraw():
-            self.finish(CommTimeoutError(cause))
+            self.finish(CommTimeoutError(cause), ask=True)
         elif not self.done:
-            raise self.call.error(CommTimeoutError, f"{cause}; the operation is still pending")
+            raise self.call.error(CommTimeoutError, f"{cause}; the operation is still pending{self._details()}")
 
     def ends_within(self, seconds: float) -> bool:
         if ended := self._gate.acquire(True, seconds):
             self._gate.release()
         return ended
 
-    def await_end(self, seconds: float) -> bool:
-        """As `ends_within`, but a wait that lasts is shown to the deadlock detector."""
-        if seconds <= waits.BRIEF_TIMEOUT:
-            return self.ends_within(seconds)
-        if self.ends_within(waits.UNNOTICED):
+    def await_end(self, seconds: float, *, gives_up: bool = False) -> bool:
+        """As `ends_within`, but a wait that lasts is shown to the detector of deadlocks and stalls."""
+        if self.ends_within(unnoticed := min(seconds, waits.UNNOTICED)):
             return True
-        with waits.blocked(self):
-            return self.ends_within(seconds - waits.UNNOTICED)
+        with waits.blocked(self, gives_up=gives_up or seconds <= waits.BRIEF_TIMEOUT):
+            return self.ends_within(seconds - unnoticed)
 
-    def finish(self, error: Exception | None = None) -> None:
-        """End the operation. Whoever took it from its queue calls this, and so only once."""
+    def finish(self, error: Exception | None = None, *, ask: bool = False) -> None:
+        """End the operation. Whoever took it from its queue calls this, and so only once.
+
+        With `ask`, the error also says what the ranks that are late are doing. A reader must not wait for that.
+        """
         self.error = None if error is None else self.call.wrap(error)
+        try:
+            if error is not None:
+                self.error = self.call.wrap(error, self._details(ask, isinstance(error, DeadlockError)))
+            if isinstance(
+                error, MismatchError
+            ):  # Now, as nobody may ever wait for it. The other kinds are no fault then.
+                self.print_if_first()
+        finally:
+            self._end()
+
+    def _details(self, ask: bool = False, is_deadlock: bool = False) -> str:
+        return wording.indented(self.explain(ask, is_deadlock))
+
+    def _end(self) -> None:
         self.done = True
         self._gate.release()
         if self._callbacks:
@@ -122,8 +147,13 @@ class Request:
         """The call that some peer has yet to make, if the operation cannot end without one."""
         return None
 
-    def break_deadlock(self, cause: str) -> None:
+    def explain(self, ask: bool, is_deadlock: bool) -> list[str]:
+        """The lines of an error that follow its first. A deadlock's cause has the ranks' origins already."""
+        return []
+
+    def break_deadlock(self, cause: str, reporter: int) -> None:
         if self.withdraw():
+            self.reporter = reporter
             self.finish(DeadlockError(cause))
 
     def sender(self) -> int:

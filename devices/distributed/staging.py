@@ -32,10 +32,10 @@ def host_copy(tensor: Tensor, dtype: torch.dtype | None = None) -> Tensor:
 
 
 def share_storage(some: Sequence[Tensor], others: Sequence[Tensor]) -> bool:
-    return bool(some) and not _storages(some).isdisjoint(_storages(others))
+    return bool(some) and not storages(some).isdisjoint(storages(others))
 
 
-def _storages(tensors: Sequence[Tensor]) -> set[int]:
+def storages(tensors: Sequence[Tensor]) -> set[int]:
     return {tensor.untyped_storage().data_ptr() for tensor in tensors if not tensor.is_sparse}
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from functools import partial
+from typing import Any
 
 import torch.distributed as c10d
 from torch import Tensor
@@ -79,11 +80,12 @@ class Work(c10d.Work):
 
     def get_future(self) -> Future[list[Tensor]]:
         future = _RequestFuture(self._request, list(self._outputs))
-        if not c10d_private.in_backward():
+        if c10d_private.in_backward():
+            c10d_private.after_backward(partial(_expect_wait, self._request))
+        elif not c10d_private.shadows_backward():
             return future
-        c10d_private.after_backward(partial(_expect_wait, self._request))
         # DDP reads it in C++, which sees only an error that a callback has raised, and crashes on any other.
-        return future.then(Future.value)
+        return Future.then(future, Future.value)
 
 
 def conclude(work: c10d.Work | None, async_op: bool = False) -> c10d.Work | None:
@@ -96,20 +98,49 @@ def conclude(work: c10d.Work | None, async_op: bool = False) -> c10d.Work | None
     return None
 
 
-class _RequestFuture(Future[list[Tensor]]):
+class _Future(Future[Any]):
+    """A future that cannot be done before a request is, and so waits for that first."""
+
+    def __init__(self, request: Request, devices: list[Any]) -> None:
+        # With devices, torch orders what the callbacks queue before the stream of whoever waits for their futures.
+        super().__init__(devices=devices)
+        self.request, self._devices = request, devices
+
+    def wait(self) -> Any:
+        try:
+            self.request.wait()  # There it hears Ctrl-C, and a deadlock is seen.
+        except PyboostError:
+            if not self.request.done:  # Otherwise the future gets the error, unless a callback deals with it.
+                raise
+        return super().wait()
+
+    def then(self, callback: Callable[[Future[Any]], Any]) -> Future[Any]:
+        if c10d_private.in_backward():
+            return super().then(callback)  # DDP may read it in C++.
+        chained = _Future(self.request, self._devices)
+        self.add_done_callback(partial(chained._follow, callback))
+        return chained
+
+    def _follow(self, callback: Callable[[Future[Any]], Any], done: Future[Any]) -> None:
+        try:
+            value = callback(done)
+        except unless_interrupt(Exception) as error:
+            wrapped = RuntimeError(f"a future's callback raised {type(error).__name__}: {error}")  # As torch's does.
+            wrapped.__cause__ = error
+            self.set_exception(error if isinstance(error, RuntimeError) else wrapped)
+        else:
+            self.set_result(value)
+
+
+class _RequestFuture(_Future):
     def __init__(self, request: Request, outputs: list[Tensor]) -> None:
-        # With these, torch orders what the callbacks queue before the stream of whoever waits for their futures.
-        super().__init__(devices=list({output.device for output in outputs if output.is_cuda}))
-        self._request, self._outputs = request, outputs
+        super().__init__(request, list({output.device for output in outputs if output.is_cuda}))
+        self._outputs = outputs
         if request.is_completed():
             self._complete()
         else:
             waits.promised.add(request)
             request.when_done(self._complete_on_a_thread)
-
-    def wait(self) -> list[Tensor]:
-        self._request.wait()  # There it hears Ctrl-C, and a deadlock is seen.
-        return super().wait()
 
     def _complete_on_a_thread(self) -> None:
         """The future's callbacks may wait for more communication, so each future gets a thread of its own."""
@@ -120,21 +151,20 @@ class _RequestFuture(Future[list[Tensor]]):
             thread.start()
         except unless_interrupt(RuntimeError):  # Python is shutting down.
             self._complete()
-        waits.promised.discard(self._request)
+        waits.promised.discard(self.request)
 
     def _complete(self) -> None:
         try:
-            self._request.wait()
+            self.request.wait()
         except PyboostError as error:
-            self.set_exception(error)  # type: ignore[arg-type]
+            self.set_exception(error)
         else:
             self.set_result(self._outputs)
 
 
 def _expect_wait(request: Request) -> None:
     """The backward pass is over, and what is left of it runs in C++: that is where DDP waits for its futures."""
-    if not request.is_completed() and (engine := sys._getframe().f_back) is not None:
-        waits.current.append(wait := waits.Wait(request, engine))
+    if not request.is_completed() and (wait := waits.expect_in_engine(request, sys._getframe().f_back)):
         request.when_done(partial(waits.current.remove, wait))
 
 
@@ -145,4 +175,4 @@ def join_callbacks() -> None:
             thread.join(GRACE)
 
 
-torch_private.hide_methods_from_dynamo(Work, _RequestFuture)
+torch_private.hide_methods_from_dynamo(Work, _Future, _RequestFuture)

@@ -3,14 +3,18 @@ import os
 import signal
 import subprocess
 import textwrap
+import time
 from datetime import timedelta
 
 import pytest
+import torch
 import torch.distributed as c10d
 from rank_projects import Project
 
 import pyboost.distributed as dist
+import torch_pyboost
 from pyboost.devices.distributed.checks import deadlock, waits
+from pyboost.devices.distributed.watch import hangs, judge, watcher
 
 if not hasattr(c10d, "all_gather_single"):  # Older releases of torch know only the older names.
     c10d.all_gather_single, c10d.reduce_scatter_single = c10d.all_gather_into_tensor, c10d.reduce_scatter_tensor
@@ -41,6 +45,89 @@ def impatient(monkeypatch):
     for module, name in [(waits, "UNNOTICED"), (deadlock, "PATIENCE"), (deadlock, "TICK")]:
         monkeypatch.setattr(module, name, 0.002)
     monkeypatch.setattr(deadlock, "PATIENCE_WITH_BYSTANDERS", 0.002)
+
+
+def instant(store, rank, size, timeout):
+    """As with NCCL, its waits return at once. Unlike NCCL, it moves nothing."""
+    fake = torch._C._distributed_c10d.FakeProcessGroup
+    return getattr(fake, "_create_internal", fake)(rank, size)
+
+
+@pytest.fixture
+def watch(monkeypatch):
+    """Starts a watched world, with a watcher that acts within milliseconds."""
+
+    def watch(backend, checked=False, **options):
+        for name, create in [("renamed", c10d.ProcessGroupGloo), ("instant", instant)]:
+            if name not in c10d.Backend.backend_list:
+                c10d.Backend.register_backend(name, create, devices=["cpu"])
+        for module, name in [(watcher, "TICK"), (watcher, "LOOK"), (hangs, "PATIENCE"), (judge, "STRAGGLERS")]:
+            monkeypatch.setattr(module, name, 0.02)
+        monkeypatch.setattr(watcher, "GRACE", 20)  # On a busy machine, ranks may leave far apart.
+        monkeypatch.setenv("PYBOOST_CHECK_GLOO", str(int(checked)))
+        monkeypatch.setenv("PYBOOST_WATCH", "1")
+        torch_pyboost.register_backend()
+        c10d.init_process_group(backend, **options)
+
+    return watch
+
+
+@pytest.fixture
+def printed(capfd):
+    """Returns all that this process has printed to stderr, once that has the given words in it."""
+    text = ""
+
+    def printed(words=""):
+        nonlocal text
+        deadline = time.monotonic() + 40
+        while words not in (text := text + capfd.readouterr().err):
+            assert time.monotonic() < deadline, f"{words!r} is not in {text!r}"
+            time.sleep(0.01)
+        return text
+
+    return printed
+
+
+@pytest.fixture
+def warned(recwarn):
+    """Returns the text of pyboost's warnings, from any thread, once that has the given words in it."""
+
+    def warned(words=""):
+        deadline = time.monotonic() + 40
+        while words not in (text := "\n".join(str(w.message) for w in recwarn.list if "pyboost: " in str(w.message))):
+            assert time.monotonic() < deadline, f"{words!r} is not in {text!r}"
+            time.sleep(0.01)
+        return text
+
+    return warned
+
+
+@pytest.fixture
+def flag(shared_tmp_path):
+    """Lets ranks wait for one another without a call that pyboost would see."""
+
+    class Flag:
+        def set(self, name="flag"):
+            (shared_tmp_path / name).touch()
+
+        def sleep(self, name="flag"):
+            while not (shared_tmp_path / name).exists():
+                time.sleep(0.01)
+
+    return Flag()
+
+
+@pytest.fixture
+def line(request):
+    """`file:number` of the one line in the test's file that ends in the given comment."""
+
+    def line(comment):
+        (number,) = [
+            n for n, text in enumerate(request.path.read_text().splitlines(), 1) if text.endswith(f"# {comment}")
+        ]
+        return f"{request.path}:{number}"
+
+    return line
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ DISAGREEMENTS = {  # what rank 0 and rank 1 call, and what the error says
     "split": (
         lambda x: swap(x, [1, 3], [1, 2]),
         lambda x: swap(x, [2, 2], [2, 2]),
-        r"rank 0 sends \(3,\) to rank 1, which expects \(2,\)$",
+        r"rank 0 sends \(3,\) to rank 1, which expects \(2,\)\n",
     ),
     "shape of a part": (
         lambda x: c10d.all_to_all(list(torch.empty(2, 1, 2)), list(x.view(2, 1, 2))),

@@ -25,11 +25,11 @@ pytestmark = pytest.mark.usefixtures("impatient")
 
 
 def deadlock_of(call, *args, **kwargs):
-    """The error's account, with this function's line as HERE."""
+    """The first line of the error's account, with this function's line as HERE."""
     with pytest.raises(dist.DeadlockError) as caught:
         call(*args, **kwargs)
     line = f"{__file__}:{sys._getframe().f_lineno - 1}"
-    return str(caught.value).partition("deadlock: ")[2].replace(line, "HERE")
+    return str(caught.value).partition("deadlock: ")[2].partition("\n")[0].replace(line, "HERE")
 
 
 @two
@@ -251,8 +251,14 @@ def test_a_future_whose_callback_will_call_is_no_deadlock(rank, backend):
 
 
 @four
-@pytest.mark.parametrize("steps", [40, pytest.param(1000, marks=pytest.mark.sweep)])
-def test_right_but_jittery_steps_raise_nothing(rank, api, steps):
+@pytest.mark.parametrize("steps", [20, pytest.param(1000, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("way", ["torch", "pyboost", "gloo", "watched"])
+def test_right_but_jittery_steps_raise_and_print_nothing(rank, way, steps, request, watch, printed, warned):
+    api = dist if way == "pyboost" else c10d
+    if way == "torch":
+        request.getfixturevalue("backend")
+    elif way == "watched":
+        watch("renamed")
     shared, own = random.Random(0), random.Random(rank)
     pairs = [api.new_group([0, 2]), api.new_group([1, 3])]
     for step in range(steps):
@@ -269,3 +275,6 @@ def test_right_but_jittery_steps_raise_nothing(rank, api, steps):
         else:
             api.all_reduce(tensor, c10d.ReduceOp.MAX, pairs[rank % 2] if kind == 2 else None)
         assert (tensor == step).all()
+    api.barrier()
+    c10d.destroy_process_group()
+    assert "pyboost: " not in printed() + warned()

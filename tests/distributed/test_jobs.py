@@ -193,7 +193,19 @@ def test_the_deadlock_example_is_explained(start, backend, switch):
         ("1", "all_reduce", "loss.backward()"),
     }, output
     assert job.returncode == 1 and "terminate called" not in output and "SIGSEGV" not in output
-    assert shown_error("distributed.md") in output.replace(f"{ROOT}/", "")
+    assert shown_error("distributed.md") in on_one_line(output, ROOT)
+
+
+@pytest.mark.sweep
+def test_the_watcher_explains_the_deadlock_example(start):
+    job, output = start(*torchrun_command(ROOT / "examples" / "deadlock.py"), variables={"PYBOOST_WATCH": "1"}), ""
+    while "rank 1 is at" not in output and job.poll() is None:
+        output += job.stdout.readline()
+    assert shown_error("distributed-watch.md") in on_one_line(output, ROOT)
+
+
+def on_one_line(output, folder):
+    return " ".join(output.replace(f"{folder}/", "").split())
 
 
 def blocks_of(page, language):
@@ -203,18 +215,19 @@ def blocks_of(page, language):
 
 def shown_error(page):
     """What follows the page's first command."""
-    return " ".join(blocks_of(page, "")[0].splitlines()[1:])
+    return " ".join(blocks_of(page, "")[0].partition("\n")[2].split())
 
 
 @pytest.mark.sweep
-def test_the_script_in_the_docs_fails_as_shown(start, script):
-    job = start(*torchrun_command(script(*blocks_of("distributed-api.md", "python"))))
-    assert shown_error("distributed-api.md") in job.communicate(timeout=120)[0]
+def test_the_script_in_the_docs_fails_as_shown(start, tmp_path):
+    (path := tmp_path / "job.py").write_text(*blocks_of("distributed-api.md", "python"))
+    output = start(*torchrun_command(path)).communicate(timeout=120)[0]
+    assert shown_error("distributed-api.md") in on_one_line(output, tmp_path)
 
 
 @pytest.mark.sweep
 def test_the_marked_test_in_the_docs_passes(start, script, tmp_path):
-    path = script(*blocks_of("distributed-testing.md", "python"))
+    path = script(blocks_of("distributed-testing.md", "python")[0])
     assert "2 passed" in finish(start(sys.executable, "-m", "pytest", path, cwd=tmp_path))
 
 

@@ -88,7 +88,7 @@ def test_a_mismatch_shows_both_sides_and_harms_nothing(rank, sent, shape, dtype,
     for _ in range(2):
         with pytest.raises(dist.MismatchError) as caught:
             handle.wait()
-        assert str(caught.value) == (
+        assert str(caught.value).splitlines()[0] == (
             f"recv on rank 1, peer 0, tag 7: peer sent torch.float32 {sent} but the buffer is {dtype} {shape}"
         )
     assert isinstance(caught.value, pb.PyboostError) and isinstance(caught.value, (ValueError, RuntimeError))

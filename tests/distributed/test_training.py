@@ -1,4 +1,4 @@
-"""Programs that know only torch.distributed give the same bits on plain gloo, on the backend and under the switch."""
+"""Programs that know only torch.distributed give the same bits on plain gloo, checked either way, and watched."""
 
 import pytest
 import torch
@@ -7,6 +7,7 @@ from processes import torchrun
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
+import torch_pyboost
 from pyboost.devices.distributed.c10d_private import clear_dtensor_caches
 
 pytestmark = pytest.mark.sweep
@@ -172,17 +173,22 @@ DDP = [ddp, ddp_with_unused_parameters, ddp_with_comm_hooks, ddp_with_uneven_inp
 
 @pytest.mark.parametrize("program", [*DDP, compiled, zero, fsdp2, tensor_parallel, pipelining, checkpoints, experts])
 @pytest.mark.parametrize("size", [pytest.param(size, marks=pytest.mark.ranks(size, timeout=150)) for size in (2, 4)])
-def test_the_results_are_plain_gloos(size, program, monkeypatch, shared_tmp_path):
+def test_the_results_are_plain_gloos(rank, size, program, monkeypatch, shared_tmp_path, printed, warned):
     results = []
-    for backend, switch in [("gloo", "0"), ("pyboost", "0"), ("gloo", "1")]:
-        monkeypatch.setenv("PYBOOST_CHECK_GLOO", switch)
-        dist.init_process_group(backend)
-        assert (type(dist.group.WORLD) is dist.ProcessGroup) == (not results)
-        results.append(program(shared_tmp_path / f"{backend}-{switch}"))
+    for backend, check, watch in [("gloo", "0", "0"), ("pyboost", "0", "0"), ("gloo", "1", "0"), ("gloo", "0", "1")]:
+        monkeypatch.setenv("PYBOOST_CHECK_GLOO", check)
+        monkeypatch.setenv("PYBOOST_WATCH", watch)
+        torch_pyboost.register_backend()
+        # Each has a store of its own, since plain gloo would read the addresses of an earlier world.
+        url = f"file://{shared_tmp_path}/store-{len(results)}"
+        dist.init_process_group(backend, url, rank=rank, world_size=size)
+        assert (type(dist.group.WORLD) is dist.ProcessGroup) == (backend == "gloo" and check == "0")
+        results.append(program(shared_tmp_path / str(len(results))))
         dist.barrier()
         dist.destroy_process_group()
         clear_dtensor_caches()
-    torch.testing.assert_close(results[1:], [results[0]] * 2, rtol=0, atol=0)
+    torch.testing.assert_close(results[1:], [results[0]] * 3, rtol=0, atol=0)
+    assert "pyboost: " not in printed() + warned()
 
 
 @pytest.mark.ranks(2)

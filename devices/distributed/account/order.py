@@ -76,10 +76,7 @@ def explain(cycle: Mapping[int, tuple[Issued, Issued]]) -> str:
     is_blocking = all(first.blocking for first, _ in cycle.values())
     is_one_group = len({call.group for calls in cycle.values() for call in calls}) == 1
     outcome = "a deadlock unless the backend holds a message back" if is_blocking else "on which NCCL can deadlock"
-    texts = {
-        rank: f"issued {wording.describe(first)}\n  and then {wording.describe(later)}"
-        for rank, (first, later) in cycle.items()
-    }
+    texts = {rank: f"issued {first}\n  and then {later}" for rank, (first, later) in cycle.items()}
     subject = "issue their calls" if is_one_group else "use their groups"
     return f"the ranks {subject} in opposite orders, {outcome}:{wording.indented(wording.clauses(texts))}"
 

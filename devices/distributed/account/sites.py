@@ -65,6 +65,11 @@ class Site:
         return json.dumps([self.own, self.library, self.purpose])
 
 
+class Origin(NamedTuple):
+    site: Site
+    step: int = 0  # How many training steps DDP had begun on the rank.
+
+
 @functools.lru_cache(maxsize=KEPT)
 def decode(text: str) -> Site:
     own, library, purpose = json.loads(text)
@@ -95,6 +100,26 @@ def here(purpose: str = "") -> Site:
 
 def of_frame(frame: FrameType) -> Site:
     return _site_of((each, each.f_lineno) for each in _select(frame))
+
+
+def stack() -> list[Line]:
+    """The main thread's stack, from the outermost frame: the user's last frames, and the few that are innermost."""
+    main = innermost_frames().get(threading.main_thread().ident or 0)
+    frames = list(traceback.walk_stack(main)) if main else []
+    frames = [each for each in frames if not str(each[0].f_globals.get("__name__")).startswith("pyboost.")]
+    own = [index for index, (frame, _) in enumerate(frames) if _classify(frame) == _OWN]
+    shown = {*range(len(frames))[:OWN_FRAMES], *own[:LIBRARY_FRAMES]}
+    return [_line_of(*frames[index]) for index in sorted(shown, reverse=True)]
+
+
+def current_exception() -> BaseException | None:
+    """What this thread is handling, or what has ended the program. A plain `sys.exit()` is no failure."""
+    error = sys.exc_info()[1] or (None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
+    return None if isinstance(error, SystemExit) and not error.code else error
+
+
+def of_exception(error: BaseException) -> Site:
+    return _site_of(reversed(list(traceback.walk_tb(error.__traceback__))))
 
 
 def _select(frame: FrameType | None) -> list[FrameType]:
@@ -131,11 +156,14 @@ def _classify(frame: FrameType) -> int:
 def _site_of(frames: Iterable[tuple[FrameType, int]], purpose: str = "") -> Site:
     lines: list[list[Line]] = [[], [], []]
     for frame, number in frames:
-        lines[_classify(frame)].append(line_of(frame, number))
+        if (kind := _classify(frame)) == _OWN or (kind == _LIBRARY and not lines[_OWN]):
+            line = _line_of(frame, number)
+            if not lines[kind] or lines[kind][-1][:2] != line[:2]:  # A comprehension is a frame on its caller's line.
+                lines[kind].append(line)
     return Site(tuple(lines[_OWN][:OWN_FRAMES]), tuple(lines[_LIBRARY][:LIBRARY_FRAMES]), purpose)
 
 
-def line_of(frame: FrameType, number: int | None) -> Line:
+def _line_of(frame: FrameType, number: int | None) -> Line:
     code = frame.f_code
     return Line(
         code.co_filename, number or 0, code.co_name, linecache.getline(code.co_filename, number or 0).strip()[:120]
@@ -144,15 +172,14 @@ def line_of(frame: FrameType, number: int | None) -> Line:
 
 def is_autograd_thread() -> bool:
     """Autograd has a lasting thread for each GPU, which runs hooks such as DDP's while `backward` waits."""
-    return in_backward() and threading.get_ident() != threading.main_thread().ident and not _has_called_backward()
-
-
-def _has_called_backward() -> bool:
-    return any(runs_backward(frame) for frame, _ in traceback.walk_stack(sys._getframe()))
+    if not in_backward() or threading.get_ident() == threading.main_thread().ident:
+        return False
+    *_, (outermost, _) = traceback.walk_stack(sys._getframe())
+    return outermost.f_globals.get("__name__") != "threading"
 
 
 def backward_passes() -> dict[int, FrameType]:
-    """The innermost frame of each thread that is inside autograd's engine, by the thread's identifier."""
+    """The innermost frame of each other thread that is inside autograd's engine, by the thread's identifier."""
     return {thread: frame for thread, frame in innermost_frames().items() if runs_backward(frame)}
 
 

@@ -6,15 +6,17 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from ....dispatcher.signals import suppress, unless_interrupt
 from ..errors import name_ranks
-from .calls import Issued
-from .sites import Line, Site
+from .sites import Line, Origin, Site
 
 MOST = 6  # Kinds of rank that a report tells apart.
+DIFFERENT_LISTS = (
+    "the ranks gave new_group different lists, which can hang or join the wrong ranks; all must give each:"
+)
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _Value = TypeVar("_Value", bound=Hashable)
 
@@ -27,12 +29,12 @@ def fold(values: Mapping[int, _Value]) -> dict[_Value, list[int]]:
     return holders
 
 
-def clauses(texts: Mapping[int, str], separator: str = " ") -> list[str]:
+def clauses(texts: Mapping[int, str]) -> list[str]:
     """Each text after the ranks that have it. If there are many, the rarest are kept, and the commonest."""
     folded = list(fold(texts).items())
     by_count = sorted(folded, key=lambda item: len(item[1]))
     left_out = dict(by_count[MOST - 1 : -1])
-    shown = [f"{name_ranks(ranks)}{separator}{text}" for text, ranks in folded if text not in left_out]
+    shown = [f"{name_ranks(ranks)} {text}" for text, ranks in folded if text not in left_out]
     others = sorted(rank for ranks in left_out.values() for rank in ranks)
     return [*shown, f"{name_ranks(others)}: left out"] if others else shown
 
@@ -42,8 +44,9 @@ def indented(lines: Iterable[str]) -> str:
     return "".join("\n  " + line.replace("\n", "\n  ") for line in lines)
 
 
-def where(site: Site, step: int = 0) -> str:
+def where(origin: Origin) -> str:
     """`at train.py:12`, with the calls that led there, and on a line of their own the library's functions below it."""
+    site, step = origin
     text = f"at {site}" + "".join(f", from {os.path.basename(line.file)}:{line.number}" for line in site.own[1:])
     if step:
         text += f" (DDP step {step})"
@@ -55,20 +58,23 @@ def where(site: Site, step: int = 0) -> str:
     return text
 
 
-def what(issued: Issued) -> str:
-    """`all_reduce (sum) of torch.float32 (5,) in group '2'`. The default group is not named."""
-    tag = f" (tag {issued.tag})" if issued.tag else ""
-    return f"{issued.signature}{tag}" + ("" if issued.group == "0" else f" in group {issued.group!r}")
+def origins(by_rank: Mapping[int, Origin]) -> list[str]:
+    return clauses({rank: f"issued it {where(origin)}" for rank, origin in by_rank.items()})
 
 
-def describe(issued: Issued) -> str:
-    return f"{what(issued)} {where(issued.site, issued.step)}"
+def stack(lines: Sequence[Line]) -> str:
+    """To follow the name of a rank."""
+    frames = [
+        f"{str(line).rpartition(f'-packages{os.sep}')[2]} in {line.function}" + (f": {line.text}" if line.text else "")
+        for line in lines
+    ]
+    return f"is at (most recent call last):{indented(frames)}" if frames else "has ended its main thread"
 
 
 def say(report: str) -> None:
     """In one write, so that the reports of two ranks do not mingle."""
     with suppress(OSError, ValueError, AttributeError):  # There may be no stream any more.
-        sys.stderr.write(f"pyboost: {_as_text(report)}\n")
+        sys.stderr.write(f"pyboost: {as_text(report)}\n")
         sys.stderr.flush()
 
 
@@ -76,11 +82,11 @@ def warn(report: str, site: Site) -> None:
     """Any thread may call this. If a filter makes the warning an error, there is no caller to raise it in."""
     line = (*site.own, *site.library, Line("pyboost", 0, "", ""))[0]
     try:
-        warnings.warn_explicit(f"pyboost: {_as_text(report)}", RuntimeWarning, line.file, line.number)
+        warnings.warn_explicit(f"pyboost: {as_text(report)}", RuntimeWarning, line.file, line.number)
     except unless_interrupt(RuntimeWarning):
         say(report)
 
 
-def _as_text(report: str) -> str:
+def as_text(report: str) -> str:
     """Names and messages come from the program, and must not drive the terminal."""
     return _CONTROLS.sub(lambda control: repr(control[0])[1:-1], report)

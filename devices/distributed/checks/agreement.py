@@ -5,9 +5,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..errors import name_ranks
+from ..account import wording
+from ..account.sites import Origin
 from ..staging import SMALL
-from .signature import Splits, decode
+from .signature import Signature, Splits, decode
 
 
 class Join(NamedTuple):
@@ -15,16 +16,18 @@ class Join(NamedTuple):
 
     signature: bytes  # Encoded.
     data: bytes  # Its splits, or its part of an inline collective.
+    origin: Origin | None
 
 
 def compare_signatures(joins: Mapping[int, Join]) -> str | None:
     """Who called what, if the ranks differ."""
     if len({join.signature for join in joins.values()}) == 1:
         return None
-    callers: dict[bytes, list[int]] = {}
-    for rank, join in sorted(joins.items()):
-        callers.setdefault(join.signature, []).append(rank)
-    return "; ".join(f"{name_ranks(ranks)} called {decode(signature)}" for signature, ranks in callers.items())
+    return who_called({rank: decode(join.signature) for rank, join in joins.items()})
+
+
+def who_called(signatures: Mapping[int, Signature]) -> str:
+    return "; ".join(wording.clauses({rank: f"called {signature}" for rank, signature in signatures.items()}))
 
 
 def encode_splits(splits: Splits) -> bytes:
@@ -34,9 +37,12 @@ def encode_splits(splits: Splits) -> bytes:
     return data
 
 
-def compare_splits(ranks: Sequence[int], joins: Mapping[int, Join]) -> str | None:
+def decode_splits(data: bytes) -> Splits:
+    return Splits(*json.loads(data))
+
+
+def compare_splits(ranks: Sequence[int], table: Sequence[Splits]) -> str | None:
     """The pairs of ranks in which one does not send what the other expects, if there are any."""
-    table = [Splits(*json.loads(joins[rank].data)) for rank in ranks]
     faults = [
         f"rank {ranks[source]} sends {tuple(sent)} to rank {ranks[target]}, which expects {tuple(expected)}"
         for source, row in enumerate(table)

@@ -3,18 +3,21 @@
 When all of a rank's threads that communicate have been blocked for a while, it reports that to its peers, and again
 whenever the report changes. The first rank to find itself in a deadlock sends the others its verdict. If
 some other thread of a rank in the cycle could still end it, each rank prints the cycle once, and goes on waiting.
+The same thread reports stalls, and passes on the checksums of DDP's replicas.
 """
 
 from __future__ import annotations
 
 import json
-import sys
 import threading
+from collections import deque
 
+from ..account import drift, wording
 from ..errors import name_ranks
 from ..staging import SMALL
 from ..transport import wire
 from . import wait_graph, waits
+from .inquiry import Inquiry
 from .wait_graph import Report
 
 TICK = 0.25  # seconds
@@ -26,11 +29,13 @@ class Detector:
     def __init__(self, rank: int) -> None:
         self.rank = rank
         self.wires: list[wire.Wire] = []
+        self.inquiries: list[Inquiry] = []
         self.reports: dict[int, Report] = {}
         self._lock = threading.Lock()
         self._reported: list[waits.Wait] = []  # The waits in this rank's own report.
         self._suspects: dict[int, Report] = {}
         self._printed: dict[int, Report] = {}
+        self._stalls: deque[str] = deque(maxlen=64)
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="pyboost deadlock detector", daemon=True)
         self._thread.start()
@@ -41,11 +46,21 @@ class Detector:
 
     def _run(self) -> None:
         while not self._stopped.wait(TICK):
+            waits.find_waits_in_torch()
             with self._lock:
                 self._report()
                 verdict = self._judge()
             if verdict:
                 self.on_verdict(verdict)
+            self._print_stalls()
+            drift.deliver()
+
+    def _print_stalls(self) -> None:
+        for inquiry in self.inquiries.copy():
+            # A rank that saves a checkpoint in every epoch keeps the others waiting in the same place each time.
+            if (report := inquiry.stall()) and (summary := report.partition("\n")[0]) not in self._stalls:
+                self._stalls.append(summary)
+                wording.say(report)
 
     def _report(self) -> None:
         report, self._reported = self._observe() or (None, [])
@@ -54,7 +69,7 @@ class Detector:
             self._tell_all(wire.WAITING, data if len(data) <= SMALL else b"")
 
     def _observe(self) -> tuple[Report, list[waits.Wait]] | None:
-        if not waits.current:
+        if not waits.lasting():
             return None
         # Updates are counted on both sides of the look at the waits, so that none can come or go unseen meanwhile.
         updates, blocked = self._count_updates(), waits.all_blocked(PATIENCE, PATIENCE_WITH_BYSTANDERS)
@@ -62,8 +77,8 @@ class Detector:
             return None
         needs = [wait.awaited.need() for wait in blocked]
         promised = [awaited.need() for awaited in waits.promised.copy()]
-        needs += dict.fromkeys(need and need._replace(call="") for need in promised)
-        known = [need for need in needs if need is not None]
+        needs += dict.fromkeys(need and need._replace(call="", origin="") for need in promised)
+        known = [need for need in needs if need is not None and not need.gives_up]
         if len(known) < len(needs) or updates != self._count_updates():
             return None
         lines = [wait.line for wait in blocked]
@@ -88,15 +103,15 @@ class Detector:
             self._print_suspicion()
             return None
         account = wait_graph.explain({rank: reports[rank] for rank in stuck})
-        return json.dumps([[[rank, reports[rank].since] for rank in stuck], account[: SMALL // 16]]).encode()
+        reporter = min(rank for rank in stuck if reports[rank].needs[0].peers)
+        return json.dumps([[[rank, reports[rank].since] for rank in stuck], account[: SMALL // 8], reporter]).encode()
 
     def _print_suspicion(self) -> None:
         if self._printed != self._suspects:
             self._printed = self._suspects
             busy = name_ranks(sorted(rank for rank, report in self._suspects.items() if not report.certain))
-            account = f"likely deadlock: {wait_graph.explain(self._suspects)}"
-            reason = f"another thread on {busy} could still end it"
-            print(f"pyboost: {account}. Rank {self.rank} goes on waiting, as {reason}.", file=sys.stderr, flush=True)
+            reason = f"rank {self.rank} goes on waiting, as another thread on {busy} could still end it"
+            wording.say(f"likely deadlock: {wait_graph.explain(self._suspects)}{wording.indented([reason])}")
 
     def on_report(self, rank: int, data: bytes) -> None:
         if data:
@@ -105,7 +120,7 @@ class Detector:
             self.reports.pop(rank, None)
 
     def on_verdict(self, data: bytes) -> None:
-        judged, account = json.loads(data)
+        judged, account, reporter = json.loads(data)
         with self._lock:
             # A verdict comes from every rank in it, and the last may find this one in its next wait.
             if not self._reported or [self.rank, _latest(self._reported)] not in judged:
@@ -113,7 +128,7 @@ class Detector:
             # Every rank passes it on before it raises. So no peer sees a rank leave without having heard why.
             self._tell_all(wire.DEADLOCK, data)
             for wait in self._reported:
-                wait.awaited.break_deadlock(f"deadlock: {account}")
+                wait.awaited.break_deadlock(f"deadlock: {account}", reporter)
             self._reported = []
 
     def _tell_all(self, kind: int, data: bytes) -> None:

@@ -10,6 +10,7 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ..account import wording
 from ..errors import name_ranks
 from .waits import Need
 
@@ -27,10 +28,10 @@ class Report(NamedTuple):
         return json.dumps(self).encode()
 
     @staticmethod
-    def decode(data: bytes) -> Report:
+    def decode(data: bytes | str) -> Report:
         needs, lines, updates, *rest = json.loads(data)
         counts = {int(peer): (sent, handled) for peer, (sent, handled) in updates.items()}
-        return Report([Need(call, tuple(peers), any_one) for call, peers, any_one in needs], lines, counts, *rest)
+        return Report([Need(call, tuple(peers), *more) for call, peers, *more in needs], lines, counts, *rest)
 
 
 def deadlocked(reports: Mapping[int, Report]) -> set[int]:
@@ -52,15 +53,33 @@ def _is_quiet(reports: Mapping[int, Report], rank: int, peer: int) -> bool:
 
 def explain(stuck: Mapping[int, Report]) -> str:
     """Who waits for whom, in which call and at which line. Ranks that do the same share a clause."""
-    awaited = {peer for report in stuck.values() for need in report.needs for peer in need.peers}
-    waiting: dict[str, list[int]] = {}
-    finished = []
+    awaited = {peer for need in {need for report in stuck.values() for need in report.needs} for peer in need.peers}
+    places: dict[str, dict[Need, list[int]]] = {}
+    finished, origins = [], {}
     for rank, report in sorted(stuck.items()):
         for need, line in zip(report.needs, report.lines, strict=False):
             if need.peers:
-                whom = ("any of " if need.any_one and need.peers[1:] else "") + name_ranks(need.peers)
-                waiting.setdefault(f"for {whom} in {need.call} at {line}", []).append(rank)
+                place = places.setdefault(f"in {need.call} at {line}", {})
+                place.setdefault(Need("", need.peers, need.any_one), []).append(rank)
+                if need.origin not in ("", f"at {line}"):
+                    origins[rank] = f"issued it {need.origin}"
             elif rank in awaited:
-                finished.append(f"rank {rank} has finished")
-    clauses = [f"{name_ranks(ranks)} {'wait' if ranks[1:] else 'waits'} {what}" for what, ranks in waiting.items()]
-    return "; ".join(clauses + finished)
+                finished.append(rank)
+    clauses = [clause for place, waiters in places.items() for clause in _clauses(place, waiters)]
+    if clauses[2 * wording.MOST :]:
+        clauses[2 * wording.MOST :] = [f"and {len(clauses) - 2 * wording.MOST} more"]
+    if finished:
+        clauses.append(f"{name_ranks(finished)} {'have' if finished[1:] else 'has'} finished")
+    return "; ".join(clauses) + wording.indented(wording.clauses(origins))
+
+
+def _clauses(place: str, waiters: Mapping[Need, list[int]]) -> list[str]:
+    """A ring of ranks, in which each waits at the same place for another, is one clause."""
+    pairs = [
+        (ranks, ("any of " if need.any_one and need.peers[1:] else "") + name_ranks(need.peers))
+        for need, ranks in waiters.items()
+    ]
+    if len(pairs) <= 4:
+        return [f"{name_ranks(ranks)} {'wait' if ranks[1:] else 'waits'} for {whom} {place}" for ranks, whom in pairs]
+    first = ", ".join(f"{name_ranks(ranks)} for {whom}" for ranks, whom in pairs[:3])
+    return [f"{name_ranks(rank for ranks, _ in pairs for rank in ranks)} wait {place} ({first}, and so on)"]

@@ -109,7 +109,9 @@ def reduction_of(group: Members, dtype: torch.dtype, op: object, root: int | Non
     else:
         raise ArgumentTypeError(f"gloo cannot reduce {dtype}; convert the tensor first")
     if op_type not in allowed:
-        raise ArgumentTypeError(f"{op_type} is not defined for {dtype}, only {', '.join(allowed)}")
+        # Lightning, for one, divides a sum itself only if the backend is called gloo.
+        advice = "; if a framework chose it, use PYBOOST_CHECK_GLOO=1 with the backend 'gloo'" * (op_type == "avg")
+        raise ArgumentTypeError(f"{op_type} is not defined for {dtype}, only {', '.join(allowed)}{advice}")
     if dtype in _WIDENED:
         dtype = torch.int64
     elif op_type == "avg" and dtype.itemsize == 2:

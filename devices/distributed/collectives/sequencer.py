@@ -7,7 +7,7 @@ compares them, and runs the executor. A collective with no executor is a barrier
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping
 from functools import partial
 
 from torch import Tensor
@@ -15,6 +15,10 @@ from torch import Tensor
 from ....dispatcher.signals import suppress, unless_interrupt
 from ....dispatcher.torch_private import in_dispatch_mode
 from .. import streams
+from ..account import wording
+from ..account.calls import Issued
+from ..account.lines import Row
+from ..account.sites import Origin
 from ..checks import agreement
 from ..checks.agreement import Join
 from ..checks.signature import abridge, encode
@@ -25,12 +29,12 @@ from ..members import Members
 from ..polling import GRACE
 from ..request import LONGEST_WAIT, Request
 from ..signals import uninterrupted
-from ..staging import share_storage
 from ..transport import wire
 from ..transport.connections import Transport
 from ..transport.peer_status import Abandonment
 from .collective import Collective, Executor
 from .on_gloo import GlooRunner
+from .pending_writes import PendingWrites
 
 _PROMPT = 0.005  # Seconds that the caller of a small collective waits for the others, before the job thread does.
 
@@ -39,10 +43,11 @@ class CollectiveRequest(Request):
     """Its job keeps the timeout, so waiting for it needs none."""
 
     join: Join
+    issued: Issued
 
     def __init__(self, call: Call, sequencer: Sequencer, collective: Collective, timeout: float) -> None:
         super().__init__(call, LONGEST_WAIT)
-        self.sequencer = sequencer
+        self.sequencer, self.faults = sequencer, sequencer.faults
         self.signature, self.executor, self.splits = collective
         self.number = 0  # Until it has joined. The group's first collective is number 1.
         self.limit = timeout or sequencer.group.timeout
@@ -52,12 +57,17 @@ class CollectiveRequest(Request):
         self.deadlock: str | None = None
 
     def need(self) -> Need | None:
-        if self.done or self.gives_up or self.sequencer.abandoned() or not (absent := self.sequencer.absent(self)):
+        if self.done or self.sequencer.abandoned() or not (absent := self.sequencer.absent(self)):
             return None
-        return Need(abridge(str(self.signature)) + self.sequencer.group.qualifier(), tuple(absent))
+        call = abridge(str(self.signature)) + self.sequencer.group.qualifier()
+        return Need(call, tuple(absent), False, wording.where(self.issued.origin), self.gives_up)
 
-    def break_deadlock(self, cause: str) -> None:
+    def explain(self, ask: bool, is_deadlock: bool) -> list[str]:
+        return self.sequencer.explain(self, ask, is_deadlock)
+
+    def break_deadlock(self, cause: str, reporter: int) -> None:
         if self.sequencer.absent(self):
+            self.reporter = reporter
             self.deadlock = cause
             self.sequencer.give_up(cause, is_deadlock=True)
 
@@ -71,10 +81,13 @@ class Sequencer:
         self.group, self.runner = group, runner
         self._id, self._peers = group_id, group.peers
         self._transport, self._status = transport, transport.status
+        self.faults = transport.status.faults
+        self._history = self.faults.histories[group_id]
         self._links = [transport.links[peer] for peer in group.peers]
         self._ordering = threading.Lock()
         self._joined = 0
         self._pending: dict[CollectiveRequest, None] = {}  # In order.
+        self._writes = PendingWrites()
         self._jobs = JobThread(f"collectives of group {group.name}")
         self._held: CollectiveRequest | None = None  # Its job is not queued yet.
 
@@ -90,6 +103,18 @@ class Sequencer:
         for link in self._links:
             link.wire.send(wire.GIVE_UP, self._id, tag=is_deadlock, text=abridge(cause).encode())
 
+    def explain(self, request: CollectiveRequest, ask: bool, is_deadlock: bool) -> list[str]:
+        origins = self._origins(request, self._status.joins(self._id, self._peers, request.number))
+        absent = self.absent(request) if request.number else self._peers
+        departed = self._status.departed(self._id, absent)
+        if request.reporter is None:
+            request.reporter = min(origins.keys() - self._status.gone.keys())
+        return self.faults.explain(self._id, origins, departed, absent if ask else (), is_deadlock)
+
+    def _origins(self, request: CollectiveRequest, joins: Mapping[int, Join]) -> dict[int, Origin]:
+        others = {peer: join.origin for peer, join in joins.items() if join.origin}
+        return others | {self.group.global_rank: request.issued.origin}
+
     def pending(self) -> list[CollectiveRequest]:
         return list(self._pending.copy())
 
@@ -100,6 +125,7 @@ class Sequencer:
             self.runner.sever()
         self._jobs.close(GRACE)
         self.runner.close()
+        self.faults.histories.pop(self._id, None)
 
     @uninterrupted
     def enter(self, request: CollectiveRequest, blocking: bool) -> Request:
@@ -110,12 +136,13 @@ class Sequencer:
         try:
             with self._ordering:
                 self._queue_held()
-                request.join = Join(encode(request.signature), self._prepare(request, blocking))
+                request.join = Join(encode(request.signature), self._prepare(request, blocking), None)
                 self._joined = request.number = self._joined + 1
                 self._pending[request] = None
+                self._writes.add(request, request.executor.outputs if request.executor else ())
                 self._held = request
                 for link in self._links:
-                    link.wire.send(wire.JOIN, self._id, 0, 0, *request.join)
+                    link.wire.send(wire.JOIN, self._id, 0, 0, request.join.signature, request.join.data, request.issued)
             if blocking and len(self._pending) == 1:
                 self._try_on_the_spot(request)
         finally:
@@ -131,7 +158,7 @@ class Sequencer:
     def _prepare(self, request: CollectiveRequest, blocking: bool) -> bytes:
         """Read now what is safe to read now, and return the data that goes with the signature."""
         executor = request.executor
-        if executor and not (self._pending and self._will_write([*executor.inputs, *executor.outputs])):
+        if executor and not (self._pending and self._writes.touch([*executor.inputs, *executor.outputs])):
             if executor.inline or (executor.inputs and not blocking):
                 streams.wait_for(request.events)  # This may not be the caller's thread.
             if not blocking:
@@ -139,10 +166,6 @@ class Sequencer:
             if executor.inline:
                 return executor.inline.pack()
         return agreement.encode_splits(request.splits) if request.splits else b""
-
-    def _will_write(self, tensors: Sequence[Tensor]) -> bool:
-        earlier = [request.executor for request in self.pending()]
-        return share_storage(tensors, [output for executor in earlier if executor for output in executor.outputs])
 
     def _try_on_the_spot(self, request: CollectiveRequest) -> None:
         """Spare a barrier or an inline collective two switches of thread, if the others come promptly and agree."""
@@ -161,12 +184,24 @@ class Sequencer:
                     if inline:
                         inline.combine([joins[rank].data for rank in self.group.ranks])
                     self._conclude(request, None)
+                    self._compare_lines(request, joins)
 
     def _conclude(self, request: CollectiveRequest, error: Exception | None) -> None:
         self._pending.pop(request, None)
-        request.finish(error)
+        self._writes.remove(request)
+        request.finish(error, ask=isinstance(error, CommTimeoutError) and not isinstance(error, DeadlockError))
         request.executor = request.inputs = None  # The caller may keep the request for long.
         self._status.forget_joins(self._id, self._peers, request.number)
+
+    def _compare_lines(self, request: CollectiveRequest, joins: Mapping[int, Join]) -> None:
+        key = request.issued.site.key
+        for join in joins.values():
+            if join.origin and join.origin.site.key != key:
+                swap = self._history.add(Row(request.number, request.signature, self._origins(request, joins)))
+                if swap and self.group.global_rank in swap.ranks:
+                    wording.warn(swap.report, request.issued.site)
+                return
+        self._history.add_shared(key)
 
     # These run on the job thread.
 
@@ -174,6 +209,7 @@ class Sequencer:
         executor = request.executor
         try:
             joins = self._agree(request)
+            self._compare_lines(request, joins)
             streams.wait_for(request.events)
             if executor is None:
                 self._await_arrivals()
@@ -195,7 +231,8 @@ class Sequencer:
         joins[self.group.global_rank] = request.join
         account = agreement.compare_signatures(joins)
         if not account and request.splits:
-            account = agreement.compare_splits(self.group.ranks, joins)
+            table = [agreement.decode_splits(joins[rank].data) for rank in self.group.ranks]
+            account = agreement.compare_splits(self.group.ranks, table)
         if account:
             raise MismatchError(f"the ranks disagree: {account}")
         if abandoned := self.abandoned():

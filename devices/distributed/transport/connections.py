@@ -11,7 +11,10 @@ from typing import cast
 
 import torch.distributed as c10d
 
+from .. import c10d_private
 from ..checks.deadlock import Detector
+from ..checks.new_groups import NewGroups
+from ..checks.replicas import Replicas
 from ..polling import GRACE, wait_while
 from . import loopback, wire
 from .gloo import GlooChannel
@@ -27,17 +30,21 @@ class _Gloo(c10d.ProcessGroupGloo):
 class Transport:
     def __init__(self, store: c10d.Store, ranks: Sequence[int], rank: int, timeout: float, detector: Detector) -> None:
         """All the ranks are known to be here, and nothing has been written to the store."""
-        self.status = PeerStatus()
+        self.status = PeerStatus(rank)
+        self.new_groups, self.replicas = NewGroups(rank, self.status.notes), Replicas(rank, self.status.notes)
         self.inbox = Inbox(self.status)
         self._store = store
         self._is_local = loopback.reaches_all(store, ranks, rank)
         self._keys: Counter[str] = Counter()
-        backend = self.connect("frames", ranks.index(rank), len(ranks), timeout)
+        self._first_of_groups: c10d.ProcessGroup | None = None
+        backend = self._connect("frames", ranks.index(rank), len(ranks), timeout)
         self.links: dict[int, Link] = {}
         for index, peer in enumerate(ranks):
             if peer != rank:
                 channel = GlooChannel(backend, index, wire.LARGEST_FRAME)
                 self.links[peer] = Link(wire.Wire(channel, peer), self.status, detector, self.inbox)
+        self._detector = detector
+        detector.inquiries.append(self.status.faults.inquiry)
 
     def new_key(self, name: str, ranks: Sequence[int]) -> str:
         """What a new group is known by to its members. Unlike its name, it is never used again."""
@@ -45,9 +52,15 @@ class Transport:
         return f"{key} {self._keys[key]}"
 
     def connect(self, key: str, rank: int, size: int, timeout: float) -> c10d.ProcessGroup:
-        store = c10d.PrefixStore(key, self._store)
+        """A backend for a group. They all share gloo's I/O thread and its files, but not with the frames."""
+        backend = self._connect(key, rank, size, timeout, self._first_of_groups)
+        self._first_of_groups = self._first_of_groups or backend
+        return backend
+
+    def _connect(self, key: str, rank: int, size: int, timeout: float, like: object = None) -> c10d.ProcessGroup:
+        store, limit = c10d.PrefixStore(key, self._store), timedelta(seconds=max(timeout, GRACE))
         with loopback.by_default() if self._is_local else contextlib.nullcontext():
-            backend = _Gloo(store, rank, size, timedelta(seconds=max(timeout, GRACE)))
+            backend = _Gloo(store, rank, size, c10d_private.gloo_options(limit, like) if like else limit)
         return cast("c10d.ProcessGroup", backend)  # It has the same methods, but no types for them.
 
     def silent(self, peers: Sequence[int]) -> list[int]:
@@ -72,6 +85,8 @@ class Transport:
 
     def close(self) -> list[str]:
         """End every link and its threads. Returns the messages that this strands."""
+        self._detector.inquiries.remove(self.status.faults.inquiry)
+        self._first_of_groups = None
         for link in self.links.values():
             link.wire.send(wire.CLOSE)
         deadline = time.monotonic() + GRACE
@@ -85,4 +100,5 @@ class Transport:
             if keys := self.inbox.unclaimed(link.peer):
                 stranded.append(f"{len(keys)} message(s) from rank {link.peer}, never received (tag {keys[0][1]})")
         self.inbox.jobs.close(GRACE)
+        self.status.notes.listeners.clear()  # In a cycle, gloo's threads and files would last until a collection.
         return stranded

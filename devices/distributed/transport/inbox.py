@@ -18,6 +18,9 @@ from torch.autograd.graph import increment_version
 
 from ....dispatcher.signals import unless_interrupt
 from .. import streams
+from ..account import wording
+from ..account.calls import Issued
+from ..account.sites import Origin
 from ..checks.arguments import check_input
 from ..checks.signature import label
 from ..checks.waits import Need
@@ -42,6 +45,7 @@ class Message(NamedTuple):
     label: bytes
     data: bytes | memoryview
     serial: int
+    origin: Origin | None
     number: int = 0
 
     def consume(self) -> bool:
@@ -52,9 +56,13 @@ class Message(NamedTuple):
 class Receive(Request):
     """Its tensor has passed `check_output`, which says whether it is `packed`."""
 
-    def __init__(self, call: Call, key: wire.Key, tensor: Tensor, packed: bool, timeout: float, inbox: Inbox) -> None:
+    def __init__(
+        self, call: Call, issued: Issued, key: wire.Key, tensor: Tensor, packed: bool, timeout: float, inbox: Inbox
+    ) -> None:
         super().__init__(call, timeout)
+        self.issued, self.faults = issued, inbox.status.faults
         self.key, self.tensor, self.number, self._inbox = key, tensor, next(_counter), inbox
+        self.sent_from: Origin | None = None
         self.events = [] if packed else streams.record([tensor])  # What must be over before the tensor is written.
         self.state = state_of(tensor) if packed else None
         self.peers: Sequence[int] = ()  # Those that could still serve it. Once it has its message, only the sender.
@@ -66,7 +74,13 @@ class Receive(Request):
     def need(self) -> Need | None:
         if not self.is_posted:
             return None
-        return Need(f"{self.call.verb} (tag {self.key[1]}{self._inbox.other_tags(self)})", tuple(self.peers), True)
+        call = f"{self.call.verb} (tag {self.key[1]}{self._inbox.other_tags(self)})"
+        return Need(call, tuple(self.peers), True, wording.where(self.issued.origin))
+
+    def explain(self, ask: bool, is_deadlock: bool) -> list[str]:
+        lines = self._inbox.status.explain_message(self.key[0], self.issued, self.peers, ask, is_deadlock)
+        sent = [f"rank {self.peers[0]} sent the message {wording.where(self.sent_from)}"] if self.sent_from else []
+        return lines[:1] + sent + lines[1:]
 
     def obstacle(self) -> str:
         return self._inbox.obstacle(self)
@@ -78,7 +92,7 @@ class Receive(Request):
 
 class Inbox:
     def __init__(self, status: PeerStatus) -> None:
-        self._status = status
+        self.status = status
         self._lock = threading.RLock()
         self._posted: _Queues[Receive] = {}
         self._arrived: _Queues[Message] = {}
@@ -108,7 +122,7 @@ class Inbox:
         with self._lock:
             ready = [queue[0] for whom in (peer, None) if (queue := self._posted.get((key, whom)))]
             if not ready:
-                kept = Message(message.source, message.label, bytes(message.data), message.serial, next(_counter))
+                kept = Message(*message[:2], bytes(message.data), message.serial, message.origin, next(_counter))
                 self._arrived.setdefault((key, peer), deque()).append(kept)
                 return
             self.remove(receive := min(ready, key=_number))
@@ -127,7 +141,7 @@ class Inbox:
 
     def _match(self, receive: Receive, message: Message) -> None:
         tensor, source, serial = receive.tensor, message.source, message.serial
-        receive.peers = (source.peer,)
+        receive.peers, receive.sent_from = (source.peer,), message.origin
         try:
             if message.label != (expected := label(tensor.dtype, tensor.shape)):
                 sent = message.label.decode(errors="replace")
@@ -170,7 +184,7 @@ class Inbox:
     def _accept(self, receive: Receive, landed: Tensor, source: wire.Wire, serial: int) -> None:
         increment_version(receive.tensor)  # A backward pass must notice a write that is under way, too.
         with self._lock:
-            if cause := self._status.gone.get(source.peer):
+            if cause := self.status.gone.get(source.peer):
                 raise PeerError(cause)
             try:
                 self._landing[source.peer, serial] = (receive, landed, source.channel.receive_bulk(landed, serial))
@@ -219,11 +233,11 @@ class Inbox:
     def _review(self, receive: Receive) -> None:
         """Strike out the peers from which a posted receive can get nothing more, and fail it if none is left."""
         group = receive.key[0]
-        if left := [peer for peer in receive.peers if not self._status.refusal(group, peer)]:
+        if left := [peer for peer in receive.peers if not self.status.refusal(group, peer)]:
             receive.peers = left
         else:
             self.remove(receive)
-            receive.finish(PeerError(f"{self._status.refusal(group, receive.peers[0])}{self.other_tags(receive)}"))
+            receive.finish(PeerError(f"{self.status.refusal(group, receive.peers[0])}{self.other_tags(receive)}"))
 
     def on_leave(self, group: int) -> None:
         """A peer has left the group, or this rank has."""

@@ -25,6 +25,7 @@ class Link:
         self._reader = threading.Thread(target=self._read, name=f"pyboost reader of rank {peer}", daemon=True)
         self._watchdog = threading.Thread(target=self._watch, name=f"pyboost watchdog of rank {peer}", daemon=True)
         detector.wires.append(frames)
+        status.notes.wires[peer] = frames
         self._reader.start()
         self._watchdog.start()
 
@@ -61,9 +62,9 @@ class Link:
             if (shaker := shaking.current) is not None and kind in (wire.DATA, wire.OFFER, wire.JOIN):
                 shaker.before_frame(self.peer, kind != wire.JOIN)
             if kind == wire.DATA or kind == wire.OFFER:
-                self._inbox.on_message((group, tag), Message(self.wire, text, data, serial))
+                self._inbox.on_message((group, tag), Message(self.wire, text, data, serial, self.wire.origin))
             elif kind == wire.JOIN:
-                self._status.on_join(self.peer, group, Join(text, bytes(data)))
+                self._status.on_join(self.peer, group, Join(text, bytes(data), self.wire.origin))
             elif kind == wire.ACCEPT:
                 self.outbox.on_accept(serial)
             elif kind == wire.MATCHED:
@@ -75,6 +76,7 @@ class Link:
             elif kind == wire.GIVE_UP:
                 self._status.on_give_up(group, Abandonment(text.decode(errors="replace"), bool(tag)))
             elif kind == wire.LEAVE:
+                self._status.faults.farewells[self.peer] = str(data, "utf-8", "replace")
                 self._status.on_leave(self.peer, group)
                 self._inbox.on_leave(group)
                 self.outbox.refuse(group, has_left(self.peer))
@@ -84,6 +86,8 @@ class Link:
                 self._detector.on_report(self.peer, bytes(data))
             elif kind == wire.DEADLOCK:
                 self._detector.on_verdict(bytes(data))
+            elif kind == wire.NOTE:
+                self._status.notes.on_note(self.peer, text, bytes(data))
             elif kind == wire.CLOSE:
                 self.wire.send(wire.CLOSE)
                 with suppress(ConnectionError):

@@ -1,7 +1,7 @@
 """Checked sends to one peer.
 
-A small message leaves whole, in one frame, and its send is over at once. Any other is offered, and its send lasts
-until a receive takes it. A medium one's bytes go with the offer; a large one's move straight from the caller's tensor.
+A message is offered, and its send lasts until a receive takes it. Its bytes go with the offer, unless it is large: then
+they move straight from the caller's tensor. A small message may instead be sent eagerly, and that send is over at once.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 
 from ....dispatcher.signals import unless_interrupt
+from ..account import wording
+from ..account.calls import Issued
 from ..checks.signature import label
 from ..checks.waits import Need
 from ..errors import Call, CommError, PeerError, connection_lost
@@ -31,8 +33,11 @@ _CHANGED = "the tensor was modified in place while it was being sent"
 class Offer(Request):
     """A message on its way out: the caller's own memory if a change to it would be noticed, or else a copy."""
 
-    def __init__(self, call: Call, key: wire.Key, packed: Tensor, frozen: bool, timeout: float, outbox: Outbox) -> None:
+    def __init__(
+        self, call: Call, issued: Issued, key: wire.Key, packed: Tensor, frozen: bool, timeout: float, outbox: Outbox
+    ) -> None:
         super().__init__(call, timeout)
+        self.issued, self.faults = issued, outbox.status.faults
         self.key, self.serial, self._outbox = key, 0, outbox
         is_watched = not frozen and packed.nbytes > SMALL and is_watchable(packed)
         self._watched = (packed, state_of(packed)) if is_watched else None
@@ -55,13 +60,18 @@ class Offer(Request):
     def _look_once_more(self) -> None:
         # A version counter moves after the write, so a write that outlasted the transfer shows only now.
         if self.error is None and self.has_changed():
-            self.error = self.call.error(CommError, f"{_CHANGED}; the peer may have got new values")
+            self.error = self.call.error(CommError, f"{_CHANGED}; the peer may have got new values{self._details()}")
         self.payload = self._watched = None
 
     def need(self) -> Need | None:
         if not self._outbox.holds(self.serial):
             return None
-        return Need(f"{self.call.verb} (tag {self.key[1]})", (self._outbox.peer,))
+        return Need(
+            f"{self.call.verb} (tag {self.key[1]})", (self._outbox.peer,), False, wording.where(self.issued.origin)
+        )
+
+    def explain(self, ask: bool, is_deadlock: bool) -> list[str]:
+        return self._outbox.status.explain_message(self.key[0], self.issued, [self._outbox.peer], ask, is_deadlock)
 
     def obstacle(self) -> str:
         return f"rank {self.call.peer} has not received the message"
@@ -73,7 +83,7 @@ class Offer(Request):
 class Outbox:
     def __init__(self, frames: wire.Wire, status: PeerStatus) -> None:
         self.peer = frames.peer
-        self._wire, self._status = frames, status
+        self._wire, self.status = frames, status
         self._lock = threading.Lock()
         self._offered: dict[int, Offer] = {}
         self._accepted: dict[int, Offer] = {}
@@ -81,26 +91,28 @@ class Outbox:
         self.jobs = JobThread(f"sender to rank {self.peer}")
 
     @uninterrupted
-    def send(self, call: Call, key: wire.Key, tensor: Tensor, timeout: float, frozen: bool) -> Request:
+    def send(
+        self, call: Call, issued: Issued, key: wire.Key, tensor: Tensor, timeout: float, frozen: bool, eager: bool
+    ) -> Request:
         """The tensor is packed. If it is `frozen`, nobody will change it."""
         text, nbytes = label(tensor.dtype, tensor.shape), tensor.nbytes
         # A sender that is far ahead of its receiver offers small messages too, and so is held back.
-        may_leave = nbytes <= SMALL and self._wire.has_room() and not self._status.refusal(key[0], self.peer)
-        if may_leave and self._wire.send(wire.DATA, *key, 0, text, memory_of(tensor)):
+        may_leave = eager and nbytes <= SMALL and self._wire.has_room() and not self.status.refusal(key[0], self.peer)
+        if may_leave and self._wire.send(wire.DATA, *key, 0, text, memory_of(tensor), issued):
             return SUCCEEDED
 
-        is_enclosed = SMALL < nbytes <= wire.MEDIUM and self._wire.has_room()
-        frozen = frozen or (is_enclosed and not is_watchable(tensor))  # One copy is enough.
-        offer = Offer(call, key, tensor, frozen, timeout, self)
+        is_enclosed = 0 < nbytes <= wire.MEDIUM and self._wire.has_room()
+        frozen = frozen or (is_enclosed and (nbytes <= SMALL or not is_watchable(tensor)))  # One copy is enough.
+        offer = Offer(call, issued, key, tensor, frozen, timeout, self)
         with self._lock:
-            if cause := self._status.refusal(key[0], self.peer):
+            if cause := self.status.refusal(key[0], self.peer):
                 offer.finish(PeerError(cause))
                 return offer
             self.jobs.start()  # Now, as the peer may accept when Python is exiting and starts no more threads.
             offer.serial = self._serial = self._serial % (LAST_TAG - 1) + 1
             self._offered[offer.serial] = offer
         data = memory_of(tensor) if is_enclosed else b""
-        self._wire.send(wire.OFFER, *key, offer.serial, text, data)  # If this fails, `end` is on its way.
+        self._wire.send(wire.OFFER, *key, offer.serial, text, data, issued)  # If this fails, `end` is on its way.
         return offer
 
     def holds(self, serial: int) -> bool:

@@ -5,8 +5,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..account.calls import Issued
 from ..checks.agreement import Join
-from ..errors import has_left
+from ..checks.faults import Faults
+from ..errors import has_left, name_ranks
+from .notes import Notes
 
 DESTROYED = "the process group was destroyed"
 
@@ -19,7 +22,7 @@ class Abandonment(NamedTuple):
 
 
 class PeerStatus:
-    def __init__(self) -> None:
+    def __init__(self, rank: int) -> None:
         self._changed = threading.Condition(threading.Lock())
         self._joins: dict[tuple[int, int, int], Join] = {}  # By group, peer and the collective's number.
         # These two are by group and peer.
@@ -29,6 +32,8 @@ class PeerStatus:
         self._lost: set[int] = set()  # The peers that went without a goodbye.
         self.abandoned: dict[int, Abandonment] = {}  # By group.
         self.destroyed: set[int] = set()  # The groups that this rank has left.
+        self.notes = Notes()
+        self.faults = Faults(rank, self.notes, self.gone)
 
     def on_join(self, peer: int, group: int, join: Join) -> None:
         with self._changed:
@@ -61,12 +66,24 @@ class PeerStatus:
         """Why the peer will start nothing more in the group, if it will not."""
         return has_left(peer) if (group, peer) in self._left else self.gone.get(peer)
 
+    def departed(self, group: int, peers: Sequence[int]) -> list[int]:
+        return [peer for peer in peers if self.departure(group, peer)]
+
     def departures(self, group: int, peers: Sequence[int]) -> list[str]:
-        return [cause for peer in peers if (cause := self.departure(group, peer))]
+        """The reasons of the first few peers that have departed."""
+        departed = self.departed(group, peers)
+        causes = [cause for peer in departed[:2] if (cause := self.departure(group, peer))]
+        return [*causes, f"{name_ranks(departed[2:])} left too"] if departed[2:] else causes
 
     def refusal(self, group: int, peer: int) -> str | None:
         """Why no new message can pass between this rank and the peer, if none can."""
         return DESTROYED if group in self.destroyed else self.departure(group, peer)
+
+    def explain_message(
+        self, group: int, issued: Issued, peers: Sequence[int], ask: bool, is_deadlock: bool
+    ) -> list[str]:
+        origins = {self.faults.rank: issued.origin}
+        return self.faults.explain(group, origins, self.departed(group, peers), peers if ask else (), is_deadlock)
 
     def losses(self, group: int, peers: Sequence[int]) -> list[str]:
         """As `departures`, but only those that may have cut a collective short."""
@@ -77,12 +94,15 @@ class PeerStatus:
 
         def settled() -> bool:
             absent = self.absent(group, peers, number)
-            return not absent or group in self.abandoned or bool(self.departures(group, absent))
+            return not absent or group in self.abandoned or bool(self.departed(group, absent))
 
         with self._changed:
             self._changed.wait_for(settled, seconds)
-            joins = {peer: join for peer in peers if (join := self._joins.get((group, peer, number)))}
+            joins = self.joins(group, peers, number)
         return joins if len(joins) == len(peers) else None
+
+    def joins(self, group: int, peers: Sequence[int], number: int) -> dict[int, Join]:
+        return {peer: join for peer in peers if (join := self._joins.get((group, peer, number)))}
 
     def forget_joins(self, group: int, peers: Sequence[int], number: int) -> None:
         for peer in peers:

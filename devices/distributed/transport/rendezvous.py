@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import secrets
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -23,25 +22,25 @@ _has_met = False  # Whether this process has been part of a world before.
 def meet(call: Call, store: c10d.Store, ranks: Sequence[int], rank: int, timeout: float) -> c10d.Store:
     """Wait for all the ranks, and return a part of the store that nobody has used.
 
-    Each rank logs a random word. Its prefix is a hash of every rank's latest word, and it signs in under that. Only
-    the ranks that are here now can have signed in under a prefix that has this rank's word in it.
+    Each rank counts its visits to the store. Its prefix is a hash of every rank's count, and it signs in under that.
+    Only the ranks that are here now can have signed in under a prefix that has this visit in it. All this is done by
+    adding, since a store that is written in Python may have no more than gloo needs.
     """
-    store.append("arrivals", f"{rank} {secrets.token_hex(8)}\n")
-    prefix, absent = "", list(ranks)
+    store.add(f"visits {rank}", 1)
+    store.add("visits", 1)
+    prefix, visits, absent = "", 0, list(ranks)
 
     def is_anyone_absent() -> bool:
-        nonlocal prefix, absent
-        words = dict(map(str.split, store.get("arrivals").decode().splitlines()))
-        latest = hash_of(repr([words.get(str(peer)) for peer in ranks]))
-        if latest != prefix:
-            prefix = latest
-            store.append(prefix, f"{rank} ")
-        present = set(map(int, store.get(prefix).split()))
-        absent = [peer for peer in ranks if peer not in present]
+        nonlocal prefix, visits, absent
+        if visits != (visits := store.add("visits", 0)):
+            prefix, absent = hash_of(repr([store.add(f"visits {peer}", 0) for peer in ranks])), list(ranks)
+            store.add(f"{prefix} {rank}", 1)
+        while absent and store.add(f"{prefix} {absent[-1]}", 0):
+            absent.pop()
         return bool(absent)
 
     wait_while(is_anyone_absent, timeout)  # Here, Ctrl-C is heard and the absent are known. Not so in gloo.
-    if absent:
+    if absent := [peer for peer in absent if not store.add(f"{prefix} {peer}", 0)]:
         cause = f"timed out after {timeout:g} s: {name_ranks(absent)} did not start a checked group"
         raise call.error(CommTimeoutError, f"{cause}; to talk to plain torch.distributed, pass checked=False")
     return c10d.PrefixStore(prefix, store)

@@ -11,6 +11,8 @@ import threading
 from collections.abc import Callable, Iterator
 
 from ....dispatcher.signals import unless_interrupt
+from ..account import sites
+from ..account.calls import Issued
 from ..checks.signature import MAX_TEXT
 from .channel import Channel
 
@@ -23,16 +25,19 @@ SENT = 5  # Its bytes went before this frame. A text says why they must not be t
 WITHDRAWN = 6  # Its send was called off, so bytes that came with it must not be delivered.
 JOIN = 7  # This rank has entered a group's next collective, whose signature is the text. Data may go with it.
 GIVE_UP = 8  # This rank has abandoned a group's collectives, for the reason in the text. Tag 1: a deadlock.
-LEAVE = 9  # This rank will start nothing new in a group.
+LEAVE = 9  # This rank will start nothing new in a group. The data says why.
 ACK = 10  # Nothing but the counters that every frame carries.
 PING = 11  # Asks for an ACK.
 WAITING = 12  # What this rank is blocked on, or with no data that it no longer is.
 DEADLOCK = 13  # These waits will never end.
 CLOSE = 14  # The last frame. The peer answers in kind.
+NOTE = 15  # For `notes`.
+SITE = 16  # A site that later frames name by its key. Tag 0: forget those before it.
 # The kinds below ACK are updates: each may end a wait. Those below LEAVE must have been read before the wire closes.
 
-# kind, text length, data length, group, tag, serial, frames read so far, backlog consumed so far
-HEADER = struct.Struct("<IIIQIIQQ")
+# kind, text length, data length, group, tag, serial, frames read so far, backlog consumed so far,
+# and for a frame that a call has sent, its site's key and DDP's step
+HEADER = struct.Struct("<IIIQIIQQQI")
 MEDIUM = 1 << 20  # Up to this many bytes, two copies cost less than the round trip that would avoid them.
 LARGEST_FRAME = HEADER.size + MAX_TEXT + MEDIUM
 
@@ -53,6 +58,9 @@ class Wire:
         self.awaited: int | None = None  # The number of the frame that the reader is blocked on.
         self._sending = threading.Lock()
         self._closed = False
+        self.origin: sites.Origin | None = None  # Of the last frame that a call of the peer's has sent.
+        self._sites_told: set[int] = set()
+        self._sites_heard: dict[int, sites.Site] = {}
 
         self._sent = self._acknowledged = self._last_message = 0
         self._read = self._read_reported = 0
@@ -68,15 +76,19 @@ class Wire:
         serial: int = 0,
         text: bytes = b"",
         data: bytes | memoryview = b"",
+        issued: Issued | None = None,
     ) -> bool:
         """Send a frame without waiting for the peer. False means that the connection is gone."""
+        site, step = (issued.site.key, issued.step) if issued else (0, 0)
         with self._sending:
             if self._closed:
                 return False
             self._closed = kind == CLOSE
             read, consumed = self._read_reported, self._consumed_reported = self._read, self._consumed
-            header = HEADER.pack(kind, len(text), len(data), group, tag, serial, read, consumed)
+            header = HEADER.pack(kind, len(text), len(data), group, tag, serial, read, consumed, site, step)
             try:
+                if issued and site not in self._sites_told:
+                    self._tell_site(issued.site)
                 self.channel.send((header, text, data))
             except unless_interrupt(ConnectionError):
                 return False
@@ -91,6 +103,19 @@ class Wire:
                 self.channel.idle()
         return True
 
+    def _tell_site(self, site: sites.Site) -> None:
+        if len(self._sites_told) >= sites.KEPT:
+            self._sites_told.clear()
+        data, counters = site.encoded.encode(), (self._read_reported, self._consumed_reported)
+        self.channel.send((HEADER.pack(SITE, 0, len(data), 0, len(self._sites_told), 0, *counters, site.key, 0), data))
+        self._sites_told.add(site.key)
+        self._sent += 1
+
+    def _hear_site(self, key: int, earlier: int, data: memoryview) -> None:
+        if not earlier:
+            self._sites_heard.clear()
+        self._sites_heard[key] = sites.decode(str(data, "utf-8"))
+
     def frames(self) -> Iterator[Frame]:
         """The peer's frames, until the connection fails. A frame's data lasts until the next is asked for."""
         bulk_is_due = False
@@ -101,12 +126,18 @@ class Wire:
             except unless_interrupt(ConnectionError):
                 return
             self.awaited = None
-            kind, text_size, data_size, group, tag, serial, read, cleared = HEADER.unpack_from(memory)
+            kind, text_size, data_size, group, tag, serial, read, cleared, site, step = HEADER.unpack_from(memory)
             self._read += 1
             self._backlog_cleared = cleared
             text_end = HEADER.size + text_size
             text = bytes(memory[HEADER.size : text_end])
-            yield kind, group, tag, serial, text, memory[text_end : text_end + data_size]
+            data = memory[text_end : text_end + data_size]
+            if kind == SITE:
+                self._hear_site(site, tag, data)
+            else:
+                if site:
+                    self.origin = sites.Origin(self._sites_heard[site], step)
+                yield kind, group, tag, serial, text, data
 
             if kind < ACK:
                 self.updates_handled += 1
