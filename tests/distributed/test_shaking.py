@@ -10,6 +10,7 @@ import torch.distributed as c10d
 from processes import ROOT
 from rank_projects import outcomes
 
+import pyboost.distributed
 from pyboost.testing.ranks import seeds
 from pyboost.testing.ranks.holding import Hold, elements_of
 from pyboost.testing.ranks.mark import Mark
@@ -90,6 +91,14 @@ def test_the_calls_of_a_rank_are_listed(rank, comm_calls):
         ("recv" if rank else "send", [(2, 2)], [torch.int32], world, [0, 1], *((0, None) if rank else (None, 1)), 7),
     ]
     assert all(call.line.startswith(f"{__file__}:") for call in comm_calls)
+
+
+@pytest.mark.ranks(2)
+def test_the_calls_on_plain_gloo_are_listed_too(plain_gloo, comm_calls):
+    group = c10d.new_group()
+    assert not isinstance(group, pyboost.distributed.Group)
+    c10d.broadcast(torch.ones(5), 1, group)
+    assert comm_calls[-1][:6] == ("broadcast", [(5,)], [torch.float32], group.group_name, [0, 1], 1)
 
 
 PROGRAMS = """

@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 
 import pytest
 import torch
+import torch.distributed as c10d
 
-from ...devices.distributed import c10d_private
+from ...devices.distributed import c10d_ops
 from ...devices.distributed.account import calls
+from ...devices.distributed.watch import tap
+from ...dispatcher.signals import suppress
 
 
 @pytest.fixture(scope="session")
@@ -52,10 +55,20 @@ def comm_calls() -> Iterator[list[CommCall]]:
         made.append(_as_comm_call(issued))
 
     calls.observers.append(observe)
+    # A checked group records its own calls. Another's are read as the watcher reads them, unless that is at work.
+    c10d_ops.tap = c10d_ops.tap or _record_unchecked
+    c10d_ops.install(__name__)
     yield made
+    c10d_ops.remove(__name__)
+    if c10d_ops.tap is _record_unchecked:
+        c10d_ops.tap = None
     calls.observers.remove(observe)
-    if plain := [name for name, group in c10d_private.groups_by_name().items() if not hasattr(group, "checked")]:
-        pytest.fail(f"comm_calls cannot list the calls of the groups {plain}, which are not checked", pytrace=False)
+
+
+def _record_unchecked(group: c10d.ProcessGroup, op: str, at: c10d_ops.Arguments, args: tuple[Any, ...]) -> None:
+    with suppress(LookupError, ValueError):  # The arguments are bad, and the backend will say so.
+        if watched := tap.Watched.of(group):
+            tap.record(watched, op, at, args)
 
 
 def _as_comm_call(issued: calls.Issued) -> CommCall:
