@@ -17,7 +17,7 @@ FIRST_HALF := tests/boost tests/cli tests/device tests/distributed
 HALVES ?= first-half second-half
 BENCHMARKS ?= boost dispatch small_ops import_time middle large gpu fallback enabling primitives npusim comm comm_watch ranks
 
-.PHONY: setup core demo test first-half second-half test-versions test-triton test-gpu sweep shake
+.PHONY: setup core demo test first-half second-half test-versions test-triton test-gpu test-channels sweep shake
 .PHONY: lint generate bench bench-mindspore soak
 
 setup: $(READY) core
@@ -94,6 +94,11 @@ test-triton: setup $(TRITON)
 test-gpu: setup
 	PYBOOST_TRITON=1 $(PYTEST) -q -rs --noconftest -m gpu tests/gpu
 
+# Every distributed test, with all the checked groups on one channel and then on the other.
+test-channels: setup
+	PYBOOST_SHARED_MEMORY=0 $(PYTEST) -q $(SELECT) tests/distributed
+	PYBOOST_SHARED_MEMORY=1 $(PYTEST) -q $(SELECT) tests/distributed
+
 sweep: setup
 	@$(MAKE) --no-print-directory $(HALVES) SELECT="-m sweep"
 
@@ -116,6 +121,7 @@ bench: setup
 soak: $(READY)
 	$(BIN)/python benchmarks/comm_soak.py
 	$(BIN)/python benchmarks/comm_soak.py --backend
+	PYBOOST_SHARED_MEMORY=0 $(BIN)/python benchmarks/comm_soak.py --backend
 
 # MindSpore gets an environment of its own, with torch beside it so that both are timed in one process.
 bench-mindspore:

@@ -99,6 +99,13 @@ def get_backend_config(group: Any = None) -> str:
     return str(c10d.BackendConfig(c10d.Backend(get_backend(group))))
 
 
+def get_channels(group: Any = None) -> dict[int | str, str]:
+    """What carries a checked group's traffic, "shared memory" or "gloo": by peer's global rank, and "collectives"."""
+    if not isinstance(group := world.resolve(group), Group):
+        raise Call("get_channels", "this rank").error(ArgumentValueError, "the group is not a checked one")
+    return group.checked.channels()
+
+
 def set_timeout(timeout: timedelta, group: Any = None) -> None:
     """Give the group's later calls on this rank another timeout."""
     world.resolve(group).set_timeout(timeout)
@@ -242,6 +249,7 @@ __all__ = [
     "gather_single",
     "get_backend",
     "get_backend_config",
+    "get_channels",
     "get_default_backend_for_device",
     "get_global_rank",
     "get_group_rank",

@@ -281,9 +281,9 @@ def create(options: Any, *, in_place_of_gloo: bool) -> CheckedProcessGroup:
     name, store, index = options.group_id, options.store, options.group_rank
     timeout = min(options.timeout.total_seconds(), LONGEST_WAIT) or LONGEST_WAIT
     if ranks := options.global_ranks_in_group:
-        group = lifecycle.open_subgroup(name, ranks, ranks[index], timeout, store)
+        group = lifecycle.open_subgroup(name, ranks, ranks[index], timeout, in_place_of_gloo, store)
     else:
-        group = lifecycle.open_default(name, options.group_size, index, timeout, store)
+        group = lifecycle.open_default(name, options.group_size, index, timeout, in_place_of_gloo, store)
     c10d_private.compress_in_python(CheckedProcessGroup)
     if not in_place_of_gloo:
         c10d_private.allow_monitored_barrier(CheckedProcessGroup)

@@ -18,29 +18,50 @@ from .checks.signature import Signature, hash_of, types_of
 from .checks.waits import note_caller
 from .collectives.collective import Collective, Plan
 from .collectives.on_gloo import GlooRunner
+from .collectives.on_memory import MemoryRunner
 from .collectives.sequencer import CollectiveRequest, Sequencer
 from .errors import Call
 from .members import Members
 from .request import Request
 from .staging import host_copy, is_watchable
-from .transport import wire
+from .transport import regions, wire
 from .transport.connections import Transport
+from .transport.gloo import GlooChannel
 from .transport.inbox import Receive
 from .transport.peer_status import DESTROYED
+from .transport.shared import SharedChannel
 
 
 class CheckedGroup(Members):
-    def __init__(self, name: str, ranks: Sequence[int], global_rank: int, timeout: float, transport: Transport) -> None:
+    def __init__(
+        self,
+        name: str,
+        ranks: Sequence[int],
+        global_rank: int,
+        timeout: float,
+        transport: Transport,
+        in_place_of_gloo: bool,
+    ) -> None:
         super().__init__(name, ranks, global_rank, timeout)
         self.transport = transport
         self.key = transport.new_key(name, ranks)
         self._id = int(hash_of(self.key), 16)
         self._inbox, self._links = transport.inbox, [transport.links[peer] for peer in self.peers]
         members = weakref.proxy(self)  # In a cycle, gloo's threads and files would last until a collection.
-        self.collectives = Sequencer(members, self._id, transport, GlooRunner(members, transport, self.key))
+        self.shares_memory = regions.serve_all(transport.pairs, self.peers, in_place_of_gloo)
+        runner = (
+            MemoryRunner(members, self._id, {ranks.index(peer): transport.shared[peer] for peer in self.peers})
+            if self.shares_memory
+            else GlooRunner(members, transport, self.key)
+        )
+        self.collectives = Sequencer(members, self._id, transport, runner)
         ddp.follow()
         transport.replicas.follow(name, self.peers)
         note_caller()
+
+    def channels(self) -> dict[int | str, str]:
+        links: dict[int | str, str] = {link.peer: link.wire.channel.name for link in self._links}
+        return links | {"collectives": (SharedChannel if self.shares_memory else GlooChannel).name}
 
     def send(self, call: Call, tensors: Sequence[Tensor], eager: bool) -> Request:
         """If `eager`, the send of a small message does not wait for its receive."""

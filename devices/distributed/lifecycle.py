@@ -30,8 +30,9 @@ _detector: Detector | None = None
 _inherited: list[object] = []  # A forked child has the objects but not their threads, and must not free them.
 
 
-def open_default(name: str, size: int, rank: int, timeout: float, store: c10d.Store) -> CheckedGroup:
-    open_with = functools.partial(_open, Call("init_process_group", f"rank {rank}"), name, range(size), rank, timeout)
+def open_default(name: str, size: int, rank: int, timeout: float, as_gloo: bool, store: c10d.Store) -> CheckedGroup:
+    call = Call("init_process_group", f"rank {rank}")
+    open_with = functools.partial(_open, call, name, range(size), rank, timeout, as_gloo)
 
     def open_again() -> CheckedGroup:
         fresh = rendezvous.reconnect(store, size)
@@ -43,8 +44,10 @@ def open_default(name: str, size: int, rank: int, timeout: float, store: c10d.St
     return group
 
 
-def open_subgroup(name: str, ranks: Sequence[int], rank: int, timeout: float, store: c10d.Store) -> CheckedGroup:
-    group = _open(Call("new_group", f"rank {rank}"), name, ranks, rank, timeout, store)
+def open_subgroup(
+    name: str, ranks: Sequence[int], rank: int, timeout: float, as_gloo: bool, store: c10d.Store
+) -> CheckedGroup:
+    group = _open(Call("new_group", f"rank {rank}"), name, ranks, rank, timeout, as_gloo, store)
     # Now, as the store may be hosted by a rank that is no member and will exit before the first use.
     group.collectives.runner.connect()
     return group
@@ -61,15 +64,18 @@ def _default() -> CheckedGroup | None:
     return next((group for group in _groups if group.is_default), None)
 
 
-def _open(call: Call, name: str, ranks: Sequence[int], rank: int, timeout: float, store: c10d.Store) -> CheckedGroup:
+def _open(
+    call: Call, name: str, ranks: Sequence[int], rank: int, timeout: float, as_gloo: bool, store: c10d.Store
+) -> CheckedGroup:
     """Start a group, which all its members do together.
 
     It shares the transport of a checked default group. If there is none, it makes one through the store.
     """
     default = _default()
-    transport = default.transport if default else _new_transport(call, ranks, rank, timeout, store)
+    transport = default.transport if default else _new_transport(call, ranks, rank, timeout, as_gloo, store)
     # A subgroup's timeout is meant for its calls. To arrive, its members get at least the default group's.
-    _groups.append(group := CheckedGroup(name, ranks, rank, max(timeout, default.timeout if default else 0), transport))
+    to_arrive = max(timeout, default.timeout if default else 0)
+    _groups.append(group := CheckedGroup(name, ranks, rank, to_arrive, transport, as_gloo))
     at_exit(_exit, os.getpid())
     c10d_ops.install(__name__)
     try:
@@ -82,12 +88,14 @@ def _open(call: Call, name: str, ranks: Sequence[int], rank: int, timeout: float
     return group
 
 
-def _new_transport(call: Call, ranks: Sequence[int], rank: int, timeout: float, store: c10d.Store) -> Transport:
+def _new_transport(
+    call: Call, ranks: Sequence[int], rank: int, timeout: float, as_gloo: bool, store: c10d.Store
+) -> Transport:
     global _detector
     unused = rendezvous.meet(call, c10d.PrefixStore("pyboost", store), ranks, rank, timeout)
     _detector = _detector or Detector(rank)
     try:
-        return Transport(unused, ranks, rank, timeout, _detector)
+        return Transport(unused, ranks, rank, timeout, _detector, as_gloo)
     except BaseException:
         _release_detector()
         raise

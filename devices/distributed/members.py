@@ -18,6 +18,7 @@ class Members:
         self.peers = [rank for rank in ranks if rank != global_rank]
         self.timeout = timeout
         self.is_open = True
+        self.shares_memory = False  # Whether its collectives go through that.
         self.is_default = False  # Messages leave out its name, and later groups share its transport.
 
     def qualifier(self) -> str:

@@ -12,6 +12,7 @@ from .account import wording
 from .checks import waits
 from .checks.faults import Faults
 from .errors import Call, CommTimeoutError, DeadlockError, MismatchError
+from .transport.poller import spin
 
 LONGEST_WAIT = 10 * 365 * 86400.0  # As good as for ever, yet clear of overflow in gloo's clocks.
 
@@ -93,6 +94,8 @@ class Request:
             raise self.call.error(CommTimeoutError, f"{cause}; the operation is still pending{self._details()}")
 
     def ends_within(self, seconds: float) -> bool:
+        if spin(lambda: self.done):
+            return True
         if ended := self._gate.acquire(True, seconds):
             self._gate.release()
         return ended

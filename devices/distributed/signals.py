@@ -35,14 +35,14 @@ def uninterrupted(step: Callable[_Args, _Result]) -> Callable[_Args, _Result]:
 
     @functools.wraps(step)
     def run(*args: _Args.args, **kwargs: _Args.kwargs) -> _Result:
-        if _may_be_interrupted():
+        if may_be_interrupted():
             return _run_elsewhere(functools.partial(step, *args, **kwargs))
         return step(*args, **kwargs)
 
     return run
 
 
-def _may_be_interrupted() -> bool:
+def may_be_interrupted() -> bool:
     global _handlers, _has_own_handler
     if threading.get_ident() != threading.main_thread().ident:
         return False

@@ -63,8 +63,11 @@ def call_with_objects(api, group):
     return everyone, at_root, shared, part, message, sender
 
 
-def assert_same(actual, expected):
-    torch.testing.assert_close(actual, expected, rtol=0, atol=0, check_device=False)
+def assert_same(actual, expected, dtype=torch.float32):
+    """Through shared memory, more than two ranks are reduced in another order. test_shared_memory.py has the bits."""
+    is_reordered = c10d.get_world_size() > 2 and dist.get_channels()["collectives"] == "shared memory"
+    error = 4 * torch.finfo(dtype).eps if is_reordered and dtype.is_floating_point else 0
+    torch.testing.assert_close(actual, expected, rtol=error, atol=8 * error, check_device=False)
 
 
 @pytest.fixture
@@ -83,7 +86,7 @@ def test_tensors(size, gloo):
     for n, dtype in [*floats, (3, torch.bfloat16), (3, torch.int64)]:
         expected = call_everything(c10d, gloo, n, dtype)
         for api in (c10d, dist):
-            assert_same(call_everything(api, None, n, dtype), expected)
+            assert_same(call_everything(api, None, n, dtype), expected, dtype)
 
 
 @pytest.mark.ranks(2)

@@ -390,10 +390,10 @@ def test_pyboosts_functions_use_the_backends_groups(rank, backend):
         api.all_reduce(total := torch.ones(1), group=members)
         (api.recv if rank else api.send)(total, 1 - rank, members)
         assert total == 2
-    assert sum(thread.name.startswith("pyboost reader") for thread in threading.enumerate()) == 1
-    c10d.barrier()  # A reader ends as soon as its peer has left.
+    assert sum(thread.name == "pyboost watchdog" for thread in threading.enumerate()) == 1  # One link serves both.
+    c10d.barrier()  # A watchdog ends as soon as its peer has left.
     c10d.destroy_process_group()
-    assert not dist.is_initialized() and not any("pyboost reader" in thread.name for thread in threading.enumerate())
+    assert not dist.is_initialized() and not any(thread.name == "pyboost watchdog" for thread in threading.enumerate())
     for call in (group.barrier, lambda: group.send([total], 1 - rank, 0)):
         with pytest.raises(ValueError, match="the group was destroyed"):
             call()

@@ -304,17 +304,46 @@ wait $!
 ISOLATED = ["unshare", "--user", "--map-root-user", "--net"]
 
 
-@pytest.mark.sweep
-def test_the_pipeline_example_on_two_nodes(start):
+def on_two_nodes(start, script, ranks, prefix=""):
     try:
         cable = ["ip", "link", "add", "eth0", "type", "veth", "peer", "name", "eth1"]
         subprocess.run([*ISOLATED, *cable], check=True, capture_output=True, text=True, timeout=30)
     except (OSError, subprocess.CalledProcessError) as error:
         pytest.skip(f"network namespaces cannot be made here: {getattr(error, 'stderr', error)}")
     node = (
-        f"'{sys.executable}' -m torch.distributed.run --nnodes 2 --nproc-per-node 1 --node-rank $NODE "
-        f"--master-addr 192.0.2.10 --master-port 29500 --local-addr 192.0.2.1$NODE '{PIPELINE}'"
+        f"'{sys.executable}' -m torch.distributed.run --nnodes 2 --nproc-per-node {ranks} --node-rank $NODE "
+        f"--master-addr 192.0.2.10 --master-port 29500 --local-addr 192.0.2.1$NODE '{script}'"
     )
-    output = finish(start(*ISOLATED, "sh", "-c", TWO_NODES, "sh", f"readlink /proc/self/ns/net; exec {node}"))
+    output = finish(start(*ISOLATED, "sh", "-c", TWO_NODES, "sh", f"readlink /proc/self/ns/net; exec {prefix} {node}"))
     assert len({line for line in output.splitlines() if line.startswith("net:[")}) == 2
-    assert "all 20 losses match" in output
+    return output
+
+
+@pytest.mark.sweep
+def test_the_pipeline_example_on_two_nodes(start):
+    assert "all 20 losses match" in on_two_nodes(start, PIPELINE, 1)
+
+
+@pytest.mark.sweep
+def test_two_ranks_on_each_of_two_nodes(start, script):
+    path = script("""
+        import pyboost.distributed as dist
+        os.environ.pop("PYBOOST_SHARED_MEMORY", None)
+        dist.init_process_group()
+        rank, local = dist.get_rank(), dist.new_subgroups(2)[0]
+        assert [peer for peer, way in dist.get_channels().items() if way == "shared memory"] == [rank ^ 1]
+        assert set(dist.get_channels(local).values()) == {"shared memory"}
+        for count in (1, 20_000_000):  # The second is more than /dev/shm would hold.
+            for group, expected in (None, 6), (local, 1 if rank < 2 else 5):
+                dist.all_reduce(total := torch.full((count,), 1.0 * rank), group=group)
+                assert (total == expected).all()
+            sent = dist.isend(torch.full((count,), 1.0 * rank), (rank + 1) % 4)
+            dist.recv(total, (rank - 1) % 4)
+            assert sent.wait() and (total == (rank - 1) % 4).all()
+        print("all is well")
+    """)
+    # As containers are: neither node may look into the other's processes, and /dev/shm is small.
+    container = (
+        "unshare --user --map-root-user --mount sh -ec 'mount -t tmpfs -o size=64m shm /dev/shm; exec \"$@\"' sh"
+    )
+    assert on_two_nodes(start, path, 2, container).count("all is well") == 4

@@ -87,6 +87,7 @@ def test_a_send_that_gloo_never_ends_names_the_dead_peer(rank, monkeypatch):
 def test_a_peer_killed_in_the_middle_of_a_frame_is_named(rank, monkeypatch):
     monkeypatch.setattr(wire, "LARGEST_FRAME", 1 << 27)  # A frame this long is sure to be cut short.
     monkeypatch.setattr(gloo, "SLOTS", 4)
+    monkeypatch.setenv("PYBOOST_SHARED_MEMORY", "0")  # There, a piece is seen only once it is whole.
     dist.init_process_group()
     dist.barrier()
     if rank == 1:
@@ -117,7 +118,7 @@ def test_a_frozen_peer_blocks_neither_sends_nor_the_end(rank):
         threading.Timer(0.5, os.kill, [os.getpid(), signal.SIGINT]).start()
         with pytest.raises(KeyboardInterrupt):
             dist.destroy_process_group()
-        assert not any(thread.name.startswith("pyboost reader") for thread in threading.enumerate())
+        assert not any(thread.name in ("pyboost reader", "pyboost poller") for thread in threading.enumerate())
     finally:
         os.kill(pid.item(), signal.SIGCONT)
 

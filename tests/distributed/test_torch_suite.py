@@ -20,10 +20,11 @@ GLOO_ONLY = {
 
 @pytest.mark.sweep
 @pytest.mark.timeout(600)
-def test_all_pass_that_do_not_ask_for_gloo_itself(start, tmp_path):
+@pytest.mark.parametrize("shared_memory", ["0", "1"])
+def test_all_pass_that_do_not_ask_for_gloo_itself(start, tmp_path, shared_memory):
     suite = Path(__file__).with_name("torch_suite.py")
     (tmp_path / suite.name).write_text(suite.read_text())  # Away from this project's settings.
-    variables = {"BACKEND": "gloo", "WORLD_SIZE": "3", "TEMP_DIR": str(tmp_path)}
+    variables = {"BACKEND": "gloo", "WORLD_SIZE": "3", "TEMP_DIR": str(tmp_path), "PYBOOST_SHARED_MEMORY": shared_memory}
     job = start(sys.executable, "-m", "pytest", "--junitxml=results.xml", suite.name, cwd=tmp_path, variables=variables)
     output = job.communicate(timeout=550)[0]
     cases = [

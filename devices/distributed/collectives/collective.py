@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-import torch.distributed as c10d
 from torch import Tensor
 
 from ..checks.arguments import check_pairs
@@ -14,11 +13,35 @@ from ..checks.signature import Signature, Splits
 from ..members import Members
 from ..staging import host_copy, is_packed, share_storage
 
-Steps = Iterator[c10d.Work]
+Steps = Iterator[Any]  # What a mover has started, for its runner to wait for.
+
+
+class Mover(Protocol):
+    """What every collective is made of, `on_gloo` or `on_memory`. A `root` of None means every rank.
+
+    The tensors are packed. A list of parts has one for each rank, or is one tensor that holds them all in order.
+    """
+
+    def broadcast(self, buffer: Tensor, root: int) -> Steps: ...
+
+    def scatter(self, output: Tensor, parts: list[Tensor], root: int) -> Steps: ...
+
+    def gather(self, parts: list[Tensor], input: Tensor, root: int | None) -> Steps: ...
+
+    def all_to_all(self, outputs: list[Tensor], inputs: list[Tensor], expected: list[int], sent: list[int]) -> Steps:
+        """The last two are the bytes of each rank's part."""
+
+    def reduce(self, buffers: list[Tensor], op_type: str, root: int | None) -> Steps:
+        """In place. Only the root's buffers are sure to hold the result."""
+
+    def reduce_scatter(self, output: Tensor, parts: list[Tensor], op_type: str, are_copies: bool) -> Steps:
+        """The parts in a list may differ in size. It may overwrite them only if they `are_copies`."""
+
+    def sum_sparse(self, buffer: Tensor) -> Steps: ...
 
 
 class Inline(NamedTuple):
-    """A way round gloo for a small collective: each rank's bytes travel with its signature."""
+    """A way round the mover for a small collective: each rank's bytes travel with its signature."""
 
     pack: Callable[[], bytes]
     combine: Callable[[list[bytes]], None]  # Takes every rank's bytes, in order, and writes the outputs.
@@ -29,8 +52,7 @@ class Executor(NamedTuple):
 
     inputs: Sequence[Tensor]  # Only read.
     outputs: Sequence[Tensor]
-    # Takes gloo and the staged inputs. It starts all its Works, yields each to be waited for, and writes the outputs.
-    steps: Callable[[c10d.ProcessGroup, list[Tensor]], Steps]
+    steps: Callable[[Mover, list[Tensor]], Steps]  # It takes the staged inputs, and ends by writing the outputs.
     inline: Inline | None = None
 
     def staged_inputs(self, *, copy: bool) -> list[Tensor]:
@@ -64,9 +86,9 @@ def coalesce(parts: Sequence[Collective]) -> Collective:
     """Several collectives of one kind as one, which the ranks agree on at once."""
     executors = [part.executor for part in parts if part.executor]
 
-    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+    def steps(mover: Mover, staged: list[Tensor]) -> Steps:
         remaining = iter(staged)
-        running = [executor.steps(gloo, list(islice(remaining, len(executor.inputs)))) for executor in executors]
+        running = [executor.steps(mover, list(islice(remaining, len(executor.inputs)))) for executor in executors]
         started = [next(works) for works in running]
         for first, rest in zip(started, running, strict=True):
             yield first

@@ -2,29 +2,25 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import torch
-import torch.distributed as c10d
 from torch import Tensor
 
 from ....dispatcher import ArgumentTypeError, ArgumentValueError
 from ..checks.arguments import check_disjoint, check_input, check_list, check_output, check_pairs, check_whole, contents
 from ..checks.signature import Shapes, Signature, Splits, TensorType, types_of
 from ..members import Members
-from ..staging import as_bytes, claim, deliver_all, landing
-from .collective import Collective, Executor, Steps, coalesce
+from ..staging import claim, deliver_all, landing
+from .collective import Collective, Executor, Mover, Steps, coalesce
 
-# Takes gloo, the bytes of the outputs and those of the inputs, and starts the Works that fill the former.
-Move = Callable[[c10d.ProcessGroup, list[Tensor], list[Tensor]], Steps]
+Move = Callable[[Mover, list[Tensor], list[Tensor]], Steps]  # It fills the packed outputs from the packed inputs.
 
 
 def plan_broadcast(group: Members, tensor: Tensor, root: int) -> Collective:
     is_root = group.is_root(root, "src")
     (check_input if is_root else check_output)(tensor)
 
-    def move(gloo: c10d.ProcessGroup, landed: list[Tensor], staged: list[Tensor]) -> Steps:
-        yield gloo.broadcast(staged if is_root else landed, _rooted(c10d.BroadcastOptions(), root))
+    def move(mover: Mover, landed: list[Tensor], staged: list[Tensor]) -> Steps:
+        return mover.broadcast((staged or landed)[0], root)
 
     signature = Signature("broadcast", types_of(tensor), source=group.ranks[root])
     return Collective(signature, _executor([tensor] * (not is_root), [tensor] * is_root, move))
@@ -36,8 +32,8 @@ def plan_scatter(group: Members, output: Tensor, parts: Sequence[Tensor], root: 
     if is_root:
         check_list(group, "scatter_list", parts, output)
 
-    def move(gloo: c10d.ProcessGroup, landed: list[Tensor], staged: list[Tensor]) -> Steps:
-        yield gloo.scatter(landed, [staged] * is_root, _rooted(c10d.ScatterOptions(), root))
+    def move(mover: Mover, landed: list[Tensor], staged: list[Tensor]) -> Steps:
+        return mover.scatter(landed[0], staged, root)
 
     signature = Signature("scatter", types_of(output), source=group.ranks[root])
     return Collective(signature, _executor([output], parts if is_root else [], move))
@@ -72,12 +68,8 @@ def plan_all_gather_coalesced(group: Members, rows: Sequence[Sequence[Tensor]], 
 def _gather(group: Members, outputs: Sequence[Tensor], input: Tensor, root: int | None) -> Collective:
     """Into a list or into one tensor. For gloo these are one collective, so ranks may mix the two."""
 
-    def move(gloo: c10d.ProcessGroup, landed: list[Tensor], staged: list[Tensor]) -> Steps:
-        parts = list(landed[0].view(group.size, len(staged[0]))) if len(landed) == 1 else landed
-        if root is None:
-            yield gloo.allgather([parts], staged)
-        else:
-            yield gloo.gather([parts] if parts else [], staged, _rooted(c10d.GatherOptions(), root))
+    def move(mover: Mover, landed: list[Tensor], staged: list[Tensor]) -> Steps:
+        return mover.gather(landed, staged[0], root)
 
     verb, target = ("all_gather", None) if root is None else ("gather", group.ranks[root])
     return Collective(Signature(verb, types_of(input), target=target), _executor(outputs, [input], move))
@@ -105,13 +97,8 @@ def _all_to_all(outputs: Sequence[Tensor], inputs: Sequence[Tensor], splits: Spl
     (dtype,) = dtypes
     sent, expected = ([math.prod(shape) * dtype.itemsize for shape in shapes] for shapes in splits)
 
-    def move(gloo: c10d.ProcessGroup, landed: list[Tensor], staged: list[Tensor]) -> Steps:
-        if len(landed) == 1:
-            yield gloo.alltoall_base(landed[0], staged[0], expected, sent, c10d.AllToAllOptions())
-        else:  # Not every release of gloo takes lists.
-            whole = landed[0].new_empty(sum(expected))
-            yield from move(gloo, [whole], [torch.cat(staged)])
-            torch.split_with_sizes_copy(whole, expected, out=landed)
+    def move(mover: Mover, landed: list[Tensor], staged: list[Tensor]) -> Steps:
+        return mover.all_to_all(landed, staged, expected, sent)
 
     return Collective(Signature("all_to_all", (TensorType(str(dtype)),)), _executor(outputs, inputs, move), splits)
 
@@ -130,14 +117,9 @@ def _split(group: Members, name: str, tensor: Tensor, rows: Sequence[int]) -> Sh
 def _executor(outputs: Sequence[Tensor], inputs: Sequence[Tensor], move: Move) -> Executor:
     outputs = [claim(output) for output in outputs]
 
-    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+    def steps(mover: Mover, staged: list[Tensor]) -> Steps:
         landed = [landing(output) for output in outputs]
-        yield from move(gloo, [as_bytes(part) for part in landed], [as_bytes(part) for part in staged])
+        yield from move(mover, landed, staged)
         deliver_all(outputs, landed)
 
     return Executor(inputs, outputs, steps)
-
-
-def _rooted(options: Any, root: int) -> Any:
-    options.rootRank = root
-    return options

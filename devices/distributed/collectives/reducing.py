@@ -1,24 +1,20 @@
-"""The collectives that reduce: all_reduce, reduce and reduce_scatter.
+"""The collectives that reduce: all_reduce, reduce and reduce_scatter."""
 
-Each hands gloo the buffers that torch's own would, so that floats are summed in the same order.
-"""
-
-from collections.abc import Callable, Sequence
-from operator import itemgetter
+from collections.abc import Sequence
+from operator import is_not
 
 import torch
-import torch.distributed as c10d
 from torch import Tensor
 
 from ....dispatcher import ArgumentTypeError, ArgumentValueError
 from ..checks.arguments import check_disjoint, check_input, check_list, check_output, check_whole, contents
 from ..checks.signature import Signature, TensorType
 from ..members import Members
-from ..staging import claim, deliver, deliver_all, host_copy, is_packed, landing, memory_of
-from .collective import Collective, Executor, Inline, Steps
+from ..staging import claim, deliver, deliver_all, host_copy, host_empty, is_packed, landing, memory_of
+from .collective import Collective, Executor, Inline, Mover, Steps
 from .reduction import Reduction, op_type_of, reduction_of
 
-INLINE = 512 * 1024  # Up to this many bytes from all the ranks together, copies cost less than gloo's collective.
+INLINE = 512 * 1024  # Up to this many bytes from all the ranks together, copies cost less than a mover's steps.
 
 
 def plan_all_reduce(group: Members, tensor: Tensor, op: object) -> Collective:
@@ -32,7 +28,7 @@ def plan_all_reduce(group: Members, tensor: Tensor, op: object) -> Collective:
 def plan_all_reduce_into(group: Members, output: Tensor, input: Tensor, op: object) -> Collective:
     check_input(input)
     reduction = reduction_of(group, input.dtype, op)
-    return Collective(reduction.signature("all_reduce", input), _on_copies(reduction, [output], [input]))
+    return Collective(reduction.signature("all_reduce", input), _on_copy(reduction, [output], input))
 
 
 def plan_all_reduce_coalesced(group: Members, tensors: Sequence[Tensor], op: object) -> Collective:
@@ -44,9 +40,9 @@ def plan_all_reduce_coalesced(group: Members, tensors: Sequence[Tensor], op: obj
     reduction = reduction_of(group, tensors[0].dtype, op)
     tensors = [claim(tensor) for tensor in tensors]
 
-    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+    def steps(mover: Mover, staged: list[Tensor]) -> Steps:
         flat = torch.cat([host_copy(tensor, reduction.dtype).view(-1) for tensor in tensors])
-        yield from reduction.steps(gloo, [flat])
+        yield from reduction.steps(mover, [flat])
         parts = flat.split([tensor.numel() for tensor in tensors])
         deliver_all(tensors, [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)])
 
@@ -58,9 +54,9 @@ def _plan_sparse_all_reduce(tensor: Tensor, op: object) -> Collective:
     if (op_type := op_type_of(op)) != "sum":
         raise ArgumentTypeError(f"{op_type} is not defined for a sparse tensor, only sum")
 
-    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
+    def steps(mover: Mover, staged: list[Tensor]) -> Steps:
         buffer = tensor.detach().to("cpu", copy=True)
-        yield gloo.allreduce([buffer])
+        yield from mover.sum_sparse(buffer)
         deliver(tensor, buffer)
 
     sparse = TensorType(str(tensor.dtype), tuple(tensor.shape), tensor.sparse_dim())
@@ -71,8 +67,8 @@ def plan_reduce(group: Members, tensor: Tensor, op: object, root: int) -> Collec
     is_root = group.is_root(root, "dst")
     (check_output if is_root else check_input)(tensor)
     reduction = reduction_of(group, tensor.dtype, op, root)
-    # Gloo leaves partial results in the buffers of the other ranks.
-    executor = _in_place(reduction, claim(tensor)) if is_root else _on_copies(reduction, [], [tensor])
+    # A mover leaves partial results in the buffers of the other ranks.
+    executor = _in_place(reduction, claim(tensor)) if is_root else _on_copy(reduction, [], tensor)
     return Collective(reduction.signature("reduce", tensor)._replace(target=group.ranks[root]), executor)
 
 
@@ -84,28 +80,26 @@ def plan_reduce_scatter(group: Members, output: Tensor, parts: Sequence[Tensor],
         cause = f"the output is {contents(output)}, which is not this rank's part of [{contents(*parts)}]"
         raise ArgumentValueError(cause)
     reduction = reduction_of(group, output.dtype, op)
-    executor = _on_copies(reduction, [output], parts, itemgetter(group.rank))
-    return Collective(reduction.signature("reduce_scatter", *parts), executor)
+    return Collective(reduction.signature("reduce_scatter", *parts), _scattered(reduction, output, parts))
 
 
 def plan_reduce_scatter_single(group: Members, output: Tensor, input: Tensor, op: object) -> Collective:
     check_input(input, "the input")
     check_output(output, "the output")
     check_whole(group, "the input", input, output)
-    reduction, stacked = reduction_of(group, output.dtype, op), (group.size, *output.shape)
-    executor = _on_copies(reduction, [output], [input], lambda reduced: reduced[0].view(stacked)[group.rank])
-    return Collective(reduction.signature("reduce_scatter_tensor", input), executor)
+    reduction = reduction_of(group, output.dtype, op)
+    return Collective(reduction.signature("reduce_scatter_tensor", input), _scattered(reduction, output, [input]))
 
 
 def _in_place(reduction: Reduction, tensor: Tensor) -> Executor:
-    """The result replaces the tensor's values. Gloo works on the tensor itself, if that will do."""
+    """The result replaces the tensor's values. The mover works on the tensor itself, if that will do."""
 
     def buffer() -> Tensor:
         will_do = tensor.dtype == reduction.dtype and is_packed(tensor)
         return landing(tensor) if will_do else host_copy(tensor, reduction.dtype)
 
-    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
-        yield from reduction.steps(gloo, [result := buffer()])
+    def steps(mover: Mover, staged: list[Tensor]) -> Steps:
+        yield from reduction.steps(mover, [result := buffer()])
         deliver(tensor, result)
 
     def pack() -> bytes:
@@ -121,22 +115,26 @@ def _in_place(reduction: Reduction, tensor: Tensor) -> Executor:
     return Executor([], [tensor], steps, Inline(pack, combine) if is_inline else None)
 
 
-def _on_copies(
-    reduction: Reduction,
-    outputs: Sequence[Tensor],
-    inputs: Sequence[Tensor],
-    pick: Callable[[list[Tensor]], Tensor] = itemgetter(0),
-) -> Executor:
-    """Gloo overwrites copies of the inputs. The output, if this rank has one, gets what is picked from them."""
+def _on_copy(reduction: Reduction, outputs: Sequence[Tensor], input: Tensor) -> Executor:
+    """The mover overwrites a copy of the input. The output, if this rank has one, gets the result."""
     outputs = [claim(output) for output in outputs]
 
-    def steps(gloo: c10d.ProcessGroup, staged: list[Tensor]) -> Steps:
-        copies = [
-            host_copy(part, reduction.dtype) if part is given else part.to(reduction.dtype)
-            for part, given in zip(staged, inputs, strict=True)
-        ]
-        yield from reduction.steps(gloo, copies)
+    def steps(mover: Mover, staged: list[Tensor]) -> Steps:
+        copy = host_copy(input, reduction.dtype) if staged[0] is input else staged[0].to(reduction.dtype)
+        yield from reduction.steps(mover, [copy])
         for output in outputs:
-            deliver(output, pick(copies))
+            deliver(output, copy)
 
-    return Executor(inputs, outputs, steps)
+    return Executor([input], outputs, steps)
+
+
+def _scattered(reduction: Reduction, output: Tensor, inputs: Sequence[Tensor]) -> Executor:
+    output = claim(output)
+
+    def steps(mover: Mover, staged: list[Tensor]) -> Steps:
+        parts = [part if part.dtype == reduction.dtype else part.to(reduction.dtype) for part in staged]
+        result = landing(output) if output.dtype == reduction.dtype else host_empty(output, reduction.dtype)
+        yield from reduction.scatter_steps(mover, result, parts, are_copies=all(map(is_not, parts, inputs)))
+        deliver(output, result)
+
+    return Executor(inputs, [output], steps)

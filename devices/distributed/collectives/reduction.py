@@ -13,10 +13,10 @@ from ....dispatcher.errors import UnknownNameError, describe
 from ....dispatcher.text import suggest
 from ..checks.signature import Signature, types_of
 from ..members import Members
-from .collective import Steps
+from .collective import Mover, Steps
 
 # Each op_type, with the member of torch's ReduceOp and the function that do its work. An average is divided later.
-_OPS: dict[str, tuple[str, Callable[[Tensor, Tensor], Tensor]]] = {
+OPS: dict[str, tuple[str, Callable[..., Tensor]]] = {
     "sum": ("SUM", torch.add),
     "avg": ("SUM", torch.add),
     "prod": ("PRODUCT", torch.mul),
@@ -33,8 +33,8 @@ _FOR_BOOL = {"sum": "max", "prod": "min"}  # A real sum would leave the byte 2 i
 
 
 def reduce_op_named(op_type: str) -> Any:
-    if op_type not in _OPS:
-        raise UnknownNameError(f"op_type is {op_type!r}{suggest(op_type, _OPS)}")
+    if op_type not in OPS:
+        raise UnknownNameError(f"op_type is {op_type!r}{suggest(op_type, OPS)}")
     return getattr(c10d.ReduceOp, "PRODUCT" if op_type == "prod" else op_type.upper())
 
 
@@ -56,46 +56,43 @@ class Reduction(NamedTuple):
     dtype: torch.dtype  # The dtype to reduce in.
     size: int
     root: int | None  # The one rank that gets the result, or None if all do.
+    is_in_rank_order: bool  # Whether the mover is sure to take the ranks in that order.
 
     def signature(self, verb: str, *tensors: Tensor) -> Signature:
         return Signature(verb, types_of(*tensors), self.op_type)
 
     def depends_on_order(self) -> bool:
-        """Whether rounding could make `fold` differ from gloo, which takes the ranks in an order of its own."""
+        """Whether rounding could make `fold` differ from the mover. Gloo takes the ranks in an order of its own."""
         inexact = self.dtype.is_floating_point or self.dtype.is_complex
-        return inexact and self.size > 2 and self.op_type not in ("min", "max")
+        return inexact and self.size > 2 and not self.is_in_rank_order and self.op_type not in ("min", "max")
 
     def fold(self, parts: Sequence[Tensor]) -> Tensor:
         """Reduce every rank's tensor here. The result may be one of them."""
-        result = functools.reduce(_OPS[self.op_type][1], parts)
-        if self.op_type == "avg":
-            _numbers(result).div_(self.size)
+        result = functools.reduce(OPS[self.op_type][1], parts)
+        self._finish(result)
         return result
 
-    def steps(self, gloo: c10d.ProcessGroup, buffers: Sequence[Tensor]) -> Steps:
+    def steps(self, mover: Mover, buffers: Sequence[Tensor]) -> Steps:
         """Reduce each buffer in place. They are packed, and of the working dtype."""
-        op_type = _FOR_BOOL.get(self.op_type, self.op_type) if self.dtype == torch.bool else self.op_type
-        numbers = [_numbers(buffer) for buffer in buffers]
-        # Gloo's minimum and maximum keep a NaN or drop it, by which rank has it.
-        tracks_nans = self.dtype.is_floating_point and op_type in ("min", "max")
-        nans = [buffer.isnan() for buffer in numbers] if tracks_nans else []
-        works = [_start(gloo, buffer, op_type, self.root) for buffer in numbers]
-        yield from works + [_start(gloo, mask, "max", self.root) for mask in nans]
-        for index, buffer in enumerate(numbers):
-            with torch.inference_mode(buffer.is_inference()):
-                if tracks_nans:
-                    buffer.masked_fill_(nans[index], torch.nan)
-                elif op_type == "avg":
-                    buffer.div_(self.size)
+        yield from mover.reduce([*map(_numbers, buffers)], self._movers_op(), self.root)
+        for buffer in buffers:
+            self._finish(buffer)
+
+    def scatter_steps(self, mover: Mover, output: Tensor, parts: Sequence[Tensor], are_copies: bool) -> Steps:
+        yield from mover.reduce_scatter(_numbers(output), [*map(_numbers, parts)], self._movers_op(), are_copies)
+        self._finish(output)
+
+    def _movers_op(self) -> str:
+        return _FOR_BOOL.get(self.op_type, self.op_type) if self.dtype == torch.bool else self.op_type
+
+    def _finish(self, result: Tensor) -> None:
+        if self.op_type == "avg":
+            with torch.inference_mode(result.is_inference()):
+                _numbers(result).div_(self.size)
 
 
 def _numbers(buffer: Tensor) -> Tensor:
     return torch.view_as_real(buffer.detach()) if buffer.is_complex() else buffer.detach()
-
-
-def _start(gloo: c10d.ProcessGroup, buffer: Tensor, op_type: str, root: int | None) -> c10d.Work:
-    op = getattr(c10d.ReduceOp, _OPS[op_type][0])
-    return gloo.allreduce([buffer], op) if root is None else gloo.reduce(buffer, root, op)
 
 
 def reduction_of(group: Members, dtype: torch.dtype, op: object, root: int | None = None) -> Reduction:
@@ -116,4 +113,4 @@ def reduction_of(group: Members, dtype: torch.dtype, op: object, root: int | Non
         dtype = torch.int64
     elif op_type == "avg" and dtype.itemsize == 2:
         dtype = torch.float32  # Two float16 values near 60000 have an average, but no sum.
-    return Reduction(op_type, dtype, group.size, root)
+    return Reduction(op_type, dtype, group.size, root, group.shares_memory)

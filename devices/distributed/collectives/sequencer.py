@@ -34,6 +34,7 @@ from ..transport.connections import Transport
 from ..transport.peer_status import Abandonment
 from .collective import Collective, Executor
 from .on_gloo import GlooRunner
+from .on_memory import MemoryRunner
 from .pending_writes import PendingWrites
 
 _PROMPT = 0.005  # Seconds that the caller of a small collective waits for the others, before the job thread does.
@@ -77,7 +78,7 @@ class CollectiveRequest(Request):
 
 
 class Sequencer:
-    def __init__(self, group: Members, group_id: int, transport: Transport, runner: GlooRunner) -> None:
+    def __init__(self, group: Members, group_id: int, transport: Transport, runner: GlooRunner | MemoryRunner) -> None:
         self.group, self.runner = group, runner
         self._id, self._peers = group_id, group.peers
         self._transport, self._status = transport, transport.status
@@ -168,23 +169,36 @@ class Sequencer:
         return agreement.encode_splits(request.splits) if request.splits else b""
 
     def _try_on_the_spot(self, request: CollectiveRequest) -> None:
-        """Spare a barrier or an inline collective two switches of thread, if the others come promptly and agree."""
-        own, inline = request.join, request.executor and request.executor.inline
+        """Spare a blocking call two switches of thread, if the others come promptly and agree."""
+        own, executor = request.join, request.executor
+        inline = executor.inline if executor and own.data else None
+        runner = self.runner if isinstance(self.runner, MemoryRunner) and not request.events else None
         # A mode must see the same ops every time, however prompt the others are: checkpointing counts them.
-        if (request.executor and not (inline and own.data)) or in_dispatch_mode():
+        if (executor and not (inline or runner)) or in_dispatch_mode():
             return
         joins = self._status.await_joins(self._id, self._peers, request.number, _PROMPT)
-        if joins is None or self.abandoned() or (not inline and self._transport.inbox.arriving()):
+        if joins is None or self.abandoned() or (not executor and self._transport.inbox.arriving()):
             return
         joins[self.group.global_rank] = own
-        if all((join.data or not inline) and join.signature == own.signature for join in joins.values()):
-            # It reads only the joins. So if this is interrupted, the job thread can do it all again.
-            with self._ordering, suppress(Exception):
-                if self._held is request:
-                    if inline:
-                        inline.combine([joins[rank].data for rank in self.group.ranks])
-                    self._conclude(request, None)
-                    self._compare_lines(request, joins)
+        if self._disagreement(request, joins) or (inline and not all(join.data for join in joins.values())):
+            return
+        # If this is interrupted, the job thread does it all again from the joins, or goes on where the runner stopped.
+        with self._ordering, suppress(Exception):
+            if self._held is not request:
+                return
+            if inline:
+                inline.combine([joins[rank].data for rank in self.group.ranks])
+            elif executor and runner and not runner.try_to_run(executor, request.inputs):
+                return
+            self._conclude(request, None)
+            self._compare_lines(request, joins)
+
+    def _disagreement(self, request: CollectiveRequest, joins: Mapping[int, Join]) -> str | None:
+        account = agreement.compare_signatures(joins)
+        if account or not request.splits:
+            return account
+        table = [agreement.decode_splits(joins[rank].data) for rank in self.group.ranks]
+        return agreement.compare_splits(self.group.ranks, table)
 
     def _conclude(self, request: CollectiveRequest, error: Exception | None) -> None:
         self._pending.pop(request, None)
@@ -229,11 +243,7 @@ class Sequencer:
         if joins is None:
             raise self._absence(request)
         joins[self.group.global_rank] = request.join
-        account = agreement.compare_signatures(joins)
-        if not account and request.splits:
-            table = [agreement.decode_splits(joins[rank].data) for rank in self.group.ranks]
-            account = agreement.compare_splits(self.group.ranks, table)
-        if account:
+        if account := self._disagreement(request, joins):
             raise MismatchError(f"the ranks disagree: {account}")
         if abandoned := self.abandoned():
             raise _are_over(abandoned)

@@ -16,11 +16,13 @@ from ..checks.deadlock import Detector
 from ..checks.new_groups import NewGroups
 from ..checks.replicas import Replicas
 from ..polling import GRACE, wait_while
-from . import loopback, wire
+from . import loopback, regions, wire
 from .gloo import GlooChannel
 from .inbox import Inbox
 from .link import Link
 from .peer_status import PeerStatus
+from .poller import Poller
+from .shared import SharedChannel
 
 
 class _Gloo(c10d.ProcessGroupGloo):
@@ -28,7 +30,15 @@ class _Gloo(c10d.ProcessGroupGloo):
 
 
 class Transport:
-    def __init__(self, store: c10d.Store, ranks: Sequence[int], rank: int, timeout: float, detector: Detector) -> None:
+    def __init__(
+        self,
+        store: c10d.Store,
+        ranks: Sequence[int],
+        rank: int,
+        timeout: float,
+        detector: Detector,
+        in_place_of_gloo: bool,
+    ) -> None:
         """All the ranks are known to be here, and nothing has been written to the store."""
         self.status = PeerStatus(rank)
         self.new_groups, self.replicas = NewGroups(rank, self.status.notes), Replicas(rank, self.status.notes)
@@ -37,12 +47,19 @@ class Transport:
         self._is_local = loopback.reaches_all(store, ranks, rank)
         self._keys: Counter[str] = Counter()
         self._first_of_groups: c10d.ProcessGroup | None = None
+        self.pairs = regions.share(store, ranks, rank, in_place_of_gloo)
+        self._poller = Poller(next(iter(self.pairs.values())).own) if self.pairs else None
+        self.shared: dict[int, SharedChannel] = {}
         backend = self._connect("frames", ranks.index(rank), len(ranks), timeout)
         self.links: dict[int, Link] = {}
         for index, peer in enumerate(ranks):
+            if self._poller and peer in self.pairs:
+                self.shared[peer] = SharedChannel(self.pairs[peer], self._poller, backend, index, wire.LARGEST_FRAME)
             if peer != rank:
-                channel = GlooChannel(backend, index, wire.LARGEST_FRAME)
+                channel = self.shared.get(peer) or GlooChannel(backend, index, wire.LARGEST_FRAME)
                 self.links[peer] = Link(wire.Wire(channel, peer), self.status, detector, self.inbox)
+        if self._poller:
+            self._poller.start()
         self._detector = detector
         detector.inquiries.append(self.status.faults.inquiry)
 
@@ -94,6 +111,8 @@ class Transport:
             link.ended.wait(max(0.0, deadline - time.monotonic()))
         for link in self.links.values():
             link.wire.channel.close()
+        if self._poller:
+            self._poller.stop(GRACE)
         stranded = []
         for link in self.links.values():
             link.join(GRACE)

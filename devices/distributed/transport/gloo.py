@@ -22,6 +22,7 @@ from ....dispatcher.signals import suppress, unless_interrupt
 from ..c10d_private import unprofiled
 from ..members import LAST_TAG
 from ..request import LONGEST_WAIT
+from .channel import Reader
 
 SLOTS = 8
 TINY = 256  # A frame up to this size is padded to it, as filling a used tensor is far cheaper than making one.
@@ -39,6 +40,8 @@ def _new_slot(nbytes: int) -> Slot:
 
 
 class GlooChannel:
+    name = "gloo"
+
     def __init__(self, backend: c10d.ProcessGroup, index: int, largest_frame: int) -> None:
         self._backend = backend
         self._index = index  # The peer's rank within the backend.
@@ -51,9 +54,18 @@ class GlooChannel:
 
         self._posting = threading.Lock()
         self._posted: deque[tuple[c10d.Work, Slot]] = deque()
-        self._lent: Slot | None = None  # It holds the frame that was received last.
+        self._bulk_is_due = False
+        self._awaited: c10d.Work | None = None  # What the reading thread is blocked on.
         self._spent = deque(_new_slot(largest_frame) for _ in range(SLOTS))
         self.idle()
+
+    def start(self, reader: Reader) -> None:
+        reading = threading.Thread(target=self._read, args=[reader], name="pyboost reader", daemon=True)
+        self._watchdog = threading.Thread(
+            target=self._watch, args=[reader, reading], name="pyboost watchdog", daemon=True
+        )
+        reading.start()
+        self._watchdog.start()
 
     def send(self, parts: Sequence[bytes | memoryview]) -> None:
         content = bytearray().join(parts)
@@ -65,20 +77,8 @@ class GlooChannel:
             spare, frame = None, [torch.frombuffer(content, dtype=torch.uint8)]
         self._in_flight.append((self._start(self._backend.send, frame, FRAME_TAG), spare))
 
-    def receive(self, bulk_is_due: bool) -> memoryview:
-        if self._lent is not None:
-            self._spent.append(self._lent)
-            self._lent = None
-        if len(self._posted) <= (1 if bulk_is_due else SLOTS // 2):
-            self.idle()
-        if not self._posted:
-            raise ConnectionError
-        work, slot = self._posted.popleft()
-        _wait(work)
-        self._lent = slot
-        return slot[1]
-
-    def acknowledge(self, frames: int) -> None:
+    def acknowledge(self, frames: int, bulk_is_due: bool) -> None:
+        self._bulk_is_due = bulk_is_due
         while self._released < frames and self._in_flight:
             if spare := self._in_flight.popleft()[1]:
                 self._spares.append(spare)
@@ -103,16 +103,45 @@ class GlooChannel:
     def receive_bulk(self, packed: Tensor, serial: int) -> Callable[[], None]:
         return partial(_wait, self._start(self._backend.recv, [packed], serial))
 
-    def drain(self) -> None:
-        while self._in_flight:
-            _wait(self._in_flight.popleft()[0])
-
-    def await_disconnection(self) -> None:
-        with suppress(RuntimeError):
-            _receive_nothing(self._backend, self._index).wait(_FOREVER)
-
     def close(self) -> None:
         sever(self._backend, self._index)
+
+    def join(self, seconds: float) -> None:
+        self._watchdog.join(seconds)
+
+    def _read(self, reader: Reader) -> None:
+        try:
+            with suppress(ConnectionError):
+                while reader.on_frame((slot := self._receive())[1]):
+                    self._spent.append(slot)
+                while self._in_flight:  # The answer to the last frame must leave this process before it may exit.
+                    _wait(self._in_flight.popleft()[0])
+        except unless_interrupt(Exception) as error:  # Whatever went wrong, nobody may be left waiting.
+            reader.on_end(error)
+        else:
+            reader.on_end(None)
+
+    def _receive(self) -> Slot:
+        if len(self._posted) <= (1 if self._bulk_is_due else SLOTS // 2):
+            self.idle()
+        if not self._posted:
+            raise ConnectionError
+        self._awaited, slot = self._posted.popleft()
+        _wait(self._awaited)
+        self._awaited = None
+        return slot
+
+    def _watch(self, reader: Reader, reading: threading.Thread) -> None:
+        """When a connection breaks, every receive fails but one that is half done. That one never ends."""
+        await_disconnection(self._backend, self._index)
+        while True:
+            awaited = self._awaited
+            reading.join(0.5)
+            if not reading.is_alive():
+                return
+            if awaited is not None and self._awaited is awaited:
+                reader.on_end(None)
+                return
 
     def _start(self, method: Callable[..., c10d.Work], tensors: list[Tensor], tag: int) -> c10d.Work:
         try:
@@ -126,6 +155,11 @@ def _wait(work: c10d.Work) -> None:
         work.wait(_FOREVER)
     except unless_interrupt(RuntimeError) as error:
         raise ConnectionError(str(error)) from error
+
+
+def await_disconnection(backend: c10d.ProcessGroup, index: int) -> None:
+    with suppress(RuntimeError):
+        _receive_nothing(backend, index).wait(_FOREVER)
 
 
 def sever(backend: c10d.ProcessGroup, index: int) -> None:

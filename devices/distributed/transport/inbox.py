@@ -96,7 +96,7 @@ class Inbox:
         self._lock = threading.RLock()
         self._posted: _Queues[Receive] = {}
         self._arrived: _Queues[Message] = {}
-        self._landing: dict[tuple[int, int], tuple[Receive, Tensor, Callable[[], None]]] = {}  # By peer and serial.
+        self._landing: dict[tuple[int, int], tuple[Receive, Tensor, Callable[[], object]]] = {}  # By peer and serial.
         self._delivering: deque[Receive] = deque()  # These have their bytes, and wait for a stream.
         self.jobs = JobThread("deliveries")
 

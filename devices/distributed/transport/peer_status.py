@@ -10,6 +10,7 @@ from ..checks.agreement import Join
 from ..checks.faults import Faults
 from ..errors import has_left, name_ranks
 from .notes import Notes
+from .poller import spin
 
 DESTROYED = "the process group was destroyed"
 
@@ -96,8 +97,10 @@ class PeerStatus:
             absent = self.absent(group, peers, number)
             return not absent or group in self.abandoned or bool(self.departed(group, absent))
 
+        is_settled = spin(settled)
         with self._changed:
-            self._changed.wait_for(settled, seconds)
+            if not is_settled:
+                self._changed.wait_for(settled, seconds)
             joins = self.joins(group, peers, number)
         return joins if len(joins) == len(peers) else None
 

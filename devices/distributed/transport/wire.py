@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 from ....dispatcher.signals import unless_interrupt
 from ..account import sites
@@ -46,7 +46,7 @@ BACKLOG = 128 << 20  # Bytes of messages that a peer may have to hold before its
 MESSAGE_COST = 512  # What holding one costs beyond its bytes.
 
 Key = tuple[int, int]  # group, tag
-Frame = tuple[int, int, int, int, bytes, memoryview]  # kind, group, tag, serial, text, data
+Handler = Callable[[int, int, int, int, bytes, memoryview], None]  # kind, group, tag, serial, text, data
 
 
 class Wire:
@@ -55,7 +55,6 @@ class Wire:
     def __init__(self, channel: Channel, peer: int) -> None:
         self.channel, self.peer = channel, peer
         self.updates_sent = self.updates_handled = 0
-        self.awaited: int | None = None  # The number of the frame that the reader is blocked on.
         self._sending = threading.Lock()
         self._closed = False
         self.origin: sites.Origin | None = None  # Of the last frame that a call of the peer's has sent.
@@ -116,36 +115,28 @@ class Wire:
             self._sites_heard.clear()
         self._sites_heard[key] = sites.decode(str(data, "utf-8"))
 
-    def frames(self) -> Iterator[Frame]:
-        """The peer's frames, until the connection fails. A frame's data lasts until the next is asked for."""
-        bulk_is_due = False
-        while True:
-            self.awaited = self._read
-            try:
-                memory = self.channel.receive(bulk_is_due)
-            except unless_interrupt(ConnectionError):
-                return
-            self.awaited = None
-            kind, text_size, data_size, group, tag, serial, read, cleared, site, step = HEADER.unpack_from(memory)
-            self._read += 1
-            self._backlog_cleared = cleared
-            text_end = HEADER.size + text_size
-            text = bytes(memory[HEADER.size : text_end])
-            data = memory[text_end : text_end + data_size]
-            if kind == SITE:
-                self._hear_site(site, tag, data)
-            else:
-                if site:
-                    self.origin = sites.Origin(self._sites_heard[site], step)
-                yield kind, group, tag, serial, text, data
+    def read(self, memory: memoryview, handle: Handler) -> bool:
+        """Take in one of the peer's frames. False if it was the last."""
+        kind, text_size, data_size, group, tag, serial, read, cleared, site, step = HEADER.unpack_from(memory)
+        self._read += 1
+        self._backlog_cleared = cleared
+        text_end = HEADER.size + text_size
+        text = bytes(memory[HEADER.size : text_end])
+        data = memory[text_end : text_end + data_size]
+        if kind == SITE:
+            self._hear_site(site, tag, data)
+        else:
+            if site:
+                self.origin = sites.Origin(self._sites_heard[site], step)
+            handle(kind, group, tag, serial, text, data)
 
-            if kind < ACK:
-                self.updates_handled += 1
-            self._acknowledged = read
-            self.channel.acknowledge(read)
-            bulk_is_due = kind in (OFFER, ACCEPT) and not data_size
-            if self._read - self._read_reported >= ACK_EVERY or self._owes_credit():
-                self.send(ACK)
+        if kind < ACK:
+            self.updates_handled += 1
+        self._acknowledged = read
+        self.channel.acknowledge(read, kind in (OFFER, ACCEPT) and not data_size)
+        if self._read - self._read_reported >= ACK_EVERY or self._owes_credit():
+            self.send(ACK)
+        return bool(kind != CLOSE)
 
     def has_room(self) -> bool:
         """Whether the peer can be asked to hold the bytes of one more message."""
