@@ -19,7 +19,10 @@ class Bridge(NamedTuple):
     on_host: Callable[..., Callable[..., Any]]  # from an op and its CPU function, to the same on the device's tensors
     claim: Callable[..., None]  # has torch hand over the calls that an op's kernels may serve
     constant: Callable[[Any, torch.dtype], torch.Tensor]  # a number as a 0-d tensor, which must only be read
-    launching: Callable[..., Callable[..., Any]]  # from what runs a kernel, to the same with the queue told of it
+    observers: tuple[Callable[..., Any], ...]  # the queue's, if it must hear of launches
+    storage: Callable[[int], Any]  # a new one, of so many bytes
+    tensor: Callable[..., torch.Tensor]  # from a storage, a dtype, an offset, a shape and strides
+    check: Callable[..., None]  # raises if a 0-d tensor is true: at once, or at the next wait if there is a queue
 
 
 class DeviceEvent(Protocol):

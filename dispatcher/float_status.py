@@ -8,7 +8,7 @@ of one that an operand brought with it.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -82,6 +82,7 @@ PARTS: dict[str, Callable[..., Any]] = {
 }
 
 
+@cache
 def family(name: str) -> str:
     """The name that an op shares with its overloads and its in-place form."""
     return name.removeprefix("aten::").partition(".")[0].removesuffix("_")
@@ -91,22 +92,14 @@ def is_watched(device: Device, name: str) -> bool:
     return device.float_status is not None and family(name) not in _NO_ARITHMETIC
 
 
-def watched(device: Device, name: str, written: Sequence[int], function: Callable[..., Any]) -> Callable[..., Any]:
-    """`function`, which serves an op and takes its arguments last, made to set the register."""
-    if not is_watched(device, name):
-        return function
-    part = PARTS.get(family(name))
-
-    def run(*given: Any) -> Any:
-        result, args = function(*given), given[-1]
-        if device.float_status == 0:
-            outputs = tensors_in([result, *map(args.__getitem__, written)])
-            if part and any(map(_can_overflow, outputs)):
-                outputs = tensors_in([part(*map_tensors(partial(_on_host, device), (result, *args)))])
-            note(device, *dict.fromkeys(outputs))
-        return result
-
-    return run
+def noted(device: Device, name: str, written: Sequence[int], args: Sequence[Any], result: Any) -> Any:
+    """Returns the result of a call of an op that `is_watched`, having set the register from it."""
+    if device.float_status == 0:
+        outputs = tensors_in([result, *map(args.__getitem__, written)])
+        if any(map(_can_overflow, outputs)) and (part := PARTS.get(family(name))):
+            outputs = tensors_in([part(*map_tensors(partial(_on_host, device), (result, *args)))])
+        note(device, *dict.fromkeys(outputs))
+    return result
 
 
 def as_one_op(device: Device, function: Callable[[], Any]) -> Any:

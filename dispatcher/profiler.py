@@ -112,10 +112,10 @@ _lock = fork_safe_lock()
 
 def watched(op: str, device: str, function: Callable[..., Any], route: RouteName = "kernel") -> Callable[..., Any]:
     """`function`, made to record an event for each call if a profile is open now."""
-    return functools.partial(_watch, op, device, route, function) if active else function
+    return functools.partial(as_event, op, device, route, function) if active else function
 
 
-def _watch(op: str, device: str, route: RouteName, function: Callable[..., Any], *args: Any) -> Any:
+def as_event(op: str, device: str, route: RouteName, function: Callable[..., Any], *args: Any) -> Any:
     """Calls `function` as one event. A call that raises leaves none, and nor does a rule within a rule."""
     whole = next((event for event in _thread.open_events if event.route == "decomposed"), None)
     if _thread.paused or (whole and route == "decomposed"):

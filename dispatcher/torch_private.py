@@ -33,6 +33,7 @@ _REQUIRED = (
     "_C._construct_storage_from_data_pointer",
     "_C._dispatch_get_registrations_for_dispatch_key",
     "_C._dispatch_has_kernel_for_dispatch_key",
+    "_C._dynamo.guards._reinterpret_tensor",
     "_C._get_privateuse1_backend_name",
     "_C._ExcludeDispatchKeyGuard",
     "_C._ImperativeEngine",
@@ -526,6 +527,18 @@ def repoint(storage: Any, address: int, nbytes: int) -> None:
 
 
 blank_tensor: Callable[[torch.dtype], Tensor] = functools.partial(find("_C._acc.create_empty_tensor"), (0,))
+
+restride: Callable[[Tensor, Sequence[int], Sequence[int], int], Tensor] = find("_C._dynamo.guards._reinterpret_tensor")
+"""`as_strided` with the offset counted from the tensor's own, and with no dispatch, check or tracking of the view."""
+
+contiguous_without_memory: Callable[[Sequence[int], torch.dtype], Tensor] = find("_C._acc.create_empty_tensor")
+
+
+def lend(tensor: Tensor, storage: Any) -> Any:
+    """Moves the memory of `storage` to the empty one of `tensor`, and returns that. It needs `CAN_REPOINT`."""
+    own = tensor.untyped_storage()
+    own._swap_data_ptr_(storage)
+    return own
 
 
 def copy_lazy_bits(source: Tensor, target: Tensor) -> None:

@@ -9,13 +9,13 @@ from torch import Tensor
 from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.infer.checks import HALVES
 from ...dispatcher.tensors import is_inexact
-from .operands import Operand, common, each, real, require, result_dtype, where
+from .operands import Operand, check, common, each, real, require, result_dtype, where
 
 _FAR = 2.0**60  # A dividend that is further from 1 is scaled, so that no step underflows or overflows.
 
 
 # Unlike a factor, a number that is added is first rounded to the tensor's dtype.
-@decomposes("add.Tensor", widens=False, primitive="PrimAdd")
+@decomposes("add.Tensor", widens=False)
 def add(x: Operand, y: Operand, alpha: Any) -> Tensor:
     x, y = common(x, y)
     if x.is_complex():
@@ -24,7 +24,7 @@ def add(x: Operand, y: Operand, alpha: Any) -> Tensor:
     return each("PrimMaximum" if x.dtype == torch.bool else "PrimAdd", x, _scaled(y, alpha))
 
 
-@decomposes("sub.Tensor", widens=False, primitive="PrimSub")
+@decomposes("sub.Tensor", widens=False)
 def sub(x: Operand, y: Operand, alpha: Any) -> Tensor:
     x, y = common(x, y)
     return each("PrimSub", x, _scaled(y, alpha))
@@ -39,7 +39,7 @@ def _scaled(x: Tensor, factor: Any) -> Tensor:
     return x if factor == 1 else x * (bool(factor) if x.dtype == torch.bool else factor)
 
 
-@decomposes("mul.Tensor", primitive="PrimMul")
+@decomposes("mul.Tensor")
 def mul(x: Operand, y: Operand) -> Tensor:
     if (dtype := result_dtype(x, y)).is_complex:  # Some models rotate their positions this way.
         x, y = common(x, y)
@@ -80,7 +80,7 @@ def lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
     return start + step * weight if abs(weight) < 0.5 else end - step * (1 - weight)  # type: ignore[no-any-return]
 
 
-@decomposes("div.Tensor", primitive="PrimDiv")
+@decomposes("div.Tensor")
 def divide(x: Operand, y: Operand) -> Tensor:
     return each("PrimDiv", x, y, floats=True)
 
@@ -120,8 +120,11 @@ def _dividing(x: Operand, y: Operand) -> list[Tensor]:
     """The operands of a division that keeps integers, and so must not be by zero."""
     pair = common(x, y)
     if not pair[0].is_floating_point() and pair[0].numel():
-        is_plainly_safe = isinstance(y, int) and 0 < y <= torch.iinfo(pair[1].dtype).max
-        require(is_plainly_safe or pair[1].all(), "a divisor that is not zero")
+        if isinstance(y, Tensor):
+            check(is_zero := pair[1] == 0, "a divisor that is not zero")
+            pair[1] = where(is_zero, 1, pair[1])
+        else:
+            require(torch.tensor(y, device="cpu").to(pair[1].dtype), "a divisor that is not zero")
     return pair
 
 
@@ -178,6 +181,8 @@ def power_of_tensor(x: Tensor, exponent: Any) -> Tensor:
         return x.sqrt() if exponent > 0 else x.rsqrt()
     if exponent in (2, 3):
         return x * x if exponent == 2 else x * x * x
+    if isinstance(exponent, int) and 0 <= exponent < 128 and not is_inexact(x) and x.dtype != torch.bool:
+        return _integer_power(*common(x, exponent), bits=exponent.bit_length())
     return power(x, exponent)
 
 
@@ -187,11 +192,13 @@ def power(x: Operand, y: Operand) -> Tensor:
     return each("PrimPow", x, y) if x.is_floating_point() else _integer_power(x, y)
 
 
-def _integer_power(x: Tensor, y: Tensor) -> Tensor:
+def _integer_power(x: Tensor, y: Tensor, bits: int | None = None) -> Tensor:
     """By squaring. A negative power is 0, unless it is of 1 or -1."""
     out = where((y >= 0) | (x.abs() == 1), torch.ones_like(x), 0)
     y = where(y < 0, y & 1, y)
-    for _ in range(int(y.max()).bit_length() if out.numel() else 0):
+    if bits is None:
+        bits = int(y.max()).bit_length() if out.numel() else 0
+    for _ in range(bits):
         out, x, y = where(y & 1, out * x, out), x * x, each("PrimDiv", y, 2)
     return out
 

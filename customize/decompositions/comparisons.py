@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
-from .operands import Operand, as_tensor, common, each, gather_last, require, reversed_order, where
+from .operands import Operand, as_tensor, check, common, each, gather_last, require, reversed_order, where
 
 _SAME_SIZE = {torch.float32: torch.int32, torch.float64: torch.int64}
 
@@ -51,7 +51,8 @@ def all_equal(x: Tensor, y: Tensor) -> bool:
 
 @decomposes("_assert_async", "_assert_async.msg", checks=True)
 def assert_true(x: Tensor, *message: str) -> None:
-    require(x.item(), "a true value")
+    require(x.numel() == 1, "one value")
+    check(x.logical_not(), ": ".join(["a true value", *message]))
 
 
 @decomposes("isnan")

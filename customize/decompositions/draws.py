@@ -10,10 +10,11 @@ from torch import Tensor
 from ...dispatcher.call.op import OPS
 from ...dispatcher.call.steps import thread
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.replay import draw_seed
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.infer.checks import FLOATS
 from ...dispatcher.writes import check_writable
-from .operands import Operand, empty, primitive, require, where
+from .operands import Operand, check, empty, primitive, require, where
 from .reductions import scan
 
 Generator = torch.Generator | None
@@ -29,8 +30,7 @@ def _uniform(shape: Sequence[int], generator: Generator, dtype: torch.dtype = to
     if len(out):
         if out.device.type not in OPS["PrimUniform"].kernels:  # The CPU is to find the generator as it is now.
             raise Unsupported("it needs PrimUniform (it has no kernel)")
-        seed = 0 if thread.rehearsing else int(torch.randint(2**63 - 1, (), generator=generator, device="cpu"))
-        primitive("PrimUniform", out, seed)
+        primitive("PrimUniform", out, thread.recorder.seed() if thread.recorder else draw_seed(generator))
     return out.view(shape)
 
 
@@ -64,7 +64,8 @@ def normal_(out: Tensor, mean: float, std: float, generator: Generator) -> Tenso
 
 @decomposes("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor")
 def normal(mean: Any, std: Any, generator: Generator) -> Tensor:
-    require(not isinstance(std, Tensor) or (std >= 0).all(), "a std that is not negative")
+    if isinstance(std, Tensor):
+        check(~(std >= 0), "a std that is not negative")
     out: Tensor = mean + std
     return _normal(out, generator) * std + mean  # type: ignore[no-any-return]
 
@@ -91,7 +92,8 @@ def geometric_(out: Tensor, p: float, generator: Generator) -> Tensor:
 
 @decomposes("bernoulli_.float", "bernoulli_.Tensor")
 def bernoulli_(out: Tensor, p: Operand, generator: Generator) -> Tensor:
-    require(not isinstance(p, Tensor) or ((p >= 0) & (p <= 1)).all(), "probabilities")
+    if isinstance(p, Tensor):
+        check(~((p >= 0) & (p <= 1)), "probabilities")
     return out.copy_(torch.lt(_uniform(out.shape, generator), p))
 
 
@@ -136,7 +138,7 @@ def randperm(size: int, generator: Generator, out: Tensor) -> Tensor:
 @decomposes("multinomial")
 def multinomial(weights: Tensor, count: int, replacement: bool, generator: Generator) -> Tensor:
     totals = weights.sum(-1, keepdim=True)
-    require((weights >= 0).all() and ((totals > 0) & (totals < math.inf)).all(), "finite weights, some above 0")
+    check(~((weights >= 0) & (totals > 0) & (totals < math.inf)), "finite weights, none below 0 and some above")
     if count == 1 or not replacement:
         times = weights / totals / _exponential(weights, generator)
         return times.argmax(-1, keepdim=True) if count == 1 else times.topk(count).indices

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.infer.checks import INDICES
-from .indexing import check_range
+from .indexing import in_range
 from .operands import common, iota, require, scatter_last, where
 
 _SUM, _MEAN, _MAX = range(3)
@@ -13,13 +13,15 @@ _SUM, _MEAN, _MAX = range(3)
 
 @decomposes("embedding_dense_backward")
 def embedding_backward(grad: Tensor, indices: Tensor, count: int, padding: int, by_frequency: bool) -> Tensor:
-    check_range(indices, count)
-    indices, width = indices.long().reshape(-1), grad.shape[-1]
+    indices, width = in_range(indices, count).reshape(-1), grad.shape[-1]
     out = grad.new_zeros(count, width)
     scatter_last("PrimScatterAdd", out.t(), indices, grad.reshape(len(indices), width).t())
     if padding >= 0:
         out[padding].zero_()
-    return out / indices.bincount(minlength=count).clamp(min=1).unsqueeze(1) if by_frequency else out
+    if not by_frequency:
+        return out
+    counts = scatter_last("PrimScatterAdd", indices.new_zeros(count), indices, torch.ones_like(indices))
+    return out / counts.clamp(min=1).unsqueeze(1)
 
 
 @decomposes("embedding_renorm_")

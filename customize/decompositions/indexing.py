@@ -10,12 +10,14 @@ from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.decompose.forms import PARTIAL_STORES
+from ...dispatcher.errors import ArgumentIndexError
 from ...dispatcher.infer.checks import HALVES, INDICES
 from ...dispatcher.tensors import bytes_needed
 from ...dispatcher.writes import check_writable, overlap
 from .operands import (
     Operand,
     as_tensor,
+    check,
     empty,
     gather_last,
     inverse,
@@ -34,24 +36,27 @@ from .operands import (
 _MASKS = (torch.bool, torch.uint8)
 
 
-def check_range(index: Tensor, size: int, first: int = 0) -> None:
+def in_range(index: Tensor, size: int, first: int = 0) -> Tensor:
+    """`index` as int64 on the device, checked. An index that fails the check becomes 0, so no kernel goes astray."""
+    once, needs = unexpanded(index).long(), f"indices from {first} to {size - 1}"
     if index.numel():
-        once = unexpanded(index)
-        require(int(once.amax()) < size and not (once < first).any(), f"indices from {first} to {size - 1}")
+        require(size, "an element to index")
+        is_outside = torch.maximum(once < first, once > size - 1)
+        check(is_outside, needs, ArgumentIndexError)
+        once = once if once.is_cpu else where(is_outside, 0, once)
+    return as_tensor(once, torch.int64).expand(index.shape)
 
 
 def _wrapped(index: Tensor, size: int) -> Tensor:
     """An index that may count from the end, as one that does not."""
-    check_range(index, size, -size)
-    index = index.long()
-    return as_tensor(index.where(index >= 0, index + size), torch.int64)
+    index = in_range(index, size, -size)
+    return where(index < 0, index + size, index)
 
 
 def _aligned(x: Tensor, dim: int, index: Tensor) -> tuple[Tensor, Tensor]:
     """The part of `x` that `index` covers, and the checked index, both with `dim` last."""
     x, index = last(x, dim), last(index, dim)
-    check_range(index, x.shape[-1])
-    return x[tuple(map(slice, index.shape[:-1]))], index.long()
+    return x[tuple(map(slice, index.shape[:-1]))], in_range(index, x.shape[-1])
 
 
 def _along(index: Tensor, dim: int, shape: Sequence[int]) -> Tensor:
@@ -75,8 +80,7 @@ def gather(x: Tensor, dim: int, index: Tensor, sparse_grad: bool = False) -> Ten
 @decomposes("index_select", widens=False)
 def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     rows = last(x, dim)
-    check_range(index, rows.shape[-1])
-    return put_back(gather_last(rows, as_tensor(index, torch.int64).reshape(-1)), dim, x.dim())
+    return put_back(gather_last(rows, in_range(index, rows.shape[-1]).reshape(-1)), dim, x.dim())
 
 
 def _scatter_product(out: Tensor, index: Tensor, x: Tensor) -> None:

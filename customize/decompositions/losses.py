@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
-from .indexing import check_range
-from .operands import gather_last, iota, require, scatter_last, where
+from .indexing import in_range
+from .operands import check, gather_last, iota, require, scatter_last, where
 
 _NONE, _MEAN, _SUM = range(3)
 
@@ -16,7 +16,7 @@ def _reduced(losses: Tensor, reduction: int) -> Tensor:
 
 @decomposes("binary_cross_entropy")
 def binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> Tensor:
-    require(((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)).all(), "probabilities")
+    check(~((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)), "probabilities")
     losses = (target - 1) * (-x).log1p().clamp(min=-100) - target * x.log().clamp(min=-100)
     return _reduced(losses if weight is None else losses * weight, reduction)
 
@@ -37,7 +37,7 @@ def nll_backward(
     rows = out.movedim(1, -1) if x.dim() > 1 else out
     target = target.long()[..., None] if x.dim() > 1 else target.long().reshape(-1)[:1]
     is_ignored = target == ignored
-    check_range(classes := where(is_ignored, 0, target), rows.shape[-1])
+    classes = in_range(where(is_ignored, 0, target), rows.shape[-1])
     share = -(grad / total_weight if reduction == _MEAN else grad)
     share = share[..., None] if reduction == _NONE and x.dim() > 1 else share
     if weight is not None:
@@ -62,7 +62,7 @@ def multi_margin(x: Tensor, target: Tensor, p: float, margin: float, weight: Ten
     rows = _scores(x, target)
     count, classes = rows.shape
     require(p in (1, 2) and target.dim() <= 1 and target.numel() == count, "a p of 1 or 2, and a class for each row")
-    check_range(chosen := target.reshape(count, 1), classes)
+    chosen = in_range(target.reshape(count, 1), classes)
     excess = margin - gather_last(rows, chosen) + rows
     terms = excess if p == 1 else excess * excess
     if weight is not None:
@@ -76,7 +76,7 @@ def multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor
     """Each row of `target` lists classes up to its first -1. Also gives the mask of those classes."""
     rows = _scores(x, target)
     require(target.shape == x.shape and len(rows), "some rows, and a target of their shape")
-    check_range(labels := target.reshape(rows.shape), classes := rows.shape[1], -1)
+    labels = in_range(target.reshape(rows.shape), classes := rows.shape[1], -1)
     is_listed = (labels < 0).cumsum(1) == 0
     most = int(is_listed.sum(1).amax())
     is_listed, labels = is_listed[:, :most], labels[:, :most].relu()

@@ -6,25 +6,30 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
-from .operands import common, require, where
+from .operands import as_tensor, common, require, where
 from .reductions import centred, count_of
 
 Triple = tuple[Tensor, Tensor, Tensor]
 
 
-def _standardised(x: Tensor, dims: list[int], eps: float, sums: bool = False) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """`x` with mean 0 and variance 1; and its mean, its variance and the factor that it took.
-
-    The mean of values with an infinity is NaN, unless the CPU `sums` them to find it.
-    """
+def _standardised(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """`x` with mean 0 and variance 1; and its mean, its variance and the factor that it took."""
     deviations, mean = centred(x, dims)
     variance = (deviations * deviations).mean(dims, True)
     factor = (variance + eps).rsqrt()
-    if variance.numel() and not math.isfinite(variance.amax()):
-        is_finite = x.isfinite().all(dims, True)
-        require(not (is_finite & ~variance.isfinite()).any(), "a variance that does not overflow")
-        mean = where(is_finite, mean, x.mean(dims, True)) if sums else mean
     return deviations * factor, mean, variance, factor
+
+
+def _without_overflow(x: Tensor, dims: list[int], eps: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The same. Values whose squares might overflow are first scaled by a power of two, which changes no digit."""
+    bits = math.frexp(torch.finfo(x.dtype).max)[1]
+    is_large = (x * x).sum(dims, True) > 2.0 ** (bits * 3 // 4)
+    scale = where(is_large, 2.0 ** -(bits * 5 // 8), as_tensor(1, x.dtype))
+    deviations, mean = centred(x * scale, dims)
+    variance = (deviations * deviations).mean(dims, True)
+    unit = where(variance == 0, 1, scale)  # Equal values have only eps, which must not be scaled away.
+    factor = (variance + unit * eps * unit).rsqrt()
+    return deviations * factor, mean / scale, variance / unit / unit, factor * unit
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: list[int]) -> Tensor:
@@ -34,7 +39,7 @@ def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: list[i
 
 @decomposes("native_layer_norm")
 def layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float) -> Triple:
-    out, mean, _, factor = _standardised(x, list(range(-len(shape), 0)), eps)
+    out, mean, _, factor = _without_overflow(x, list(range(-len(shape), 0)), eps)
     return _affine(out, weight, bias, shape), mean, factor
 
 
@@ -42,7 +47,7 @@ def layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor 
 def group_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, batch: int, channels: int, area: int, groups: int, eps: float
 ) -> Triple:
-    out, mean, _, factor = _standardised(x.reshape(batch, groups, channels // groups * area), [-1], eps)
+    out, mean, _, factor = _without_overflow(x.reshape(batch, groups, channels // groups * area), [-1], eps)
     out = _affine(out.view(batch, channels, area), weight, bias, [channels, 1])
     return out.view(x.shape), mean.squeeze(-1), factor.squeeze(-1)
 
@@ -65,7 +70,10 @@ def batch_norm(
         out = (x - running_mean.view(shape)) * (running_var.to(x.dtype).view(shape) + eps).rsqrt()
         return _affine(out, weight, bias, shape), x.new_empty(0), x.new_empty(0)
 
-    out, mean, variance, factor = _standardised(x, dims, eps, sums=True)
+    # For the usual layouts the CPU lets the variance overflow, and then gives 0. For the others it works in float64.
+    is_usual = x.is_contiguous() or (x.dim() in (4, 5) and x.movedim(1, -1).is_contiguous())
+    out, mean, variance, factor = (_standardised if is_usual else _without_overflow)(x, dims, eps)
+    mean = where(mean == mean, mean, x.mean(dims, True))  # The CPU's is a plain sum, which keeps an infinity.
     out, count = _affine(out, weight, bias, shape), count_of(x, dims)
     if running_mean is not None and running_var is not None:
         require(count > 1, "more than one value in a channel")

@@ -11,10 +11,11 @@ from ...dispatcher import plugins
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.op import OPS
 from ...dispatcher.call.route import launch
+from ...dispatcher.call.steps import thread
 from ...dispatcher.decompose import expected
 from ...dispatcher.decompose.primitives import DTYPES
 from ...dispatcher.device import bridge_of
-from ...dispatcher.errors import Unsupported, dtype_name
+from ...dispatcher.errors import ArgumentValueError, PyboostError, Unsupported, dtype_name
 from ...dispatcher.schema.values import Number
 from ...dispatcher.tensors import memory_order, tensors_in, widened
 
@@ -34,6 +35,20 @@ def require(condition: object, what: str) -> None:
     """Gives up on a call. The user gets the CPU's error for it, or the CPU's result if it is not wrong after all."""
     if not condition:
         raise ValueError(f"it needs {what}")
+
+
+def check(failed: Tensor, needs: str, error: type[PyboostError] = ArgumentValueError) -> None:
+    """The call is wrong if any of these bools is true. The rule must be safe to go on with all the same.
+
+    Unlike `require`, this leaves the rule's launches independent of the values. So it can be recorded, and a device
+    with a queue need not be waited for.
+    """
+    if failed.is_cpu or not failed.numel():
+        require(not failed.numel() or not failed.any(), needs)
+        return
+    failed = failed.view(()) if failed.numel() == 1 else failed.amax()
+    name = next(op.name for op in thread.decomposing if op is not None)
+    (thread.recorder or bridge_of(plugins.enabled[place().type])).check(failed, name, needs, error)
 
 
 def primitive(name: str, *args: Any) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.infer.checks import INDICES
 from .arithmetic import nearest_quotient
-from .indexing import check_range
+from .indexing import in_range
 from .operands import (
     Operand,
     as_tensor,
@@ -102,8 +102,7 @@ def searchsorted(
 ) -> Tensor:
     edges, values = common(edges, values)
     if sorter is not None:
-        check_range(sorter, edges.shape[-1])
-        edges = gather_last(edges, sorter)
+        edges = gather_last(edges, in_range(sorter, edges.shape[-1]))
     found = _search(edges, values if edges.dim() > 1 else values.reshape(-1), right or side == "right")
     return found.reshape(values.shape).to(torch.int32 if int32 else torch.int64)
 

@@ -11,9 +11,11 @@ from ...dispatcher import float_status, profiler, torch_private
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.policy import COPY
 from ...dispatcher.call.route import launch, route_of
+from ...dispatcher.call.steps import NeedsData, thread
 from ...dispatcher.decompose.decomposition import has_primitives
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.tensors import span
+from .constants import table
 from .host import Stage
 from .memory import Memory
 
@@ -39,11 +41,15 @@ def copy_from(memory: Memory, source: Tensor, target: Tensor, non_blocking: bool
     place = memory.place
     if target.device != place and not target.is_cpu:
         return target.copy_(source.cpu())  # A GPU is reached through the host.
+    if thread.recorder is not None and source.is_cpu and not target.is_cpu:
+        return _record_upload(memory, source, target)
     if source.device != place or target.device != place:
         _transfer(memory, source if source.device == place else source.cpu(), target)
         return target
 
     route, args = route_of(_COPY, place), (target, source, False)
+    if thread.recorder is not None and not target.numel():
+        return target
     if not target.numel() or not (route.steps or _is_opaque(memory, target) or _is_opaque(memory, source)):
         _transfer(memory, source, target)  # The data stays in the device's memory.
     elif source.is_conj() and target.is_complex() and not _is_lazy(target) and has_primitives(place.type):
@@ -53,6 +59,14 @@ def copy_from(memory: Memory, source: Tensor, target: Tensor, non_blocking: bool
     else:
         launch(_COPY, place, args)
     return target
+
+
+def _record_upload(memory: Memory, source: Tensor, target: Tensor) -> Tensor:
+    """The values can depend only on the kind of call, so they become a constant of the record."""
+    try:
+        return target.copy_(table(memory, source.to(target.dtype))) if target.numel() else target
+    except Unsupported:
+        raise NeedsData from None  # A transfer needs no kernel.
 
 
 def _transfer(memory: Memory, source: Tensor, target: Tensor) -> None:

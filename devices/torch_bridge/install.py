@@ -62,11 +62,14 @@ def install(device: Device, is_alone: bool) -> None:
     device._bridge = Bridge(
         memory.buffer,
         memory.host_tensor,
-        partial(plumbing.empty, memory),
+        memory.empty,
         partial(on_host, memory),
         partial(_claim, memory.place),
         partial(constant, memory),
-        queue.launching,
+        (queue.observe,) if queue.is_asynchronous else (),
+        memory.new_storage,
+        memory.tensor,
+        queue.check,
     )
 
     _install_plumbing(memory)

@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import gc
+import math
 import weakref
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -13,6 +14,8 @@ from torch import Tensor
 
 from ...dispatcher import profiler, torch_private
 from ...dispatcher.call.op import CPU
+from ...dispatcher.call.route import invalidate
+from ...dispatcher.call.steps import NeedsData, thread
 from ...dispatcher.compiled import load
 from ...dispatcher.counts import Count
 from ...dispatcher.device import defines
@@ -82,24 +85,44 @@ class Memory:
         return max(total - self.reserved, 0), total
 
     def empty_cache(self) -> None:
+        if self.cache.spare.total():
+            invalidate()  # The routes' records hold constants.
         self.constants.clear()
         self.cache.empty()
 
     def new_storage(self, nbytes: int) -> Any:
         return self._storage_over(self._new_block(nbytes))
 
+    def empty(self, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
+        """A new contiguous tensor. Nearly every launch makes one, so this passes torch's dispatcher by."""
+        nbytes = math.prod(shape) * dtype.itemsize
+        if not (0 < nbytes < FIRST_MADE_UP_ADDRESS and min(shape or [1]) > 0 and torch_private.CAN_REPOINT):
+            return self.like(torch.empty(size=shape, dtype=dtype, device="meta"))
+        storage, tensor = self.new_storage(nbytes), torch_private.contiguous_without_memory(shape, dtype)
+        torch_private.lend(tensor, storage).pyboost_block = storage.pyboost_block
+        return tensor
+
+    def like(self, outline: Tensor) -> Tensor:
+        """A new tensor, from a meta tensor whose sizes torch has checked and whose strides it has worked out."""
+        storage = self.new_storage(outline.untyped_storage().nbytes())
+        return self.tensor(storage, outline.dtype, 0, outline.shape, outline.stride())
+
     def wait(self, overwritten: Any = None) -> None:
         """Call it before the host takes a view of any memory, with the storage that it will only write, if that is all.
 
         Opaque memory needs no such wait, since each copy of it has its own.
         """
+        if thread.recorder is not None:
+            raise NeedsData
+        if overwritten is None:
+            self.queue.report_failures()
         if self._is_addressable and (overwritten is None or overwritten.data_ptr() != self.queue.unused_address):
             self.device.synchronize()
 
     def storage_from(self, source: torch.UntypedStorage) -> Any:
         """A device storage with the bytes of a CPU storage that nothing else will use."""
         nbytes = source.nbytes()
-        if self.adopts and nbytes:
+        if self.adopts and nbytes and thread.recorder is None:
             buffer = self._obtain(self.device.adopt, source, nbytes)
             return self._storage_over(self._block(buffer, source.data_ptr(), nbytes, source))
         block = self._new_block(nbytes)
@@ -124,7 +147,8 @@ class Memory:
         if kept := min(nbytes, block.nbytes):
             self.wait()
             self.upload(new, block.host or self.download(block, None, 0, kept), 0, kept)
-        self._blocks[new.address] = weakref.ref(block, partial(self._blocks.pop, new.address))
+        if thread.recorder is None:
+            self._blocks[new.address] = weakref.ref(block, partial(self._blocks.pop, new.address))
         if not torch_private.CAN_REPOINT:
             vars(block).update(vars(new))
             return self._storage_over(block)  # Older views keep a stale address, but reach bytes through the block.
@@ -180,6 +204,8 @@ class Memory:
 
     def _window(self, block: Block, offset: int, host: Any, start: int, stop: int, waits: bool) -> memoryview:
         """A range of a CPU storage, once the device may read it or write it at `offset` in the block."""
+        if thread.recorder is not None:
+            raise NeedsData
         if (end := offset + stop - start) > block.nbytes:
             raise DeviceError(f"a tensor reaches byte {end} of a storage that was resized to {block.nbytes}")
         # A storage of a fixed size, since numpy() would forbid resizing `host` for good.
@@ -211,6 +237,8 @@ class Memory:
         return self.block_of(tensor.untyped_storage())
 
     def _new_block(self, nbytes: int) -> Block:
+        if thread.recorder is not None:
+            return Block(None, thread.recorder.reserve(nbytes), nbytes, None, None)
         if not nbytes:
             return self._block(None, 0, 0, b"")
         if self.device.caches_memory:
@@ -220,7 +248,7 @@ class Memory:
             self.reserved_peak = max(self.reserved_peak, self.reserved + nbytes)
         else:
             buffer, is_new, lease = self._obtain(self.device.allocate, nbytes, nbytes), True, None
-        view = self.device.host_view(buffer)
+        view = self.device.host_view(buffer) if self._is_addressable else None
         if view is None:
             with self._lock:
                 address = self._next_address

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ...dispatcher import torch_private
 from ...dispatcher.call.op import CPU
-from ...dispatcher.call.steps import NeedsData, thread
 from ...dispatcher.tensors import bytes_needed
 from .host import Stage
 from .memory import Memory, set_storage
@@ -49,6 +48,8 @@ def empty(
     memory_format: torch.memory_format | None = None,
     **_: Any,
 ) -> Tensor:
+    if memory_format in (None, torch.contiguous_format) and not (device and device.index):
+        return memory.empty(size, dtype or torch.get_default_dtype())
     outline = torch.empty(size=size, dtype=dtype, device=_META, memory_format=memory_format)
     return _allocate_like(memory, outline, device)
 
@@ -65,11 +66,9 @@ def empty_strided(
 
 
 def _allocate_like(memory: Memory, outline: Tensor, device: torch.device | None) -> Tensor:
-    """A meta tensor has had its sizes checked and its strides worked out by torch."""
     if device is not None and device.index:
         memory.queue.check_device(device)
-    storage = memory.new_storage(outline.untyped_storage().nbytes())
-    return memory.tensor(storage, outline.dtype, 0, outline.shape, outline.stride())
+    return memory.like(outline)
 
 
 def zeros(memory: Memory, size: Sequence[int], dtype: torch.dtype | None = None, **_: Any) -> Tensor:
@@ -104,7 +103,5 @@ def set_to_window(
 
 
 def item(memory: Memory, tensor: Tensor) -> Any:
-    if thread.rehearsing:
-        raise NeedsData
     memory.wait()
     return Stage(memory).host_tensor(tensor).item()

@@ -8,10 +8,12 @@ from typing import Any, NoReturn
 
 import torch
 
+from ...dispatcher.call.steps import thread
 from ...dispatcher.device import Device, DeviceEvent, defines
-from ...dispatcher.errors import ArgumentValueError, DeviceError
+from ...dispatcher.errors import ArgumentValueError, DeviceError, PyboostError, named
 from ...dispatcher.schema.values import wrong_type
 
+_MOST_UNREAD = 1024
 _NEED_THE_DRIVER = ("allocate", "adopt", "read", "write", "synchronize", "record_event")
 
 
@@ -24,6 +26,7 @@ class Queue:
         self.is_asynchronous = defines(device, "synchronize")
         self.is_lost = False  # to a fork
         self.unused_address: int | None = None  # that of the newest buffer, until a kernel may have been given it
+        self._unread: list[tuple[torch.Tensor, str, str, type[PyboostError]]] = []  # the arguments of `check`
         self.tickets = itertools.count(1)
         self.done_before = 0  # All that was queued before this ticket was drawn is done.
         if self.is_asynchronous and not device.survives_fork and hasattr(os, "register_at_fork"):
@@ -33,6 +36,7 @@ class Queue:
         ticket = next(self.tickets)
         self.device.synchronize()
         self.done_before = ticket
+        self.report_failures()
 
     def wait(self) -> bool:
         """Answers a `query()` where nothing can tell without waiting."""
@@ -42,17 +46,33 @@ class Queue:
     def record(self, timed: bool) -> DeviceEvent:
         return self.device.record_event() if defines(self.device, "record_event") else _HostEvent(self, timed)
 
-    def launching(self, run_kernel: Callable[..., Any]) -> Callable[..., Any]:
-        def launch(*args: Any) -> Any:
-            if self.is_lost:
-                self._refuse()
+    def observe(self, op: object, kernel: object, args: object, run: Callable[[], Any]) -> Any:
+        if self.is_lost:
+            self._refuse()
+        self.unused_address = None
+        try:
+            return run()
+        finally:
             self.unused_address = None
-            try:
-                return run_kernel(*args)
-            finally:
-                self.unused_address = None
 
-        return launch if self.is_asynchronous else run_kernel
+    def check(self, failed: torch.Tensor, op: str, needs: str, error: type[PyboostError]) -> None:
+        """Raises if the bool in `failed` is true. So as not to stall a queue, that is put off until a wait."""
+        if not self.is_asynchronous or thread.is_traced:
+            if failed.item():
+                raise named(error(f"it needs {needs}"), op)
+            return
+        if len(self._unread) >= _MOST_UNREAD:  # A program that never waits must not fill the device with these.
+            unread, self._unread = self._unread, []
+            self._unread += itertools.islice((each for each in unread if each[0].item()), 1)
+        self._unread.append((failed, op, needs, error))
+
+    def report_failures(self) -> None:
+        """Raises for the first check that has failed since the last wait."""
+        if self._unread and not (thread.decomposing or thread.running):  # They would take the error for their own.
+            unread, self._unread = self._unread, []
+            for failed, op, needs, error in unread:
+                if failed.item():
+                    raise named(error(f"an earlier call, which the device has only now run, needed {needs}"), op)
 
     def check_device(self, device: Any) -> None:
         """Refuses all but this device, its index, and None or a negative index, which mean the current one."""
@@ -79,7 +99,7 @@ class Queue:
 
     def _lose(self) -> None:
         """The threads that would finish the device's work are not in the child, so a wait would never end."""
-        self.is_lost = True
+        self.is_lost, self._unread = True, []
         vars(self.device).update({name: self._refuse for name in _NEED_THE_DRIVER if defines(self.device, name)})
 
     def _refuse(self, *args: object) -> NoReturn:

@@ -1,20 +1,25 @@
 """An op: its schema, all that has been registered for it, and the routes that follow from those."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import torch
+from torch.compiler import is_dynamo_compiling
 
+from ..caches import remember
 from ..decompose import aten_infer
 from ..errors import ArgumentTypeError, Unsupported
+from ..kinds import kind_of
 from ..schema.convert import converter
 from ..schema.enums import DEVICE_BY_SPELLING
 from ..schema.model import REQUIRED, Kind, OpSchema, Type
+from ..schema.spec import TensorSpec
+from ..signals import unless_interrupt
 from ..tensors import tensors_in
 from ..text import suggest
-from ..torch_private import Overload
+from ..torch_private import Overload, is_jit_tracing
 from .kernel import Kernel
 
 ANY_DEVICE = "*"
@@ -85,6 +90,7 @@ class Op:
         self.reader: Callable[..., Any] | None = None  # the compiled core's, which stands in for the converters
         self.converters = tuple(map(converter, schema.args))
         self.spec_converters = tuple(converter(argument, for_infer=True) for argument in schema.args)
+        self.answers: dict[Hashable, Any] = {}  # those of `infer`
         slots = list(enumerate(schema.args))
         self.required = max((slot + 1 for slot, argument in slots if argument.default is REQUIRED), default=0)
         self.tensor_slots = tuple(slot for slot, argument in slots if argument.type.kind is Kind.TENSOR)
@@ -124,12 +130,38 @@ class Op:
         return function(*args[:split], **dict(zip(self.keywords, args[split:], strict=True)))
 
     def infer(self, *args: Any, **kwargs: Any) -> Any:
+        """The answer is remembered for each kind of call. A meta kernel or a probe takes longer than most launches."""
+        if is_dynamo_compiling() or is_jit_tracing() or torch.is_autocast_enabled("cpu"):
+            return self._infer(args, kwargs)
+        try:
+            kind = kind_of((*args, *kwargs.items()) if kwargs else args, [])
+            key = kind, len(args), self.rule, torch.get_default_dtype()
+            answer = self.answers.get(key)
+        except unless_interrupt(RuntimeError, TypeError):  # A tensor has no strides, or a size is symbolic.
+            return self._infer(args, kwargs)
+        if answer is None:
+            answer = self._infer(args, kwargs)
+            if kind is not None and _is_frozen(answer) and self._depends_on_kind_alone(args, kwargs):
+                remember(self.answers, key, answer, most=1024)
+        return answer
+
+    def _infer(self, args: Args, kwargs: dict[str, Any]) -> Any:
         if self.overload is not None:
             return aten_infer.infer(self.overload, args, kwargs)
         specs = [convert(v) for convert, v in zip(self.spec_converters, self.bind(args, kwargs), strict=True)]
         if self.rule is None:
             raise Unsupported(f"it has no infer rule; add one with @pb.register_infer({self.name!r})")
         return self.rule(*specs)
+
+    def _depends_on_kind_alone(self, args: Args, kwargs: dict[str, Any]) -> bool:
+        """Not on a group's size, or on the values of a tensor that is given for a number or a shape."""
+        given = {**dict(zip(self.names, args, strict=False)), **kwargs}
+        others = [given.get(name) for slot, name in enumerate(self.names) if slot not in self.tensor_slots]
+        return not (self.schema.is_comm_op or tensors_in(others))
+
+
+def _is_frozen(answer: Any) -> bool:
+    return type(answer) is TensorSpec or (type(answer) is tuple and all(x is None or _is_frozen(x) for x in answer))
 
 
 OPS: dict[str, Op] = {}

@@ -16,7 +16,7 @@ from ..errors import Unsupported
 from ..locks import fork_safe_lock
 from ..profiler import watched
 from ..tracing import autograd
-from . import policy, steps
+from . import launches, policy, steps
 from .aten import ATEN_OPS
 from .op import PLAIN, Args, Boxed, Op, Route, Step, declared
 from .runner import bound_runner
@@ -90,9 +90,9 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
     name = policy.COPY if op.name == "aten::_to_copy" else name
     rule = policy.policy_for(name, [op.name, *(other.name for other, _ in op.equivalents)])
 
-    found = [Step("kernel", steps.launcher(op, place))] if has_own else []
+    found = [Step("kernel", launches.kernel_step(op, place))] if has_own else []
     for other, call in others:
-        found.append(Step("equivalent", partial(steps.run_equivalent, other, call, steps.launcher(other, place))))
+        found.append(Step("equivalent", partial(steps.run_equivalent, other, call, launches.kernel_step(other, place))))
     found += [Step("derived", forms.derived(op, o, run)) for o in forms.sources(op) for run in _kernels_of(o, place)]
     if found and has_host and rule == "force":
         found = [Step(found[0].kind, steps.skip)]
@@ -102,7 +102,7 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
     if kernels := steps.portable_kernels(op, place, or_cpu=op.schema.view and tracked):
         found.append(Step("portable", watched(op.name, place.type, partial(steps.run_portable, op, place, kernels))))
     elif rule != "force" and decomposition.applies(op, place.type):
-        found.append(Step("decomposition", decomposition.step(op, place)))
+        found.append(Step("decomposition", decomposition.step(op, place, launch)))
     if not has_host:
         return Route(tuple(found), partial(steps.refuse, op, place))
     host = watched(name, place.type, steps.host_step(op, place, name, rule))

@@ -6,13 +6,11 @@ from functools import partial
 from typing import Any, NoReturn
 
 import torch
-from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .. import float_status, plugins, profiler, torch_private
-from ..decompose.primitives import DTYPES
-from ..device import bridge_of
-from ..errors import ArgumentTypeError, ArgumentValueError, DeviceError, PyboostError, Unsupported, describe, named
+from .. import float_status, plugins, profiler
+from ..device import Device, bridge_of
+from ..errors import ArgumentTypeError, ArgumentValueError, PyboostError, Unsupported, named
 from ..schema.model import Kind
 from ..schema.values import Number
 from ..tensors import is_bare, map_tensors, needs_grad, tensors_in
@@ -22,71 +20,26 @@ from .kernel import Kernel, call_dtypes, choose, number_as_tensor, operands
 from .op import ANY_DEVICE, CPU, PLAIN, Args, Boxed, Op
 from .runner import OpRunner, bound_runner
 
-_FROM_A_KERNEL = "pyboost_from_a_kernel"
+Observer = Callable[[Op, Kernel, Args, Callable[[], Any]], Any]
 
-interceptors: list[Callable[[Op, Kernel, Args, Callable[[], Any]], Any]] = []
-"""If there are any, the last is given each call of a plugin's kernel, and a function that runs it."""
+interceptors: list[Observer] = []
+"""If there are any, the last observes each launch of a plugin's kernel."""
 
 
 class NeedsData(Exception):
-    """Ends the rehearsal of a rule, whose tensors hold no values."""
+    """Ends a recording, whose tensors hold no values. The call is then made in earnest, one op at a time."""
 
 
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.running: list[Op] = []  # the ops whose kernels have begun and not ended
         self.decomposing: list[Op | None] = []  # the same for rules; None for one that has not checked its call
-        self.rehearsing = False  # A rule is being tried for what it needs, with no kernel run.
-        self.refused: Op | None = None  # the last op whose rule failed that. The compiled fallback learns from it.
+        self.recorder: Any = None  # the Recorder that takes this thread's launches, in place of the kernels
+        self.is_traced = False  # A device's compiler is running the kernels, on arrays that must not outlive it.
+        self.refused: Op | None = None  # the last op that a recording showed to fall back. The core learns from it.
 
 
 thread = _Thread()
-
-
-def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
-    """Runs a plugin's kernel, on tensors that are as it may expect them, and checks what it returns."""
-    kernels, runner, intercept = op.kernels[place.type], bound_runner(op, place), next(reversed(interceptors), None)
-    call = float_status.watched(plugins.enabled[place.type], op.name, op.written_slots, _call)
-
-    def run_kernel(args: Args, boxed: Boxed) -> Any:
-        kernel = _choose(op, kernels, args, boxed)
-        if thread.rehearsing:
-            return _stand_in(op, runner, args)
-        running, depth, grad_mode = thread.running, len(thread.running), torch.is_grad_enabled()
-        try:
-            running.append(op)
-            torch_private.set_grad_enabled(False)  # A kernel may use torch ops, but its gradient comes from elsewhere.
-            args = _prepared(op, place, args)
-            if intercept is None:
-                result = call(op, kernel, runner, place, args)
-            else:
-                result = intercept(op, kernel, args, partial(call, op, kernel, runner, place, args))
-        except Exception as error:
-            vars(error)[_FROM_A_KERNEL] = True
-            raise
-        finally:
-            del running[depth:]
-            torch_private.set_grad_enabled(grad_mode)
-        _check_result(op, place, result)
-        return result
-
-    return run_kernel
-
-
-def is_a_kernels(error: Exception) -> bool:
-    return _FROM_A_KERNEL in vars(error)
-
-
-def launcher(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
-    """`kernel_step`, with the device's queue and any open profile told of it."""
-    launching = bridge_of(plugins.enabled[place.type]).launching
-    return profiler.watched(op.name, place.type, launching(kernel_step(op, place)))
-
-
-def _stand_in(op: Op, runner: OpRunner, args: Args) -> Any:
-    if op.name not in DTYPES:
-        raise NeedsData
-    return args[0] if op.written_slots else runner.empty(op.infer(*args))
 
 
 def run_equivalent(
@@ -118,14 +71,14 @@ def portable_kernels(op: Op, place: torch.device, or_cpu: bool = True) -> tuple[
 
 def run_portable(op: Op, place: torch.device, kernels: tuple[Kernel, ...], args: Args, boxed: Boxed) -> Any:
     """Runs a function that is made of torch ops. Autograd follows those, unless the op has a backward of its own."""
-    kernel = _choose(op, kernels, args, boxed)
+    kernel = choose_kernel(op, kernels, args, boxed)
     if kernel.device == ANY_DEVICE and place != CPU and not op.device_slots:
         moved = map_tensors(lambda tensor: tensor.to(place) if tensor.is_cpu else tensor, args)
         kinds = [argument.type.kind for argument in op.schema.args]  # To `jit.trace`, a size is a tensor too.
         args = tuple(
             [moved[slot] if kind in (Kind.TENSOR, Kind.ANY) else args[slot] for slot, kind in enumerate(kinds)]
         )
-    run = partial(_call, op, kernel, bound_runner(op, place), place)
+    run = partial(call_kernel, op, kernel, bound_runner(op, place), place)
     if op.backward is not None and needs_grad(args):
         return autograd.with_backward(op, run, autograd.registered_backward(op), args)
     return run(args) if kernel.built_in or is_dynamo_compiling() else autograd.follow(op, run, args)
@@ -145,8 +98,9 @@ def run_rule(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
 def host_step(op: Op, place: torch.device, name: str, rule: policy.Policy) -> Callable[[Args, list[Unsupported]], Any]:
     """The fallback: runs the CPU's function on host tensors, if the policy allows it, and counts that under `name`."""
     function = partial(_run_as_on, place.type, op) if op.overload is None else aten.bound_call(op)
-    function = float_status.watched(plugins.enabled[place.type], op.name, op.written_slots, function)
-    run, is_watched = bridge_of(plugins.enabled[place.type]).on_host(op, function), rule != "allow" or profiler.active
+    if float_status.is_watched(device := plugins.enabled[place.type], op.name):
+        function = partial(_noting_overflow, device, op, function)
+    run, is_watched = bridge_of(device).on_host(op, function), rule != "allow" or profiler.active
 
     def fall_back(args: Args, refusals: list[Unsupported]) -> Any:
         if thread.decomposing:  # The rule's op falls back once, instead of each of its parts.
@@ -158,6 +112,10 @@ def host_step(op: Op, place: torch.device, name: str, rule: policy.Policy) -> Ca
         return result
 
     return fall_back
+
+
+def _noting_overflow(device: Device, op: Op, function: Callable[[Args], Any], args: Args) -> Any:
+    return float_status.noted(device, op.name, op.written_slots, args, function(args))
 
 
 def rerun_on_host(op: Op, place: torch.device, args: Args) -> Any:
@@ -199,26 +157,13 @@ def _run_as_on(device: str, op: Op, args: Args) -> Any:
         return run_on_cpu(op, args)
 
 
-def _choose(op: Op, kernels: tuple[Kernel, ...], args: Args, boxed: Boxed) -> Kernel:
+def choose_kernel(op: Op, kernels: tuple[Kernel, ...], args: Args, boxed: Boxed) -> Kernel:
     if len(kernels) == 1 and kernels[0].dtypes is None:
         return kernels[0]
     return choose(kernels, call_dtypes(op.names, args, op.tensor_slots), boxed)
 
 
-def _prepared(op: Op, place: torch.device, args: Args) -> Args:
-    """The arguments with every tensor on the device, and its values really in its memory."""
-    for tensor in tensors_in(args):
-        if tensor.is_cpu or tensor.is_conj() or tensor.is_neg():
-            break
-    else:
-        return args
-    if any(t.is_cpu or t.is_conj() or t.is_neg() for t in op.written(args)):
-        raise Unsupported("it would write to a CPU tensor, or to a lazily conjugated or negated view")
-    prepared: Args = map_tensors(lambda tensor: tensor.resolve_conj().resolve_neg().to(place), args)
-    return prepared
-
-
-def _call(op: Op, kernel: Kernel, runner: OpRunner, place: torch.device, args: Args) -> Any:
+def call_kernel(op: Op, kernel: Kernel, runner: OpRunner, place: torch.device, args: Args) -> Any:
     """Calls a customize function, with each argument in the form that its annotation asks for."""
     values = list(args)
     for slot in kernel.tensor_only:
@@ -228,13 +173,3 @@ def _call(op: Op, kernel: Kernel, runner: OpRunner, place: torch.device, args: A
         if values[slot] is not None:
             values[slot] = adapt(values[slot])
     return op.apply(kernel.function, runner, *values) if op.keywords else kernel.function(runner, *values)
-
-
-def _check_result(op: Op, place: torch.device, result: Any) -> None:
-    expected = len(op.schema.returns)
-    count = len(result) if expected > 1 and isinstance(result, (tuple, list)) else int(result is not None)
-    if expected and count != expected:
-        raise DeviceError(f"its {place.type} kernel must return {expected} output(s), not {describe(result)}")
-    for tensor in (result,) if isinstance(result, Tensor) else tensors_in([result]):
-        if tensor.device != place and tensor.device.type != place.type:
-            raise DeviceError(f"its {place.type} kernel returned a tensor on {tensor.device}")

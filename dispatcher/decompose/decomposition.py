@@ -4,9 +4,7 @@ While a rule runs, nothing falls back: an op that would raises `Unsupported`, an
 once. So a rule must write to its arguments last, if at all.
 """
 
-import contextlib
-import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -14,9 +12,8 @@ import torch
 from torch import Tensor
 
 from .. import profiler, torch_private
-from ..caches import remember
-from ..call import policy, steps
-from ..call.op import OPS, PLAIN, Args, Boxed, Op
+from ..call import launches, steps
+from ..call.op import OPS, Args, Boxed, Op
 from ..call.steps import NeedsData, thread
 from ..errors import DeviceError, Unsupported
 from ..infer.checks import HALVES
@@ -27,6 +24,8 @@ from ..tensors import is_dense, map_tensors, strides_in_order, tensors_in, widen
 from . import aten_infer, expected, forms
 from .forms import Run
 from .primitives import DTYPES, PRIMITIVES
+from .records import is_nested, replayed
+from .replay import Route
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -38,7 +37,6 @@ class Rule(NamedTuple):
     function: Callable[..., Any]  # It takes all the op's arguments by position.
     widens: bool = False  # It is given float32 in place of 16-bit floats.
     checks: bool = False  # It refuses wrong calls itself, and gives the right dtypes and strides.
-    primitive: str | None = None  # The op is this primitive, for two like tensors and default options.
 
 
 RULES: dict[str, Rule] = {}
@@ -51,13 +49,11 @@ rule_loaders: list[Callable[[], None]] = []
 """They fill those two. Only a device with primitives pays for that."""
 
 
-def decomposes(
-    *names: str, widens: bool = True, checks: bool = False, primitive: str | None = None
-) -> Callable[[F], F]:
+def decomposes(*names: str, widens: bool = True, checks: bool = False) -> Callable[[F], F]:
     """A decorator for the rule of ATen overloads such as "add.Tensor". Their other forms are derived from it."""
 
     def decorate(function: F) -> F:
-        RULES.update({f"aten::{name}": Rule(function, widens, checks, primitive) for name in names})
+        RULES.update({f"aten::{name}": Rule(function, widens, checks) for name in names})
         return function
 
     return decorate
@@ -85,12 +81,12 @@ def applies(op: Op, device: str) -> bool:
     return bool(kernels) and is_plain and all(kernel.built_in and not kernel.reads_values for kernel in kernels)
 
 
-def step(op: Op, place: torch.device) -> Run:
+def step(op: Op, place: torch.device, route: Route) -> Run:
     """The step that decomposes an op to which that `applies`."""
     if op.overload is None:
         run: Run = partial(as_parts, partial(steps.run_portable, op, place, op.kernels["cpu"]))
     else:
-        run = _by_rule(op, place)
+        run = _by_rule(op, place, route)
     return profiler.watched(op.name, place.type, run, "decomposed")
 
 
@@ -110,15 +106,11 @@ def _find_rule(op: Op) -> tuple[Op, Rule | None]:
     return next((pair for pair in candidates if pair[1]), (op, _composite_rule(op)))
 
 
-def _by_rule(op: Op, place: torch.device) -> Run:
+def _by_rule(op: Op, place: torch.device, route: Route) -> Run:
     source, rule = _find_rule(op)
     assert rule is not None
     run = _applying(source, rule)
-    if source is not op:
-        return _guarded(op, place, forms.derived(op, source, run))
-    if rule.primitive and place.type in OPS[rule.primitive].kernels:
-        return _with_shortcut(op, OPS[rule.primitive], place, _guarded(op, place, run))
-    return _guarded(op, place, run)
+    return _guarded(op, replayed(op, place, route, run if source is op else forms.derived(op, source, run)))
 
 
 def _own_rule(op: Op) -> Rule | None:
@@ -142,37 +134,8 @@ def _composite_rule(op: Op) -> Rule | None:
     return Rule(partial(as_parts, op.apply, torch_private.kernel_at(op.overload, key)), widens=False, checks=True)
 
 
-def _with_shortcut(op: Op, primitive: Op, place: torch.device, otherwise: Run) -> Run:
-    """Spares the commonest calls all but the launch."""
-    launch = steps.launcher(primitive, place)
-    defaults, is_forced = op.defaults[2:], policy.policy_for(primitive.name, []) == "force"
-    dtypes = {dtype for dtype in DTYPES[primitive.name] if dtype.is_floating_point or primitive.name != "PrimDiv"}
-
-    def run(args: Args, boxed: Boxed) -> Any:
-        x, y = args[:2]
-        if (
-            type(x) is type(y) is Tensor
-            and x.dtype is y.dtype
-            and x.dtype in dtypes
-            and x.shape == y.shape
-            and x.is_contiguous()
-            and x.numel()
-            and all(map(operator.is_, args[2:], defaults))
-        ):
-            try:
-                return launch((x, y), PLAIN)
-            except Unsupported:
-                pass  # The long way says why.
-        return otherwise(args, boxed)
-
-    return otherwise if is_forced else run
-
-
-def _guarded(op: Op, place: torch.device, run: Run) -> Run:
+def _guarded(op: Op, run: Run) -> Run:
     """Makes a rule a step, which serves the call, raises what the CPU would, or passes the call on untouched."""
-    # A seed that has been drawn cannot be put back, so a rule must know first if the draw is for the CPU to make.
-    if missing_primitives(place.type) or "generator" in op.names:
-        run = _rehearsed(op, run)
 
     def guarded(args: Args, boxed: Boxed) -> Any:
         open_rules, depth = thread.decomposing, len(thread.decomposing)
@@ -183,7 +146,7 @@ def _guarded(op: Op, place: torch.device, run: Run) -> Run:
             with torch_private.below_autocast_and_autograd():
                 return run(args, boxed)
         except unless_interrupt(Exception) as error:
-            if _is_nested() or isinstance(error, _NO_FAULT_OF_THE_CALL) or steps.is_a_kernels(error):
+            if is_nested() or isinstance(error, _NO_FAULT_OF_THE_CALL) or launches.is_a_kernels(error):
                 raise
             failure = f"its rule cannot take this call ({type(error).__name__}: {error})"
         finally:
@@ -191,40 +154,6 @@ def _guarded(op: Op, place: torch.device, run: Run) -> Run:
         _blame(op, args, failure)
 
     return guarded
-
-
-def _rehearsed(op: Op, run: Run) -> Run:
-    """Tries each new kind of call with no kernel run, so that a rule which needs a missing one launches nothing."""
-    refusals: dict[Hashable, str] = {}
-
-    def rehearsed(args: Args, boxed: Boxed) -> Any:
-        if len(thread.decomposing) == 1:
-            if (refusal := refusals.get(kind := expected.kind_of(args))) is None:
-                refusal = remember(refusals, kind, _rehearse(run, args, boxed), most=1024)
-            if refusal:
-                thread.refused = op
-                raise Unsupported(refusal)
-        return run(args, boxed)
-
-    return rehearsed
-
-
-def _rehearse(run: Run, args: Args, boxed: Boxed) -> str:
-    """Why the rule cannot serve the call, if that shows before it depends on any value."""
-    thread.rehearsing = True
-    try:
-        with profiler.paused(), contextlib.suppress(NeedsData):
-            run(args, boxed)
-    except Unsupported as refusal:
-        return policy.reason_of(refusal)
-    finally:
-        thread.rehearsing = False
-    return ""
-
-
-def _is_nested() -> bool:
-    """Whether the op that is being decomposed was called by another ATen op's rule, which has been checked."""
-    return len(thread.decomposing) > 1 and thread.decomposing[-2] is not None
 
 
 def _blame(op: Op, args: Args, failure: str) -> NoReturn:
@@ -242,7 +171,7 @@ def _applying(op: Op, rule: Rule) -> Run:
     def run(args: Args, boxed: Boxed) -> Any:
         inputs, specs = tensors_in(args), None
         has_halves = any(tensor.dtype in HALVES for tensor in inputs)
-        if not rule.checks and (has_halves or not _is_nested()):
+        if not rule.checks and (has_halves or not is_nested()):
             specs = expect(op, args)
         given = args
         if has_halves and rule.widens:

@@ -11,6 +11,7 @@ from torch import Tensor
 from ..caches import remember
 from ..call.op import Args, Op
 from ..infer.probe import layout_of, map_leaves, miniature, one_element, probe
+from ..kinds import kind_of
 from ..schema.spec import UNKNOWN_RANK, TensorSpec
 from ..tensors import map_tensors, memory_order, tensors_in
 
@@ -21,7 +22,7 @@ _known: dict[Hashable, Any] = {}
 
 def outputs(op: Op, args: Args) -> Any:
     """The op's result, with a TensorSpec for each tensor, found without the call's data."""
-    return _remembered((op, kind_of(args)), lambda: op.apply(op.infer, *map_tensors(_spec, args)))
+    return op.apply(op.infer, *map_tensors(_spec, args))
 
 
 def pointwise_outputs(op: Op, args: Args) -> Any:
@@ -58,21 +59,12 @@ def is_pointwise(op: Op) -> bool:
     return op.overload is not None and (torch.Tag.pointwise in op.overload.tags or op.name in _UNTAGGED)
 
 
-def kind_of(value: Any) -> Any:
-    """All about an argument but a tensor's data."""
-    if isinstance(value, Tensor):
-        return value.dtype, value.shape, value.stride()
-    if isinstance(value, (tuple, list)):
-        return tuple([kind_of(item) for item in value])
-    return None if isinstance(value, torch.Generator) else (type(value), value)
-
-
 def _pointwise_kind(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.dtype, not value.dim()
     if type(value) is float and math.isfinite(value):  # An optimiser's factors differ at every step.
         return math.frexp(value)[1], value < 0, value > 0
-    return kind_of(value)
+    return kind_of([value], []) or (type(value), value)
 
 
 def _remembered(kind: Hashable, find: Callable[[], Any]) -> Any:

@@ -11,7 +11,7 @@ from torch import Tensor
 from .. import torch_private
 from ..call.aten import op_of
 from ..call.op import Args, Boxed, Op
-from ..call.steps import thread
+from ..call.steps import NeedsData, thread
 from ..errors import ArgumentValueError, Unsupported, dtype_name
 from ..signals import unless_interrupt
 from ..tensors import tensors_in
@@ -151,6 +151,8 @@ def _check_on_cpu(op: Op, args: Args) -> None:
 def _store(target: Tensor, values: Tensor) -> Tensor:
     if target.shape != values.shape:
         if target.numel():
+            if thread.recorder is not None:
+                raise NeedsData  # A replay would not warn.
             warnings.warn(
                 f"an output of shape {tuple(target.shape)} was resized to {tuple(values.shape)}", stacklevel=1
             )

@@ -14,6 +14,7 @@ import re
 import sys
 import warnings
 from functools import partial
+from unittest import mock
 
 import primitive_kernels
 import torch
@@ -23,6 +24,7 @@ from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_map
 
 import pyboost as pb
+from pyboost.dispatcher.decompose import records
 
 CPU = torch.device("cpu")
 SAMPLES, REFERENCES = 8, 400
@@ -129,7 +131,9 @@ EXTREMES = {
     "infinite": (_sprinkled([math.inf, -0.0, -math.inf]), 1.0),
 }
 # Here the CPU's own algebra overflows where the result does not.
-ARTEFACTS = {"instance_norm": "infinite", "layer_norm": "huge", "pdist": "huge"}
+ARTEFACTS = {"instance_norm": "infinite", "pdist": "huge"}
+# And here it gives 0 or NaN, by the length of a row. The rules give the result in float64.
+OVERFLOWING_NORMS = ("layer_norm", "group_norm")
 
 
 # What oneDNN makes of NaN and infinity depends on the processor, so torch's own kernels are the reference.
@@ -143,6 +147,9 @@ def extremes(info, device):
             before = sum(pb.fallback_counts().values())
             with _named(name):
                 close = _assert_close_but_for_overflow if scale is None else assert_close
+                if name == "huge" and info.name.endswith(OVERFLOWING_NORMS):
+                    _compare_or_better(info, changed, device, torch.float32, close)
+                    continue
                 compare(info, changed, device, scale or _size_of_result(info, changed), close)
             if sum(pb.fallback_counts().values()) > before and info.name.startswith(("linalg", "fft")):
                 return
@@ -207,6 +214,56 @@ def forms(info, device):
         if info.supports_out and info.name not in ANY_OF_EQUALS and tensors(result := call(info, sample, CPU)[1]):
             for make in OUTS:
                 compare(info, _changed(sample, kwargs=sample.kwargs | {"out": tree_map(make, result)}), device)
+
+
+def replays(info, device):
+    """Each kind of call again: with other values at other offsets, with other numbers, and with a tensor given twice.
+
+    The rule itself, run with no record, must also give the very bits that its replay does.
+    """
+    for sample in spread(info.sample_inputs("cpu", torch.float32), 2) if "as_strided" not in info.name else ():
+        compare(info, sample, device)
+        variants = {"values": sample.transform(_moved_and_reversed), "numbers": sample.transform(lambda x: x)}
+        variants["numbers"].args, variants["numbers"].kwargs = tree_map(_halved, (sample.args, sample.kwargs))
+        if sample.args and _are_alike(sample.input, sample.args[0]):
+            variants["aliasing"] = _changed(sample, args=(sample.input, *sample.args[1:]))
+        for name, variant in variants.items():
+            with _named(name):
+                _compare_with_the_rule(info, variant, device)
+                if info.inplace_variant:
+                    _compare_with_the_rule(_changed(info, op=info.inplace_variant), variant, device)
+
+
+def _compare_with_the_rule(info, sample, device):
+    def outcome():
+        try:
+            return [tensor.cpu() for tensor in tensors(call(info, sample, device))]
+        except Exception as error:
+            return type(error)
+
+    with mock.patch.object(records, "kind_of", lambda *_: None):
+        expected = outcome()
+    for _ in "recorded", "replayed":
+        if isinstance(found := outcome(), type) or isinstance(expected, type):
+            assert found == expected, f"{found}, and by the rule {expected}"
+        elif info.name not in UNINITIALISED and not info.name.startswith("resize_"):
+            torch.testing.assert_close(found, expected, rtol=0, atol=0, equal_nan=True)
+
+
+def _moved_and_reversed(x):
+    if not torch.is_tensor(x) or x.layout != torch.strided:
+        return x
+    stored = torch.empty(0, dtype=x.dtype).set_(x.untyped_storage())
+    stored = torch.cat([stored.new_zeros(6), stored.flip(0) if x.is_floating_point() else stored])
+    return stored.as_strided(x.shape, x.stride(), x.storage_offset() + 6)
+
+
+def _halved(value):
+    return value / 2 if type(value) is float else value
+
+
+def _are_alike(x, y):
+    return torch.is_tensor(x) and torch.is_tensor(y) and (x.shape, x.dtype) == (y.shape, y.dtype)
 
 
 def _changed(value, **fields):
@@ -386,6 +443,7 @@ PASSES = {
     **{name: (dtype, plain(dtype)) for name, dtype in OTHER_DTYPES.items()},
     "extremes": (torch.float32, extremes),
     "backward": (torch.float32, backward),
+    "replays": (torch.float32, replays),
     "forms": (torch.float32, forms),
     "references": (torch.float32, references(torch.float32)),
     "float16 references": (torch.float16, references(torch.float16)),

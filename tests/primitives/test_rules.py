@@ -105,11 +105,30 @@ def test_histc_counts_integers_as_it_does_on_a_gpu(chip):
     assert counts.dtype == torch.int32 and counts.tolist() == torch.histc(experts.float(), 4, 0, 3).tolist()
 
 
-def test_a_norm_whose_variance_overflows_is_left_to_the_cpu(chip):
+NORMS = {
+    "layer": lambda x: torch.native_layer_norm(x, [4], None, None, 1e-5),
+    "group": lambda x: F.group_norm(x[None], 3),
+    "batch, with gaps": lambda x: F.batch_norm(x.t()[::2], None, None, training=True),
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+@pytest.mark.parametrize("size", [1e14, 1e20, 1e30, 3e37])
+def test_a_norm_handles_overflow_on_the_device(chip, name, size):
+    x = torch.stack([(GRID[2] - 9) * 5 * size, torch.full((4,), size), GRID[0]])
+    with primitive_kernels.staying_on(chip, most_read=0):
+        found = NORMS[name](moved := x.to(chip))
+    expected = map_tensors(torch.Tensor.float, NORMS[name](x.double()))
+    for ours, theirs in zip(tensors_in([found]), tensors_in([expected]), strict=True):
+        torch.testing.assert_close(ours.cpu(), theirs, rtol=1e-5, atol=1e-37)
+    assert torch.equal(moved.cpu(), x)
+
+
+def test_a_batch_norm_overflows_where_the_cpus_does(chip):
     x = GRID * 1e30
-    torch.testing.assert_close(
-        *(F.batch_norm(each, None, None, training=True) for each in (x.to(chip), x)), check_device=False
-    )
+    with primitive_kernels.staying_on(chip, most_read=0):
+        found = F.batch_norm(x.to(chip), None, None, training=True)
+    torch.testing.assert_close(found.cpu(), F.batch_norm(x, None, None, training=True))
 
 
 def test_the_default_dtype_is_followed(chip):

@@ -20,6 +20,7 @@ PASSES = {
     "float32": 550,
     "bfloat16": 505,
     "forms": 545,
+    "replays": 530,
     "backward": 440,
     "references": 615,
     "long": 640,
