@@ -15,7 +15,8 @@ TRITON := $(VENV)/triton-$(TRITON_VERSION)
 CPP := $(wildcard */*/*.cpp */*/*.h devices/cpu/hooks/*.cpp devices/cpu/hooks/*.h)
 FIRST_HALF := tests/boost tests/cli tests/device tests/distributed
 HALVES ?= first-half second-half
-BENCHMARKS ?= boost dispatch small_ops import_time middle large gpu fallback enabling primitives npusim comm comm_watch ranks
+BENCHMARKS ?= boost dispatch small_ops import_time middle large gpu fallback enabling primitives launches npusim \
+	comm comm_watch ranks
 
 .PHONY: setup core demo test first-half second-half test-versions test-triton test-gpu test-channels sweep shake
 .PHONY: lint generate bench bench-mindspore soak

@@ -1,5 +1,7 @@
 """The host's time for decomposed ops and for a model, on a device whose kernels only allocate."""
 
+import warnings
+
 import torch
 import torch.nn.functional as F
 import transformers
@@ -73,6 +75,7 @@ def token(device):
 
 
 def main() -> None:
+    warnings.simplefilter("ignore", FutureWarning)
     torch.set_num_threads(1)
     device = pb.enable_device(Idle)
     for name in pb.PRIMITIVES:

@@ -1,5 +1,6 @@
 """Schemas, argument conversion, the registry and the call path. These names are public in `pyboost`."""
 
+from .arrays.device import ArrayDevice
 from .call.controls import fallback_policy, profile
 from .call.policy import fallback_counts
 from .call.registry import load_ops, register, register_backward, register_infer
@@ -16,6 +17,7 @@ __all__ = [
     "PRIMITIVES",
     "ArgumentTypeError",
     "ArgumentValueError",
+    "ArrayDevice",
     "BoolImm",
     "Device",
     "FP32Imm",

@@ -100,6 +100,13 @@ class Device(abc.ABC):
         """Optional, with `synchronize`: marks the end of the work queued so far, without waiting for it."""
         raise NotImplementedError
 
+    def compile(self, graph: Any) -> Callable[..., Any]:
+        """Optional: returns a function that does what calling `graph` does, for `torch.compile`.
+
+        The graph's `launches` are calls of this device's kernels. If it raises `Unsupported`, they are replayed.
+        """
+        raise NotImplementedError
+
     def checking(self) -> contextlib.AbstractContextManager[object]:
         """Optional: a context in which the device runs its own costly checks, for `pyboost check`."""
         return contextlib.nullcontext()

@@ -14,13 +14,13 @@ _ATOMS = frozenset([type(None), bool, int, str, torch.dtype, torch.device, torch
 
 def kind_of(values: Iterable[Any], tensors: list[Tensor]) -> tuple[Hashable, ...] | None:
     """Also appends the tensors to `tensors`. None if a value is of a type that is not known to be plain data."""
-    kind: list[Hashable] = []
+    kind: list[Any] = []
     for value in values:
         cls = type(value)
         if cls is Tensor or cls is Parameter:
             tensors.append(value)
             kind += value.dtype, value.shape, value.stride()
-        elif cls in _ATOMS:
+        elif cls in _ATOMS or (cls is float and (value > 0 or value < 0)):
             kind += cls, value
         elif cls is float or cls is complex:
             kind += cls, repr(value)  # The text keeps -0.0 from 0.0, and finds NaN.

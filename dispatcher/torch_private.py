@@ -418,6 +418,19 @@ def register_python_guard(method: Callable[[object], Any]) -> None:
     _C._acc.register_python_privateuseone_device_guard(type("Guard", (_C._acc.DeviceGuard,), {"type_": method(kind)})())
 
 
+def with_aot_autograd(graph: Any, inputs: Sequence[Any], lower: Callable[[Any], Any] | None = None) -> Any:
+    """Compiles as `aot_eager` does. `lower(module)` makes of each graph of ATen ops a function of a list of inputs."""
+
+    def compiler(module: Any, _: Any) -> Any:
+        assert lower is not None
+        function = lower(module)
+        function._boxed_call = True
+        return function
+
+    options = {"fw_compiler": compiler, "bw_compiler": compiler} if lower else {}
+    return torch._dynamo.lookup_backend("aot_eager")(graph, list(inputs), **options)
+
+
 def hide_from_dynamo(kernel: Any) -> None:
     """At a break in a graph, torch.compile would trace any Python that an op runs. This costs a call nothing."""
     if code := getattr(getattr(kernel, "func", kernel), "__code__", None):
@@ -531,14 +544,18 @@ blank_tensor: Callable[[torch.dtype], Tensor] = functools.partial(find("_C._acc.
 restride: Callable[[Tensor, Sequence[int], Sequence[int], int], Tensor] = find("_C._dynamo.guards._reinterpret_tensor")
 """`as_strided` with the offset counted from the tensor's own, and with no dispatch, check or tracking of the view."""
 
-contiguous_without_memory: Callable[[Sequence[int], torch.dtype], Tensor] = find("_C._acc.create_empty_tensor")
+_without_memory = find("_C._acc.create_empty_tensor")
 
 
-def lend(tensor: Tensor, storage: Any) -> Any:
-    """Moves the memory of `storage` to the empty one of `tensor`, and returns that. It needs `CAN_REPOINT`."""
-    own = tensor.untyped_storage()
-    own._swap_data_ptr_(storage)
-    return own
+def tensor_at(
+    address: int, place: torch.device, nbytes: int, shape: Sequence[int], dtype: torch.dtype, block: object
+) -> Tensor:
+    """A contiguous tensor on the plugin device, in a third of the time that `set_` takes. It needs `CAN_REPOINT`."""
+    tensor: Tensor = _without_memory(shape, dtype)
+    storage: Any = tensor.untyped_storage()
+    storage._swap_data_ptr_(storage_at(address, place, nbytes))
+    storage.pyboost_block = block
+    return tensor
 
 
 def copy_lazy_bits(source: Tensor, target: Tensor) -> None:

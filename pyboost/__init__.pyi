@@ -29,6 +29,7 @@ from .devices.torch_bridge import enable_device
 __all__ = [
     "ArgumentTypeError",
     "ArgumentValueError",
+    "ArrayDevice",
     "BoolImm",
     "Device",
     "FP32Imm",

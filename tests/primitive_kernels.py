@@ -3,12 +3,16 @@ hold pyboost to each contract."""
 
 import collections
 import contextlib
+import os
+import pkgutil
 from unittest import mock
 
 import torch
+from opaque_device import Opaque
 
 import pyboost as pb
 from pyboost.dispatcher import plugins, profiler
+from pyboost.dispatcher.call import steps
 
 launches = collections.Counter()
 """By primitive, and by dtype."""
@@ -67,6 +71,16 @@ def rough_kernel(op, *args):
 def register(device, names=pb.PRIMITIVES, dtypes=None, rough=False):
     for name in names:
         pb.register(name, device, dtypes)(rough_kernel if rough else kernel)
+
+
+def enable(rough=False):
+    """Opaque memory with these kernels, or else the plugin that `PLUGIN_UNDER_TEST` names, with its own."""
+    if name := os.environ.get("PLUGIN_UNDER_TEST"):
+        steps.interceptors.append(lambda op, kernel, args, run: launches.update([op.name]) or run())
+        return pb.enable_device(pkgutil.resolve_name(name) if ":" in name else name)
+    device = pb.enable_device(Opaque)
+    register("opaque", rough=rough)
+    return device
 
 
 @contextlib.contextmanager

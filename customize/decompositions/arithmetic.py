@@ -182,7 +182,7 @@ def power_of_tensor(x: Tensor, exponent: Any) -> Tensor:
     if exponent in (2, 3):
         return x * x if exponent == 2 else x * x * x
     if isinstance(exponent, int) and 0 <= exponent < 128 and not is_inexact(x) and x.dtype != torch.bool:
-        return _integer_power(*common(x, exponent), bits=exponent.bit_length())
+        return _integer_power(x, common(x, exponent)[1], exponent.bit_length())
     return power(x, exponent)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher import float_status, profiler, torch_private
+from ...dispatcher.arrays.device import ArrayDevice, array_of, store
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.policy import COPY
 from ...dispatcher.call.route import launch, route_of
@@ -15,6 +16,7 @@ from ...dispatcher.call.steps import NeedsData, thread
 from ...dispatcher.decompose.decomposition import has_primitives
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.tensors import span
+from ...dispatcher.writes import check_writable
 from .constants import table
 from .host import Stage
 from .memory import Memory
@@ -71,6 +73,9 @@ def _record_upload(memory: Memory, source: Tensor, target: Tensor) -> Tensor:
 
 def _transfer(memory: Memory, source: Tensor, target: Tensor) -> None:
     memory.wait(target.untyped_storage() if source.is_cpu else None)
+    if isinstance(device := memory.device, ArrayDevice) and _transfer_array(memory, device, source, target):
+        profiler.count_copy(target.numel() * target.element_size())
+        return
     if source.is_cpu and _is_opaque(memory, target) and target.is_contiguous() and not _is_lazy(target):
         # The source's own bytes can go, if they need no conversion.
         values = source.to(target.dtype).expand(target.shape).resolve_conj().resolve_neg().contiguous()
@@ -86,6 +91,23 @@ def _transfer(memory: Memory, source: Tensor, target: Tensor) -> None:
         float_status.note(memory.device, stage.host_tensor(target))
     if source.is_cpu != target.is_cpu and not stage.copies:
         profiler.count_copy(target.numel() * target.element_size())
+
+
+def _transfer_array(memory: Memory, device: ArrayDevice, source: Tensor, target: Tensor) -> bool:
+    """Moves values with their shape and dtype. False if they must go as bytes."""
+    ours = target if source.is_cpu else source
+    if source.is_cpu == target.is_cpu or ours.dtype not in device.dtypes or _is_lazy(ours) or not target.numel():
+        return False
+    if (block := memory.block_of(ours.untyped_storage())).is_slice or not block.nbytes or block.buffer.host is not None:
+        return False
+    if source.is_cpu:
+        check_writable(target, "self")
+        store(device, target, device.upload(torch.empty(target.shape, dtype=target.dtype, device="cpu").copy_(source)))
+    elif thread.is_traced:
+        raise NeedsData
+    else:
+        target.copy_(device.download(array_of(device, source)))
+    return True
 
 
 def _is_opaque(memory: Memory, tensor: Tensor) -> bool:

@@ -98,9 +98,10 @@ class Memory:
         nbytes = math.prod(shape) * dtype.itemsize
         if not (0 < nbytes < FIRST_MADE_UP_ADDRESS and min(shape or [1]) > 0 and torch_private.CAN_REPOINT):
             return self.like(torch.empty(size=shape, dtype=dtype, device="meta"))
-        storage, tensor = self.new_storage(nbytes), torch_private.contiguous_without_memory(shape, dtype)
-        torch_private.lend(tensor, storage).pyboost_block = storage.pyboost_block
-        return tensor
+        block = self._new_block(nbytes)
+        if (total := self.in_use.total()) > self.in_use.peak.value:
+            self.in_use.peak.value = total
+        return torch_private.tensor_at(block.address, self.place, nbytes, shape, dtype, block)
 
     def like(self, outline: Tensor) -> Tensor:
         """A new tensor, from a meta tensor whose sizes torch has checked and whose strides it has worked out."""

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.compiled import load
+from ...dispatcher.tracing import segments
 from . import attention, device_module, interrupts, python_guard, storages, without_core
 from .memory import Memory
 
@@ -133,11 +134,11 @@ def _engine(original: object) -> object:
 
 
 def _compile_graph(device: str, inductor: Any, self: Any, graph: Any, inputs: Any, **options: Any) -> Any:
-    """Hands a graph to `aot_eager` if it touches the device, for which the default backend has no code."""
+    """Takes over a graph that touches the device, for which the default backend has no code."""
     nodes = [node for part in graph.modules() if hasattr(part, "graph") for node in part.graph.nodes]
     values = torch.utils._pytree.tree_leaves([inputs, [node.meta.get("example_value") for node in nodes]])
     if any(isinstance(value, Tensor) and value.device.type == device for value in values):
-        return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
+        return segments.compile_graph(graph, inputs, torch.device(device, 0))
     return inductor(self, graph, inputs, **options)
 
 

@@ -6,6 +6,7 @@ a launch that nothing watches pays for none.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,6 +14,8 @@ import torch
 from torch import Tensor
 
 from .. import float_status, plugins, profiler, torch_private
+from ..arrays.device import ArrayDevice
+from ..arrays.kernels import on_arrays
 from ..device import Device, bridge_of
 from ..errors import DeviceError, Unsupported, describe
 from ..tensors import map_tensors, tensors_in
@@ -43,9 +46,12 @@ def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
 def starter(op: Op, kernel: Kernel, place: torch.device) -> Callable[..., Any]:
     """A function of the op's arguments that runs the kernel before its observers, and checks what it returns."""
     device, runner = plugins.enabled[place.type], bound_runner(op, place)
-    function: Callable[..., Any] = partial(kernel.function, runner)
+    called = (
+        replace(kernel, function=on_arrays(device, op, kernel.function)) if isinstance(device, ArrayDevice) else kernel
+    )
+    function: Callable[..., Any] = partial(called.function, runner)
     if kernel.adapters or kernel.tensor_only or op.keywords:
-        function = partial(_by_position, partial(steps.call_kernel, op, kernel, runner, place))
+        function = partial(_by_position, partial(steps.call_kernel, op, called, runner, place))
     for observer in _observers(op, device):
         function = partial(_observed, observer, op, kernel, function)
     returns_one = len(op.schema.returns) == 1

@@ -12,6 +12,7 @@ import torch
 from .. import plugins, profiler
 from ..compiled.entries import entry_for, reader_for
 from ..decompose import decomposition, forms
+from ..device import defines
 from ..errors import Unsupported
 from ..locks import fork_safe_lock
 from ..profiler import watched
@@ -22,6 +23,9 @@ from .op import PLAIN, Args, Boxed, Op, Route, Step, declared
 from .runner import bound_runner
 
 _lock = fork_safe_lock()
+
+epoch = object()
+"""It is replaced when the routes are dropped, so that what was made from them can tell."""
 
 
 def launch(op: Op, place: torch.device, args: Args, boxed: Boxed = PLAIN) -> Any:
@@ -50,7 +54,9 @@ def resolve(op: Op, place: torch.device) -> Route:
 
 def invalidate(changed: Iterable[Op] = ()) -> None:
     """Drops every route. Call it after any change that `resolve` would see, with the ops that it affects on the CPU."""
+    global epoch
     with _lock:
+        epoch = object()
         for op in (*declared, *ATEN_OPS.values()):
             op.routes = {}
         for op in changed:
@@ -107,6 +113,8 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
         return Route(tuple(found), partial(steps.refuse, op, place))
     host = watched(name, place.type, steps.host_step(op, place, name, rule))
     is_plain = rule == "allow" and not profiler.active and all(step.kind == "decomposition" for step in found)
+    if found and not defines(plugins.enabled[place.type], "host_view"):
+        is_plain = False  # The core cannot serve opaque memory, and would only delay the rule.
     return Route(tuple(found), host, counted_as=name if is_plain else None)
 
 

@@ -1,5 +1,6 @@
 """OpRunner: an op's handle for callers, and its toolbox for customize functions."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -22,11 +23,12 @@ class OpRunner:
     threads and nested calls may share one.
     """
 
-    __slots__ = ("_op", "_place")
+    __slots__ = ("_allocate", "_op", "_place")
 
     def __init__(self, name: str) -> None:
         self._op = find_op(name)
         self._place = CPU
+        self._allocate: Callable[..., torch.Tensor] | None = None
 
     @property
     def name(self) -> str:
@@ -65,8 +67,8 @@ class OpRunner:
             raise wrong_type("the argument of op.empty", "one TensorSpec", spec)
         try:
             # torch would only hand the call back to the bridge, which takes as long as allocating does.
-            if self._place is not CPU and not torch_private.is_traced() and self._place.type in plugins.enabled:
-                return bridge_of(self.device).empty(spec.shape, spec.dtype)
+            if self._allocate is not None and not torch_private.is_traced():
+                return self._allocate(spec.shape, spec.dtype)
             return torch.empty(size=spec.shape, dtype=spec.dtype, device=self._place)
         except OutOfMemoryError:
             raise
@@ -91,5 +93,6 @@ class OpRunner:
 
 def bound_runner(op: Op, place: torch.device) -> OpRunner:
     runner = object.__new__(OpRunner)
-    runner._op, runner._place = op, place
+    device = plugins.enabled.get(place.type)
+    runner._op, runner._place, runner._allocate = op, place, None if device is None else bridge_of(device).empty
     return runner

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ..arrays import device as array_device
 from ..errors import ArgumentTypeError, ArgumentValueError, describe
 from ..schema.enums import ID_BY_DEVICE, ID_BY_DTYPE
 from ..schema.model import Argument, Cast, Kind, Type
@@ -39,6 +40,8 @@ def fit(op: Op, function: Callable[..., Any], device: str) -> Kernel:
             tensor_only |= {index} if Cast.NUMBER in argument.casts else set()
             continue  # It arrives as torch passes it.
         wanted = _annotated_types(function, parameter)
+        if device in array_device.names and argument.type == Type(Kind.TENSOR):
+            wanted = {each if each in (*_NUMBER_TYPES, Scalar) else torch.Tensor for each in wanted}  # its arrays
         forms = _forms(argument)
         form = next((form for form in forms if form in wanted), None)
         if wanted and form is None:

@@ -85,6 +85,13 @@ class Graph:
     def __call__(self, *inputs: Any) -> Any:
         return self.run(*inputs)
 
+    def does_the_same_as(self, other: "Graph") -> bool:
+        def parts(graph: Graph) -> tuple[Any, ...]:
+            constants = {view: repr(tensor.tolist()) for view, tensor in graph.constants.items()}
+            return graph.inputs, graph.seeds, graph.scratch, graph.launches, graph.outputs, graph.checks, constants
+
+        return parts(self) == parts(other)
+
     def __str__(self) -> str:
         roots = {"input": self.inputs, "constant": self.constants, "scratch": self.scratch}
         declared = [f"{role} {view}" for role, views in roots.items() for view in views]

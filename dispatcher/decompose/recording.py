@@ -6,7 +6,7 @@ on nothing but the layouts of the stand-ins and the other arguments.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -30,11 +30,11 @@ _FIRST_ADDRESS = 1 << 62  # beyond those of real memory, and those that are made
 class Recorder:
     def __init__(self, place: torch.device) -> None:
         self.steps: list[Launch | Check] = []
+        self.inputs: list[View] = []
         self.seeds = 0
         self._bridge = bridge_of(plugins.enabled[place.type])
         self._next_address = _FIRST_ADDRESS
         self._roots: dict[int, View] = {}  # by address
-        self._inputs: list[View] = []
         self._constants: dict[View, Tensor] = {}
         self._scratch: list[View] = []
 
@@ -59,7 +59,7 @@ class Recorder:
         shape, strides = tensor.shape, tensor.stride()
         storage = self._bridge.storage(bytes_needed(0, shape, strides, tensor.itemsize))
         stand_in = self._bridge.tensor(storage, tensor.dtype, 0, shape, strides)
-        self._inputs.append(self._new_root(stand_in))
+        self.inputs.append(self._new_root(stand_in))
         return stand_in
 
     def constant(self, tensor: Tensor) -> None:
@@ -100,16 +100,16 @@ class Recorder:
             length = -(-storage.nbytes() // tensor.itemsize)
             root = self._new_root(tensor if is_whole else self._bridge.empty((length,), tensor.dtype), address)
             self._scratch.append(root)
-        elif tensor.itemsize > root.dtype.itemsize and root in self._inputs:
+        elif tensor.itemsize > root.dtype.itemsize and root in self.inputs:
             raise NeedsData  # Whether that is possible depends on the input's offset.
         return View(root.buffer, tensor.dtype, tuple(tensor.shape), tensor.stride(), offset)
 
-    def root(self, view: View) -> View:
-        return list(self._roots.values())[view.buffer]
+    def reads_an_input(self, value: Any) -> bool:
+        return not {view.buffer for view in self.inputs}.isdisjoint(view.buffer for view in views_in(self.views(value)))
 
     def graph(self, results: Any) -> Graph:
         """What has been recorded, as far as it leads to these Views or writes to an input."""
-        used = {view.buffer for view in (*views_in(results), *self._inputs)}
+        used = {view.buffer for view in (*views_in(results), *self.inputs)}
         launches: list[Launch] = []
         checks: dict[int, list[Check]] = {}
         for step in needed(self.steps, used):
@@ -117,9 +117,22 @@ class Recorder:
                 launches.append(step)
             else:
                 checks.setdefault(len(launches), []).append(step)
+        return self._graph(self.inputs, launches, results, checks, used)
+
+    def pure_graph(self, wanted: Iterable[View]) -> Graph:
+        """For code that writes to no input: the launches that make these Views' buffers, whose roots it returns."""
+        made = {view.buffer for view in wanted} - {view.buffer for view in self.inputs}
+        roots = tuple([root for root in self._roots.values() if root.buffer in made])
+        used = set(made)
+        launches = [step for step in needed(self.steps, used) if isinstance(step, Launch)]
+        return self._graph([view for view in self.inputs if view.buffer in used], launches, roots, {}, used)
+
+    def _graph(
+        self, inputs: list[View], launches: list[Launch], results: Any, checks: dict[int, list[Check]], used: set[int]
+    ) -> Graph:
         constants = {view: tensor for view, tensor in self._constants.items() if view.buffer in used}
         scratch = tuple([view for view in self._scratch if view.buffer in used])
-        return Graph(tuple(self._inputs), self.seeds, constants, scratch, tuple(launches), results, checks)
+        return Graph(tuple(inputs), self.seeds, constants, scratch, tuple(launches), results, checks)
 
     def _new_root(self, tensor: Tensor, address: int | None = None) -> View:
         root = View(len(self._roots), tensor.dtype, tuple(tensor.shape), tensor.stride())

@@ -34,11 +34,15 @@ def replayed(op: Op, place: torch.device, route: Route, run: Run) -> Run:
     then falls back having launched nothing, and having drawn no seed.
     """
     records: dict[Hashable, Record] = {}
+    writes = bool(op.written_slots)
     generator = op.names.index("generator") if "generator" in op.names else None
 
     def serve(args: Args, boxed: Boxed) -> Any:
         tensors: list[Tensor] = []
-        if thread.recorder is not None or thread.is_traced or is_nested() or (kind := kind_of(args, tensors)) is None:
+        open_rules = thread.decomposing
+        if len(open_rules) > 1 and (thread.recorder is not None or thread.is_traced or is_nested()):
+            return run(args, boxed)
+        if (kind := kind_of(args, tensors)) is None:
             return run(args, boxed)
         is_plain = generator is None or args[generator] is None
         for tensor in tensors:
@@ -46,13 +50,13 @@ def replayed(op: Op, place: torch.device, route: Route, run: Run) -> Run:
                 kind, is_plain = (kind, *[(t.is_cpu, t.is_conj(), t.is_neg()) for t in tensors]), False
                 break
         # All else that a rule's choices, or the routes of its parts, depend on.
-        key = kind, torch.get_default_dtype(), threading.active_count() == 1, *thread.decomposing, *thread.running
+        key = kind, torch.get_default_dtype(), writes and threading.active_count() == 1, *open_rules, *thread.running
         if (record := records.get(key, run)) is run:
             record = remember(records, key, _record(run, args, place, route), _MOST_KINDS)
         if type(record) is str:
             thread.refused = op
             raise Unsupported(record)
-        if callable(record) and is_plain and (not op.written_slots or _writes_apart(op, args, tensors)):
+        if callable(record) and is_plain and (not writes or _writes_apart(op, args, tensors)):
             try:
                 return record(*tensors)
             except NeedsData:

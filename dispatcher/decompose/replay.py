@@ -147,12 +147,17 @@ def _checked(start: Callable[..., Tensor], op: Op, view: View) -> Callable[..., 
 
 def _fused(run: Callable[[Args], Any], op: Op, views: Sequence[View], *args: Any) -> list[Tensor]:
     """The new outputs of a call, laid out as they were recorded: contiguous, and each in memory of its own."""
-    found, taken = [], tensors_in(args)
+    found: list[Tensor] = []
     for result, view in zip(outputs.new_in(op, run(args)), views, strict=True):
         if not isinstance(result, Tensor) or (result.shape, result.dtype) != (view.shape, view.dtype):
             raise NeedsData  # The infer rule did not foresee this.
         is_whole = result.is_contiguous() and result.untyped_storage().nbytes() == result.nbytes
-        if not is_whole or result.is_conj() or result.is_neg() or outputs.shares_memory(result, taken + found):
+        if (
+            not is_whole
+            or result.is_conj()
+            or result.is_neg()
+            or outputs.shares_memory(result, tensors_in([args, found]))
+        ):
             result = result.clone(memory_format=torch.contiguous_format)
         found.append(result)
     return found

@@ -12,7 +12,7 @@ from pathlib import Path
 from string import Template
 
 from .output import UsageError, show
-from .scaffold import ALL_PRIMITIVES, FILES, ONE_KERNEL
+from .scaffold import ALL_PRIMITIVES, ARRAY_FILES, FILES, ONE_KERNEL
 
 # Only torch can say which names it uses. It is asked about those that are among these words, or occur in these files.
 _DEVICE_TYPES = "fpga hip hpu ideep ipu lazy npu opencl opengl privateuseone ve xla"
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="the device's name in torch: small letters and underscores")
     parser.add_argument("--dir", type=Path, metavar="FOLDER", help="where to write the package (default: ./NAME)")
     parser.add_argument("--primitives", action="store_true", help="write all the primitives in NumPy, instead of Mul")
+    parser.add_argument("--arrays", action="store_true", help="write them for a runtime with immutable arrays")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -38,12 +39,11 @@ def run(args: argparse.Namespace) -> int:
         "cls": "".join(map(str.capitalize, words)) + "Device",
     }
     _check_free(name, fields["module"], fields["package"])
-    parts = ALL_PRIMITIVES if args.primitives else ONE_KERNEL
-    fields |= {key: Template(text).substitute(fields) for key, text in parts.items()}
+    for key, text in (ALL_PRIMITIVES if args.primitives or args.arrays else ONE_KERNEL).items():
+        fields[key] = Template(text).substitute(fields)
     folder: Path = args.dir or Path(name)
-    files = {
-        folder / Template(path).substitute(fields): Template(text).substitute(fields) for path, text in FILES.items()
-    }
+    templates = (ARRAY_FILES if args.arrays else FILES).items()
+    files = {folder / Template(path).substitute(fields): Template(text).substitute(fields) for path, text in templates}
     _write_all(files)
 
     # pip would take a bare name for one on PyPI.

@@ -47,22 +47,7 @@ def mul(op: pb.OpRunner, input: Tensor, other: Tensor) -> Tensor:
     return out
 """
 
-_PRIMITIVES = '''\
-def primitive(name: str, compute) -> None:
-    """Makes a function of arrays the kernel of a primitive. `pyboost ops NAME` prints what it must do."""
-
-    @pb.register(name, device="$name", dtypes=list(DTYPES))
-    def kernel(op: pb.OpRunner, *args) -> Tensor:
-        spec = op.infer(*args)
-        with np.errstate(all="ignore"):
-            values = compute(*[array(op, arg) if isinstance(arg, Tensor) else arg for arg in args])
-        if op.schema.args[0].written:
-            return args[0]
-        out = op.empty(spec)
-        array(op, out)[...] = values
-        return out
-
-
+_HELPERS = '''\
 def places(index: np.ndarray) -> tuple[np.ndarray, ...]:
     """The elements that `index` picks along the last axis, as NumPy's indexing wants them."""
     return *np.indices(index.shape, sparse=True)[:-1], index
@@ -73,13 +58,9 @@ def wide(x: np.ndarray) -> np.dtype:
     return np.dtype(np.float64) if x.dtype.kind == "f" else x.dtype
 
 
-def uniform(out: np.ndarray, seed: int) -> None:
-    bits = np.arange(1, len(out) + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
-    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
-    out[:] = ((bits ^ bits >> 31) >> 40) / 2**24
+'''
 
-
+_FUNCTIONAL = """\
 primitive("PrimExp", np.exp)
 primitive("PrimExpm1", np.expm1)
 primitive("PrimLog", np.log)
@@ -110,7 +91,32 @@ primitive("PrimAmax", lambda x: x.max(-1))
 primitive("PrimArgsort", lambda x: x.argsort(-1, kind="stable"))
 primitive("PrimBmm", np.matmul)
 primitive("PrimGather", lambda x, index: x[places(index)])
-primitive("PrimScatter", lambda out, index, x: np.put_along_axis(out, index, x, -1))
+"""
+
+_PRIMITIVES = '''\
+def primitive(name: str, compute) -> None:
+    """Makes a function of arrays the kernel of a primitive. `pyboost ops NAME` prints what it must do."""
+
+    @pb.register(name, device="$name", dtypes=list(DTYPES))
+    def kernel(op: pb.OpRunner, *args) -> Tensor:
+        spec = op.infer(*args)
+        with np.errstate(all="ignore"):
+            values = compute(*[array(op, arg) if isinstance(arg, Tensor) else arg for arg in args])
+        if op.schema.args[0].written:
+            return args[0]
+        out = op.empty(spec)
+        array(op, out)[...] = values
+        return out
+
+
+${helpers}def uniform(out: np.ndarray, seed: int) -> None:
+    bits = np.arange(1, len(out) + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
+    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
+    out[:] = ((bits ^ bits >> 31) >> 40) / 2**24
+
+
+${functional}primitive("PrimScatter", lambda out, index, x: np.put_along_axis(out, index, x, -1))
 primitive("PrimScatterAdd", lambda out, index, x: np.add.at(out, places(index), x))
 primitive("PrimScatterMax", lambda out, index, x: np.maximum.at(out, places(index), x))
 primitive("PrimCopy", lambda out, x: np.copyto(out, x, "unsafe"))
@@ -118,10 +124,73 @@ primitive("PrimIota", lambda out: np.copyto(out, np.arange(len(out))))
 primitive("PrimUniform", uniform)
 '''
 
+_ARRAY_DEVICE = '''\
+"""The $name device. NumPy stands in for its runtime: replace it with yours. No array is written once it is returned."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import pyboost as pb
+
+DTYPES = $dtypes
+
+
+class $cls(pb.ArrayDevice):
+    name = "$name"
+    namespace = np  # for reshape, transpose, broadcast_to, concatenate and take
+    dtypes = DTYPES
+
+    def upload(self, values: Tensor) -> np.ndarray:
+        return values.numpy()
+
+    def download(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.array(array))
+
+    def compile(self, graph):
+        # The graph is a function of arrays. Hand it to your runtime's tracer here, such as jax.jit or mx.compile.
+        return graph
+
+
+def primitive(name: str, compute) -> None:
+    """Makes a function of arrays the kernel of a primitive. `pyboost ops NAME` prints what it must do."""
+
+    @pb.register(name, device="$name", dtypes=list(DTYPES))
+    def kernel(op: pb.OpRunner, *args) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            values = np.asarray(compute(*args))
+            return values.astype(np.float32) if values.dtype == np.float64 else values  # NumPy may have widened it.
+
+
+${helpers}def scatter(at, out: np.ndarray, index: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """A primitive that writes `out` returns its new value."""
+    at(out := out.copy(), places(index), x)
+    return out
+
+
+def uniform(out: pb.TensorSpec, seed: np.ndarray) -> np.ndarray:
+    bits = np.arange(1, out.shape[0] + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + seed.astype(np.uint64)
+    bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
+    return ((bits ^ bits >> 31) >> 40).astype(np.float32) / 2**24
+
+
+${functional}primitive("PrimScatter", lambda *args: scatter(np.ndarray.__setitem__, *args))
+primitive("PrimScatterAdd", lambda *args: scatter(np.add.at, *args))
+primitive("PrimScatterMax", lambda *args: scatter(np.maximum.at, *args))
+primitive("PrimCopy", lambda out, x: x.astype(DTYPES[out.dtype]))
+primitive("PrimIota", lambda out: np.arange(out.shape[0], dtype=np.int64))
+primitive("PrimUniform", uniform)
+'''
+
 ONE_KERNEL = {"imports": "", "dtypes": "{torch.float32: np.float32, torch.int64: np.int64}", "kernels": _MUL}
 ALL_PRIMITIVES = {
     "imports": "import math\n\n",
     "dtypes": "{torch.float32: np.float32, torch.int64: np.int64, torch.int32: np.int32, torch.bool: np.bool_}",
+    "helpers": _HELPERS,
+    "functional": _FUNCTIONAL,
     "kernels": _PRIMITIVES,
 }
 
@@ -220,3 +289,4 @@ FILES = {
     "train.py": _TRAIN,
     "tests/test_$module.py": _TESTS,
 }
+ARRAY_FILES = FILES | {"$module.py": _ARRAY_DEVICE}

@@ -6,7 +6,6 @@ import primitive_kernels
 import tiny_models
 import torch
 import transformers as hf
-from opaque_device import enable
 
 
 def other_models():
@@ -28,8 +27,7 @@ def other_models():
 
 def main():
     torch.set_num_threads(1)
-    device = enable("opaque")
-    primitive_kernels.register("opaque")
+    device = primitive_kernels.enable()
     for name, model, inputs in *tiny_models.models(), *other_models():
         moved = copy.deepcopy(model).to(device), {key: value.to(device) for key, value in inputs.items()}
         # torch's own grouped product reads where each of the four experts' tokens end.

@@ -3,6 +3,7 @@
 The kernels are as rough as the rules must allow: they add floats one by one, and divide by the reciprocal.
 
 `python sweep.py PASS [OP ...]` prints, as JSON, the ops that stayed on the device, fell back, or went wrong.
+`PLUGIN_UNDER_TEST=jax` runs it on an installed plugin instead, and `SWEEP_SAMPLES=2` on fewer samples.
 """
 
 import contextlib
@@ -10,6 +11,7 @@ import copy
 import itertools
 import json
 import math
+import os
 import re
 import sys
 import warnings
@@ -19,7 +21,6 @@ from unittest import mock
 import primitive_kernels
 import torch
 from device.opinfo_sweep import UNINITIALISED, aliases, call, tensors
-from opaque_device import enable
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_map
 
@@ -27,7 +28,7 @@ import pyboost as pb
 from pyboost.dispatcher.decompose import records
 
 CPU = torch.device("cpu")
-SAMPLES, REFERENCES = 8, 400
+SAMPLES, REFERENCES = int(os.environ.get("SWEEP_SAMPLES", 8)), 400
 TOLERANCES = {torch.bfloat16: (2e-2, 2e-2), torch.float16: (4e-3, 4e-3)}
 
 # Their results hold positions, and of equal values torch may give any.
@@ -480,8 +481,7 @@ def sweep(name, device, only):
 def main(names, *only):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    device = enable("opaque")
-    primitive_kernels.register("opaque", rough=True)
+    device = primitive_kernels.enable(rough=True)
     print(json.dumps({name: sweep(name, device, only) for name in names.split(",")}, indent=1))
 
 
