@@ -11,7 +11,7 @@ from ...dispatcher.call.route import launch
 from ...dispatcher.compiled import load
 from ...dispatcher.errors import ArgumentValueError, PyboostError, describe, named
 from ...dispatcher.tensors import is_bare, needs_grad, tensors_in
-from ...dispatcher.tracing.fused import launch_tracked
+from ...dispatcher.tracing.fused import launch_tracked, traced
 
 # These are on the CPU by design, or may be, even when the other tensors are not.
 _HOST_ARGUMENTS = ("input_lengths", "target_lengths", "lengths", "batch_sizes", "scalars")
@@ -44,13 +44,12 @@ def entry(op: Op, place: torch.device, launch: Callable[..., Any] = launch) -> C
 
 def composite_entry(op: Op, place: torch.device) -> Callable[..., Any]:
     """For an op such as `linear`, for which torch has no gradient but that of the ops it is made of."""
-    whole, tracked, overload = entry(op, place), entry(op, place, launch_tracked), op.overload
-    assert overload is not None
+    whole, tracked = entry(op, place), entry(op, place, launch_tracked)
 
     def from_torch(*args: Any, **kwargs: Any) -> Any:
         tensors = tensors_in([*args, *kwargs.values()])
         if not all(map(is_bare, tensors)):
-            return overload.decompose(*args, **kwargs)
+            return traced(op, place, op.bind(args, kwargs))
         return (tracked if needs_grad(tensors) else whole)(*args, **kwargs)
 
     return from_torch

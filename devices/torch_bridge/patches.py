@@ -7,12 +7,13 @@ import pkgutil
 from collections.abc import Callable
 from functools import partial
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from ...dispatcher.compiled import load
+from ...dispatcher.errors import Unsupported
 from ...dispatcher.tracing import segments
 from . import attention, device_module, interrupts, python_guard, storages, without_core
 from .memory import Memory
@@ -44,6 +45,7 @@ def always(memory: Memory) -> dict[str, Patch]:
         "torch._C._accelerator_getMemoryInfo": _instead(indexed(memory.free_and_total)),
         "torch._C._accelerator_getDeviceCapability": _instead(indexed(device_module.capability)),
         "torch._C._accelerator_synchronizeDevice": _instead(indexed(queue.synchronize)),
+        "torch.accelerator.Graph": partial(_refusing_graph, name),
         "torch._TorchCompileInductorWrapper.__call__": _around(_compile_graph, name),
         "torch.nn.DataParallel.forward": _around(_with_inputs_moved, memory.place),
         "torch.nn.parallel.data_parallel._get_available_device_type": _around(_other_device_type, name),
@@ -140,6 +142,15 @@ def _compile_graph(device: str, inductor: Any, self: Any, graph: Any, inputs: An
     if any(isinstance(value, Tensor) and value.device.type == device for value in values):
         return segments.compile_graph(graph, inputs, torch.device(device, 0))
     return inductor(self, graph, inputs, **options)
+
+
+def _refusing_graph(device: str, base: type | None) -> type:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise Unsupported(
+            f"{device} cannot capture a torch.accelerator.Graph; torch.compile records and replays its launches"
+        )
+
+    return type("Graph", (base or object,), {"__new__": refuse})
 
 
 def _other_device_type(device: str, find: Callable[[], str | None]) -> str | None:

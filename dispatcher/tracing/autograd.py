@@ -39,7 +39,7 @@ def with_backward(op: Op, forward: Callable[[Args], Any], backward: Backward, ar
 
 
 def backward_of(op: Op, rerun: Callable[[Args], Any]) -> Backward:
-    return _derived_backward(op, rerun) if op.backward is None else registered_backward(op)
+    return derived_backward(op, rerun) if op.backward is None else registered_backward(op)
 
 
 def registered_backward(op: Op) -> Backward:
@@ -62,7 +62,7 @@ def registered_backward(op: Op) -> Backward:
     return backward
 
 
-def _derived_backward(op: Op, rerun: Callable[[Args], Any]) -> Backward:
+def derived_backward(op: Op, rerun: Callable[[Args], Any]) -> Backward:
     """Finds gradients by running the op again through `rerun`, which autograd can follow."""
 
     def backward(grad: Any, result: Any, args: Args) -> list[Tensor | None]:

@@ -32,13 +32,13 @@ from ..errors import DeviceError, Unsupported, describe
 from ..kinds import kind_of
 from ..signals import unless_interrupt
 from ..tensors import map_tensors, tensors_in
+from . import fused
 
 Values = dict[Node, Any]
 
 _MOST_KINDS = 64  # of the inputs of each segment
-_aten = torch.ops.aten
 # A fused kernel's result need not have the strides that torch traced with. Nothing is written, so a copy will do.
-_RESHAPES = (_aten.view.default, _aten._unsafe_view.default)
+_RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 
 
 @dataclass
@@ -57,7 +57,8 @@ def compile_graph(module: GraphModule, inputs: Sequence[Any], place: torch.devic
     """A backend of `torch.compile`. A device with neither primitives nor a compiler would gain nothing by records."""
     if not (has_primitives(place.type) or defines(plugins.enabled[place.type], "compile")):
         return torch_private.with_aot_autograd(module, inputs)
-    return torch_private.with_aot_autograd(module, inputs, partial(Runner, place=place))
+    with fused.kept_whole():
+        return torch_private.with_aot_autograd(module, inputs, partial(Runner, place=place))
 
 
 class Runner:
@@ -220,7 +221,7 @@ def _key(reads: Sequence[Node], values: Values) -> tuple[Hashable, list[Tensor]]
 
 
 def _call(node: Node, value_of: Callable[[Node], Any]) -> Any:
-    function: Any = _aten.reshape.default if node.target in _RESHAPES else node.target
+    function: Any = torch.ops.aten.reshape.default if node.target in _RESHAPES else node.target
     args, kwargs = map_arg((node.args, node.kwargs), value_of)
     return function(*args, **kwargs)
 
@@ -235,7 +236,7 @@ def _is_recordable(node: Node, place: torch.device) -> bool:
     if target.namespace == "pyboost":
         is_known = any(target in op.torch_ops.values() for op in OPS.values() if place.type in op.kernels)
     else:
-        is_known = target.namespace in ("aten", "prims")
+        is_known = target.namespace in ("aten", "prims", fused.NAMESPACE)
     return is_known and not torch_private.schema_of(target).is_mutable
 
 

@@ -180,3 +180,33 @@ def test_a_compiler_may_refuse_a_graph(chip, graphs):
     plugins.enabled["npusim"].compile = refuse
     same(gelu_softmax, torch.compile(gelu_softmax), chip, torch.randn(2, 3))
     assert primitive_kernels.launches["PrimErf"] == 1
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_kernel_for_a_composite_op_stays_whole(chip, graphs, trains):
+    def function(x, weight):
+        heads = F.linear(F.layer_norm(x, [4]), weight).view(1, 3, 2, 2).transpose(1, 2)
+        return F.scaled_dot_product_attention(heads, heads, heads, is_causal=True).transpose(1, 2).reshape(3, 4)
+
+    def run(function, place):
+        inputs = [tensor.detach().to(place).requires_grad_(trains) for tensor in given]
+        return (out := function(*inputs)), torch.autograd.grad(out, inputs, out) if trains else ()
+
+    def refuse(op, *args):
+        raise pb.Unsupported("not this time")
+
+    given, fused = [torch.randn(3, 4), torch.randn(4, 4)], ["aten::linear", "aten::scaled_dot_product_attention"]
+    for name in fused:
+        pb.register(name, "npusim")(through_the_cpu)
+    pb.register("aten::layer_norm", "npusim")(refuse)
+    plugins.enabled["npusim"].compile = lambda graph: graphs.append(graph) or graph
+    with pb.fallback_policy("error"):
+        found = run(torch.compile(function), chip)
+    torch.testing.assert_close(found, run(function, "cpu"), check_device=False, rtol=1e-4, atol=1e-4)
+    assert [name for name in names(graphs[0]) if name not in pb.PRIMITIVES] == ["aten::layer_norm", *fused]
+
+
+def test_a_graph_of_the_accelerators_is_refused_with_advice(chip):
+    with pytest.raises(pb.Unsupported, match=r"npusim cannot capture .* torch.compile"):
+        torch.accelerator.Graph()
