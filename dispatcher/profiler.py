@@ -11,9 +11,9 @@ from typing import Any, Literal, get_args
 
 import torch
 
-from . import plugins
+from . import plugins, torch_private
 from .locks import fork_safe_lock
-from .signals import suppress
+from .signals import unless_interrupt
 from .text import printable
 
 RouteName = Literal["fallback", "decomposed", "kernel"]
@@ -82,9 +82,11 @@ class Profile:
 
     def _add(self, event: Event) -> None:
         if self._keep_events:
-            with suppress(TypeError):  # They may hold anything, hashable or not.
+            try:
                 same = *event.details.items(), *map(type, event.details.values())
                 event.details = self._details.setdefault(same, event.details)
+            except unless_interrupt(TypeError):
+                pass  # They may hold anything, hashable or not.
             event.reason = sys.intern(event.reason)
             self.events.append(event)
         key = (event.op, event.device, event.route)
@@ -93,7 +95,7 @@ class Profile:
         row.launches += event.launches
         row.seconds += event.seconds
         row.bytes_copied += event.bytes_copied
-        if isinstance(event.tiling_key, int):
+        if event.details and isinstance(event.tiling_key, int):
             row.tiling_keys.add(int(event.tiling_key))
 
 
@@ -107,6 +109,7 @@ active: list[Profile] = []
 """The profiles that are open."""
 
 _thread = _Thread()
+_NO_RANGE = contextlib.nullcontext()  # A range costs more than all the rest of an event.
 _lock = fork_safe_lock()
 
 
@@ -126,7 +129,7 @@ def as_event(op: str, device: str, route: RouteName, function: Callable[..., Any
     event = Event(op, device, route)
     _thread.open_events.append(event)
     try:
-        with torch.profiler.record_function(f"pyboost::{op}"):
+        with torch.profiler.record_function(f"pyboost::{op}") if torch_private.is_profiling() else _NO_RANGE:
             start = time.perf_counter()
             result = function(*args)
             wait()

@@ -90,6 +90,7 @@ uncompiled = find("_disable_dynamo")  # `torch.compiler.disable`, without its im
 
 _dispatch_modes, is_jit_tracing = find("_C._len_torch_dispatch_stack"), find("_C._is_tracing")
 _has_function_mode = find("_C._is_torch_function_mode_enabled")
+is_profiling = find("_C._autograd._profiler_enabled")
 _has_transforms = find("_C._are_functorch_transforms_active")
 is_wrapped = find("_C._functorch.is_functorch_wrapped_tensor")
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...dispatcher import torch_private
 from ...dispatcher.call.op import CPU
-from ...dispatcher.tensors import bytes_needed
+from ...dispatcher.tensors import bytes_needed, strides_in_order
 from .host import Stage
 from .memory import Memory, set_storage
 
@@ -62,6 +62,8 @@ def empty_strided(
     device: torch.device | None = None,
     **_: Any,
 ) -> Tensor:
+    if tuple(stride) == strides_in_order(size, range(len(size))):  # as for most clones
+        return empty(memory, size, dtype, device)
     return _allocate_like(memory, torch.empty_strided(size, stride, dtype=dtype, device=_META), device)
 
 

@@ -127,8 +127,11 @@ def _read_stored(runtime: Moves, array: Array, layout: Layout) -> Array:
     if found := _as_slice(math.prod(array.shape), layout):
         if found.shape != found.base:
             array = runtime.slice(reshaped(runtime, array, found.base), found.slices)
-        array = reshaped(runtime, array, tuple([shape[axis] for axis in found.axes]))
-        return _transposed(runtime, array, tuple([found.axes.index(axis) for axis in range(len(shape))]))
+        # Axes of one element are added last: with them, XLA would not fold a weight's transpose into its product.
+        if (axes := _by_stride(layout)) != sorted(axes):
+            array = reshaped(runtime, array, tuple([shape[axis] for axis in axes]))
+            array = runtime.transpose(array, tuple([axes.index(axis) for axis in sorted(axes)]))
+        return reshaped(runtime, array, shape)
     for outer, inner in itertools.pairwise(_by_stride(layout)):
         axis = min(outer, inner, key=shape.__getitem__)
         if (shape[inner] - 1) * strides[inner] >= strides[outer] and shape[axis] <= _MOST_STACKED:
