@@ -476,6 +476,11 @@ def decomposition_of(overload: Overload) -> Callable[..., Any] | None:
     return importlib.import_module("torch._decomp").decomposition_table.get(overload)  # type: ignore[no-any-return]
 
 
+def forget_dispatch(overload: Overload) -> None:
+    """A tracer remembers which kernel serves an op, and does not hear of a new one."""
+    overload._dispatch_cache.clear()
+
+
 def kernel_at(overload: Overload, key: str) -> Callable[..., Any]:
     return functools.partial(overload._op_dk, getattr(_C.DispatchKey, key))
 

@@ -152,6 +152,7 @@ def _claim(place: torch.device, op: Op) -> None:
                     _register(form.name, entry(form, place), _KEY)
         elif has_kernel:
             _register(op.name, composite_entry(op, place), _KEY, _AUTOGRAD_KEY)
+            torch_private.forget_dispatch(op.overload)
 
 
 def _refuse_layout(device: str, layout: str, /, *args: Any, **kwargs: Any) -> NoReturn:

@@ -219,3 +219,17 @@ def test_a_queued_device_is_not_waited_for_and_hears_of_a_bad_index_at_the_next_
         with pytest.raises(IndexError):
             torch.accelerator.synchronize()
         """)
+
+
+@pytest.mark.parametrize("lacks", [None, "PrimExp"])
+def test_attention_without_gradients_is_one_record(opaque, lacks):
+    primitive_kernels.register("npusim", set(pb.PRIMITIVES) - {lacks})
+    for _ in range(2):
+        x = torch.randn(1, 3, 2, 4).transpose(1, 2)
+        with pb.profile() as profile:
+            found = F.scaled_dot_product_attention(*[x.to(opaque)] * 3, is_causal=True)
+        torch.testing.assert_close(
+            found.cpu(), F.scaled_dot_product_attention(x, x, x, is_causal=True), check_stride=True
+        )
+    assert [event.op for event in profile.events if event.route == "fallback"] == ["aten::_softmax"] * bool(lacks)
+    assert any("attention" in event.op for event in profile.events) != bool(lacks)
