@@ -1,6 +1,7 @@
 """The buffer of an ArrayDevice: a mutable box for an immutable array."""
 
 import math
+import threading
 
 import torch
 from torch import Tensor
@@ -20,6 +21,7 @@ class Box:
 
     def __init__(self, runtime: Moves, nbytes: int) -> None:
         self.runtime, self.nbytes = runtime, nbytes
+        self.lock = threading.RLock()  # Threads may write different parts, each of which replaces the whole.
         self.hold(None, torch.uint8)
 
     def hold(self, array: Array, dtype: torch.dtype, host: Tensor | None = None) -> None:
@@ -64,7 +66,8 @@ class Box:
     def on_host(self) -> Tensor:
         """Moves the bytes to the host, where they can be written."""
         if (host := self.host) is None:
-            self.hold(None, torch.uint8, host := self.read(0, self.nbytes).clone())
+            with torch.inference_mode(False):
+                self.hold(None, torch.uint8, host := self.read(0, self.nbytes).clone())
         return host
 
     def _whole(self, dtype: torch.dtype) -> Array:

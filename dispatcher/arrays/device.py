@@ -48,10 +48,12 @@ class ArrayDevice(Moves, Device):
         return Box(self, nbytes)
 
     def write(self, buffer: Box, offset: int, data: memoryview) -> None:
-        buffer.on_host().numpy().data[offset : offset + data.nbytes] = data.cast("B")
+        with buffer.lock:
+            buffer.on_host().numpy().data[offset : offset + data.nbytes] = data.cast("B")
 
     def read(self, buffer: Box, offset: int, out: memoryview) -> None:
-        out.cast("B")[:] = buffer.read(offset, offset + out.nbytes).numpy().data
+        with buffer.lock:
+            out.cast("B")[:] = buffer.read(offset, offset + out.nbytes).numpy().data
 
 
 def tensor_of(device: ArrayDevice, array: Array) -> Tensor:
@@ -66,15 +68,12 @@ def array_of(device: ArrayDevice, tensor: Tensor) -> Array:
     check_has(device, tensor.dtype)
     if not tensor.numel():
         return device.upload(torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu"))
-    if (
-        tensor.dtype is box.dtype
-        and box.array is not None
-        and tensor.shape == box.array.shape
-        and tensor.is_contiguous()
-    ):
-        return box.array
-    check_storage(tensor, "a tensor")
-    return box.load(tensor.dtype, _layout_of(tensor))
+    with box.lock:
+        is_whole = box.array is not None and tensor.shape == box.array.shape and tensor.is_contiguous()
+        if is_whole and tensor.dtype is box.dtype:
+            return box.array
+        check_storage(tensor, "a tensor")
+        return box.load(tensor.dtype, _layout_of(tensor))
 
 
 def store(device: ArrayDevice, tensor: Tensor, array: Array) -> None:
@@ -83,7 +82,8 @@ def store(device: ArrayDevice, tensor: Tensor, array: Array) -> None:
         raise DeviceError(f"a {dtype_name(found[1])} array of shape {found[0]} cannot be stored in {describe(tensor)}")
     if tensor.numel():
         check_storage(tensor, "a tensor")
-        device.buffer(tensor).store(tensor.dtype, _layout_of(tensor), array)
+        with (box := device.buffer(tensor)).lock:
+            box.store(tensor.dtype, _layout_of(tensor), array)
 
 
 def check_has(device: ArrayDevice, dtype: torch.dtype) -> None:

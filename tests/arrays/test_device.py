@@ -32,7 +32,8 @@ def test_opinfo_samples_stay_on_the_device_and_none_is_wrong(scaffold):
 
 def test_arrays_cross_with_their_shapes_and_are_never_written(scaffold):
     source = """
-        import copy, io, numpy as np, pytest, torch
+        import copy, io, sys, numpy as np, pytest, torch
+        from concurrent.futures import ThreadPoolExecutor
         from unittest import mock
         import pyboost as pb
         from pyboost_shaped import ShapedDevice as Shaped
@@ -73,6 +74,15 @@ def test_arrays_cross_with_their_shapes_and_are_never_written(scaffold):
             torch.addmm(y, y, y)
         with pytest.raises(pb.PyboostError, match="aten::addmm: .*returned the wrong thing"):
             torch.addmm(y[:, :2], y, y.t(), beta=0)
+
+        def count(part):
+            for _ in range(100):
+                part += 1
+
+        sys.setswitchinterval(1e-5)
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(count, (counts := torch.zeros(4, 3, device=place)).unbind()))
+        assert counts.tolist() == [[100] * 3] * 4
 
         def function(a, b):
             return (a.t() * b[::2, None]).softmax(0), a[0]
