@@ -8,12 +8,13 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 
 import torch
 import torch.distributed as c10d
-from comm import burst, ddp_step
+from comm import ddp_step
 from timing import print_table
 
 from pyboost.devices.distributed import c10d_ops
@@ -69,8 +70,8 @@ def main() -> None:
     c10d.init_process_group("gloo")
     call = partial(c10d.all_reduce, torch.zeros(2), group=c10d.new_group(backend="instant"))
     (thread, process), (watched_thread, watched_process) = added(partial(processor_time, call), ROUNDS)
-    step = ddp_step(1000, c10d, None)
-    (plain,), (watched,) = added(lambda: (statistics.median(burst(step, 3)),), 4 * ROUNDS)
+    step = ddp_step(c10d.group.WORLD)
+    (plain,), (watched,) = added(lambda: (statistics.median(timeit.repeat(step, number=1, repeat=3)),), 4 * ROUNDS)
     lines = statistics.median(processor_time(partial(account_of_a_checked_call, LineHistory()))[0] for _ in range(5))
     if c10d.get_rank() == 0:
         rows = [

@@ -24,7 +24,8 @@ GLOO_ONLY = {
 def test_all_pass_that_do_not_ask_for_gloo_itself(start, tmp_path, shared_memory):
     suite = Path(__file__).with_name("torch_suite.py")
     (tmp_path / suite.name).write_text(suite.read_text())  # Away from this project's settings.
-    variables = {"BACKEND": "gloo", "WORLD_SIZE": "3", "TEMP_DIR": str(tmp_path), "PYBOOST_SHARED_MEMORY": shared_memory}
+    variables = {"BACKEND": "gloo", "WORLD_SIZE": "3", "TEMP_DIR": str(tmp_path)}
+    variables["PYBOOST_SHARED_MEMORY"] = shared_memory
     job = start(sys.executable, "-m", "pytest", "--junitxml=results.xml", suite.name, cwd=tmp_path, variables=variables)
     output = job.communicate(timeout=550)[0]
     cases = [
