@@ -120,7 +120,7 @@ def test_a_function(call):
 
 def test_every_public_function_is_here():
     """Those of pyboost.distributed are torch's. Users are handed the rest of the classes."""
-    handed_out = {"Core", "Device", "Pipe", "Plan", "Queue", "Result", "TilingKey", "Trace", "View"}
+    handed_out = {"ArrayDevice", "Core", "Device", "Pipe", "Plan", "Queue", "Result", "TilingKey", "Trace", "View"}
     public = {name: getattr(module, name) for module in (pb, npusim, testing, infer) for name in module.__all__}
     is_error = {name for name, value in public.items() if inspect.isclass(value) and issubclass(value, Exception)}
     tried = {unwrapped(call[0]).__name__ for call in RIGHT_CALLS}
