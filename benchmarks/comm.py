@@ -28,7 +28,7 @@ from timing import print_table
 from pyboost.devices.distributed import c10d_ops, lifecycle
 
 SIZES = {"8 B": 8, "8 KiB": 8 << 10, "128 KiB": 128 << 10, "1 MiB": 1 << 20, "16 MiB": 16 << 20}
-BURSTS = 12
+BURSTS = 7
 
 Step = Callable[[], object]
 
@@ -106,7 +106,7 @@ def medians(steps: dict[str, Step], nbytes: int) -> dict[str, float]:
     for _ in range(BURSTS):
         for variant in order.sample(list(steps), len(steps)):
             steps[variant]()  # Untimed: it brings the ranks into step.
-            count, start = max(2, min(20, (8 << 20) // nbytes)), time.perf_counter()
+            count, start = max(4, min(100, (16 << 20) // nbytes)), time.perf_counter()
             for _ in range(count):
                 steps[variant]()
             samples[variant].append((time.perf_counter() - start) / count)

@@ -8,10 +8,12 @@ from datetime import timedelta
 
 from ...dispatcher.errors import ArgumentTypeError, ArgumentValueError, PyboostError, describe
 from ...dispatcher.signals import unless_interrupt
+from ...dispatcher.torch_private import in_dispatch_mode
 from .account import wording
 from .checks import waits
 from .checks.faults import Faults
 from .errors import Call, CommTimeoutError, DeadlockError, MismatchError
+from .signals import may_be_interrupted
 from .transport.poller import spin
 
 LONGEST_WAIT = 10 * 365 * 86400.0  # As good as for ever, yet clear of overflow in gloo's clocks.
@@ -30,6 +32,11 @@ def to_seconds(timeout: object, call: Call) -> float:
 def to_timedelta(timeout: object, call: Call) -> timedelta:
     """A group's timeout, of which zero means none."""
     return timedelta(seconds=to_seconds(timeout, call) or LONGEST_WAIT)
+
+
+def _may_read() -> bool:
+    """A signal handler could cut a frame's handling short, and a mode would see the ops that deliver a message."""
+    return not (may_be_interrupted() or in_dispatch_mode())
 
 
 class Request:
@@ -94,7 +101,7 @@ class Request:
             raise self.call.error(CommTimeoutError, f"{cause}; the operation is still pending{self._details()}")
 
     def ends_within(self, seconds: float) -> bool:
-        if spin(lambda: self.done):
+        if spin(lambda: self.done, _may_read):
             return True
         if ended := self._gate.acquire(True, seconds):
             self._gate.release()

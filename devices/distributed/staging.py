@@ -62,7 +62,10 @@ def deliver(tensor: Tensor, landed: Tensor) -> None:
     if landed is tensor:
         increment_version(tensor)
         return
-    with torch.inference_mode() if tensor.is_inference() else torch.set_grad_enabled(False):
+    if tensor.requires_grad or tensor.is_inference():
+        with torch.inference_mode() if tensor.is_inference() else torch.no_grad():
+            tensor.copy_(landed)
+    else:
         tensor.copy_(landed)
     if not tensor.is_cpu:
         streams.drain(tensor)

@@ -12,14 +12,15 @@ from torch import Event, Stream, Tensor
 
 def _current(tensors: Iterable[Tensor]) -> list[Stream]:
     """This thread's stream on each of the tensors' devices that has streams."""
-    devices = {tensor.device for tensor in tensors if not tensor.is_cpu}
+    devices = {tensor.device for tensor in tensors}
     modules = [(getattr(torch, device.type, None), device) for device in devices]
     return [module.current_stream(device) for module, device in modules if module and hasattr(module, "current_stream")]
 
 
 def record(tensors: Iterable[Tensor]) -> list[Event]:
     """Mark all that the calling thread has queued so far."""
-    return [stream.record_event() for stream in _current(tensors)]
+    elsewhere = [tensor for tensor in tensors if not tensor.is_cpu]
+    return [stream.record_event() for stream in _current(elsewhere)] if elsewhere else []
 
 
 def wait_for(events: Sequence[Event | Stream]) -> None:

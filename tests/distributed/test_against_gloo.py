@@ -6,6 +6,7 @@ import torch.distributed as c10d
 from torch.distributed import ReduceOp
 
 import pyboost.distributed as dist
+from pyboost.devices.distributed.collectives import moving, reducing
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*deprecated:FutureWarning")
 
@@ -87,6 +88,17 @@ def test_tensors(size, gloo):
         expected = call_everything(c10d, gloo, n, dtype)
         for api in (c10d, dist):
             assert_same(call_everything(api, None, n, dtype), expected, dtype)
+
+
+@pytest.mark.ranks(4)
+@pytest.mark.parametrize("shared_memory", ["0", "1"])
+def test_small_tensors_when_one_rank_sends_no_data_with_its_signature(rank, shared_memory, plain_gloo, monkeypatch):
+    monkeypatch.setenv("PYBOOST_SHARED_MEMORY", shared_memory)
+    c10d.init_process_group("pyboost")
+    for module in (moving, reducing) * (rank == 1):
+        monkeypatch.setattr(module, "INLINE", -1)
+    expected = call_everything(c10d, c10d.new_group(backend="gloo"), 3, torch.int64)
+    assert_same(call_everything(c10d, None, 3, torch.int64), expected, torch.int64)
 
 
 @pytest.mark.ranks(2)

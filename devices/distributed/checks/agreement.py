@@ -1,5 +1,6 @@
 """Whether the ranks of a group mean the same collective. Every rank sees the same joins, and so judges alike."""
 
+import functools
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,8 @@ class Join(NamedTuple):
     """A rank's word that it has entered a collective."""
 
     signature: bytes  # Encoded.
-    data: bytes  # Its splits, or its part of an inline collective.
+    splits: bytes  # Likewise, or empty.
+    data: memoryview | None  # What it has for this rank, if it takes the collective inline.
     origin: Origin | None
 
 
@@ -30,6 +32,7 @@ def who_called(signatures: Mapping[int, Signature]) -> str:
     return "; ".join(wording.clauses({rank: f"called {signature}" for rank, signature in signatures.items()}))
 
 
+@functools.lru_cache(maxsize=64)
 def encode_splits(splits: Splits) -> bytes:
     data = json.dumps(splits).encode()
     if len(data) > SMALL:  # The shapes would not fit a frame, so the numbers of elements stand in for them.
@@ -37,8 +40,9 @@ def encode_splits(splits: Splits) -> bytes:
     return data
 
 
-def decode_splits(data: bytes) -> Splits:
-    return Splits(*json.loads(data))
+@functools.lru_cache(maxsize=64)
+def compare_encoded_splits(ranks: tuple[int, ...], *table: bytes) -> str | None:
+    return compare_splits(ranks, [Splits(*json.loads(row)) for row in table])
 
 
 def compare_splits(ranks: Sequence[int], table: Sequence[Splits]) -> str | None:
@@ -52,7 +56,7 @@ def compare_splits(ranks: Sequence[int], table: Sequence[Splits]) -> str | None:
     return "; ".join(faults[:8]) or None
 
 
-def _fits(sent: list[int], expected: list[int]) -> bool:
+def _fits(sent: Sequence[int], expected: Sequence[int]) -> bool:
     """Programs often flatten one side on purpose, or give any empty tensor for nothing."""
     elements = math.prod(sent)
     return sent == expected or (elements == math.prod(expected) and (not elements or len(sent) != len(expected)))

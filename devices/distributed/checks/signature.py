@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 MAX_TEXT = 4096  # Bytes of a signature, a label or a reason that may go with a frame.
-Shapes = list[list[int]]
+Shapes = Sequence[Sequence[int]]
 
 
 class TensorType(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, islice
 from typing import Any, NamedTuple, Protocol
 
 from torch import Tensor
@@ -13,7 +13,20 @@ from ..checks.signature import Signature, Splits
 from ..members import Members
 from ..staging import host_copy, is_packed, share_storage
 
+INLINE = 512 * 1024  # Up to this many bytes for all the ranks together, copies cost less than a mover's steps.
+NOTHING = memoryview(b"")
+
 Steps = Iterator[Any]  # What a mover has started, for its runner to wait for.
+Parts = list[memoryview]  # By rank.
+
+
+def only(root: int | None, size: int, whole: memoryview) -> Parts:
+    """The same bytes for the root alone, or with None for every rank."""
+    return [whole] * size if root is None else [whole if rank == root else NOTHING for rank in range(size)]
+
+
+def split(sizes: Sequence[int], whole: memoryview) -> Parts:
+    return [whole[end - size : end] for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
 class Mover(Protocol):
@@ -41,10 +54,10 @@ class Mover(Protocol):
 
 
 class Inline(NamedTuple):
-    """A way round the mover for a small collective: each rank's bytes travel with its signature."""
+    """A way round the mover for a small collective: its bytes travel with the signatures, if every rank's do."""
 
-    pack: Callable[[], bytes]
-    combine: Callable[[list[bytes]], None]  # Takes every rank's bytes, in order, and writes the outputs.
+    pack: Callable[[], Parts]  # A copy of what goes to each rank.
+    combine: Callable[[Parts], None]  # Writes the outputs from what has come. It may be run twice.
 
 
 class Executor(NamedTuple):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from torch import Tensor
 
@@ -9,10 +10,11 @@ from ....dispatcher import ArgumentTypeError, ArgumentValueError
 from ..checks.arguments import check_disjoint, check_input, check_list, check_output, check_pairs, check_whole, contents
 from ..checks.signature import Shapes, Signature, Splits, TensorType, types_of
 from ..members import Members
-from ..staging import claim, deliver_all, landing
-from .collective import Collective, Executor, Mover, Steps, coalesce
+from ..staging import claim, deliver_all, is_packed, landing, memory_of
+from .collective import INLINE, Collective, Executor, Inline, Mover, Parts, Steps, coalesce, only, split
 
 Move = Callable[[Mover, list[Tensor], list[Tensor]], Steps]  # It fills the packed outputs from the packed inputs.
+Address = Callable[[memoryview], Parts]  # From all the inputs' bytes, what goes to each rank.
 
 
 def plan_broadcast(group: Members, tensor: Tensor, root: int) -> Collective:
@@ -23,7 +25,8 @@ def plan_broadcast(group: Members, tensor: Tensor, root: int) -> Collective:
         return mover.broadcast((staged or landed)[0], root)
 
     signature = Signature("broadcast", types_of(tensor), source=group.ranks[root])
-    return Collective(signature, _executor([tensor] * (not is_root), [tensor] * is_root, move))
+    outputs, inputs = ([], [tensor]) if is_root else ([tensor], [])
+    return Collective(signature, _executor(group, outputs, inputs, move, partial(only, None, group.size)))
 
 
 def plan_scatter(group: Members, output: Tensor, parts: Sequence[Tensor], root: int) -> Collective:
@@ -36,7 +39,8 @@ def plan_scatter(group: Members, output: Tensor, parts: Sequence[Tensor], root: 
         return mover.scatter(landed[0], staged, root)
 
     signature = Signature("scatter", types_of(output), source=group.ranks[root])
-    return Collective(signature, _executor([output], parts if is_root else [], move))
+    address = partial(split, [output.nbytes] * group.size)
+    return Collective(signature, _executor(group, [output], parts if is_root else [], move, address))
 
 
 def plan_gather(group: Members, parts: Sequence[Tensor], input: Tensor, root: int | None = None) -> Collective:
@@ -72,14 +76,15 @@ def _gather(group: Members, outputs: Sequence[Tensor], input: Tensor, root: int 
         return mover.gather(landed, staged[0], root)
 
     verb, target = ("all_gather", None) if root is None else ("gather", group.ranks[root])
-    return Collective(Signature(verb, types_of(input), target=target), _executor(outputs, [input], move))
+    executor = _executor(group, outputs, [input], move, partial(only, root, group.size))
+    return Collective(Signature(verb, types_of(input), target=target), executor)
 
 
 def plan_all_to_all(group: Members, outputs: Sequence[Tensor], inputs: Sequence[Tensor]) -> Collective:
     check_list(group, "input_tensor_list", inputs, None)
     check_list(group, "output_tensor_list", outputs, None, written=True)
-    splits = Splits([list(tensor.shape) for tensor in inputs], [list(tensor.shape) for tensor in outputs])
-    return _all_to_all(outputs, inputs, splits)
+    splits = Splits(tuple([tensor.shape for tensor in inputs]), tuple([tensor.shape for tensor in outputs]))
+    return _all_to_all(group, outputs, inputs, splits)
 
 
 def plan_all_to_all_single(
@@ -88,10 +93,10 @@ def plan_all_to_all_single(
     check_input(input, "the input")
     check_output(output, "the output")
     splits = Splits(_split(group, "input", input, input_rows), _split(group, "output", output, output_rows))
-    return _all_to_all([output], [input], splits)
+    return _all_to_all(group, [output], [input], splits)
 
 
-def _all_to_all(outputs: Sequence[Tensor], inputs: Sequence[Tensor], splits: Splits) -> Collective:
+def _all_to_all(group: Members, outputs: Sequence[Tensor], inputs: Sequence[Tensor], splits: Splits) -> Collective:
     if len(dtypes := dict.fromkeys(tensor.dtype for tensor in (*inputs, *outputs))) > 1:
         raise ArgumentTypeError(f"the tensors must have one dtype, not {' and '.join(map(str, dtypes))}")
     (dtype,) = dtypes
@@ -100,21 +105,24 @@ def _all_to_all(outputs: Sequence[Tensor], inputs: Sequence[Tensor], splits: Spl
     def move(mover: Mover, landed: list[Tensor], staged: list[Tensor]) -> Steps:
         return mover.all_to_all(landed, staged, expected, sent)
 
-    return Collective(Signature("all_to_all", (TensorType(str(dtype)),)), _executor(outputs, inputs, move), splits)
+    executor = _executor(group, outputs, inputs, move, partial(split, sent))
+    return Collective(Signature("all_to_all", (TensorType(str(dtype)),)), executor, splits)
 
 
 def _split(group: Members, name: str, tensor: Tensor, rows: Sequence[int]) -> Shapes:
     """The shape of each rank's part of a tensor. With no `rows`, the parts are equal."""
-    size = group.size
-    if not tensor.dim() or (not rows and len(tensor) % size):
+    size, shape = group.size, tuple(tensor.shape)
+    if not shape or (not rows and shape[0] % size):
         raise ArgumentValueError(f"the {name} is {contents(tensor)}, whose rows do not split evenly among {size} ranks")
-    if rows and (len(rows) != size or min(rows) < 0 or sum(rows) != len(tensor)):
-        cause = f"{name}_split_sizes is {rows}, but must split {len(tensor)} row(s) among {size} ranks"
+    if rows and (len(rows) != size or min(rows) < 0 or sum(rows) != shape[0]):
+        cause = f"{name}_split_sizes is {rows}, but must split {shape[0]} row(s) among {size} ranks"
         raise ArgumentValueError(cause)
-    return [[count, *tensor.shape[1:]] for count in rows or [len(tensor) // size] * size]
+    return tuple([(count, *shape[1:]) for count in rows or [shape[0] // size] * size])
 
 
-def _executor(outputs: Sequence[Tensor], inputs: Sequence[Tensor], move: Move) -> Executor:
+def _executor(
+    group: Members, outputs: Sequence[Tensor], inputs: Sequence[Tensor], move: Move, address: Address
+) -> Executor:
     outputs = [claim(output) for output in outputs]
 
     def steps(mover: Mover, staged: list[Tensor]) -> Steps:
@@ -122,4 +130,14 @@ def _executor(outputs: Sequence[Tensor], inputs: Sequence[Tensor], move: Move) -
         yield from move(mover, landed, staged)
         deliver_all(outputs, landed)
 
-    return Executor(inputs, outputs, steps)
+    def pack() -> Parts:
+        return address(memoryview(b"".join(map(memory_of, inputs))))
+
+    def combine(parts: Parts) -> None:
+        rooms = split([*map(len, parts)], memory_of(outputs[0])) if len(outputs) == 1 else map(memory_of, outputs)
+        for room, part in zip(rooms, parts, strict=False):
+            room[:] = part
+
+    is_inline = sum([tensor.nbytes for tensor in inputs]) * group.size <= INLINE
+    is_inline = is_inline and all(map(is_packed, [*inputs, *outputs]))
+    return Executor(inputs, outputs, steps, Inline(pack, combine) if is_inline else None)

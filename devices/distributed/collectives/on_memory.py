@@ -13,15 +13,11 @@ from ..members import Members
 from ..staging import memory_of
 from ..transport.poller import spin
 from ..transport.shared import SharedChannel, Transfer
-from .collective import Executor, Steps
+from .collective import NOTHING, Executor, Parts, Steps, only, split
 from .reduction import OPS
 
 _POLL = 0.5
 _ROUND = 1 << 20  # The bytes that a rank takes in before it reduces them. They should stay in the cache.
-
-_NOTHING = memoryview(b"")
-
-Parts = list[memoryview]  # By rank.
 
 
 class MemoryRunner:
@@ -91,22 +87,22 @@ class _Mover:
 
     def __init__(self, rank: int, size: int, group_id: int, channels: dict[int, SharedChannel]) -> None:
         self._rank, self._size, self._id, self._channels = rank, size, group_id, channels
-        self._numbers, self._none = itertools.count(), [_NOTHING] * size
+        self._numbers, self._none = itertools.count(), [NOTHING] * size
 
     def broadcast(self, buffer: Tensor, root: int) -> Steps:
         memory = memory_of(buffer)
         if self._rank == root:
-            yield self._exchange(self._none, self._only(None, memory), buffer)
+            yield self._exchange(self._none, only(None, self._size, memory), buffer)
         else:
-            yield self._exchange(self._only(root, memory), self._none, buffer)
+            yield self._exchange(only(root, self._size, memory), self._none, buffer)
 
     def scatter(self, output: Tensor, parts: list[Tensor], root: int) -> Steps:
         sent = self._split(parts, [output.nbytes] * self._size)
-        yield self._exchange(self._only(root, memory_of(output)), sent, (output, parts))
+        yield self._exchange(only(root, self._size, memory_of(output)), sent, (output, parts))
 
     def gather(self, parts: list[Tensor], input: Tensor, root: int | None) -> Steps:
         expected = self._split(parts, [input.nbytes] * self._size)
-        yield self._exchange(expected, self._only(root, memory_of(input)), (parts, input))
+        yield self._exchange(expected, only(root, self._size, memory_of(input)), (parts, input))
 
     def all_to_all(self, outputs: list[Tensor], inputs: list[Tensor], expected: list[int], sent: list[int]) -> Steps:
         yield self._exchange(self._split(outputs, expected), self._split(inputs, sent), (outputs, inputs))
@@ -121,7 +117,7 @@ class _Mover:
                 own = shares[self._rank]
                 yield from self._reduce_round(own, shares, op_type, scratch, buffer)
                 expected = shares if root in (None, self._rank) else self._none
-                yield self._exchange(expected, self._only(root, own), buffer)
+                yield self._exchange(expected, only(root, self._size, own), buffer)
 
     def reduce_scatter(self, output: Tensor, parts: list[Tensor], op_type: str, are_copies: bool) -> Steps:
         wholes, result = self._split(parts, [output.nbytes] * self._size), memory_of(output)
@@ -155,7 +151,7 @@ class _Mover:
         indices = [own.indices().new_empty(own.sparse_dim(), count) for count in counts.tolist()]
         values = [own.values().new_empty(count, *own.values().shape[1:]) for count in counts.tolist()]
         for parts, part in (indices, own.indices().contiguous()), (values, own.values().contiguous()):
-            yield self._exchange([*map(memory_of, parts)], self._only(None, memory_of(part)), (parts, part))
+            yield self._exchange([*map(memory_of, parts)], only(None, self._size, memory_of(part)), (parts, part))
         sparse = functools.partial(torch.sparse_coo_tensor, size=own.shape, device="cpu", check_invariants=False)
         with torch.inference_mode(buffer.is_inference()):
             buffer.copy_(functools.reduce(torch.add, map(sparse, indices, values)).coalesce())
@@ -171,11 +167,5 @@ class _Mover:
             target[:] = source
         return transfers
 
-    def _only(self, root: int | None, memory: memoryview) -> Parts:
-        return [memory if root in (None, rank) else _NOTHING for rank in range(self._size)]
-
     def _split(self, parts: list[Tensor], sizes: list[int]) -> Parts:
-        if len(parts) != 1:
-            return [*map(memory_of, parts)] or self._none
-        whole = memory_of(parts[0])
-        return [whole[end - size : end] for size, end in zip(sizes, itertools.accumulate(sizes), strict=True)]
+        return split(sizes, memory_of(parts[0])) if len(parts) == 1 else [*map(memory_of, parts)] or self._none

@@ -1,6 +1,6 @@
 """The collectives that reduce: all_reduce, reduce and reduce_scatter."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import is_not
 
 import torch
@@ -11,10 +11,8 @@ from ..checks.arguments import check_disjoint, check_input, check_list, check_ou
 from ..checks.signature import Signature, TensorType
 from ..members import Members
 from ..staging import claim, deliver, deliver_all, host_copy, host_empty, is_packed, landing, memory_of
-from .collective import Collective, Executor, Inline, Mover, Steps
+from .collective import INLINE, Collective, Executor, Inline, Mover, Parts, Steps, split
 from .reduction import Reduction, op_type_of, reduction_of
-
-INLINE = 512 * 1024  # Up to this many bytes from all the ranks together, copies cost less than a mover's steps.
 
 
 def plan_all_reduce(group: Members, tensor: Tensor, op: object) -> Collective:
@@ -94,25 +92,14 @@ def plan_reduce_scatter_single(group: Members, output: Tensor, input: Tensor, op
 def _in_place(reduction: Reduction, tensor: Tensor) -> Executor:
     """The result replaces the tensor's values. The mover works on the tensor itself, if that will do."""
 
-    def buffer() -> Tensor:
-        will_do = tensor.dtype == reduction.dtype and is_packed(tensor)
-        return landing(tensor) if will_do else host_copy(tensor, reduction.dtype)
-
     def steps(mover: Mover, staged: list[Tensor]) -> Steps:
-        yield from reduction.steps(mover, [result := buffer()])
+        yield from reduction.steps(mover, [result := _packed(reduction, tensor)])
         deliver(tensor, result)
 
-    def pack() -> bytes:
-        packed = buffer()  # Named, as it must outlive the view.
-        return bytes(memory_of(packed))
+    def pack() -> Parts:
+        return [_bytes_of(reduction, [tensor])] * reduction.size
 
-    def combine(packed: list[bytes]) -> None:
-        result = reduction.fold([torch.frombuffer(bytearray(part), dtype=reduction.dtype) for part in packed])
-        deliver(tensor, result if tensor.ndim == 1 else result.view(tensor.shape))
-
-    is_small = tensor.numel() * reduction.dtype.itemsize * reduction.size <= INLINE
-    is_inline = is_small and reduction.root is None and not reduction.depends_on_order()
-    return Executor([], [tensor], steps, Inline(pack, combine) if is_inline else None)
+    return Executor([], [tensor], steps, _inline(reduction, tensor, tensor.numel() * reduction.size, pack))
 
 
 def _on_copy(reduction: Reduction, outputs: Sequence[Tensor], input: Tensor) -> Executor:
@@ -137,4 +124,31 @@ def _scattered(reduction: Reduction, output: Tensor, inputs: Sequence[Tensor]) -
         yield from reduction.scatter_steps(mover, result, parts, are_copies=all(map(is_not, parts, inputs)))
         deliver(output, result)
 
-    return Executor(inputs, [output], steps)
+    counts = [part.numel() for part in inputs] if len(inputs) > 1 else [output.numel()] * reduction.size
+
+    def pack() -> Parts:
+        return split([count * reduction.dtype.itemsize for count in counts], _bytes_of(reduction, inputs))
+
+    return Executor(inputs, [output], steps, _inline(reduction, output, sum(counts), pack))
+
+
+def _inline(reduction: Reduction, output: Tensor, count: int, pack: Callable[[], Parts]) -> Inline | None:
+    """For a collective that sends so many elements in all, if it is small and has the mover's result in any case."""
+    is_small = output.numel() > 0 and count * reduction.dtype.itemsize <= INLINE
+    if not is_small or reduction.root is not None or reduction.depends_on_order():
+        return None
+
+    def combine(parts: Parts) -> None:
+        result = reduction.fold([torch.frombuffer(part, dtype=reduction.dtype) for part in parts])
+        deliver(output, result if output.ndim == 1 else result.view(output.shape))
+
+    return Inline(pack, combine)
+
+
+def _packed(reduction: Reduction, tensor: Tensor) -> Tensor:
+    return tensor if tensor.dtype == reduction.dtype and is_packed(tensor) else host_copy(tensor, reduction.dtype)
+
+
+def _bytes_of(reduction: Reduction, tensors: Sequence[Tensor]) -> memoryview:
+    packed = [_packed(reduction, tensor) for tensor in tensors]  # Named, as they must outlive their views.
+    return memoryview(bytearray().join(map(memory_of, packed)))

@@ -97,6 +97,11 @@ def _numbers(buffer: Tensor) -> Tensor:
 
 def reduction_of(group: Members, dtype: torch.dtype, op: object, root: int | None = None) -> Reduction:
     op_type = op_type_of(op)
+    return Reduction(op_type, _working_dtype(dtype, op_type), group.size, root, group.shares_memory)
+
+
+@functools.cache
+def _working_dtype(dtype: torch.dtype, op_type: str) -> torch.dtype:
     if dtype in _FLOATS:
         allowed = ["sum", "prod", "min", "max", "avg"]
     elif dtype in (torch.complex64, torch.complex128):
@@ -110,7 +115,7 @@ def reduction_of(group: Members, dtype: torch.dtype, op: object, root: int | Non
         advice = "; if a framework chose it, use PYBOOST_CHECK_GLOO=1 with the backend 'gloo'" * (op_type == "avg")
         raise ArgumentTypeError(f"{op_type} is not defined for {dtype}, only {', '.join(allowed)}{advice}")
     if dtype in _WIDENED:
-        dtype = torch.int64
-    elif op_type == "avg" and dtype.itemsize == 2:
-        dtype = torch.float32  # Two float16 values near 60000 have an average, but no sum.
-    return Reduction(op_type, dtype, group.size, root, group.shares_memory)
+        return torch.int64
+    if op_type == "avg" and dtype.itemsize == 2:
+        return torch.float32  # Two float16 values near 60000 have an average, but no sum.
+    return dtype

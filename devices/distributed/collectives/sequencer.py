@@ -12,7 +12,7 @@ from functools import partial
 
 from torch import Tensor
 
-from ....dispatcher.signals import suppress, unless_interrupt
+from ....dispatcher.signals import unless_interrupt
 from ....dispatcher.torch_private import in_dispatch_mode
 from .. import streams
 from ..account import wording
@@ -32,7 +32,7 @@ from ..signals import uninterrupted
 from ..transport import wire
 from ..transport.connections import Transport
 from ..transport.peer_status import Abandonment
-from .collective import Collective, Executor
+from .collective import NOTHING, Collective, Executor, Parts
 from .on_gloo import GlooRunner
 from .on_memory import MemoryRunner
 from .pending_writes import PendingWrites
@@ -84,7 +84,7 @@ class Sequencer:
         self._transport, self._status = transport, transport.status
         self.faults = transport.status.faults
         self._history = self.faults.histories[group_id]
-        self._links = [transport.links[peer] for peer in group.peers]
+        self._links = {group.ranks.index(peer): transport.links[peer] for peer in group.peers}
         self._ordering = threading.Lock()
         self._joined = 0
         self._pending: dict[CollectiveRequest, None] = {}  # In order.
@@ -101,7 +101,7 @@ class Sequencer:
 
     def give_up(self, cause: str, *, is_deadlock: bool = False) -> None:
         self._status.on_give_up(self._id, Abandonment(cause, is_deadlock))
-        for link in self._links:
+        for link in self._links.values():
             link.wire.send(wire.GIVE_UP, self._id, tag=is_deadlock, text=abridge(cause).encode())
 
     def explain(self, request: CollectiveRequest, ask: bool, is_deadlock: bool) -> list[str]:
@@ -134,16 +134,19 @@ class Sequencer:
         if abandoned := self.abandoned():
             self._conclude(request, _are_over(abandoned))
             return request
+        signature = encode(request.signature)
+        splits = agreement.encode_splits(request.splits) if request.splits else b""
         try:
             with self._ordering:
                 self._queue_held()
-                request.join = Join(encode(request.signature), self._prepare(request, blocking), None)
+                parts = self._prepare(request, blocking)
+                request.join = Join(signature, splits, parts[self.group.rank] if parts else None, None)
                 self._joined = request.number = self._joined + 1
                 self._pending[request] = None
-                self._writes.add(request, request.executor.outputs if request.executor else ())
                 self._held = request
-                for link in self._links:
-                    link.wire.send(wire.JOIN, self._id, 0, 0, request.join.signature, request.join.data, request.issued)
+                header = wire.JOIN, self._id, bool(parts), len(signature), signature + splits
+                for index, link in self._links.items():
+                    link.wire.send(*header, parts[index] if parts else NOTHING, request.issued)
             if blocking and len(self._pending) == 1:
                 self._try_on_the_spot(request)
         finally:
@@ -154,9 +157,10 @@ class Sequencer:
     def _queue_held(self) -> None:
         held, self._held = self._held, None
         if held is not None and not held.done:
+            self._writes.add(held, held.executor.outputs if held.executor else ())
             self._jobs.submit(partial(self._run_job, held))
 
-    def _prepare(self, request: CollectiveRequest, blocking: bool) -> bytes:
+    def _prepare(self, request: CollectiveRequest, blocking: bool) -> Parts | None:
         """Read now what is safe to read now, and return the data that goes with the signature."""
         executor = request.executor
         if executor and not (self._pending and self._writes.touch([*executor.inputs, *executor.outputs])):
@@ -166,39 +170,47 @@ class Sequencer:
                 request.inputs = executor.staged_inputs(copy=True)
             if executor.inline:
                 return executor.inline.pack()
-        return agreement.encode_splits(request.splits) if request.splits else b""
+        return None
 
     def _try_on_the_spot(self, request: CollectiveRequest) -> None:
         """Spare a blocking call two switches of thread, if the others come promptly and agree."""
         own, executor = request.join, request.executor
-        inline = executor.inline if executor and own.data else None
         runner = self.runner if isinstance(self.runner, MemoryRunner) and not request.events else None
         # A mode must see the same ops every time, however prompt the others are: checkpointing counts them.
-        if (executor and not (inline or runner)) or in_dispatch_mode():
+        if (executor and own.data is None and not runner) or in_dispatch_mode():
             return
         joins = self._status.await_joins(self._id, self._peers, request.number, _PROMPT)
         if joins is None or self.abandoned() or (not executor and self._transport.inbox.arriving()):
             return
         joins[self.group.global_rank] = own
-        if self._disagreement(request, joins) or (inline and not all(join.data for join in joins.values())):
+        if self._disagreement(request, joins):
             return
         # If this is interrupted, the job thread does it all again from the joins, or goes on where the runner stopped.
-        with self._ordering, suppress(Exception):
-            if self._held is not request:
+        with self._ordering:
+            try:
+                if self._held is request and (
+                    not executor
+                    or self._combine(executor, joins)
+                    or (runner and runner.try_to_run(executor, request.inputs))
+                ):
+                    self._conclude(request, None)
+                    self._compare_lines(request, joins)
+            except unless_interrupt(Exception):
                 return
-            if inline:
-                inline.combine([joins[rank].data for rank in self.group.ranks])
-            elif executor and runner and not runner.try_to_run(executor, request.inputs):
-                return
-            self._conclude(request, None)
-            self._compare_lines(request, joins)
+
+    def _combine(self, executor: Executor, joins: Mapping[int, Join]) -> bool:
+        """Write the outputs from the data of the joins. False if some rank has sent none, so that a mover must run."""
+        parts = [data for rank in self.group.ranks if (data := joins[rank].data) is not None]
+        if executor.inline is None or len(parts) < self.group.size:
+            return False
+        executor.inline.combine(parts)
+        return True
 
     def _disagreement(self, request: CollectiveRequest, joins: Mapping[int, Join]) -> str | None:
         account = agreement.compare_signatures(joins)
         if account or not request.splits:
             return account
-        table = [agreement.decode_splits(joins[rank].data) for rank in self.group.ranks]
-        return agreement.compare_splits(self.group.ranks, table)
+        return agreement.compare_encoded_splits(self.group.ranks, *[joins[rank].splits for rank in self.group.ranks])
 
     def _conclude(self, request: CollectiveRequest, error: Exception | None) -> None:
         self._pending.pop(request, None)
@@ -227,9 +239,7 @@ class Sequencer:
             streams.wait_for(request.events)
             if executor is None:
                 self._await_arrivals()
-            elif executor.inline and all(join.data for join in joins.values()):
-                executor.inline.combine([joins[rank].data for rank in self.group.ranks])
-            else:
+            elif not self._combine(executor, joins):
                 self._execute(request, executor)
         except unless_interrupt(Exception) as error:
             self._conclude(request, error)

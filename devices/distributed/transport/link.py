@@ -45,7 +45,8 @@ class Link:
         if kind == wire.DATA or kind == wire.OFFER:
             self._inbox.on_message((group, tag), Message(self.wire, text, data, serial, self.wire.origin))
         elif kind == wire.JOIN:
-            self._status.on_join(self.peer, group, Join(text, bytes(data), self.wire.origin))
+            kept = memoryview(bytearray(data)) if tag else None
+            self._status.on_join(self.peer, group, Join(text[:serial], text[serial:], kept, self.wire.origin))
         elif kind == wire.ACCEPT:
             self.outbox.on_accept(serial)
         elif kind == wire.MATCHED:

@@ -24,7 +24,8 @@ class Abandonment(NamedTuple):
 
 class PeerStatus:
     def __init__(self, rank: int) -> None:
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._joins: dict[tuple[int, int, int], Join] = {}  # By group, peer and the collective's number.
         # These two are by group and peer.
         self._joined: Counter[tuple[int, int]] = Counter()
@@ -37,23 +38,23 @@ class PeerStatus:
         self.faults = Faults(rank, self.notes, self.gone)
 
     def on_join(self, peer: int, group: int, join: Join) -> None:
-        with self._changed:
+        with self._lock:
             number = self._joined[group, peer] + 1
             self._joins[group, peer, number], self._joined[group, peer] = join, number
             self._changed.notify_all()
 
     def on_give_up(self, group: int, reason: Abandonment) -> None:
-        with self._changed:
+        with self._lock:
             self.abandoned.setdefault(group, reason)
             self._changed.notify_all()
 
     def on_leave(self, peer: int, group: int) -> None:
-        with self._changed:
+        with self._lock:
             self._left.add((group, peer))
             self._changed.notify_all()
 
     def on_gone(self, peer: int, cause: str, *, orderly: bool) -> None:
-        with self._changed:
+        with self._lock:
             self.gone.setdefault(peer, cause)
             if not orderly:
                 self._lost.add(peer)
@@ -97,11 +98,10 @@ class PeerStatus:
             absent = self.absent(group, peers, number)
             return not absent or group in self.abandoned or bool(self.departed(group, absent))
 
-        is_settled = spin(settled)
-        with self._changed:
-            if not is_settled:
+        if not spin(lambda: not self.absent(group, peers, number)):
+            with self._lock:
                 self._changed.wait_for(settled, seconds)
-            joins = self.joins(group, peers, number)
+        joins = self.joins(group, peers, number)
         return joins if len(joins) == len(peers) else None
 
     def joins(self, group: int, peers: Sequence[int], number: int) -> dict[int, Join]:
@@ -112,5 +112,5 @@ class PeerStatus:
             self._joins.pop((group, peer, number), None)
 
     def await_failure(self, group: int, peers: Sequence[int], seconds: float) -> bool:
-        with self._changed:
+        with self._lock:
             return self._changed.wait_for(lambda: group in self.abandoned or bool(self.losses(group, peers)), seconds)

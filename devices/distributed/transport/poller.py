@@ -11,8 +11,6 @@ import os
 import threading
 from collections.abc import Callable
 
-from ....dispatcher.torch_private import in_dispatch_mode
-from ..signals import may_be_interrupted
 from .regions import Region
 from .semaphore import yield_core
 
@@ -69,12 +67,11 @@ class Poller:
                 asleep.is_empty()
 
 
-def spin(is_done: Callable[[], object]) -> bool:
-    """Read the rings on this thread until `is_done`, or until they have been quiet for a moment. Then sleep."""
+def spin(is_done: Callable[[], object], may_read: Callable[[], bool] | None = None) -> bool:
+    """Read the rings on this thread until `is_done`. False if they have been quiet for a moment, or if it may not."""
     if not _running or is_done():
         return bool(is_done())
-    # A mode would see the ops that deliver a message.
-    tries = 0 if may_be_interrupted() or in_dispatch_mode() else _TRIES
+    tries = _TRIES if may_read is None or may_read() else 0
     while tries:
         tries -= 1
         for poller in _running:
