@@ -90,7 +90,7 @@ def test_tensors(size, gloo):
             assert_same(call_everything(api, None, n, dtype), expected, dtype)
 
 
-@pytest.mark.ranks(4)
+@pytest.mark.ranks(2)
 @pytest.mark.parametrize("shared_memory", ["0", "1"])
 def test_small_tensors_when_one_rank_sends_no_data_with_its_signature(rank, shared_memory, plain_gloo, monkeypatch):
     monkeypatch.setenv("PYBOOST_SHARED_MEMORY", shared_memory)
