@@ -27,6 +27,8 @@ SLOT = 64 + PIECE  # A piece and its header.
 _LINE = 64  # No two semaphores share a cache line.
 _FEWEST_SLOTS, _MOST_SLOTS, _SLOTS_OF_A_RANK = 2, 8, 64
 _RING = 3 * _LINE + _MOST_SLOTS * SLOT
+# Linux's numbers. A Python that was built for old systems, as conda's are, has neither their names nor memfd_create.
+_CLOEXEC_AND_SEALABLE, _ADD_SEALS, _FIXED_SIZE = 3, 1033, 7
 
 
 def _setting() -> str:
@@ -80,9 +82,7 @@ def share(store: c10d.Store, ranks: Sequence[int], rank: int, in_place_of_gloo: 
     wanted = _setting() == "1" or not (_setting() or in_place_of_gloo)
     with suppress(OSError):
         if wanted and len(ranks) > 1 and sys.platform == "linux":
-            descriptor = os.memfd_create(
-                f"pyboost-{(token := secrets.token_hex(16))}", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING
-            )
+            descriptor = _new_file(f"pyboost-{(token := secrets.token_hex(16))}")
             own, address = _create(descriptor, len(ranks), token), f"{os.getpid()} {descriptor} {token}"
     try:
         store.set(f"memory {rank}", address)
@@ -122,12 +122,19 @@ def _length(rings: int) -> int:
     return 3 * _LINE + rings * _RING
 
 
+def _new_file(label: str) -> int:
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    if create is None or (descriptor := int(create(label.encode(), _CLOEXEC_AND_SEALABLE))) < 0:
+        raise OSError("memfd_create has failed")
+    return descriptor
+
+
 def _create(descriptor: int, size: int, token: str) -> Region:
     import fcntl  # Not every system has it.
 
     os.fchmod(descriptor, 0o600)
     os.ftruncate(descriptor, _length(size))
-    fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW | fcntl.F_SEAL_SEAL)
+    fcntl.fcntl(descriptor, _ADD_SEALS, _FIXED_SIZE)
     region = Region(descriptor, size)
     region.token[:] = token.encode()
     region.bell.create()
