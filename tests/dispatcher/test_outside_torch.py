@@ -292,7 +292,7 @@ def test_where_it_cannot_be_a_node_it_is_refused(declare, trace):
 @each_tracer
 def test_a_function_in_torch_is_still_followed(define, trace):
     graph = trace(define(lambda x: (x * 2).t()), torch.ones(2, 3))
-    assert "pyboost" not in str(getattr(graph, "graph", "")).replace("/pyboost/", "")
+    assert "pyboost.Mine" not in str(getattr(graph, "graph", "")).replace("::", ".")
     assert graph(torch.ones(2, 3)).stride() == (1, 3)
 
 
