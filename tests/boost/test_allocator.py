@@ -41,6 +41,7 @@ def test_freed_pages_serve_tensors_of_other_sizes_without_faults():
     """)
 
 
+@pytest.mark.sweep
 def test_idle_memory_goes_back_and_so_does_the_thread():
     run("""
         pb.boost()
@@ -166,6 +167,7 @@ def test_the_profiler_and_an_impossible_size_see_no_difference():
 
 
 @pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.sweep
 def test_training_gives_the_same_bits_on_dirty_memory(count):
     run(f"torch.set_num_threads({count})", """
         from torch import nn

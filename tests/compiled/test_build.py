@@ -93,6 +93,7 @@ def test_the_first_run_builds_with_one_line_and_later_ones_say_nothing(compiler,
 
 
 @needs_core
+@pytest.mark.sweep
 def test_ranks_that_start_together_build_once_and_run_on_the_core(compiler):
     log = compiler(f"sleep 1; {copy_the_core()}")
     source = """
@@ -319,6 +320,7 @@ def test_an_untested_release_gets_only_the_allocator_and_is_told_once(compiler):
 
 
 @needs_core
+@pytest.mark.sweep
 def test_a_boost_builds_the_core_for_pyboosts_own_ops_too(compiler):
     compiler(copy_the_core())
     source = """

@@ -363,6 +363,7 @@ def test_what_cannot_work_raises(attempt):
 
 
 @pytest.mark.skipif(NAME != "npusim", reason="this is that run")
+@pytest.mark.sweep
 def test_all_of_this_on_opaque_memory():
     report = python(
         "-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", __file__, DEVICE_UNDER_TEST="opaque"

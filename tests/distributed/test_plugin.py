@@ -19,6 +19,7 @@ def in_a_new_rank():
 """
 
 
+@pytest.mark.sweep
 def test_passes_failures_skips_and_a_hang(project):
     (long_folder := project.folder / ("long" * 40)).mkdir()
     results = project.run(
