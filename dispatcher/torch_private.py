@@ -569,6 +569,19 @@ def copy_lazy_bits(source: Tensor, target: Tensor) -> None:
     _C._set_neg(target, source.is_neg())
 
 
+def present_kernel(overload: Overload, key: str) -> Callable[..., Any]:
+    """The kernel that an op has now. It can still be called once another has taken its place."""
+    keys = _C.DispatchKeySet(getattr(_C.DispatchKey, key))
+    return functools.partial(torch.library.get_kernel(overload, key).call_boxed, keys)
+
+
+def has_backend_but_gloo(boxed_group: Any, place: torch.device) -> bool:
+    group = torch.distributed.ProcessGroup.unbox(boxed_group)
+    if torch.device(place.type) not in group._device_types:
+        return False
+    return not isinstance(group._get_backend(place), torch.distributed.ProcessGroupGloo)
+
+
 def wait_for(boxed_work: Any) -> None:
     torch.distributed.Work.unbox(boxed_work).wait()
 

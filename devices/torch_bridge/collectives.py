@@ -1,4 +1,7 @@
-"""Lets torch.distributed, and so DDP, use gloo on device tensors, by staging them through the host."""
+"""Lets torch.distributed, and so DDP, use gloo on device tensors, by staging them through the host.
+
+A group that has another backend for the device, such as its vendor's, gets the tensors as they are.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,7 +16,22 @@ from .memory import Memory
 
 def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
     names = [name for name in torch_private.ops_with_kernel("CPU") if name.startswith("c10d::")]
-    return {name: partial(_run, memory, name) for name in names}
+    return {name: _kernel(memory, name) for name in names}
+
+
+def _kernel(memory: Memory, name: str) -> Callable[..., Any]:
+    op = torch_private.overload_named(name)
+    names = [argument.name for argument in torch_private.schema_of(op).arguments]
+    if "process_group" not in names or not torch_private.has_kernel(name, "PrivateUse1"):
+        return partial(_run, memory, name)
+    position, unstaged = names.index("process_group"), torch_private.present_kernel(op, "PrivateUse1")
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        if torch_private.has_backend_but_gloo(args[position], memory.place):
+            return unstaged(*args, **kwargs)
+        return _run(memory, name, *args, **kwargs)
+
+    return kernel
 
 
 def _run(memory: Memory, name: str, /, *args: Any, **kwargs: Any) -> Any:

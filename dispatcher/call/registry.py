@@ -102,6 +102,8 @@ def register(
 
     def decorate(function: F) -> F:
         with errors_of(op):
+            if target.name.startswith("c10d::"):
+                raise ArgumentValueError("it takes no kernel: give torch.distributed a backend for the device instead")
             if not takes_a_kernel(target):
                 raise ArgumentValueError("it takes no kernel: pyboost serves it from the device's memory")
             kernel = dataclasses.replace(fit(target, function, key), dtypes=allowed, rows=listed)

@@ -129,6 +129,7 @@ def test_aten_registrations_that_cannot_work_are_refused():
         ("aten::addm", "did you mean .*aten::addmm"),
         ("aten::add.Tenser", "use one of .*aten::add.Tensor"),
         ("aten::view", "takes no kernel"),
+        ("c10d::allreduce_", "give torch.distributed a backend"),
         ("aten::add", r"must take \(op, self, other, \*, alpha\)"),
     ]:
         with pytest.raises(pb.PyboostError, match=message):
