@@ -1,5 +1,7 @@
 prim_bmm:
-  doc: A primitive. Multiplies matrices of shapes (b, m, k) and (b, k, n).
+  doc: >
+    A primitive. Multiplies matrices of shapes (b, m, k) and (b, k, n). The products of 16-bit floats are added in
+    float32, and rounded once.
   args:
     x:
       dtype: tensor

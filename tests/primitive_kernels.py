@@ -55,7 +55,7 @@ def kernel(op, *args, rough=False):
     with profiler.paused():
         on_cpu = [in_place(op, arg) if isinstance(arg, torch.Tensor) else arg for arg in args]
         values = op(*on_cpu)
-        if rough and op.name in ROUGH and values.is_floating_point():
+        if rough and op.name in ROUGH and values.dtype in (torch.float32, torch.float64):
             values = ROUGH[op.name](*on_cpu)
     if op.schema.args[0].written:
         return args[0]

@@ -9,7 +9,7 @@ from torch import Tensor
 from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.infer.checks import HALVES
 from ...dispatcher.tensors import is_inexact
-from .operands import Operand, check, common, each, real, require, result_dtype, where
+from .operands import Operand, alone, check, common, each, real, require, result_dtype, takes_halves, where
 
 _FAR = 2.0**60  # A dividend that is further from 1 is scaled, so that no step underflows or overflows.
 
@@ -17,6 +17,8 @@ _FAR = 2.0**60  # A dividend that is further from 1 is scaled, so that no step u
 # Unlike a factor, a number that is added is first rounded to the tensor's dtype.
 @decomposes("add.Tensor", widens=False)
 def add(x: Operand, y: Operand, alpha: Any) -> Tensor:
+    if alpha == 1 and takes_halves("PrimAdd", x, y):
+        return each("PrimAdd", x, y)
     x, y = common(x, y)
     if x.is_complex():
         y = _scaled(y, alpha)
@@ -26,6 +28,8 @@ def add(x: Operand, y: Operand, alpha: Any) -> Tensor:
 
 @decomposes("sub.Tensor", widens=False)
 def sub(x: Operand, y: Operand, alpha: Any) -> Tensor:
+    if alpha == 1:
+        return each("PrimSub", x, y)
     x, y = common(x, y)
     return each("PrimSub", x, _scaled(y, alpha))
 
@@ -39,13 +43,13 @@ def _scaled(x: Tensor, factor: Any) -> Tensor:
     return x if factor == 1 else x * (bool(factor) if x.dtype == torch.bool else factor)
 
 
-@decomposes("mul.Tensor")
+@decomposes("mul.Tensor", widens=False)
 def mul(x: Operand, y: Operand) -> Tensor:
     if (dtype := result_dtype(x, y)).is_complex:  # Some models rotate their positions this way.
         x, y = common(x, y)
         real_part = each("PrimSub", mul(x.real, y.real), mul(x.imag, y.imag))
         return torch.complex(real_part, each("PrimAdd", mul(x.real, y.imag), mul(x.imag, y.real)))
-    return each("PrimAnd" if dtype == torch.bool else "PrimMul", x, y)
+    return alone("PrimAnd" if dtype == torch.bool else "PrimMul", x, y)
 
 
 @decomposes("neg")
@@ -80,9 +84,9 @@ def lerp(start: Tensor, end: Tensor, weight: Any) -> Tensor:
     return start + step * weight if abs(weight) < 0.5 else end - step * (1 - weight)  # type: ignore[no-any-return]
 
 
-@decomposes("div.Tensor")
+@decomposes("div.Tensor", widens=False)
 def divide(x: Operand, y: Operand) -> Tensor:
-    return each("PrimDiv", x, y, floats=True)
+    return alone("PrimDiv", x, y, floats=True)
 
 
 @decomposes("reciprocal")
@@ -203,9 +207,9 @@ def _integer_power(x: Tensor, y: Tensor, bits: int | None = None) -> Tensor:
     return out
 
 
-@decomposes("sqrt")
+@decomposes("sqrt", widens=False)
 def sqrt(x: Tensor) -> Tensor:
-    return each("PrimSqrt", x, floats=True)
+    return alone("PrimSqrt", x, floats=True)
 
 
 @decomposes("rsqrt")
@@ -213,9 +217,9 @@ def rsqrt(x: Tensor) -> Tensor:
     return divide(1, real(x).sqrt())
 
 
-@decomposes("floor")
+@decomposes("floor", widens=False)
 def floor(x: Tensor) -> Tensor:
-    return each("PrimFloor", x) if x.is_floating_point() else x
+    return alone("PrimFloor", x) if x.is_floating_point() else x
 
 
 @decomposes("ceil")

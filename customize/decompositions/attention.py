@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import as_parts, decomposes
+from ...dispatcher.decompose.pieces import Block, in_pieces, leading
 from .operands import require
 
 _BY_KEY = 1  # the kind of mask that has a row of keys for each member of the batch
@@ -30,14 +31,19 @@ def attention(
     require(query.numel() and query.shape == key.shape == value.shape == (*query.shape[:2], width), "like batches")
     inputs = zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True)
     query, key, value = (F.linear(*each).unflatten(-1, (heads, -1)).transpose(1, 2) for each in inputs)
-    scores = query / math.sqrt(width // heads) @ key.mT
     if mask is not None:
         require(mask.dim() == 4 or (mask.dim() == 2 and mask_kind is not None), "a mask of a known kind")
         mask = mask[:, None, None] if mask.dim() == 2 and mask_kind == _BY_KEY else mask
-        scores = scores.masked_fill(mask.bool(), -math.inf)
-    weights = scores.softmax(-1)
-    out = F.linear((weights @ value).transpose(1, 2).flatten(2), out_weight, out_bias)
-    return out, (weights.mean(1) if averages else weights) if wants_weights else None
+        mask = mask.bool().expand(*query.shape[:3], key.shape[2])
+
+    def piece(block: Block) -> tuple[Tensor, ...]:
+        scores = query[block] / math.sqrt(width // heads) @ key[block[:2]].mT
+        weights = (scores if mask is None else scores.masked_fill(mask[block], -math.inf)).softmax(-1)
+        return (weights @ value[block[:2]], weights)[: 1 + wants_weights]
+
+    mixed, *weights = in_pieces(leading(query.shape[:3]), key.shape[2], 2 * query.numel(), piece)
+    out = F.linear(mixed.transpose(1, 2).flatten(2), out_weight, out_bias)
+    return out, (weights[0].mean(1) if averages else weights[0]) if wants_weights else None
 
 
 def encoder_layer(

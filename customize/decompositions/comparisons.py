@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
-from .operands import Operand, as_tensor, check, common, each, gather_last, require, reversed_order, where
+from .operands import Operand, alone, as_tensor, check, common, each, gather_last, require, reversed_order, where
 
 _SAME_SIZE = {torch.float32: torch.int32, torch.float64: torch.int64}
 
@@ -68,9 +68,9 @@ def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
     return where(mask, as_tensor(value, x.dtype), x)
 
 
-@decomposes("maximum")
+@decomposes("maximum", widens=False)
 def maximum(x: Operand, y: Operand) -> Tensor:
-    return each("PrimMaximum", x, y)
+    return alone("PrimMaximum", x, y)
 
 
 @decomposes("minimum")
@@ -96,7 +96,7 @@ def relu(x: Tensor) -> Tensor:
 
 @decomposes("threshold_backward")
 def threshold_backward(grad: Tensor, x: Tensor, threshold: Any) -> Tensor:
-    return where(x <= threshold, 0, grad)
+    return where(x <= (threshold if x.is_floating_point() else int(threshold)), 0, grad)
 
 
 @decomposes("hardshrink_backward", "softshrink_backward", widens=False)

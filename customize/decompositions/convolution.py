@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.pieces import Block, blocks, in_pieces
 from .operands import as_tensor, scatter_last
 
 
@@ -37,38 +38,73 @@ class _Windows(NamedTuple):
     def of(self, x: Tensor) -> Tensor:
         return self.view(F.pad(x, [p for p in self.padding[::-1] for _ in range(2)]) if any(self.padding) else x)
 
-    def summed(self, windows: Tensor) -> Tensor:
-        """The transpose of `of`: adds each window, given flat, to its place in the image."""
-        padded = [size + 2 * p for size, p in zip(self.image, self.padding, strict=True)]
-        offsets = self.view(torch.arange(math.prod(padded), device="cpu").view(padded)).flatten()
-        out = windows.new_zeros(*windows.shape[:-1], math.prod(padded))
-        scatter_last("PrimScatterAdd", out, as_tensor(offsets, torch.int64), windows)
-        inside: list[Any] = [slice(p, p + size) for size, p in zip(self.image, self.padding, strict=True)]
-        return out.view(*out.shape[:-1], *padded)[(..., *inside)]
+    def padded(self) -> list[int]:
+        return [size + 2 * p for size, p in zip(self.image, self.padding, strict=True)]
 
 
-def _matrices(weight: Tensor, groups: int, batch: int) -> Tensor:
-    """The weight of each group as a matrix, for each member of the batch."""
-    matrices = weight.reshape(groups, len(weight) // groups, math.prod(weight.shape[1:]))
-    return matrices.expand(batch, -1, -1, -1).flatten(0, 1)
+def _at(x: Tensor, cells: Sequence[slice]) -> Tensor:
+    """A block of the last axes."""
+    index: tuple[Any, ...] = (..., *cells)
+    return x[index]
+
+
+def _matrices(weight: Tensor, groups: int) -> Tensor:
+    """The weight of each group as a matrix."""
+    return weight.reshape(groups, len(weight) // groups, math.prod(weight.shape[1:]))
+
+
+def _multiplied(matrices: Tensor, columns: Tensor) -> Tensor:
+    """(groups, m, k) by (batch, groups, k, n)."""
+    product = matrices.expand(len(columns), -1, -1, -1).flatten(0, 1).bmm(columns.flatten(0, 1))
+    return product.view(*columns.shape[:2], *product.shape[1:])
+
+
+def _cost(matrices: Tensor, windows: _Windows) -> int:
+    """Of one window of one group: its column, and its share of the matrix that each member of the batch is given."""
+    groups, rows, depth = matrices.shape
+    return depth + (groups > 1) * rows * depth // max(math.prod(windows.grid), 1)
 
 
 def _forward(x: Tensor, weight: Tensor, windows: _Windows, groups: int) -> Tensor:
-    matrices = _matrices(weight, groups, len(x))
-    columns = windows.of(x).reshape(len(matrices), matrices.shape[2], math.prod(windows.grid))
-    return matrices.bmm(columns).view(len(x), len(weight), *windows.grid)
+    matrices, grouped = _matrices(weight, groups), windows.of(x).unflatten(1, (groups, weight.shape[1]))
+
+    def piece(block: Block) -> Tensor:
+        part = _at(grouped[block[:2]], block[2:])
+        grid = part.shape[-len(windows.grid) :]
+        columns = part.reshape(*part.shape[:2], matrices.shape[2], math.prod(grid))
+        return _multiplied(matrices[block[1]], columns).view(*part.shape[:2], matrices.shape[1], *grid)
+
+    sizes = {0: len(x), 1: groups, **dict(enumerate(windows.grid, 3))}
+    data = x.numel() + len(x) * len(weight) * math.prod(windows.grid)
+    out: Tensor = in_pieces(sizes, _cost(matrices, windows), data, piece)
+    return out.flatten(1, 2)
 
 
 def _transposed(y: Tensor, weight: Tensor, windows: _Windows, groups: int) -> Tensor:
-    matrices, count = _matrices(weight, groups, len(y)), math.prod(windows.grid)
-    columns = matrices.mT.bmm(y.reshape(len(matrices), matrices.shape[1], count))
-    return windows.summed(columns.view(len(y), weight.shape[1] * groups, math.prod(windows.kernel) * count))
+    """Adds each window to its place in the image."""
+    matrices, padded = _matrices(weight, groups), windows.padded()
+    y, out = y.unflatten(1, matrices.shape[:2]), y.new_zeros(len(y), groups, weight.shape[1], math.prod(padded))
+    places = windows.view(torch.arange(math.prod(padded), device="cpu").view(padded))
+    for block in blocks((len(y), groups, *windows.grid), 2 * _cost(matrices, windows), y.numel() + out.numel()):
+        offsets = as_tensor(_at(places, block[2:]).flatten(), torch.int64)
+        columns = _multiplied(matrices[block[1]].mT, _at(y[block[:2]], block[2:]).flatten(3))
+        part = out[block[:2]]
+        scatter_last("PrimScatterAdd", part, offsets, columns.view(*part.shape[:3], len(offsets)))
+    inside = [slice(p, p + size) for size, p in zip(windows.image, windows.padding, strict=True)]
+    return _at(out.view(len(y), groups * weight.shape[1], *padded), inside)
 
 
 def _weight_gradient(x: Tensor, y: Tensor, weight: Tensor, windows: _Windows, groups: int) -> Tensor:
-    rank, count = len(windows.grid), len(x) * math.prod(windows.grid)
-    columns = windows.of(x).movedim(0, 1 + rank).reshape(groups, math.prod(weight.shape[1:]), count)
-    return y.transpose(0, 1).reshape(groups, len(weight) // groups, count).bmm(columns.mT).view(weight.shape)
+    every, depth = windows.of(x), math.prod(weight.shape[1:])
+    total: Tensor | None = None
+    for batch, *cells in blocks((len(x), *windows.grid), groups * depth, x.numel() + y.numel() + weight.numel()):
+        slopes = _at(y[batch], cells).transpose(0, 1).flatten(1)
+        columns = _at(every[batch], cells).movedim(0, 1 + len(cells))
+        columns = columns.reshape(groups, depth, slopes.shape[1])
+        term = slopes.unflatten(0, (groups, len(weight) // groups)).bmm(columns.mT)
+        total = term if total is None else total + term
+    assert total is not None
+    return total.view(weight.shape)
 
 
 @decomposes("convolution")

@@ -10,6 +10,7 @@ from torch import Tensor
 from ...dispatcher.call.op import OPS
 from ...dispatcher.call.steps import thread
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.primitives import DTYPES
 from ...dispatcher.decompose.replay import draw_seed
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.infer.checks import FLOATS
@@ -110,7 +111,7 @@ def _integers(shape: Sequence[int], count: int, generator: Generator) -> Tensor:
     values = (_uniform(shape, generator) * 2**15).long()
     for _ in range(1 if count < 2**16 else 2):
         values = values * 2**_BITS + (_uniform(shape, generator) * 2**_BITS).long()
-    return values.fmod(count)
+    return values.fmod(count) if count < 2**63 else values
 
 
 @decomposes("random_.from", widens=False, checks=True)
@@ -121,6 +122,18 @@ def random_(out: Tensor, low: int, high: int | None, generator: Generator) -> Te
     assert high is not None
     require(out.dtype not in FLOATS or max(-low, high) <= 2 / torch.finfo(out.dtype).eps, "exact integers")
     return out.copy_(_integers(out.shape, high - low, generator) + low)
+
+
+@decomposes("random_", widens=False, checks=True)
+def random_unbounded_(out: Tensor, generator: Generator) -> Tensor:
+    """From 0 to the dtype's largest integer, or for floats to the last below which they hold every integer."""
+    check_writable(out, "self")
+    require(out.dtype in DTYPES["PrimCopy"], "a real dtype")
+    if out.dtype in FLOATS:
+        most = int(2 / torch.finfo(out.dtype).eps)
+    else:
+        most = 1 if out.dtype == torch.bool else torch.iinfo(out.dtype).max
+    return out.copy_(_integers(out.shape, most + 1, generator))
 
 
 @decomposes("random_.to", widens=False, checks=True)

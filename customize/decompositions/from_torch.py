@@ -14,7 +14,7 @@ _ACTIVATIONS = """
     softplus_backward softshrink tanh_backward threshold
 """
 _LOSSES = """
-    binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss mse_loss_backward nll_loss2d_forward
+    binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss nll_loss2d_forward
     nll_loss_forward smooth_l1_loss
 """
 _NORMS = """
@@ -26,7 +26,7 @@ _MATHEMATICS = """
     logical_not nan_to_num nansum sinc special_entr special_xlog1py trace xlogy
 """
 _LAYOUTS = """
-    channel_shuffle col2im im2col max_unpool2d max_unpool3d narrow_copy pixel_shuffle pixel_unshuffle take tril
+    channel_shuffle col2im im2col max_unpool2d max_unpool3d narrow_copy pixel_shuffle pixel_unshuffle tril
     tril_indices triu triu_indices unfold_backward
 """
 

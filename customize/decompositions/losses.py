@@ -14,6 +14,12 @@ def _reduced(losses: Tensor, reduction: int) -> Tensor:
     return losses if reduction == _NONE else losses.mean() if reduction == _MEAN else losses.sum()
 
 
+@decomposes("mse_loss_backward")
+def mse_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Tensor:
+    require(x.is_floating_point(), "floats")
+    return (x - target) * (2 / max(x.numel(), 1) if reduction == _MEAN else 2) * grad
+
+
 @decomposes("binary_cross_entropy")
 def binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> Tensor:
     check(~((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)), "probabilities")

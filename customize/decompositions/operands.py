@@ -13,16 +13,20 @@ from ...dispatcher.call.op import OPS
 from ...dispatcher.call.route import launch
 from ...dispatcher.call.steps import thread
 from ...dispatcher.decompose import expected
-from ...dispatcher.decompose.primitives import DTYPES
+from ...dispatcher.decompose.primitives import DTYPES, given_to
 from ...dispatcher.device import bridge_of
 from ...dispatcher.errors import ArgumentValueError, PyboostError, Unsupported, dtype_name
+from ...dispatcher.infer.checks import HALVES
 from ...dispatcher.schema.values import Number
-from ...dispatcher.tensors import memory_order, tensors_in, widened
+from ...dispatcher.tensors import map_tensors, memory_order, tensors_in, widened
 
 Operand = Tensor | Number
 
 BLOCK = 1024
 """The most floats that a rule has a kernel add in one run. Added one by one, so few are still good to 0.01%."""
+
+MOST_IN_HALVES = 64 * BLOCK
+"""The same for 16-bit floats. A kernel adds those in float32, whose drift is then about their own rounding."""
 
 
 @functools.cache
@@ -57,6 +61,15 @@ def primitive(name: str, *args: Any) -> Tensor:
         raise Unsupported(f"{name} takes no {dtype_name(dtype)}")
     result: Tensor = launch(OPS[name], place(), args)
     return result
+
+
+def takes_halves(name: str, *operands: Operand) -> bool:
+    """Whether these are tensors of one 16-bit float dtype, for which the device has a kernel of the primitive."""
+    dtype, *others = {x.dtype if isinstance(x, Tensor) and not x.is_cpu else None for x in operands}
+    if others or dtype not in HALVES:
+        return False
+    kernels = (k for k in OPS[name].kernels.get(place().type, ()) if k.dtypes is None or dtype in k.dtypes)
+    return (kernel := next(kernels, None)) is not None and dtype in given_to(name, kernel.dtypes)
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -103,7 +116,14 @@ def real(x: Tensor) -> Tensor:
 
 def each(name: str, *operands: Operand, floats: bool = False) -> Tensor:
     """An elementwise primitive, with torch's promotion and broadcasting."""
+    if takes_halves(name, *operands):
+        return _elementwise(name, tensors_in(operands))
     return _elementwise(name, common(*operands, floats=floats))
+
+
+def alone(name: str, *operands: Operand, floats: bool = False) -> Tensor:
+    """`each`, for a rule that is this one launch. It is declared with `widens=False`, and this widens if it must."""
+    return each(name, *(operands if takes_halves(name, *operands) else map_tensors(widened, operands)), floats=floats)
 
 
 def where(condition: Tensor, x: Operand, y: Operand) -> Tensor:

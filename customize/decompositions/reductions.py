@@ -11,7 +11,20 @@ from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.errors import Unsupported
-from .operands import BLOCK, common, empty, iota, last, primitive, put_back, reversed_order, where
+from ...dispatcher.tensors import widened
+from .operands import (
+    BLOCK,
+    MOST_IN_HALVES,
+    common,
+    empty,
+    iota,
+    last,
+    primitive,
+    put_back,
+    reversed_order,
+    takes_halves,
+    where,
+)
 
 Dims = int | Sequence[int] | None
 Combine = Callable[[Tensor, Tensor], Tensor]
@@ -65,9 +78,12 @@ def _row_sums(x: Tensor) -> Tensor:
     return sums if whole == x.shape[-1] else sums + primitive("PrimSum", x[..., whole:])
 
 
-@decomposes("sum.dim_IntList")
+@decomposes("sum.dim_IntList", widens=False)
 def total(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None = None) -> Tensor:
-    return _as_asked(reduce(_row_sums, _accumulated(x, dtype), dims, keepdim), dtype)
+    is_one_launch = dtype is None and len(axes_of(x, dims)) == 1 and count_of(x, dims) <= MOST_IN_HALVES
+    if is_one_launch and takes_halves("PrimSum", x):
+        return reduce(partial(primitive, "PrimSum"), x, dims, keepdim)
+    return _as_asked(reduce(_row_sums, _accumulated(widened(x), dtype), dims, keepdim), dtype)
 
 
 @decomposes("mean.dim")
@@ -85,9 +101,9 @@ def product_of_all(x: Tensor, dtype: torch.dtype | None) -> Tensor:
     return product(x.reshape(-1), 0, False, dtype)
 
 
-@decomposes("amax")
+@decomposes("amax", widens=False)
 def amax(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
-    return reduce(partial(primitive, "PrimAmax"), x, dims, keepdim)
+    return reduce(partial(primitive, "PrimAmax"), x if takes_halves("PrimAmax", x) else widened(x), dims, keepdim)
 
 
 @decomposes("amin")

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.pieces import Block, in_pieces, leading
 from ...dispatcher.tensors import memory_order
 from .convolution import per_axis
 from .operands import as_tensor, gather_last, iota, require, scatter_last, where
@@ -43,20 +44,33 @@ def _weighted(x: Tensor, taps: Taps) -> Tensor:
 def _resample(plan: Plan, x: Tensor, *options: Any) -> Tensor:
     for axis, taps in enumerate((planned := plan(x, *options)), -len(planned)):
         require(taps.weight is None or x.is_floating_point(), "floats")
-        found = gather_last(x.movedim(axis, -1), as_tensor(taps.index.flatten(), torch.int64))
-        found = _weighted(found.unflatten(-1, taps.index.shape), taps)
-        x = (found.sum(-1) if found.shape[-1] > 1 else found.squeeze(-1)).movedim(-1, axis)
+        x = _by_rows(partial(_gathered, taps), x, axis, taps)
     return x
 
 
 def _resample_backward(plan: Plan, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
     for axis, taps in enumerate((planned := plan(x, *options)), -len(planned)):
-        rows = grad.movedim(axis, -1)
-        shares = _weighted(rows.unsqueeze(-1).expand(*rows.shape[:-1], *taps.index.shape), taps).flatten(-2)
-        out = grad.new_zeros(*rows.shape[:-1], x.shape[axis])
-        scatter_last("PrimScatterAdd", out, as_tensor(taps.index.flatten(), torch.int64), shares)
-        grad = out.movedim(-1, axis)
+        require(taps.weight is None or grad.is_floating_point(), "floats")
+        grad = _by_rows(partial(_scattered, taps, x.shape[axis]), grad, axis, taps)
     return grad
+
+
+def _by_rows(compute: Callable[[Tensor], Tensor], x: Tensor, axis: int, taps: Taps) -> Tensor:
+    rows = x.movedim(axis, -1)
+    out: Tensor = in_pieces(leading(rows.shape[:-1]), taps.index.numel(), x.numel(), lambda at: compute(rows[at]))
+    return out.movedim(-1, axis)
+
+
+def _gathered(taps: Taps, rows: Tensor) -> Tensor:
+    found = gather_last(rows, as_tensor(taps.index.flatten(), torch.int64))
+    found = _weighted(found.unflatten(-1, taps.index.shape), taps)
+    return found.sum(-1) if found.shape[-1] > 1 else found.squeeze(-1)
+
+
+def _scattered(taps: Taps, size: int, rows: Tensor) -> Tensor:
+    shares = _weighted(rows.unsqueeze(-1).expand(*rows.shape[:-1], *taps.index.shape), taps).flatten(-2)
+    out = rows.new_zeros(*rows.shape[:-1], size)
+    return scatter_last("PrimScatterAdd", out, as_tensor(taps.index.flatten(), torch.int64), shares)
 
 
 def _within(index: Tensor, is_used: Tensor) -> Tensor:
@@ -114,13 +128,24 @@ def _averages(
 
 def _largest(x: Tensor, planned: list[Taps]) -> tuple[Tensor, Tensor]:
     """The largest in each window and its flat place: of equals the first, but of NaNs the last."""
-    rank, offsets = len(planned), torch.zeros((), dtype=torch.int64, device="cpu")
-    for axis, taps in enumerate(planned):
-        shape = [1] * 2 * rank
-        shape[axis], shape[rank + axis] = taps.index.shape
-        offsets = offsets * x.shape[axis - rank] + taps.index.view(shape)
-    offsets = as_tensor(offsets.flatten(rank), torch.int64)
-    windows = gather_last(x.flatten(-rank), offsets.flatten()).unflatten(-1, offsets.shape)
+    rank = len(planned)
+    planes, shape = x.flatten(-rank), (*x.shape[:-rank], *[len(taps.index) for taps in planned])
+
+    def piece(block: Block) -> tuple[Tensor, Tensor]:
+        offsets = torch.zeros((), dtype=torch.int64, device="cpu")
+        for axis, taps in enumerate(planned):
+            index, spread = taps.index[block[axis - rank]], [1] * 2 * rank
+            spread[axis], spread[rank + axis] = index.shape
+            offsets = offsets * x.shape[axis - rank] + index.view(spread)
+        return _largest_at(planes[block[:-rank]], as_tensor(offsets.flatten(rank), torch.int64))
+
+    cost = 2 * math.prod(taps.index.shape[1] for taps in planned)  # Its temporaries are int64.
+    found: tuple[Tensor, Tensor] = in_pieces(leading(shape), cost, x.numel(), piece)
+    return found
+
+
+def _largest_at(planes: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
+    windows = gather_last(planes, offsets.flatten()).unflatten(-1, offsets.shape)
     best, size = windows.amax(-1, True), offsets.shape[-1]
     ranks = where(windows == best, size - iota(size), where(windows == windows, 0, size + iota(size)))
     chosen = (ranks.amax(-1, True) - size).abs()

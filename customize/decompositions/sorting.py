@@ -137,7 +137,7 @@ def _unique(x: Tensor, dim: int | None, sorts: bool, wants_inverse: bool, wants_
 
 @decomposes("_unique2", widens=False, checks=True)
 def unique(x: Tensor, in_order: bool, wants_inverse: bool, wants_counts: bool) -> list[Tensor]:
-    return _unique(x, None, True, wants_inverse or wants_counts, wants_counts)
+    return _unique(x, None, True, wants_inverse, wants_counts)
 
 
 @decomposes("_unique", widens=False, checks=True)
@@ -152,7 +152,7 @@ def unique_slices(x: Tensor, dim: int, in_order: bool, wants_inverse: bool, want
 
 @decomposes("unique_consecutive", widens=False, checks=True)
 def unique_consecutive(x: Tensor, wants_inverse: bool, wants_counts: bool, dim: int | None) -> list[Tensor]:
-    return _unique(x, dim, False, wants_inverse, wants_counts)
+    return _unique(x, None if x.dim() == 1 and dim == 0 else dim, False, wants_inverse, wants_counts)
 
 
 @decomposes("bincount", widens=False, checks=True)

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
-from .operands import Operand, common, each, real, where
+from .operands import Operand, alone, common, each, real, where
 
 _LOG_2 = math.log(2)
 _SQUARE_IS_ALL = 2.0**30  # From here, x * x + 1 rounds to x * x in any float.
 
 for _name in "Exp", "Expm1", "Log", "Log1p", "Sin", "Cos", "Tanh", "Erf", "Erfc", "Atan2":
-    decomposes(_name.lower())(partial(each, f"Prim{_name}", floats=True))
+    decomposes(_name.lower(), widens=False)(partial(alone, f"Prim{_name}", floats=True))
 
 
 @decomposes("exp2")

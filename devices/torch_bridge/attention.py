@@ -1,32 +1,111 @@
-"""Attention's result lies in memory as it does on the CPU, so that a program may `view` it in the same ways."""
+"""Attention on a device that has no kernel for it.
+
+As on the CPU, its memory is linear in the length, and its result lies so that a program may `view` it in the same ways.
+"""
 
 import contextlib
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend
+from torch.utils.checkpoint import checkpoint
 
 from ...dispatcher import float_status, plugins
 from ...dispatcher.call.aten import op_of
 from ...dispatcher.call.op import PLAIN
 from ...dispatcher.call.route import route_of
+from ...dispatcher.decompose import pieces
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.tensors import is_bare, needs_grad, tensors_in
 from ...dispatcher.torch_private import is_traced, kernel_at, overload_named
+from .entry import composite_entry
 
+WHOLE = overload_named("aten::scaled_dot_product_attention")
 BY_PARTS = overload_named("aten::_scaled_dot_product_attention_math")
 """What torch calls for attention on a device that has no fused kernel. Its result is contiguous."""
 
 
+def entry(place: torch.device) -> Callable[..., Any]:
+    op = op_of(WHOLE)
+    to_kernel = composite_entry(op, place)
+
+    def from_torch(*args: Any, **options: Any) -> Any:
+        if op.has_kernel(place.type):
+            return to_kernel(*args, **options)
+        bound = op.bind(args, options)
+        return _in_pieces(*bound) if _needs_pieces(place, *bound) else WHOLE.decompose(*args, **options)
+
+    return from_torch
+
+
+def _needs_pieces(place: torch.device, query: Tensor, key: Tensor, value: Tensor, mask: Any, *rest: Any) -> bool:
+    """A call that broadcasts its queries, or is wrong, is left whole."""
+    if is_traced() or not all(is_bare(t) and t.device == place for t in tensors_in([query, key, value, mask])):
+        return False
+    if not query.dim() == key.dim() == value.dim() > 1 or key.shape[:-1] != value.shape[:-1]:
+        return False
+    scores, is_causal = (*query.shape[:-1], key.shape[-2]), rest[1]
+    if math.prod(scores) <= pieces.ROOM or any(a < b for a, b in zip(scores, key.shape[:-2], strict=False)):
+        return False
+    if mask is None:
+        return True
+    fits = all(n in (1, size) for n, size in zip(mask.shape[::-1], scores[::-1], strict=False))
+    return fits and 2 <= mask.dim() <= query.dim() and not is_causal
+
+
+def _in_pieces(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    dropout: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Tensor:
+    """Each piece has some rows of scores. The backward pass works them out again, so that none is kept."""
+    rows, options = query.dim() - 2, {"scale": scale, "enable_gqa": enable_gqa}
+    sizes = {
+        axis: query.shape[axis] for axis in range(rows + 1) if axis == rows or query.shape[axis] == key.shape[axis]
+    }
+
+    def attend(at: slice, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Any:
+        if is_causal:
+            key, value = key[..., : at.stop, :], value[..., : at.stop, :]
+            mask = query.new_ones(query.shape[-2], key.shape[-2], dtype=torch.bool).tril(at.start)
+        return WHOLE.decompose(query, key, value, mask, dropout, **options)
+
+    def piece(block: pieces.Block) -> Any:
+        cut = dict(zip(sizes, block, strict=True))
+        at = tuple([cut.get(axis, slice(None)) for axis in range(rows + 1)])
+        parts = query[at], key[at[:-1]], value[at[:-1]], mask if mask is None else _part_of(mask, at)
+        if not needs_grad(parts):
+            return attend(at[-1], *parts)
+        return checkpoint(attend, at[-1], *parts, use_reentrant=False, preserve_rng_state=dropout > 0)
+
+    cost = key.shape[-2] * math.prod(query.shape[:-1]) // math.prod(sizes.values())
+    out = pieces.in_pieces(sizes, cost, 2 * (query.numel() + key.numel()), piece)
+    return _laid_out(out, query, key, value, mask, dropout, is_causal, **options)
+
+
+def _part_of(mask: Tensor, at: pieces.Block) -> Tensor:
+    ours = zip(at[len(at) + 1 - mask.dim() :], mask.shape, strict=False)
+    return mask[tuple([part if size > 1 else slice(None) for part, size in ours])]
+
+
 def by_parts(device: str, query: Tensor, *args: Any, **options: Any) -> tuple[Tensor, Tensor]:
-    """Where the CPU would use its fused kernel, the result gets the query's order of axes, as that gives it."""
     out, weights = float_status.as_one_op(plugins.enabled[device], partial(_parts, device, query, *args, **options))
-    may_differ = query.device.type == device and not query.is_contiguous() and out.shape == query.shape
-    if may_differ and _is_fused(query, *args[:5], **options):
-        out = torch.empty_like(query).copy_(out)
-    return out, weights
+    return _laid_out(out, query, *args[:5], **options) if query.device.type == device else out, weights
+
+
+def _laid_out(out: Tensor, query: Tensor, *args: Any, **options: Any) -> Tensor:
+    """Where the CPU would use its fused kernel, the result gets the query's order of axes, as that gives it."""
+    may_differ = not query.is_contiguous() and out.shape == query.shape
+    return torch.empty_like(query).copy_(out) if may_differ and _is_fused(query, *args, **options) else out
 
 
 def _parts(device: str, *args: Any, **options: Any) -> Any:

@@ -1,5 +1,6 @@
 """Copies. One between the host and the device is a transfer; one within the device is an op with a route."""
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from torch import Tensor
 from ...dispatcher import float_status, profiler, torch_private
 from ...dispatcher.arrays.device import ArrayDevice, array_of, store
 from ...dispatcher.call.aten import find_op
+from ...dispatcher.call.op import PLAIN
 from ...dispatcher.call.policy import COPY
 from ...dispatcher.call.route import launch, route_of
 from ...dispatcher.call.steps import NeedsData, thread
@@ -22,6 +24,7 @@ from .host import Stage
 from .memory import Memory
 
 _COPY, _TO_COPY = find_op(COPY), find_op("aten::_to_copy")
+_FEW_BYTES = 1 << 18  # To move so many costs no more than a launch.
 _allocate_and_copy = torch_private.cpu_kernel(_TO_COPY.overload)
 
 
@@ -71,10 +74,31 @@ def _record_upload(memory: Memory, source: Tensor, target: Tensor) -> Tensor:
         raise NeedsData from None  # A transfer needs no kernel.
 
 
+def _transfer_packed(memory: Memory, source: Tensor, target: Tensor) -> bool:
+    """Moves a few elements that lie far apart on the device, through a copy there. False if they are not such."""
+    ours = target if source.is_cpu else source
+    start, stop = span(ours)
+    if stop - start <= 4 * ours.nbytes + _FEW_BYTES or _is_lazy(ours) or thread.running or not _is_opaque(memory, ours):
+        return False
+    for step in route_of(_COPY, memory.place).steps:
+        with contextlib.suppress(Unsupported):
+            packed = memory.empty(ours.shape, ours.dtype)
+            if source.is_cpu:
+                _transfer(memory, source, packed)
+                step.run((target, packed, False), PLAIN)
+            else:
+                step.run((packed, source, False), PLAIN)
+                _transfer(memory, packed, target)
+            return True
+    return False
+
+
 def _transfer(memory: Memory, source: Tensor, target: Tensor) -> None:
     memory.wait(target.untyped_storage() if source.is_cpu else None)
     if isinstance(device := memory.device, ArrayDevice) and _transfer_array(memory, device, source, target):
         profiler.count_copy(target.numel() * target.element_size())
+        return
+    if source.is_cpu != target.is_cpu and _transfer_packed(memory, source, target):
         return
     if source.is_cpu and _is_opaque(memory, target) and target.is_contiguous() and not _is_lazy(target):
         # The source's own bytes can go, if they need no conversion.

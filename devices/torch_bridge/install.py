@@ -111,6 +111,7 @@ def _install_plumbing(memory: Memory) -> None:
     _register("aten::_nested_tensor_from_mask_left_aligned", lambda tensor, mask: False, _KEY)
     _register("aten::_thnn_fused_lstm_cell", rnn_cells.lstm_cell, _KEY, _AUTOGRAD_KEY)
     _register("aten::_thnn_fused_gru_cell", rnn_cells.gru_cell, _KEY, _AUTOGRAD_KEY)
+    _register(attention.WHOLE.name(), attention.entry(memory.place), _KEY, _AUTOGRAD_KEY)
     _register(attention.BY_PARTS.name(), partial(attention.by_parts, memory.device.name), _KEY, _AUTOGRAD_KEY)
 
 
@@ -143,7 +144,7 @@ def _claim(place: torch.device, op: Op) -> None:
         for equivalent in op.equivalents:
             _claim(place, equivalent.op)
     elif op.name != COPY:  # torch brings every copy to `_copy_from`.
-        has_kernel = any(place.type in each.kernels for each in (op, *(other for other, _ in op.equivalents)))
+        has_kernel = op.has_kernel(place.type)
         if not is_composite(op):
             if has_kernel or op.equivalents:
                 _register(op.name, entry(op, place), _KEY)

@@ -12,8 +12,10 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
+from ...dispatcher.call.op import OPS
 from ...dispatcher.compiled import load
 from ...dispatcher.errors import Unsupported
+from ...dispatcher.tensors import is_bare
 from ...dispatcher.tracing import segments
 from . import attention, device_module, interrupts, python_guard, storages, without_core
 from .memory import Memory
@@ -46,6 +48,8 @@ def always(memory: Memory) -> dict[str, Patch]:
         "torch._C._accelerator_getDeviceCapability": _instead(indexed(device_module.capability)),
         "torch._C._accelerator_synchronizeDevice": _instead(indexed(queue.synchronize)),
         "torch.accelerator.Graph": partial(_refusing_graph, name),
+        "torch._tensor_str._Formatter.__init__": _around(_format_on_host, name),
+        "torch.amp.GradScaler.unscale_": _around(_unscale, memory.place),
         "torch._TorchCompileInductorWrapper.__call__": _around(_compile_graph, name),
         "torch.nn.DataParallel.forward": _around(_with_inputs_moved, memory.place),
         "torch.nn.parallel.data_parallel._get_available_device_type": _around(_other_device_type, name),
@@ -151,6 +155,22 @@ def _refusing_graph(device: str, base: type | None) -> type:
         )
 
     return type("Graph", (base or object,), {"__new__": refuse})
+
+
+def _format_on_host(device: str, construct: Any, self: Any, shown: Tensor) -> None:
+    construct(self, shown.detach().cpu() if shown.device.type == device and is_bare(shown) else shown)
+
+
+def _unscale(place: torch.device, unscale: Any, self: Any, optimizer: Any) -> None:
+    """torch inverts the scale in float64. For a device that lacks it, the host does."""
+    scale, kernels = self._scale, OPS["PrimDiv"].kernels.get(place.type, ())
+    lacks_float64 = kernels and all(kernel.dtypes and torch.float64 not in kernel.dtypes for kernel in kernels)
+    try:
+        if lacks_float64 and scale is not None and scale.device == place:
+            self._scale = scale.cpu()
+        unscale(self, optimizer)
+    finally:
+        self._scale = scale
 
 
 def _other_device_type(device: str, find: Callable[[], str | None]) -> str | None:

@@ -120,6 +120,10 @@ class Op:
         """The overload of `torch.ops.pyboost` that takes these arguments, if there is one."""
         return self.torch_ops.get(tuple([slot for slot in self.tensor_slots if isinstance(args[slot], _NUMBERS)]))
 
+    def has_kernel(self, device: str) -> bool:
+        """Whether the device has one for this op, or for an equivalent."""
+        return any(device in op.kernels for op in (self, *(other for other, _ in self.equivalents)))
+
     def written(self, args: Args) -> list[torch.Tensor]:
         """The tensors that a call writes."""
         return tensors_in([args[slot] for slot in self.written_slots])

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from .. import profiler, torch_private
 from ..call import launches, steps
+from ..call.aten import op_of
 from ..call.op import OPS, Args, Boxed, Op
 from ..call.steps import NeedsData, thread
 from ..errors import DeviceError, Unsupported
@@ -37,6 +38,7 @@ class Rule(NamedTuple):
     function: Callable[..., Any]  # It takes all the op's arguments by position.
     widens: bool = False  # It is given float32 in place of 16-bit floats.
     checks: bool = False  # It refuses wrong calls itself, and gives the right dtypes and strides.
+    replays: bool = True  # Its launches are recorded for each kind of call.
 
 
 RULES: dict[str, Rule] = {}
@@ -49,11 +51,11 @@ rule_loaders: list[Callable[[], None]] = []
 """They fill those two. Only a device with primitives pays for that."""
 
 
-def decomposes(*names: str, widens: bool = True, checks: bool = False) -> Callable[[F], F]:
+def decomposes(*names: str, widens: bool = True, checks: bool = False, replays: bool = True) -> Callable[[F], F]:
     """A decorator for the rule of ATen overloads such as "add.Tensor". Their other forms are derived from it."""
 
     def decorate(function: F) -> F:
-        RULES.update({f"aten::{name}": Rule(function, widens, checks) for name in names})
+        RULES.update({f"aten::{name}": Rule(function, widens, checks, replays) for name in names})
         return function
 
     return decorate
@@ -65,6 +67,14 @@ def missing_primitives(device: str) -> list[str]:
 
 def has_primitives(device: str) -> bool:
     return any(device in OPS[name].kernels for name in PRIMITIVES)
+
+
+def ops_with_rules() -> list[Op]:
+    for load in rule_loaders:
+        load()
+    families = {name.partition(".")[0] for name in (*RULES, *FROM_TORCH)}
+    ops = [op_of(overload) for name in sorted(families) for overload in torch_private.overloads_of(name)]
+    return [op for op in ops if _own_rule(op) or (_torchs_rule(op) and torch_private.has_kernel(op.name, "CPU"))]
 
 
 def applies(op: Op, device: str) -> bool:
@@ -110,7 +120,8 @@ def _by_rule(op: Op, place: torch.device, route: Route) -> Run:
     source, rule = _find_rule(op)
     assert rule is not None
     run = _applying(source, rule)
-    return _guarded(op, replayed(op, place, route, run if source is op else forms.derived(op, source, run)))
+    run = run if source is op else forms.derived(op, source, run)
+    return _guarded(op, replayed(op, place, route, run) if rule.replays else run)
 
 
 def _own_rule(op: Op) -> Rule | None:

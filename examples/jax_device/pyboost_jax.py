@@ -83,7 +83,7 @@ primitive("Maximum", jnp.maximum)
 primitive("Lt", jnp.less)
 primitive("Eq", jnp.equal)
 primitive("Where", jnp.where)
-primitive("Sum", lambda x: x.sum(-1, x.dtype))
+primitive("Sum", lambda x: x.sum(-1).astype(x.dtype))  # This adds 16-bit floats in float32.
 primitive("Cumsum", lambda x: x.cumsum(-1, x.dtype))
 primitive("Amax", amax)
 primitive("Argsort", lambda x: jnp.argsort(x, stable=True))

@@ -26,6 +26,7 @@ from torch.utils._pytree import tree_map
 
 import pyboost as pb
 from pyboost.dispatcher.decompose import records
+from pyboost.dispatcher.decompose.primitives import DTYPES
 
 CPU = torch.device("cpu")
 SAMPLES, REFERENCES = int(os.environ.get("SWEEP_SAMPLES", 8)), 400
@@ -442,6 +443,7 @@ PASSES = {
     "int64": (torch.int64, _large_integers),
     "bfloat16": (torch.bfloat16, plain(torch.bfloat16)),
     **{name: (dtype, plain(dtype)) for name, dtype in OTHER_DTYPES.items()},
+    "16-bit kernels": (torch.float16, plain(torch.float16)),
     "extremes": (torch.float32, extremes),
     "backward": (torch.float32, backward),
     "replays": (torch.float32, replays),
@@ -459,6 +461,8 @@ PASSES = {
 def sweep(name, device, only):
     dtype, check = PASSES[name]
     stayed, fell_back, wrong = [], {}, {}
+    if device.type == "opaque":  # Only a kernel that names 16-bit floats computes with them.
+        primitive_kernels.register("opaque", dtypes=DTYPES["PrimCopy"] if "kernels" in name else None, rough=True)
     for info in op_db:
         needs_other_device = "sparse" in info.name or info.name.startswith("jiterator")
         if needs_other_device or (only and info.name not in only) or not info.supports_dtype(dtype, "cpu"):

@@ -36,6 +36,9 @@ BINARY = "copysign floor_divide fmax fmin ge hypot logaddexp minimum ne nextafte
 CASES = {
     **{name: (getattr(torch, name), EDGES) for name in UNARY.split()},
     **{name: (getattr(torch, name), EDGES[:, None], EDGES[[0, 1, 2, 3, 4, 9, 10]]) for name in BINARY.split()},
+    "counts and no inverse": (lambda x: aten._unique2(x, True, False, True), GRID % 3),
+    "runs along a vector's axis": (lambda x: aten.unique_consecutive(x, False, False, 0), GRID[0] // 2),
+    "a fractional threshold for integers": (lambda x: aten.threshold_backward(x, x, -1.5), GRID.long() - 3),
     "variance far from zero": (lambda x: (x.var(), x.std()), tensor([1e6, 1e6 + 1, 1e6 + 2])),
     "variance near overflow": (torch.std, tensor([3e30, -3e30, 1e30])),
     "softmax of huge values": (lambda x: (x.softmax(-1), x.log_softmax(-1)), tensor([1e30, 1e30, -INF])),

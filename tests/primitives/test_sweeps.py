@@ -17,15 +17,16 @@ PASSES = {
     "wrong": 660,
     "strides": 550,
     "float16 references": 515,
+    "16-bit kernels": 512,
     "float32": 550,
-    "bfloat16": 505,
+    "bfloat16": 512,
     "forms": 545,
     "replays": 530,
     "backward": 440,
     "references": 615,
     "long": 640,
-    "float16 bounds": 505,
-    "bfloat16 bounds": 480,
+    "float16 bounds": 512,
+    "bfloat16 bounds": 512,
 }
 
 
@@ -43,7 +44,7 @@ def sweep(names):
 @pytest.fixture(scope="module")
 def tallies():
     with ThreadPoolExecutor() as pool:
-        first, second = pool.map(sweep, [list(PASSES)[:5], list(PASSES)[5:]])
+        first, second = pool.map(sweep, [list(PASSES)[:6], list(PASSES)[6:]])
     return first | second
 
 

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from ..._catalogue import import_all
 from ...dispatcher.call.aten import find_op
+from ...dispatcher.call.kernel import Kernel
 from ...dispatcher.call.op import Args, Op
-from ...dispatcher.decompose.primitives import DTYPES
+from ...dispatcher.decompose.primitives import DTYPES, given_to
 from ...dispatcher.errors import ArgumentValueError, describe, named
 from ...dispatcher.schema.enums import DTYPE_BY_ID
 from ...dispatcher.schema.values import as_int, wrong_type
@@ -98,8 +99,10 @@ class NoSamples(Exception):
 def samples_of(op: Op, device: str) -> dict[torch.dtype, list[Args]]:
     """The samples for each dtype that the device's kernels may take, float32 first."""
     load_built_in_samples()
-    offered = {dtype for kernel in op.kernels[device] for dtype in kernel.dtypes or DTYPE_BY_ID.values()}
-    offered &= set(DTYPES.get(op.name, offered))
+    offered = {dtype for kernel in op.kernels.get(device, ()) for dtype in dtypes_of(op, kernel)}
+    if not offered:  # It is decomposed, so it may be served in whatever the device can hold.
+        copy = find_op("PrimCopy")
+        offered = {dtype for kernel in copy.kernels.get(device, ()) for dtype in dtypes_of(copy, kernel)}
     dtypes = sorted(offered, key=lambda dtype: (dtype != torch.float32, not dtype.is_floating_point, str(dtype)))
     samples = {dtype: registered_samples(op, dtype) for dtype in dtypes}
 
@@ -115,6 +118,10 @@ def samples_of(op: Op, device: str) -> dict[torch.dtype, list[Args]]:
     if not any(samples.values()):
         raise NoSamples(f"it has no samples: {advice}")
     return samples
+
+
+def dtypes_of(op: Op, kernel: Kernel) -> Iterable[torch.dtype]:
+    return given_to(op.name, kernel.dtypes) if op.name in DTYPES else kernel.dtypes or DTYPE_BY_ID.values()
 
 
 def load_built_in_samples() -> None:
