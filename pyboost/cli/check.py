@@ -14,7 +14,7 @@ from rich.text import Text
 
 from ..dispatcher import ArgumentValueError
 from ..dispatcher.call.op import Op
-from ..testing.conformance.suite import MEMORY, Result, check_memory, check_op, select
+from ..testing.conformance.suite import MEMORY, Result, check_memory, check_op, decomposed_ops, select
 from ..testing.conformance.trial import enable
 from .output import add_json_flag, print_json, print_table, show, stdout_to_stderr
 
@@ -24,6 +24,7 @@ _STYLES = {"passed": "green", "failed": "bold red", "unchecked": "yellow", "skip
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("device", metavar="NAME", help="an installed device")
     parser.add_argument("--op", action="append", help="check only this op; may be repeated")
+    parser.add_argument("--rules", action="store_true", help="also check every decomposed op; this takes long")
     parser.add_argument("--strict", action="store_true", help="also fail if a kernel could not be checked")
     add_json_flag(parser)
 
@@ -37,7 +38,8 @@ def run(args: argparse.Namespace) -> int:
         undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
         place = enable(args.device)
-        results = _check(place, select(place.type, args.op))
+        ops = [*select(place.type, args.op), *(decomposed_ops(place.type) if args.rules else ())]
+        results = _check(place, list(dict.fromkeys(ops)))
     counts = Counter(result.status for result in results)
     ok = not counts["failed"] and not (args.strict and counts["unchecked"])
     if args.json:

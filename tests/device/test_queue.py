@@ -19,7 +19,7 @@ with_events = pytest.mark.skipif(DEVICE.type != "with_events", reason="the devic
 
 
 @pytest.mark.skipif(DEVICE.type != "npusim", reason="this is that run")
-@pytest.mark.parametrize("name", ["queued", pytest.param("with_events", marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("name", ["queued", "with_events"])
 @pytest.mark.sweep
 def test_on_a_queued_device(name):
     files = [Path(__file__).with_name(f"test_{topic}.py") for topic in ("queue", "accelerator", "software")]

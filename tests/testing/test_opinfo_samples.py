@@ -72,3 +72,19 @@ def test_right_kernels_pass_and_wrong_ones_fail():
     assert report.pop("no samples") == "unchecked"
     assert report.pop("random").startswith("its values are random")
     assert len(report) == 9 and report == {name: ["passed", "failed again"] for name in report}
+
+
+RULES = """
+import json, primitive_kernels, torch, pyboost as pb
+from pyboost.testing import check_device
+
+device, names = primitive_kernels.enable(), ["aten::gelu", "aten::index_add_"]
+before = [result.status for result in check_device(device, names)[1:]]
+pb.register("PrimErf", "opaque")(lambda op, x: x.tanh())
+pb.register("PrimErfc", "opaque")(lambda op, x: 1 - x.tanh())
+print(json.dumps([before, [result.status for result in check_device(device, names)[1:]]]))
+"""
+
+
+def test_a_decomposed_op_is_checked_with_the_devices_own_kernels():
+    assert json.loads(run_source(RULES)) == [["passed", "passed"], ["failed", "passed"]]

@@ -39,7 +39,12 @@ def compare_forms(actual: Labelled, expected: Labelled) -> Fault | None:
 
 
 def compare_values(
-    actual: Labelled, expected: Labelled, args: Args, on_cpu: Callable[[Args], Labelled], tolerance: Tolerance | None
+    actual: Labelled,
+    expected: Labelled,
+    args: Args,
+    on_cpu: Callable[[Args], Labelled],
+    tolerance: Tolerance | None,
+    is_relative: bool = False,
 ) -> Fault | None:
     """`expected` is `on_cpu(args)`, which is run again only to tell a doubtful difference from a real one."""
     for index, ((label, got), (_, want)) in enumerate(zip(actual, expected, strict=True)):
@@ -54,7 +59,7 @@ def compare_values(
         if is_inexact(want) and tolerance:
             allowed = tolerance.atol + tolerance.rtol * _magnitude(want)
         elif is_inexact(want):
-            allowed = _rounding(want, args)
+            allowed = _rounding(want, args, is_relative)
             if (error > allowed).any():
                 allowed = allowed + _cancellation(want, args, again) + _sensitivity(args, again)
         wrong = error > allowed
@@ -89,12 +94,12 @@ def _error(got: Tensor, want: Tensor) -> Tensor:
     return error.nan_to_num(math.inf, math.inf).masked_fill(alike, 0)
 
 
-def _rounding(want: Tensor, args: Args) -> Tensor:
+def _rounding(want: Tensor, args: Args, is_relative: bool) -> Tensor:
     """The default tolerance. Its absolute part follows the data's scale, so that small gradients are checked too."""
     limits = torch.finfo(want.dtype)
     rtol = _RTOL.get(want.dtype.to_real(), 2 * limits.eps)
     operands = [scale for tensor in tensors_in(args) if is_inexact(tensor) and (scale := _scale(tensor))]
-    scale = max(_scale(want), min([1.0, *operands]))
+    scale = 0.0 if is_relative else max(_scale(want), min([1.0, *operands]))
     return rtol * (_magnitude(want) + scale) + limits.tiny
 
 

@@ -18,6 +18,8 @@ from .outcome import Outcome, observe_cpu
 
 _ATEN_EMPTY = ("empty_like", "empty_permuted", "new_empty", "new_empty_strided", "resize_as_", "_resize_output_")
 _UNINITIALISED = frozenset(["Empty", "EmptyLike", "NewEmpty", *(f"aten::{name}" for name in _ATEN_EMPTY)])
+# Rules divide by these or take their logarithms, so even a tiny result must have all its digits.
+_EXACT_IN_TAILS = [f"Prim{name}" for name in ("Exp", "Expm1", "Log1p", "Sqrt", "Tanh", "Erf", "Erfc", "Pow", "Div")]
 
 
 def compare_outcomes(
@@ -35,7 +37,7 @@ def compare_outcomes(
     def values_on_cpu(given: Args) -> Labelled:
         return observe_cpu(op, on_cpu, given).values
 
-    fault = compare_values(actual.values, expected.values, args, values_on_cpu, tolerance)
+    fault = compare_values(actual.values, expected.values, args, values_on_cpu, tolerance, op.name in _EXACT_IN_TAILS)
     if fault and op.overload is not None and "as_strided" not in op.name:
         # A few of ATen's CPU kernels ignore strides themselves, trusting their callers. A device may do better.
         packed = transform(args, Tensor.contiguous)

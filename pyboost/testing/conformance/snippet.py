@@ -11,7 +11,7 @@ from torch import Tensor
 from ...dispatcher import plugins
 from ...dispatcher.call.op import Args, Op
 from ...dispatcher.schema.values import Value
-from .calls import tensor_arguments
+from .calls import ops_of, tensor_arguments
 from .declarations import tolerance_for
 from .layouts import element_bytes
 from .shrink import counting
@@ -49,7 +49,8 @@ def _imports(op: Op, device: str) -> tuple[list[str], str]:
     """The lines that bring in a device or a kernel that no entry point does, and how to name the device."""
     kind = type(plugins.enabled[device])
     loaded = ("pyboost", "__main__", kind.__module__.partition(".")[0])
-    modules = {getattr(kernel.function, "__module__", None) or "__main__" for kernel in op.kernels[device]}
+    kernels = op.kernels.get(device) or [kernel for each in ops_of(device) for kernel in each.kernels[device]]
+    modules = {getattr(kernel.function, "__module__", None) or "__main__" for kernel in kernels}
     lines = [f"import {name}" for name in sorted(modules) if name.partition(".")[0] not in loaded]
     lines = [line for line in lines if line.removeprefix("import ") in sys.modules]
     if device in plugins.installed() or kind.__module__ == "__main__" or "<locals>" in kind.__qualname__:

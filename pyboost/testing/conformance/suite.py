@@ -18,14 +18,14 @@ from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.kernel import Kernel, call_dtypes
 from ...dispatcher.call.op import ANY_DEVICE, Args, Op
 from ...dispatcher.call.policy import op_names
-from ...dispatcher.decompose.primitives import DTYPES
+from ...dispatcher.decompose import decomposition
 from ...dispatcher.errors import dtype_name
 from ...dispatcher.signals import unless_interrupt
 from . import memory_checks
 from .calls import ops_of, size_of
 from .declarations import skip_for
 from .faults import Fault, summarise
-from .sampling import NoSamples, samples_of
+from .sampling import NoSamples, dtypes_of, samples_of
 from .shrink import shrink
 from .snippet import snippet
 from .trial import DeviceLike, checking, enable, try_call
@@ -90,9 +90,16 @@ def select(device: str, names: Iterable[str] | str | None) -> list[Op]:
         return ops_of(device)
     ops = list(dict.fromkeys(map(find_op, op_names(names))))
     for op in ops:
-        if device not in op.kernels:
+        if device not in op.kernels and not decomposition.applies(op, device):
             raise ArgumentValueError(f"{device} has no kernel for {op.name}; `pyboost devices` lists those it has")
     return ops
+
+
+def decomposed_ops(device: str) -> list[Op]:
+    """The ATen ops that the device serves by rules of their own."""
+    if not decomposition.has_primitives(device):
+        raise ArgumentValueError(f"{device} has no primitives, so it runs no rules")
+    return [op for op in decomposition.ops_with_rules() if device not in op.kernels]
 
 
 def check_memory(place: torch.device) -> Result:
@@ -197,7 +204,7 @@ class _Examination:
         return replace(self._result("failed", fault.text + note), reproducer=snippet(self.op, self.place.type, args))
 
     def _concluded(self) -> Result:
-        counts, reasons, kernels = self.counts, self.reasons, self.op.kernels[self.place.type]
+        counts, reasons, kernels = self.counts, self.reasons, self.op.kernels.get(self.place.type, ())
         if counts["random"] > counts["agreed"]:
             return self._result("unchecked", "its values are random; only shapes, dtypes and side effects agree")
         if not self.kernels:
@@ -214,8 +221,7 @@ class _Examination:
 
         notes = [f"{counts['skipped']} skipped: {reasons['skipped']}"] if "skipped" in reasons else []
         notes += [f"{counts['random']} random cases agree only in form"] * bool(counts["random"])
-        declared = {dtype for kernel in kernels for dtype in kernel.dtypes or ()}
-        declared &= set(DTYPES.get(self.op.name, declared))  # A primitive is never called in the others.
+        declared = {dtype for kernel in kernels if kernel.dtypes for dtype in dtypes_of(self.op, kernel)}
         if missed := sorted(map(dtype_name, declared - self.dtypes)):
             notes.append(f"no case for {', '.join(missed)}")
         unreached = [kernel.function for kernel in kernels if kernel not in self.kernels]

@@ -12,12 +12,13 @@ from unittest import mock
 import torch
 
 from ...devices.torch_bridge import enable_device
-from ...dispatcher import Device, Unsupported, fallback_policy, plugins, profiler
+from ...dispatcher import Device, Unsupported, fallback_counts, fallback_policy, plugins, profiler
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.controls import intercepting
 from ...dispatcher.call.kernel import Kernel
 from ...dispatcher.call.op import Args, Op
 from ...dispatcher.call.policy import reason_of
+from ...dispatcher.decompose import decomposition
 from ...dispatcher.errors import errors_of, named
 from ...dispatcher.signals import unless_interrupt
 from ...dispatcher.tensors import tensors_in
@@ -56,7 +57,7 @@ def assert_matches_cpu(device: DeviceLike, op: str, /, *args: Any, **kwargs: Any
         for convert, value in zip(target.converters if target.overload is None else (), bound, strict=False):
             convert(value)
         check_on_cpu(target, bound)
-    if place.type not in target.kernels:
+    if place.type not in target.kernels and not decomposition.applies(target, place.type):
         raise named(Unsupported(f"{place.type} has no kernel for it"), target.name)
     with checking(place):
         trial = try_call(target, place, bound)
@@ -91,7 +92,8 @@ def checking(place: torch.device) -> Iterator[None]:
 
 def try_call(op: Op, place: torch.device, args: Args, *, twice: bool = True) -> Trial:
     """Compares one call. `twice` repeats it, to catch a kernel that keeps its output or other state."""
-    on_cpu = functools.partial(call, op)
+    is_decomposed = place.type not in op.kernels
+    on_cpu = functools.partial(_without_onednn if is_decomposed else call, op)
     try:
         expected = observe_cpu(op, on_cpu, args)
     except unless_interrupt(Exception) as error:
@@ -103,10 +105,10 @@ def try_call(op: Op, place: torch.device, args: Args, *, twice: bool = True) -> 
 
     def watch(launched: Op, kernel: Kernel, _: Args, run: Callable[[], Any]) -> Any:
         """Notes what the op's kernels do, since a call that fell back has checked none."""
-        if launched is not op:
+        if launched is not op and not is_decomposed:
             return run()
         try:
-            result = seeded(run) if expected.is_random else run()
+            result = seeded(run) if expected.is_random and not is_decomposed else run()
         except Unsupported as refusal:
             declined.append(reason_of(refusal))
             raise
@@ -115,10 +117,12 @@ def try_call(op: Op, place: torch.device, args: Args, *, twice: bool = True) -> 
 
     earlier: list[torch.Tensor] = []
     for _ in range(1 + twice):
-        given = _on_device(op, args, place)
+        given, fallbacks = _on_device(op, args, place), fallback_counts()
         try:
             with intercepting(watch), _poisoning(plugins.enabled[place.type]):
-                result = call(op, *given)
+                result = seeded(functools.partial(call, op, *given)) if is_decomposed else call(op, *given)
+            if is_decomposed and fallback_counts() != fallbacks:
+                return Trial(declined="its rule gave up")
             actual = observe(op, given, result)
         except unless_interrupt(Exception) as error:
             return Trial(Fault("raised", f"it raised {summarise(error)}{_origin(error, watch)}"))
@@ -133,11 +137,17 @@ def try_call(op: Op, place: torch.device, args: Args, *, twice: bool = True) -> 
         earlier = outputs
 
     wants_gradients = any(tensor.requires_grad for tensor in tensors_in(args))
-    if wants_gradients and not expected.is_random and not breaks_ties_freely(op, args):
+    if wants_gradients and not is_decomposed and not expected.is_random and not breaks_ties_freely(op, args):
         # The other kernels that a backward pass would use answer for themselves.
         with fallback_policy("force"), fallback_policy("allow", op.name):
             fault = compare_gradients(op, place, args, tolerance)
     return Trial(fault, finished[-1], is_random=expected.is_random)
+
+
+def _without_onednn(op: Op, *args: Any) -> Any:
+    """The rules follow torch's own kernels. What oneDNN makes of an infinity depends on the processor."""
+    with torch.backends.mkldnn.flags(enabled=False):
+        return call(op, *args)
 
 
 def _on_device(op: Op, args: Args, place: torch.device) -> Args:

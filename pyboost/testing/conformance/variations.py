@@ -39,7 +39,9 @@ def _variations_of(op: Op, args: Args) -> Iterator[Args]:
             seen.append(laid)
             yield case
     yield from _with_one_tensor_twice(op, args)
-    if is_pointwise(op) and any(tensor.is_floating_point() for tensor in _read_operands(op, args)):
+    # At NaN, some of the CPU's gradients depend on where the element lies. A rule gives one answer.
+    is_rule_of_gradient = op.name.endswith("_backward") and op.kernels.keys() <= {"cpu"}
+    if is_pointwise(op) and not is_rule_of_gradient and any(t.is_floating_point() for t in _read_operands(op, args)):
         yield _with_special_values(args)
     if any(map(is_inexact, tensors_in(args))) and (op.overload is not None or op.schema.differentiable):
         yield _requiring_gradients(op, args)

@@ -9,11 +9,14 @@ import torch
 from torch import Tensor, float32, int64
 
 from ...dispatcher.decompose.primitives import DTYPES
+from ...dispatcher.infer.checks import HALVES
 from ..conformance.sampling import TensorMaker
 from .entries import Sampler, Samples, entry, floats, ints
 
-_SHAPES = ((2, 3), (), (2, 1, 3, 2), (67,))
-_ROWS = ((2, 3), (1,), (2, 1, 3, 4), (3, 131))
+# Kernels break where a loop, a block or a 16-bit counter ends, and on the ranks that convolutions send.
+_SHAPES = ((2, 3), (), (2, 1, 3, 2), (67,), (2, 3, 2, 2, 2, 3, 2), (4096,), (257, 259))
+_ROWS = ((2, 3), (1,), (2, 1, 3, 4), (3, 131), (2, 3, 2, 2, 2, 3), (3, 1024), (65537,), (65537, 2))
+_PRODUCTS = ((2, 3, 4, 5), (1, 1, 1, 1), (1, 17, 33, 9), (1, 2, 4096, 2), (2, 257, 129, 130), (1025, 2, 3, 2))
 
 
 def _primitive(name: str, good: Sampler, reference: Callable[..., Any], bad: dict[str, tuple[Any, ...]]) -> None:
@@ -25,6 +28,8 @@ def unary(make: TensorMaker) -> Samples:
     yield from ((make(*shape),) for shape in _SHAPES)
     yield (make(5, low=-1e-4, high=1e-4),)  # Only a true expm1 or log1p is accurate here,
     yield (make(5, low=4, high=8),)  # and only a true erfc here.
+    yield (make(16, low=-80, high=80),)
+    yield (make(16, low=-60, high=60).exp(),)
     yield (make.extremes(),)
 
 
@@ -50,28 +55,35 @@ def _rows(make: TensorMaker) -> Samples:
 def summing(make: TensorMaker) -> Samples:
     yield from _rows(make)
     if make.dtype.is_floating_point:  # Equal terms all round the same way, so their plain running sum drifts.
-        yield (torch.full((2, 2**18 + 3), 0.1, dtype=make.dtype),)
+        yield (torch.full((2, 2**16 if make.dtype in HALVES else 2**18 + 3), 0.1, dtype=make.dtype),)
 
 
 def ordering(make: TensorMaker) -> Samples:
     yield from _rows(make)
     yield (make(2, 5, high=-1),)
     yield (make.extremes().flip(0).repeat(2, 3),)
+    yield (make(65537).index_fill(0, torch.tensor(-1), 5),)
+    yield (torch.cat([make(1000), make.extremes()[-1:], make(1000)]),)  # A vector loop may lose a NaN.
 
 
 def multiplying(make: TensorMaker) -> Samples:
-    for batch, rows, depth, columns in (2, 3, 4, 5), (1, 1, 1, 1), (1, 17, 33, 9), (1, 2, 4096, 2):
+    for batch, rows, depth, columns in _PRODUCTS:
         yield make(batch, rows, depth), make(batch, depth, columns)
+    if make.dtype in HALVES:  # Added in 16 bits, these would stop growing.
+        yield torch.ones(1, 2, 4096, dtype=make.dtype), torch.ones(1, 4096, 2, dtype=make.dtype)
 
 
 def gathering(make: TensorMaker) -> Samples:
-    yield from ((make(*shape), make.indices(shape[-1], *shape[:-1], 5)) for shape in _ROWS)
+    for *rows, size in _ROWS:
+        index = make.indices(size, *rows, 5 if size < 1024 else 1025)
+        yield make(*rows, size), index.index_fill(-1, torch.tensor(-1), size - 1)
+    yield make.extremes(), torch.arange(8).flip(0)
 
 
 def scattering(make: TensorMaker) -> Samples:
     """No index repeats, since it is open which repeat wins."""
     for shape in _ROWS:
-        index = make(*shape, dtype=float32).argsort(-1)[..., : (shape[-1] + 1) // 2].contiguous()
+        index = make(*shape, dtype=float32).argsort(-1)[..., : min((shape[-1] + 1) // 2, 1025)].contiguous()
         yield make(*shape), index, make(*index.shape)
 
 
@@ -89,11 +101,11 @@ def copying(make: TensorMaker) -> Samples:
 
 
 def counting(make: TensorMaker) -> Samples:
-    yield from ((make(size),) for size in (5, 1, 131))
+    yield from ((make(size),) for size in (5, 1, 131, 65537))
 
 
 def drawing(make: TensorMaker) -> Samples:
-    yield from ((make(size), seed) for size, seed in ((5, 7), (1, 0), (131, 2**63 - 1)))
+    yield from ((make(size), seed) for size, seed in ((5, 7), (1, 0), (131, 2**63 - 1), (4097, 3)))
 
 
 def _divide(x: Tensor, y: Tensor) -> Tensor:
