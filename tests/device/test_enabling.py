@@ -213,6 +213,7 @@ def test_enabling_replaces_the_listed_names_and_no_others(core):
             owners = *modules, *classes, sys, _signal
             return {(id(owner), name): value for owner in owners for name, value in vars(owner).items()}
 
+        torch.ops.c10d  # torch keeps a namespace once it has been looked up.
         before = names()
         pb.enable_device("npusim")
         changed = {key for key, value in names().items() if key not in before or before[key] is not value}
