@@ -1,7 +1,9 @@
 """ArrayDevice, on the scaffold for it and on the device of its tutorial. Each needs a process of its own."""
 
+import importlib.util
 import json
 import re
+from pathlib import Path
 
 import pytest
 from processes import ROOT, python, run_source
@@ -17,11 +19,28 @@ def scaffold(tmp_path_factory):
     return {"path": [folder, ROOT / "benchmarks"], "PLUGIN_UNDER_TEST": "pyboost_shaped:ShapedDevice", "timeout": 800}
 
 
+def folder_of(package):
+    """Where a package is installed, which .ci/jax does apart from the rest. Without it the test is skipped."""
+    if (found := importlib.util.find_spec(package)) is None:
+        pytest.skip(f"it needs {package}")
+    return Path(found.origin.removesuffix("__init__.py")).parent
+
+
 def test_the_tutorial():
-    pytest.importorskip("jax")  # .ci/jax installs it.
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/arrays.md").read_text(), re.DOTALL)
     assert blocks
-    run_source("\n".join(blocks))
+    run_source("\n".join(blocks), path=[folder_of("jax")])
+
+
+@pytest.mark.timeout(3600)
+def test_the_sweeps_on_jax():
+    """XLA compiles each primitive for each shape, so this is too long for CI."""
+    path = [folder_of("pyboost_jax"), folder_of("jax"), ROOT / "benchmarks"]
+    options = {"path": path, "PLUGIN_UNDER_TEST": "jax", "SWEEP_SAMPLES": "2", "timeout": 1700}
+    assert {"Llama", "ResNet", "Mixtral"} <= set(python(ROOT / "tests/primitives/models.py", **options).splitlines())
+    printed = python(ROOT / "tests/primitives/sweep.py", "replays", **options)
+    tally = json.JSONDecoder().raw_decode(printed, printed.index("{"))[0]["replays"]
+    assert tally["wrong"] == {} and len(tally["stayed"]) >= 530
 
 
 def test_opinfo_samples_stay_on_the_device_and_none_is_wrong(scaffold):
