@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import torch_pyboost
 from pyboost.devices.distributed.c10d_private import clear_dtensor_caches
+from pyboost.distributed import get_channels
 
 pytestmark = pytest.mark.sweep
 
@@ -182,12 +183,15 @@ def test_the_results_are_plain_gloos(rank, size, program, monkeypatch, shared_tm
         # Each has a store of its own, since plain gloo would read the addresses of an earlier world.
         url = f"file://{shared_tmp_path}/store-{len(results)}"
         dist.init_process_group(backend, url, rank=rank, world_size=size)
-        assert (type(dist.group.WORLD) is dist.ProcessGroup) == (backend == "gloo" and check == "0")
+        is_plain = backend == "gloo" and check == "0"
+        assert (type(dist.group.WORLD) is dist.ProcessGroup) == is_plain
         results.append(program(shared_tmp_path / str(len(results))))
+        # Through shared memory, more than two ranks are added in another order.
+        error = 1e-3 if size > 2 and not is_plain and get_channels()["collectives"] == "shared memory" else 0
         dist.barrier()
         dist.destroy_process_group()
         clear_dtensor_caches()
-    torch.testing.assert_close(results[1:], [results[0]] * 3, rtol=0, atol=0)
+        torch.testing.assert_close(results[-1], results[0], rtol=error, atol=error / 10)
     assert "pyboost: " not in printed() + warned()
 
 
