@@ -15,6 +15,7 @@ TRITON := $(VENV)/triton-$(TRITON_VERSION)
 CPP := $(wildcard */*/*.cpp */*/*.h devices/cpu/hooks/*.cpp devices/cpu/hooks/*.h)
 FIRST_HALF := tests/boost tests/cli tests/device tests/distributed
 HALVES ?= first-half second-half
+SWEEPS ?= sweep
 BENCHMARKS ?= boost dispatch small_ops import_time middle large gpu fallback enabling primitives launches npusim \
 	comm comm_watch ranks
 
@@ -101,7 +102,7 @@ test-channels: setup
 	PYBOOST_SHARED_MEMORY=1 $(PYTEST) -q $(SELECT) tests/distributed
 
 sweep: setup
-	@$(MAKE) --no-print-directory $(HALVES) SELECT="-m sweep"
+	@$(MAKE) --no-print-directory $(HALVES) SELECT='-m "$(SWEEPS)"'
 
 shake: setup
 	$(PYTEST) -q -m "ranks and not sweep" --ranks-shake tests/distributed

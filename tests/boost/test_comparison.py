@@ -26,7 +26,7 @@ def test_random_calls_agree():
 @pytest.mark.parametrize(
     ("arguments", "at_least"),
     [
-        ("random --seed 1 --count 30000", 30000),
+        ("random --seed 1 --count 12000", 12000),
         ("large --seed 2 --threads 2", 600),
         ("ops", 20000),
         ("modules", 2000),

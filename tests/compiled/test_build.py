@@ -281,6 +281,7 @@ def test_a_killed_build_harms_neither_an_import_nor_the_next_build(compiler, tmp
 @needs_core
 @pytest.mark.sweep
 @pytest.mark.timeout(1200)
+@pytest.mark.long
 def test_under_the_address_and_undefined_behaviour_sanitizers(compiler):
     # The compiler itself runs without them. -O1 comes last, since it takes half the time to compile.
     flags = "-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -O1"

@@ -195,7 +195,7 @@ def check_a_long_case(seed):
     assert_as_torch(pb.mul(left, right), left * right)
 
 
-@pytest.mark.parametrize("cases", [40, pytest.param(800, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("cases", [40, pytest.param(800, marks=[pytest.mark.sweep, pytest.mark.long])])
 def test_long_outputs(cases):
     for seed in range(cases):
         with threads([1, 2, 3, 16][seed % 4]):

@@ -147,6 +147,7 @@ def test_ctrl_c_while_many_tensors_are_freed():
 
 @pytest.mark.sweep
 @pytest.mark.timeout(600)
+@pytest.mark.long
 def test_a_thousand_forks_beside_a_busy_thread():
     program = """
         def work():

@@ -120,7 +120,7 @@ def test_an_empty_result_launches_nothing(shapes, npu):
     assert not any("unit" in event.details for event in profile.events)
 
 
-@pytest.mark.parametrize("calls", [60, pytest.param(700, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("calls", [60, pytest.param(700, marks=[pytest.mark.sweep, pytest.mark.long])])
 def test_any_product_on_any_chip_equals_numpy(calls, npu):
     keys = set()
     for seed in range(calls):

@@ -154,7 +154,7 @@ def run(program, memory):
     return None, None
 
 
-@pytest.mark.parametrize("programs", [300, pytest.param(6000, marks=pytest.mark.sweep)])
+@pytest.mark.parametrize("programs", [300, pytest.param(6000, marks=[pytest.mark.sweep, pytest.mark.long])])
 def test_reports_agree_with_a_search_of_the_order_graph(programs, npu):
     memory, outcomes = torch.zeros(SIZE).to(npu), Counter()
     for seed in range(programs):

@@ -161,6 +161,7 @@ def test_any_call_on_any_chip_equals_numpy(npu, each):
 @pytest.mark.sweep
 @settings(max_examples=1500)
 @given(pad_calls() | tile_calls())
+@pytest.mark.long
 def test_many_more_calls_equal_numpy(npu, each):
     assume(cost(*each) < 3e7)
     run_as_planned(*each, npu)

@@ -113,6 +113,8 @@ LARGE = {
     "31x31 depthwise convolution": (lambda *a: F.conv2d(*a, padding=15, groups=8), (1, 8, 120, 128), (8, 1, 31, 31)),
     "wide max pooling": (lambda x: F.max_pool2d(x, 7, 1, 3), (2, 16, 112, 112)),
     "distances": (lambda x, y: torch.cdist(x, y, 1), (600, 128), (300, 128)),
+}
+REAL = {
     "long attention": (lambda *qkv: attention(*qkv, is_causal=True), *[(1, 2, 8192, 64)] * 3),
     "3x3 convolution": (lambda *a: F.conv2d(*a, padding=1), (2, 64, 224, 224), (64, 64, 3, 3)),
     "7x7 depthwise convolution": (lambda *a: F.conv2d(*a, padding=3, groups=96), (8, 96, 56, 56), (96, 1, 7, 7)),
@@ -124,9 +126,9 @@ LARGE = {
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("name", LARGE)
+@pytest.mark.parametrize("name", [*LARGE, *[pytest.param(name, marks=pytest.mark.long) for name in REAL]])
 def test_memory_follows_the_data(chip, name):
-    function, *shapes = LARGE[name]
+    function, *shapes = (LARGE | REAL)[name]
     args = on(chip, made(*shapes))
     for run in function, lambda *args: with_gradients(function, *args):
         with pb.fallback_policy("error"):

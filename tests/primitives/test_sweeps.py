@@ -28,6 +28,7 @@ PASSES = {
     "float16 bounds": 512,
     "bfloat16 bounds": 512,
 }
+LONG = ("extremes", "int64", "strides", "references", "float16 references", "long", "float16 bounds", "bfloat16 bounds")
 
 
 def test_models_train_and_generate_as_on_the_cpu():
@@ -37,18 +38,22 @@ def test_models_train_and_generate_as_on_the_cpu():
 
 
 def sweep(names):
+    if not names:
+        return {}
     printed = python(HERE / "sweep.py", ",".join(names), timeout=1100)
     return json.JSONDecoder().raw_decode(printed, printed.index("{"))[0]  # LAPACK prints complaints about NaN.
 
 
 @pytest.fixture(scope="module")
-def tallies():
+def tallies(request):
+    """Of the passes that are to be run, in two processes."""
+    names = [item.callspec.params["name"] for item in request.session.items if "tallies" in item.fixturenames]
     with ThreadPoolExecutor() as pool:
-        first, second = pool.map(sweep, [list(PASSES)[:6], list(PASSES)[6:]])
+        first, second = pool.map(sweep, [names[::2], names[1::2]])
     return first | second
 
 
-@pytest.mark.parametrize("name", PASSES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.long] * (name in LONG)) for name in PASSES])
 def test_most_ops_stay_on_the_device_and_none_is_wrong(tallies, name):
     print(name, {outcome: len(ops) for outcome, ops in tallies[name].items()})
     assert tallies[name]["wrong"] == {}

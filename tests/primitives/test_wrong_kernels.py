@@ -49,6 +49,7 @@ WRONG = {
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("fault", WRONG)
+@pytest.mark.long
 def test_a_wrong_kernel_fails(opaque, fault):
     name, compute, dtype = (*WRONG[fault], torch.float32)[:3]
 
