@@ -18,8 +18,9 @@ from .outcome import Outcome, observe_cpu
 
 _ATEN_EMPTY = ("empty_like", "empty_permuted", "new_empty", "new_empty_strided", "resize_as_", "_resize_output_")
 _UNINITIALISED = frozenset(["Empty", "EmptyLike", "NewEmpty", *(f"aten::{name}" for name in _ATEN_EMPTY)])
-# Rules divide by these or take their logarithms, so even a tiny result must have all its digits.
-_EXACT_IN_TAILS = [f"Prim{name}" for name in ("Exp", "Expm1", "Log1p", "Sqrt", "Tanh", "Erf", "Erfc", "Pow", "Div")]
+# Rules divide by these or take their logarithms, so even a tiny result must have all its digits. The CPU's own
+# erf need not, so it is no judge of that.
+_EXACT_IN_TAILS = [f"Prim{name}" for name in ("Exp", "Expm1", "Log1p", "Sqrt", "Tanh", "Erfc", "Pow", "Div")]
 
 
 def compare_outcomes(
