@@ -82,7 +82,7 @@ def soak(messages: int) -> None:
     torch.manual_seed(0)
     rank, chance = dist.get_rank(), random.Random(0)
     noise = torch.randint(256, (2 * LARGEST,), dtype=torch.uint8)
-    dist.broadcast(noise, 0)  # Also starts the threads of the collectives, before any are counted.
+    dist.broadcast(noise, 0, async_op=True).wait()  # So it starts the thread of the collectives, before any is counted.
     fill_buffers(rank, noise)
     rounds = max(messages // PER_ROUND // CHECKPOINTS, 1)
     verified, history, start = 0, [], time.perf_counter()
