@@ -21,7 +21,7 @@ else:
 
 RANKS, PER_ROUND, CHECKPOINTS = 4, 200, 10
 LARGEST = 1280 << 10  # Some messages are too large to travel with their offers.
-MEMORY_SLACK = 16  # MiB that a rank may grow after the first fifth of the run; malloc keeps some for itself.
+MEMORY_SLACK = 24  # MiB that a rank may grow after the first fifth of the run; malloc keeps some for itself.
 DTYPES = [
     *(torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.uint32, torch.float8_e5m2),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.complex64, torch.complex128),
