@@ -3,11 +3,13 @@
 import abc
 import contextlib
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 
 from .errors import DeviceError, Unsupported
+
+D = TypeVar("D", bound="Device")
 
 
 class Bridge(NamedTuple):
@@ -47,6 +49,12 @@ class Device(abc.ABC):
     name: str
     """The name in `pb.enable_device`, `@pb.register` and `torch.device`."""
 
+    count = 1
+    """Optional: the number of chips. For each index after 0, the class is called again with the same arguments."""
+
+    index = 0
+    """Which of the chips this object stands for. It is set before `__init__` runs."""
+
     caches_memory = False
     """Optional: set it to have freed buffers kept for later tensors. Kernels must then run in the order of launch."""
 
@@ -69,6 +77,11 @@ class Device(abc.ABC):
     """Optional: unset it to have large fallbacks run faster, and miss an infinity that an operand brought with it."""
 
     _bridge: Bridge | None = None
+
+    def __new__(cls: type[D], /, *args: Any, **kwargs: Any) -> D:
+        self = super().__new__(cls)
+        vars(self)["_arguments"] = args, kwargs
+        return self
 
     @abc.abstractmethod
     def allocate(self, nbytes: int) -> Any:
@@ -118,6 +131,15 @@ class Device(abc.ABC):
     def host_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         """A CPU tensor over the very memory of `tensor`, with its strides. It needs `host_view`."""
         return bridge_of(self).host_tensor(tensor)
+
+
+def sibling(first: Device, index: int) -> Device:
+    """The device of another index, made as `first` was."""
+    args, kwargs = vars(first)["_arguments"]
+    device = type(first).__new__(type(first), *args, **kwargs)
+    vars(device)["index"] = index
+    type(first).__init__(device, *args, **kwargs)
+    return device
 
 
 def defines(device: Device, method: str) -> bool:

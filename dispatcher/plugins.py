@@ -14,7 +14,7 @@ from .text import suggest
 GROUP = "pyboost.devices"
 
 enabled: dict[str, Device] = {}
-"""The enabled device, by name. torch has room for one."""
+"""The enabled device, by name. torch has room for one. This is its index 0, and `indices.py` has them all."""
 
 
 def installed() -> dict[str, importlib.metadata.EntryPoint]:

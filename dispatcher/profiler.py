@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 
 import torch
 
-from . import plugins, torch_private
+from . import indices, plugins, torch_private
 from .locks import fork_safe_lock
 from .signals import unless_interrupt
 from .text import printable
@@ -124,7 +124,7 @@ def as_event(op: str, device: str, route: RouteName, function: Callable[..., Any
     if _thread.paused or (whole and route == "decomposed"):
         return function(*args)
     # A queued kernel takes its time after its call has returned, so an event begins and ends with an empty queue.
-    wait = plugins.enabled[device].synchronize if device in plugins.enabled else lambda: None
+    wait = indices.device_at(None).synchronize if device in plugins.enabled else lambda: None
     wait()
     event = Event(op, device, route)
     _thread.open_events.append(event)

@@ -545,19 +545,15 @@ def repoint(storage: Any, address: int, nbytes: int) -> None:
     storage._swap_data_ptr_(storage_at(address, storage.device, nbytes))
 
 
-blank_tensor: Callable[[torch.dtype], Tensor] = functools.partial(find("_C._acc.create_empty_tensor"), (0,))
+without_memory: Callable[[Sequence[int], torch.dtype], Tensor] = find("_C._acc.create_empty_tensor")
+"""A contiguous tensor on index 0 of the plugin device, whose storage is empty."""
 
 restride: Callable[[Tensor, Sequence[int], Sequence[int], int], Tensor] = find("_C._dynamo.guards._reinterpret_tensor")
 """`as_strided` with the offset counted from the tensor's own, and with no dispatch, check or tracking of the view."""
 
-_without_memory = find("_C._acc.create_empty_tensor")
 
-
-def tensor_at(
-    address: int, place: torch.device, nbytes: int, shape: Sequence[int], dtype: torch.dtype, block: object
-) -> Tensor:
-    """A contiguous tensor on the plugin device, in a third of the time that `set_` takes. It needs `CAN_REPOINT`."""
-    tensor: Tensor = _without_memory(shape, dtype)
+def placed(tensor: Tensor, address: int, place: torch.device, nbytes: int, block: object) -> Tensor:
+    """Gives memory to a tensor that has none, in a third of the time that `set_` takes. It needs `CAN_REPOINT`."""
     storage: Any = tensor.untyped_storage()
     storage._swap_data_ptr_(storage_at(address, place, nbytes))
     storage.pyboost_block = block
@@ -573,23 +569,6 @@ def present_kernel(overload: Overload, key: str) -> Callable[..., Any]:
     """The kernel that an op has now. It can still be called once another has taken its place."""
     keys = _C.DispatchKeySet(getattr(_C.DispatchKey, key))
     return functools.partial(torch.library.get_kernel(overload, key).call_boxed, keys)
-
-
-def has_backend_but_gloo(boxed_group: Any, place: torch.device) -> bool:
-    group = torch.distributed.ProcessGroup.unbox(boxed_group)
-    if torch.device(place.type) not in group._device_types:
-        return False
-    return not isinstance(group._get_backend(place), torch.distributed.ProcessGroupGloo)
-
-
-def wait_for(boxed_work: Any) -> None:
-    torch.distributed.Work.unbox(boxed_work).wait()
-
-
-def finished_work(result: list[Tensor]) -> Any:
-    future: torch.futures.Future[list[Tensor]] = torch.futures.Future()
-    future.set_result(result)
-    return _C._distributed_c10d._create_work_from_future(future).boxed()
 
 
 version_of: Callable[[Tensor], int] = operator.attrgetter("_version")

@@ -11,11 +11,15 @@ import torch
 from opaque_device import Opaque
 
 import pyboost as pb
-from pyboost.dispatcher import plugins, profiler
+from pyboost.dispatcher import indices, profiler
 from pyboost.dispatcher.call import steps
 
 launches = collections.Counter()
 """By primitive, and by dtype."""
+
+
+class TwoChips(Opaque):
+    count = 2
 
 
 def in_place(op, tensor):
@@ -78,15 +82,15 @@ def enable(rough=False):
     if name := os.environ.get("PLUGIN_UNDER_TEST"):
         steps.interceptors.append(lambda op, kernel, args, run: launches.update([op.name]) or run())
         return pb.enable_device(pkgutil.resolve_name(name) if ":" in name else name)
-    device = pb.enable_device(Opaque)
+    pb.enable_device(TwoChips)
     register("opaque", rough=rough)
-    return device
+    return indices.places[-1]  # Whatever a rule makes on the wrong index is then an error.
 
 
 @contextlib.contextmanager
 def staying_on(place, most_read=8):
     """Fails if the block falls back, has the host read more than a scalar, or needs float64."""
-    device, before, doubles = plugins.enabled[place.type], pb.fallback_counts(), launches[torch.float64]
+    device, before, doubles = indices.device_at(place), pb.fallback_counts(), launches[torch.float64]
     read, sizes = device.read, [0]
 
     def measured(buffer, offset, out):

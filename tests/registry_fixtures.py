@@ -6,10 +6,9 @@ import pytest
 from snapshot import Snapshot
 
 import pyboost as pb
-from pyboost.dispatcher import plugins
+from pyboost.devices.torch_bridge.memory import memory_at
 from pyboost.dispatcher.call.op import OPS
 from pyboost.dispatcher.call.route import invalidate
-from pyboost.dispatcher.device import bridge_of
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +40,7 @@ def bare(npu, restored_registry):
 @pytest.fixture
 def opaque(bare, monkeypatch):
     """The same, with new memory that the host can reach only through `read` and `write`."""
-    memory = bridge_of(plugins.enabled["npusim"]).buffer.__self__
+    memory = memory_at(0)
     monkeypatch.setattr(memory.device, "host_view", lambda buffer: None)
     monkeypatch.setattr(memory, "adopts", False)
     return bare

@@ -1,13 +1,12 @@
 """Brings operands into the form that a primitive's contract promises, and launches it."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...dispatcher import plugins
+from ...dispatcher import indices
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.op import OPS
 from ...dispatcher.call.route import launch
@@ -28,11 +27,8 @@ BLOCK = 1024
 MOST_IN_HALVES = 64 * BLOCK
 """The same for 16-bit floats. A kernel adds those in float32, whose drift is then about their own rounding."""
 
-
-@functools.cache
-def place() -> torch.device:
-    """The enabled device. A process has only one, for good."""
-    return torch.device(next(iter(plugins.enabled)), 0)
+place = indices.current
+"""Where the rule's tensors are. Its route has made that index the current one."""
 
 
 def require(condition: object, what: str) -> None:
@@ -52,7 +48,7 @@ def check(failed: Tensor, needs: str, error: type[PyboostError] = ArgumentValueE
         return
     failed = failed.view(()) if failed.numel() == 1 else failed.amax()
     name = next(op.name for op in thread.decomposing if op is not None)
-    (thread.recorder or bridge_of(plugins.enabled[place().type])).check(failed, name, needs, error)
+    (thread.recorder or bridge_of(indices.device_at(None))).check(failed, name, needs, error)
 
 
 def primitive(name: str, *args: Any) -> Tensor:
@@ -88,7 +84,7 @@ def as_tensor(x: Any, dtype: torch.dtype) -> Tensor:
         if x.dim():
             return x.to(dtype).to(place())
         x = x.item()
-    return bridge_of(plugins.enabled[place().type]).constant(x, dtype)
+    return bridge_of(indices.device_at(None)).constant(x, dtype)
 
 
 def result_dtype(*operands: Operand) -> torch.dtype:

@@ -58,6 +58,23 @@ graphs_may_wait: Callable[[], bool] = find("_C._distributed_c10d._allow_inflight
 register_work: Callable[[Tensor, Any], None] = find("_C._distributed_c10d._register_work")
 
 
+def has_backend_but_gloo(boxed_group: Any, place: torch.device) -> bool:
+    group = torch.distributed.ProcessGroup.unbox(boxed_group)
+    if torch.device(place.type) not in group._device_types:
+        return False
+    return not isinstance(group._get_backend(place), torch.distributed.ProcessGroupGloo)
+
+
+def wait_for(boxed_work: Any) -> None:
+    torch.distributed.Work.unbox(boxed_work).wait()
+
+
+def finished_work(result: list[Tensor]) -> Any:
+    future: torch.futures.Future[list[Tensor]] = torch.futures.Future()
+    future.set_result(result)
+    return find("_C._distributed_c10d._create_work_from_future")(future).boxed()
+
+
 def wait_tensor(tensor: Tensor) -> None:
     torch.ops._c10d_functional.wait_tensor(tensor)
 

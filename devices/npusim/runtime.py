@@ -48,7 +48,7 @@ def launch(
     """
     name = op.name if isinstance(op, OpRunner) else getattr(kernel, "__name__", "kernel")
     try:
-        device, chip = _device_of(op), current_chip()
+        device, chip = _device_of(op, inputs, outputs, inouts), current_chip()
         if not callable(kernel):
             raise ArgumentTypeError(f"launch takes a function as its kernel, got {type(kernel).__name__}")
         if not 1 <= (block_dim := as_int("block_dim", block_dim)) <= chip.core_num:
@@ -109,9 +109,10 @@ def _run(state: Launch, kernel: Kernel, views: list[View], args: tuple[object, .
                 shadow.check_all_written(view._region, _definition(kernel))
 
 
-def _device_of(op: OpRunner | None) -> NpuSim:
+def _device_of(op: OpRunner | None, *groups: object) -> NpuSim:
     if op is None:
-        return enabled_device()
+        tensors = (each for group in groups if isinstance(group, (list, tuple)) for each in group)
+        return enabled_device(next((t.device for t in tensors if isinstance(t, Tensor) and not t.is_cpu), None))
     if not isinstance(op, OpRunner) or not isinstance(device := op.device, NpuSim):
         raise ArgumentTypeError("launch needs None, or the OpRunner of a function that is registered for npusim")
     return device
@@ -129,7 +130,7 @@ def _scratch(device: NpuSim, spec: TensorSpec) -> Tensor:
         raise ArgumentTypeError(f"launch takes a TensorSpec for each tensor of workspace, got {type(spec).__name__}")
     if min(spec.shape, default=0) < 0:
         raise ArgumentValueError(f"a workspace must have known extents, got {spec}")
-    return torch.empty(spec.shape, dtype=spec.dtype, device=device.name)
+    return torch.empty(spec.shape, dtype=spec.dtype, device=torch.device(device.name, device.index))
 
 
 def _check_has_run(result: object) -> None:

@@ -49,10 +49,22 @@ void hand_over(uintptr_t address, const py::function& take) {
   const py::object host = to_python(adoption.host);
   take(to_python(storage), adoption.buffer ? adoption.buffer : adoption.memory.pool->self.attr("take_over")(host),
        host);
-  storage.set_data_ptr({start, kPlace});
+  storage.set_data_ptr({start, adoption.memory.where});
 }
 
-const Binding hand_over_binding([](py::module_& module) { module.def("hand_over", hand_over); });
+// A contiguous tensor whose storage is empty. torch's own function for that knows only index 0.
+at::Tensor without_memory(c10::Device place, const std::vector<int64_t>& shape, at::ScalarType dtype) {
+  auto tensor = at::detail::make_tensor<c10::TensorImpl>(c10::Storage({}, 0, {nullptr, place}),
+                                                         c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
+                                                         c10::scalarTypeToTypeMeta(dtype));
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
+  return tensor;
+}
+
+const Binding adopted_binding([](py::module_& module) {
+  module.def("hand_over", hand_over);
+  module.def("without_memory", without_memory);
+});
 
 }  // namespace
 
@@ -83,7 +95,7 @@ std::optional<c10::Storage> adopt(const Memory& memory, const c10::Storage& host
   }
   char* address = static_cast<char*>(host.mutable_data());
   if (adoptions.count(address)) return {};  // The CPU's kernel gave the same memory twice.
-  c10::Storage storage({}, nbytes, {address, address, end_adoption, kPlace});
+  c10::Storage storage({}, nbytes, {address, address, end_adoption, memory.where});
   const auto [entry, _] =
       adoptions.emplace(address, Adoption{memory, host, std::move(buffer), storage.getWeakStorageImpl()});
   entry->second.count(nbytes);

@@ -10,7 +10,7 @@
 
 namespace pyboost {
 
-inline const c10::Device kPlace(c10::DeviceType::PrivateUse1, 0);
+constexpr c10::DeviceType kPlugin = c10::DeviceType::PrivateUse1;
 
 class WithGil {
  public:
@@ -84,6 +84,7 @@ struct Memory {
   py::object self;
   py::type host_device;
   py::object device = self.attr("device"), place = self.attr("place");
+  c10::Device where = place.cast<c10::Device>();  // the same
   Count in_use{self.attr("in_use")};
   bool adopts = self.attr("adopts").cast<bool>();
   StockMethod adopt{host_device, "adopt"}, synchronize{host_device, "synchronize"};

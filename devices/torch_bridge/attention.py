@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend
 from torch.utils.checkpoint import checkpoint
 
-from ...dispatcher import float_status, plugins
+from ...dispatcher import float_status, indices
 from ...dispatcher.call.aten import op_of
 from ...dispatcher.call.op import PLAIN
 from ...dispatcher.call.route import route_of
@@ -29,22 +29,22 @@ BY_PARTS = overload_named("aten::_scaled_dot_product_attention_math")
 """What torch calls for attention on a device that has no fused kernel. Its result is contiguous."""
 
 
-def entry(place: torch.device) -> Callable[..., Any]:
+def entry(device: str) -> Callable[..., Any]:
     op = op_of(WHOLE)
-    to_kernel = composite_entry(op, place)
+    to_kernel = composite_entry(op)
 
     def from_torch(*args: Any, **options: Any) -> Any:
-        if op.has_kernel(place.type):
+        if op.has_kernel(device):
             return to_kernel(*args, **options)
         bound = op.bind(args, options)
-        return _in_pieces(*bound) if _needs_pieces(place, *bound) else WHOLE.decompose(*args, **options)
+        return _in_pieces(*bound) if _needs_pieces(*bound) else WHOLE.decompose(*args, **options)
 
     return from_torch
 
 
-def _needs_pieces(place: torch.device, query: Tensor, key: Tensor, value: Tensor, mask: Any, *rest: Any) -> bool:
+def _needs_pieces(query: Tensor, key: Tensor, value: Tensor, mask: Any, *rest: Any) -> bool:
     """A call that broadcasts its queries, or is wrong, is left whole."""
-    if is_traced() or not all(is_bare(t) and t.device == place for t in tensors_in([query, key, value, mask])):
+    if is_traced() or not all(is_bare(t) and t.device == query.device for t in tensors_in([query, key, value, mask])):
         return False
     if not query.dim() == key.dim() == value.dim() > 1 or key.shape[:-1] != value.shape[:-1]:
         return False
@@ -98,7 +98,8 @@ def _part_of(mask: Tensor, at: pieces.Block) -> Tensor:
 
 
 def by_parts(device: str, query: Tensor, *args: Any, **options: Any) -> tuple[Tensor, Tensor]:
-    out, weights = float_status.as_one_op(plugins.enabled[device], partial(_parts, device, query, *args, **options))
+    place = indices.common_place([query])
+    out, weights = float_status.as_one_op(indices.device_at(place), partial(_parts, place, query, *args, **options))
     return _laid_out(out, query, *args[:5], **options) if query.device.type == device else out, weights
 
 
@@ -108,9 +109,9 @@ def _laid_out(out: Tensor, query: Tensor, *args: Any, **options: Any) -> Tensor:
     return torch.empty_like(query).copy_(out) if may_differ and _is_fused(query, *args, **options) else out
 
 
-def _parts(device: str, *args: Any, **options: Any) -> Any:
+def _parts(place: torch.device, *args: Any, **options: Any) -> Any:
     """Where nothing follows them, they are one record: they are a third of the ops of a language model's token."""
-    op, place, tensors = op_of(BY_PARTS), torch.device(device, 0), tensors_in([*args, *options.values()])
+    op, device, tensors = op_of(BY_PARTS), place.type, tensors_in([*args, *options.values()])
     is_followed = is_traced() or needs_grad(tensors) or not all(is_bare(t) and t.device == place for t in tensors)
     # No record is keyed by these two.
     has_other_dtypes = torch.is_autocast_enabled(device) or torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()

@@ -2,13 +2,12 @@
 
 import contextlib
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...dispatcher import float_status, profiler, torch_private
+from ...dispatcher import float_status, indices, profiler, torch_private
 from ...dispatcher.arrays.device import ArrayDevice, array_of, store
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.op import PLAIN
@@ -21,31 +20,31 @@ from ...dispatcher.tensors import span
 from ...dispatcher.writes import check_writable
 from .constants import table
 from .host import Stage
-from .memory import Memory
+from .memory import Memory, memories
 
 _COPY, _TO_COPY = find_op(COPY), find_op("aten::_to_copy")
 _FEW_BYTES = 1 << 18  # To move so many costs no more than a launch.
 _allocate_and_copy = torch_private.cpu_kernel(_TO_COPY.overload)
 
 
-def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
-    return {"_copy_from": partial(copy_from, memory), "_to_copy": partial(to_copy, memory)}
+def kernels() -> dict[str, Callable[..., Any]]:
+    return {"_copy_from": copy_from, "_to_copy": to_copy}
 
 
-def to_copy(memory: Memory, tensor: Tensor, **options: Any) -> Any:
+def to_copy(tensor: Tensor, **options: Any) -> Any:
     options["non_blocking"] = False  # A Device is done with the host's memory when a copy returns.
-    place, dtype, device = memory.place, options.get("dtype"), options.get("device")
+    place, dtype, device = tensor.device, options.get("dtype"), options.get("device")
     is_cast = dtype not in (None, tensor.dtype) and options.get("layout") in (None, torch.strided)
-    stays = tensor.device == place and device in (None, place, torch.device(place.type))
+    stays = place in memories and (device is None or (device.type == place.type and indices.place_of(device) == place))
     if is_cast and stays and route_of(_TO_COPY, place).steps:
         return launch(_TO_COPY, place, _TO_COPY.bind((tensor,), options))
     return _allocate_and_copy(tensor, **options)
 
 
-def copy_from(memory: Memory, source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
-    place = memory.place
-    if target.device != place and not target.is_cpu:
-        return target.copy_(source.cpu())  # A GPU is reached through the host.
+def copy_from(source: Tensor, target: Tensor, non_blocking: bool = False) -> Tensor:
+    memory = memories.get(target.device) or memories[source.device]
+    if (place := memory.place) != target.device and not target.is_cpu:
+        return target.copy_(source.cpu())  # A GPU is reached through the host, as another index is below.
     if thread.recorder is not None and source.is_cpu and not target.is_cpu:
         return _record_upload(memory, source, target)
     if source.device != place or target.device != place:
@@ -58,7 +57,7 @@ def copy_from(memory: Memory, source: Tensor, target: Tensor, non_blocking: bool
     if not target.numel() or not (route.steps or _is_opaque(memory, target) or _is_opaque(memory, source)):
         _transfer(memory, source, target)  # The data stays in the device's memory.
     elif source.is_conj() and target.is_complex() and not _is_lazy(target) and has_primitives(place.type):
-        copy_from(memory, source.conj(), target).imag.neg_()
+        copy_from(source.conj(), target).imag.neg_()
     elif _is_lazy(source):
         route.otherwise(args, [Unsupported("its source is a lazy view, which only a copy could resolve")])
     else:

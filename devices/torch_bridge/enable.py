@@ -3,6 +3,7 @@
 import os
 import threading
 import warnings
+from collections.abc import Callable
 
 import torch
 
@@ -12,6 +13,7 @@ from ...dispatcher.call.op import declared
 from ...dispatcher.call.route import invalidate
 from ...dispatcher.compiled import load
 from ...dispatcher.compiled.build import build_and_load
+from ...dispatcher.device import sibling
 from ...dispatcher.errors import DeviceError
 from ...dispatcher.host_device import HostDevice, Pool
 from ...dispatcher.schema.enums import DEVICE_ALIASES
@@ -20,6 +22,7 @@ from ...dispatcher.signals import unless_interrupt
 
 # Without it torch asks CUDA's driver for its devices, after which no forked child can use them.
 _ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
+_MOST_INDICES = 64
 
 _lock = threading.RLock()
 
@@ -45,7 +48,10 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
                 plugins.load(name)  # A mistyped name is told so, whatever else is in the way.
             _check_process(name)
             plugins.check_name(name)
-            instance = _instantiate(plugins.load(name) if isinstance(device, str) else device)
+            given = plugins.load(name) if isinstance(device, str) else device
+            instance = given if isinstance(given, Device) else _started(name, given)
+            if type(count := instance.count) is not int or not 1 <= count <= _MOST_INDICES:
+                raise DeviceError(f"the device {name!r} has count = {count!r}; it must be from 1 to {_MOST_INDICES}")
             if isinstance(instance, HostDevice) and not isinstance(getattr(instance, "memory", None), Pool):
                 raise DeviceError(f"the device {name!r} must call super().__init__(), and keep the `memory` it sets")
             rules = policy.rules_from_environment()
@@ -54,10 +60,11 @@ def enable_device(device: str | Device | type[Device]) -> torch.device:
             if load.core is None:
                 build_and_load()
                 invalidate(declared)
+            others = [_started(name, sibling, instance, index) for index in range(1, count if load.core else 1)]
 
             from .install import install  # Late, since it needs the private APIs that were just checked.
 
-            install(instance, is_alone=not gpus)
+            install([instance, *others], is_alone=not gpus)
             policy.rules[:0] = rules
             plugins.enabled[name] = instance
             invalidate()
@@ -96,10 +103,8 @@ def _warn_of_displacing(gpus: str, name: str) -> None:
     )
 
 
-def _instantiate(device: Device | type[Device]) -> Device:
-    if isinstance(device, Device):
-        return device
+def _started(name: str, make: Callable[..., Device], *args: object) -> Device:
     try:
-        return device()
+        return make(*args)
     except unless_interrupt(Exception) as error:
-        raise DeviceError(f"the device {device.name!r} failed to start: {type(error).__name__}: {error}") from error
+        raise DeviceError(f"the device {name!r} failed to start: {type(error).__name__}: {error}") from error

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...dispatcher import indices
 from ...dispatcher.call.op import Op
 from ...dispatcher.call.route import launch
 from ...dispatcher.compiled import load
@@ -17,9 +18,10 @@ from ...dispatcher.tracing.fused import launch_tracked, traced
 _HOST_ARGUMENTS = ("input_lengths", "target_lengths", "lengths", "batch_sizes", "scalars")
 
 
-def entry(op: Op, place: torch.device, launch: Callable[..., Any] = launch) -> Callable[..., Any]:
+def entry(op: Op, launch: Callable[..., Any] = launch) -> Callable[..., Any]:
     """The function that torch calls for `op` on the device."""
     count, defaults = len(op.names), op.defaults
+    only = indices.places[0] if len(indices.places) == 1 else None
     on_device = [slot for slot in op.tensor_slots if not _may_be_on_host(op, slot)]
     generator = op.names.index("generator") if load.core is not None and "generator" in op.names else None
 
@@ -31,6 +33,7 @@ def entry(op: Op, place: torch.device, launch: Callable[..., Any] = launch) -> C
         if generator is not None and args[generator] is not None:  # Kernels and the host get the CPU's kind.
             args = (*args[:generator], load.core.host_generator(args[generator]), *args[generator + 1 :])
         try:
+            place = only or indices.common_place(args)
             for slot in on_device:
                 if type(value := args[slot]) is list or (isinstance(value, Tensor) and value.device != place):
                     _check_device(op.names[slot], value, place)
@@ -42,14 +45,14 @@ def entry(op: Op, place: torch.device, launch: Callable[..., Any] = launch) -> C
     return from_torch
 
 
-def composite_entry(op: Op, place: torch.device) -> Callable[..., Any]:
+def composite_entry(op: Op) -> Callable[..., Any]:
     """For an op such as `linear`, for which torch has no gradient but that of the ops it is made of."""
-    whole, tracked = entry(op, place), entry(op, place, launch_tracked)
+    whole, tracked = entry(op), entry(op, launch_tracked)
 
     def from_torch(*args: Any, **kwargs: Any) -> Any:
         tensors = tensors_in([*args, *kwargs.values()])
         if not all(map(is_bare, tensors)):
-            return traced(op, place, op.bind(args, kwargs))
+            return traced(op, op.bind(args, kwargs))
         return (tracked if needs_grad(tensors) else whole)(*args, **kwargs)
 
     return from_torch

@@ -28,10 +28,10 @@ constexpr size_t kRoomyStack = 8;
 
 // What the kernel needs of Python. fallback.py gives it, and it is never freed.
 struct Bridge {
-  Memory memory;
-  py::dict ops, counts;       // by name
-  py::object thread;          // that of steps.py
-  py::function storage_from;  // (op, host storage): a device storage with its bytes, or a worded error
+  std::vector<Memory> memories;  // by index
+  py::dict ops, counts;          // by name
+  py::object thread;             // that of steps.py
+  py::function storage_from;     // (op, place, host storage): a device storage with its bytes, or a worded error
   uintptr_t first_opaque_address;
 };
 
@@ -49,8 +49,8 @@ Tensor alias(const Tensor& model, c10::Storage storage, DispatchKeySet key) {
 Tensor moved(const Tensor& result, c10::Storage storage) {
   c10::TensorImpl* impl = result.unsafeGetTensorImpl();
   if (result.use_count() != 1 || impl->autograd_meta()) return alias(result, std::move(storage), kDeviceKey);
+  impl->_change_backend_component_keys(storage.device());
   impl->set_storage_keep_dtype(std::move(storage));
-  impl->_change_backend_component_keys(kPlace);
   return result;
 }
 
@@ -89,9 +89,19 @@ size_t kind_of(c10::ArrayRef<IValue> values) {
   return kind;
 }
 
+// That of the first argument that is on the device. `Stage` checks the others against it.
+c10::DeviceIndex index_of(c10::ArrayRef<IValue> values) {
+  for (const IValue& value : values) {
+    if (value.isTensor() && value.toTensor().is_privateuseone()) return value.toTensor().device().index();
+    if (value.isTensorList()) return index_of(value.toListRef());
+  }
+  return 0;
+}
+
 // The host tensors of one call. They share storages where the device's do, so that ATen sees any overlap.
 struct Stage {
   const Bridge& bridge;
+  const Memory& memory;
   c10::SmallVector<std::pair<c10::Storage, c10::Storage>, 4> storages{};  // the device's, and the host's
   c10::SmallVector<std::pair<Tensor, Tensor>, 4> tensors{};               // the same
 
@@ -99,7 +109,8 @@ struct Stage {
   Tensor to_host(const Tensor& tensor, bool written) {
     const auto is_on = [&](BackendComponent backend) { return is_within(tensor.key_set(), strided_keys(backend)); };
     if (is_on(BackendComponent::CPUBit)) return tensor.dim() == 0 && !written ? tensor : Tensor();
-    if (!is_on(BackendComponent::PrivateUse1Bit) || !fits_its_storage(tensor)) return {};
+    if (!is_on(BackendComponent::PrivateUse1Bit) || tensor.device() != memory.where || !fits_its_storage(tensor))
+      return {};
     const c10::Storage& storage = tensor.storage();
     if (reinterpret_cast<uintptr_t>(storage.data()) >= bridge.first_opaque_address) return {};
     for (const auto& [original, host] : tensors) {
@@ -122,8 +133,8 @@ struct Stage {
     for (const auto& [storage, host] : storages) {
       if (host.is_alias_of(result.storage())) return alias(result, storage, kDeviceKey);
     }
-    auto storage = adopt(bridge.memory, result.storage());
-    if (!storage) storage = THPStorage_Unpack(bridge.storage_from(op, to_python(result.storage())).ptr());
+    auto storage = adopt(memory, result.storage());
+    if (!storage) storage = THPStorage_Unpack(bridge.storage_from(op, memory.place, to_python(result.storage())).ptr());
     storages.emplace_back(*storage, result.storage());
     return moved(result, *std::move(storage));
   }
@@ -152,9 +163,10 @@ class Fallback : public c10::OperatorKernel {
     const bool autocasts = !c10::impl::tls_is_dispatch_key_excluded(DispatchKey::AutocastCPU);  // Python turns it off.
     if (is_traced() || autocasts) return false;
     WithGil gil;
-    const py::handle counted_as = admit();
-    if (!counted_as) return false;
     const auto& formals = op.schema().arguments();
+    const Memory& memory = bridge_.memories[index_of(torch::jit::last(stack, formals.size()))];
+    const py::handle counted_as = admit(memory);
+    if (!counted_as) return false;
     if (has_rule_) {
       if (const size_t kind = kind_of(torch::jit::last(stack, formals.size())); !refused_.contains(kind)) {
         untried = kind;
@@ -162,7 +174,6 @@ class Fallback : public c10::OperatorKernel {
         return false;
       }
     }
-    const Memory& memory = bridge_.memory;
     const bool has_queue = !memory.synchronize.is_used_by(memory.device);
     if (has_queue && !call_method(memory.device, memory.synchronize.name)) throw py::error_already_set();
 
@@ -171,28 +182,29 @@ class Fallback : public c10::OperatorKernel {
     stack.reserve(kRoomyStack);
     const auto first = stack.end() - formals.size();
     values.assign(first, stack.end());
-    Stage stage{bridge_};
+    Stage stage{bridge_, memory};
     for (size_t slot = 0; slot < values.size(); ++slot) {
       const bool written = formals[slot].alias_info() != nullptr;
       const auto to_host = [&](const Tensor& tensor) { return stage.to_host(tensor, written); };
       if (!map_tensors(values[slot], to_host)) return false;
       if (values[slot].isGenerator() && !values[slot].toGenerator().device().is_cpu()) return false;
       if (values[slot].isDevice()) {
-        if (!values[slot].toDevice().is_privateuseone()) return false;
+        const c10::Device asked = values[slot].toDevice();
+        if (asked != memory.where && (asked != kPlugin || bridge_.memories.size() > 1)) return false;
         values[slot] = at::Device(at::kCPU);
       }
     }
     const auto holds_tiny = [](const auto& pair) { return is_tiny(pair.first); };
     const bool is_brief = sized_by_inputs_ && std::all_of(stage.tensors.begin(), stage.tensors.end(), holds_tiny);
     static const py::handle float_status = interned("float_status"), exact = interned("exact_float_status");
-    const bool trusts_flags = !is_brief && raises_flags_ && !py::bool_(bridge_.memory.device.attr(exact));
+    const bool trusts_flags = !is_brief && raises_flags_ && !py::bool_(memory.device.attr(exact));
     bool finite = true;
     const auto run_on_host = [&] {
       op.redispatchBoxed(kHostKey, &values);
       finite = !sets_status_ || (trusts_flags && is_unflagged(values[0].toTensor())) || are_finite(values);
     };
     is_brief ? run_on_host() : gil.release_for(run_on_host);
-    if (!finite) bridge_.memory.device.attr(float_status) = 1;
+    if (!finite) memory.device.attr(float_status) = 1;
 
     for (IValue& result : values) {
       if (!map_tensors(result, [&](const Tensor& tensor) { return stage.to_device(tensor, name_); })) return false;
@@ -206,12 +218,12 @@ class Fallback : public c10::OperatorKernel {
   }
 
   // If the op's route leads to the host, past a rule at most, gives the name to count the call under.
-  py::handle admit() {
+  py::handle admit(const Memory& memory) {
     static const py::handle routes = interned("routes"), counted_as = interned("counted_as");
     static const py::handle decomposing = interned("decomposing");
     if (!op_ && !(op_ = PyDict_GetItem(bridge_.ops.ptr(), name_.ptr()))) return nullptr;
     if (py::object table = op_.attr(routes); !table.is(routes_)) {  // Routes are dropped by replacing their table.
-      const py::handle route = PyDict_GetItem(table.ptr(), bridge_.memory.place.ptr());
+      const py::handle route = PyDict_GetItem(table.ptr(), memory.place.ptr());
       if (!route) return nullptr;
       counted_as_ = py::object(route.attr(counted_as));
       has_rule_ = py::len(route.attr("steps"));
@@ -251,14 +263,17 @@ bool keeps_layouts(const c10::OperatorHandle& op) {
 
 // Takes over those of these ATen ops that it can serve, and returns their names. Each maps to whether it sets the
 // float status, and whether the processor's flags tell of its overflows.
-py::list serve_fallbacks(const py::dict& names, py::object memory, py::type host_device, py::dict ops, py::dict counts,
-                         py::object thread, py::function storage_from, uintptr_t first_opaque_address) {
+py::list serve_fallbacks(const py::dict& names, const py::list& memories, py::type host_device, py::dict ops,
+                         py::dict counts, py::object thread, py::function storage_from,
+                         uintptr_t first_opaque_address) {
   struct Silence : c10::WarningHandler {
     void process(const c10::Warning&) override {}
   } silence;
   const c10::WarningUtils::WarningHandlerGuard quiet(&silence);  // torch warns of a kernel that covers another.
 
-  const auto* bridge = new Bridge{{memory, host_device}, ops, counts, thread, storage_from, first_opaque_address};
+  auto* bridge = new Bridge{{}, ops, counts, thread, storage_from, first_opaque_address};
+  for (const py::handle memory : memories)
+    bridge->memories.push_back({py::reinterpret_borrow<py::object>(memory), host_device});
   auto* library = new torch::Library(torch::Library::IMPL, "aten", DispatchKey::PrivateUse1, __FILE__, __LINE__);
   py::list served;
   for (const auto [name, status] : names) {

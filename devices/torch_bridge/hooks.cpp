@@ -16,7 +16,7 @@ namespace {
 
 // It has no dispatch key, so a call on CPU tensors stays on the CPU, which refuses it as it would one of CUDA's.
 struct DeviceGenerator final : c10::GeneratorImpl {
-  explicit DeviceGenerator(at::Generator state) : GeneratorImpl(kPlace, {}), host(std::move(state)) {}
+  DeviceGenerator(c10::Device place, at::Generator state) : GeneratorImpl(place, {}), host(std::move(state)) {}
 
   // The host's lock is the one that kernels hold as they draw.
   template <class Method, class... Arguments>
@@ -33,7 +33,7 @@ struct DeviceGenerator final : c10::GeneratorImpl {
   void set_offset(uint64_t offset) override { TORCH_CHECK(offset == 0, "this generator has no offset; use set_state"); }
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override { return locked(&GeneratorImpl::get_state); }
   void set_state(const c10::TensorImpl& state) override { locked(&GeneratorImpl::set_state, state); }
-  DeviceGenerator* clone_impl() const override { return new DeviceGenerator(host.clone()); }
+  DeviceGenerator* clone_impl() const override { return new DeviceGenerator(device(), host.clone()); }
 
   const at::Generator host;
 };
@@ -72,28 +72,42 @@ class PinnedMemory final : public c10::Allocator {
   static inline auto& sizes_ = *new std::map<uintptr_t, size_t, std::greater<>>;
 };
 
+// The guard checks the index, and knows the current one.
+c10::Device place_of(c10::DeviceIndex index) {
+  return c10::impl::getDeviceGuardImpl(kPlugin)->getDefaultStream({kPlugin, index}).device();
+}
+
 class Hooks final : public at::PrivateUse1HooksInterface {
+ public:
+  Hooks() {
+    for (c10::DeviceIndex index = 0; index < deviceCount(); ++index) {
+      defaults_.push_back(at::make_generator<DeviceGenerator>(place_of(index), at::detail::getDefaultCPUGenerator()));
+    }
+  }
+
+ private:
   bool isBuilt() const override { return true; }
   bool isAvailable() const override { return true; }
   bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
-  c10::DeviceIndex deviceCount() const override { return 1; }
+  c10::DeviceIndex deviceCount() const override { return c10::impl::getDeviceGuardImpl(kPlugin)->deviceCount(); }
 
-  const at::Generator& getDefaultGenerator(c10::DeviceIndex) const override { return default_generator_; }
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex index) const override {
+    return defaults_[place_of(index).index()];
+  }
   at::Generator getNewGenerator(c10::DeviceIndex index) const override {
-    c10::impl::getDeviceGuardImpl(kPlace.type())->setDevice({kPlace.type(), index});  // It checks the index.
-    return at::make_generator<DeviceGenerator>(at::detail::createCPUGenerator());
+    return at::make_generator<DeviceGenerator>(place_of(index), at::detail::createCPUGenerator());
   }
 
   c10::Allocator* getPinnedMemoryAllocator() const override { return pinned_; }
   bool isPinnedPtr(const void* data) const override { return PinnedMemory::holds(reinterpret_cast<uintptr_t>(data)); }
 
-  const at::Generator default_generator_ = at::make_generator<DeviceGenerator>(at::detail::getDefaultCPUGenerator());
+  std::vector<at::Generator> defaults_;
   PinnedMemory* const pinned_ = new PinnedMemory;
 };
 
 // The CPU generator that holds the state of one of the device's. Any other is returned as it is.
 at::Generator host_generator(const at::Generator& generator) {
-  return generator.device() == kPlace ? generator.get<DeviceGenerator>()->host : generator;
+  return generator.device().type() == kPlugin ? generator.get<DeviceGenerator>()->host : generator;
 }
 
 const Binding hooks_binding([](py::module_& module) {

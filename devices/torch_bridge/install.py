@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ...dispatcher import Device, torch_private
+from ...dispatcher import Device, indices, torch_private
 from ...dispatcher.call.aten import ATEN_OPS, is_composite, op_of
 from ...dispatcher.call.op import Op
 from ...dispatcher.call.policy import COPY
@@ -32,7 +32,7 @@ from .constants import constant
 from .entry import composite_entry, entry
 from .fallback import serve_in_core
 from .host import on_host
-from .memory import Memory
+from .memory import Memory, memories
 from .queue import Queue
 
 _KEY, _AUTOGRAD_KEY = "PrivateUse1", "AutogradPrivateUse1"
@@ -45,26 +45,48 @@ _libraries: dict[str, torch.library.Library] = {}  # A library's kernels last on
 _registered: set[tuple[str, str]] = set()
 
 
-def install(device: Device, is_alone: bool) -> None:
-    """`is_alone` says that torch has no other device, such as a GPU."""
+def install(devices: list[Device], is_alone: bool) -> None:
+    """There is a Device for each index. `is_alone` says that torch has no other device, such as a GPU."""
     # At its first backward the engine starts a thread if any device exists, and from then on forbids backward in forked
     # children. Let it look now, and it never starts one for ours. Beside a GPU, looking is what would start one.
     if is_alone:
         with torch.inference_mode(False), torch.enable_grad():
             torch.zeros((), device="cpu", requires_grad=True).backward()
-    torch.utils.backend_registration.rename_privateuse1_backend(device.name)
+    device = devices[0].name
+    torch.utils.backend_registration.rename_privateuse1_backend(device)
     torch.utils.backend_registration.generate_methods_for_privateuse1_backend()
-    memory = Memory(queue := Queue(device))
-    torch_private.register_device_module(device.name, device_module.create(queue))
+    for index, each in enumerate(devices):
+        _add_index(each, torch.device(device, index))
+    torch_private.register_device_module(device, device_module.create(device))
     interrupts.hide_from_dynamo()
-    patches.apply(memory)
-    _install_guard_and_hooks(queue)
+    patches.apply(device)
+    _install_guard_and_hooks()
+
+    _install_plumbing(device)
+    plumbed = {name for name, _ in _registered}
+    _install_entries(device)
+    with_entry = {name for name in torch_private.ops_with_kernel("CPU") - plumbed if name.startswith("aten::")}
+    _registered.update((name, _KEY) for name in serve_in_core(with_entry))
+    _library("_").fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
+    for name, kernel in autocast.kernels(device).items():
+        _register(name, kernel, "AutocastPrivateUse1")
+    if torch.distributed.is_available():
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch warns that its kernels, which refuse the device, are replaced.
+            for name, kernel in collectives.kernels().items():
+                _register(name, kernel, _KEY)
+
+
+def _add_index(device: Device, place: torch.device) -> None:
+    indices.devices.append(device)
+    indices.places.append(place)
+    memory = memories[place] = Memory(queue := Queue(device, place))
     device._bridge = Bridge(
         memory.buffer,
         memory.host_tensor,
         memory.empty,
         partial(on_host, memory),
-        partial(_claim, memory.place),
+        partial(_claim, place.type),
         partial(constant, memory),
         (queue.observe,) if queue.is_asynchronous else (),
         memory.new_storage,
@@ -72,24 +94,10 @@ def install(device: Device, is_alone: bool) -> None:
         queue.check,
     )
 
-    _install_plumbing(memory)
-    plumbed = {name for name, _ in _registered}
-    _install_entries(memory.place)
-    with_entry = {name for name in torch_private.ops_with_kernel("CPU") - plumbed if name.startswith("aten::")}
-    _registered.update((name, _KEY) for name in serve_in_core(memory, with_entry))
-    _library("_").fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")
-    for name, kernel in autocast.kernels(device.name).items():
-        _register(name, kernel, "AutocastPrivateUse1")
-    if torch.distributed.is_available():
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # torch warns that its kernels, which refuse the device, are replaced.
-            for name, kernel in collectives.kernels(memory).items():
-                _register(name, kernel, _KEY)
 
-
-def _install_guard_and_hooks(queue: Queue) -> None:
+def _install_guard_and_hooks() -> None:
     if load.core is not None:
-        load.core.register_guard(queue)
+        load.core.register_guard([memory.queue for memory in memories.values()], indices.place_of)
         load.core.register_hooks()
         return
     interrupts.wrap_handlers()
@@ -98,30 +106,30 @@ def _install_guard_and_hooks(queue: Queue) -> None:
         _register(name, kernel, "CPU")
 
 
-def _install_plumbing(memory: Memory) -> None:
-    for name, kernel in (plumbing.kernels(memory) | copies.kernels(memory)).items():
+def _install_plumbing(device: str) -> None:
+    for name, kernel in (plumbing.kernels() | copies.kernels()).items():
         _register(f"aten::{name}", kernel, _KEY)
     # These keys would resolve a lazy view by copying it, which would come back here without end.
     _register("aten::_copy_from", torch.library.fallthrough_kernel, "Conjugate", "Negative")
     # Without this, Module.to replaces each Parameter, and so unties tied weights.
     _register("aten::_has_compatible_shallow_copy_type", _can_swap_data, _KEY, _AUTOGRAD_KEY)
     for key, layout in _OTHER_LAYOUTS.items():
-        _library("_").fallback(partial(_refuse_layout, memory.device.name, layout), f"{key}{_KEY}")
+        _library("_").fallback(partial(_refuse_layout, device, layout), f"{key}{_KEY}")
     # This answer keeps nn.TransformerEncoder from packing its input into a nested tensor.
     _register("aten::_nested_tensor_from_mask_left_aligned", lambda tensor, mask: False, _KEY)
     _register("aten::_thnn_fused_lstm_cell", rnn_cells.lstm_cell, _KEY, _AUTOGRAD_KEY)
     _register("aten::_thnn_fused_gru_cell", rnn_cells.gru_cell, _KEY, _AUTOGRAD_KEY)
-    _register(attention.WHOLE.name(), attention.entry(memory.place), _KEY, _AUTOGRAD_KEY)
-    _register(attention.BY_PARTS.name(), partial(attention.by_parts, memory.device.name), _KEY, _AUTOGRAD_KEY)
+    _register(attention.WHOLE.name(), attention.entry(device), _KEY, _AUTOGRAD_KEY)
+    _register(attention.BY_PARTS.name(), partial(attention.by_parts, device), _KEY, _AUTOGRAD_KEY)
 
 
-def _install_entries(place: torch.device) -> None:
+def _install_entries(device: str) -> None:
     entries: dict[int, Callable[..., Any]] = {}  # by id, since an overload's hash and name are slow
 
     def by_overload(overload: torch_private.Overload, /, *args: Any, **kwargs: Any) -> Any:
         if (found := entries.get(id(overload))) is None:
             op = op_of(overload)
-            found = entries[id(op.overload)] = entry(op, place)
+            found = entries[id(op.overload)] = entry(op)
         return found(*args, **kwargs)
 
     torch_private.hide_from_dynamo(by_overload)
@@ -135,24 +143,24 @@ def _install_entries(place: torch.device) -> None:
             if not overload.is_view:
                 _register(name, partial(by_overload, overload), _KEY)
     for op in list(ATEN_OPS.values()):
-        _claim(place, op)
+        _claim(device, op)
 
 
-def _claim(place: torch.device, op: Op) -> None:
+def _claim(device: str, op: Op) -> None:
     """Has torch hand over the calls that a kernel of `op` may serve, rather than take them apart."""
     if op.overload is None:
         for equivalent in op.equivalents:
-            _claim(place, equivalent.op)
+            _claim(device, equivalent.op)
     elif op.name != COPY:  # torch brings every copy to `_copy_from`.
-        has_kernel = op.has_kernel(place.type)
+        has_kernel = op.has_kernel(device)
         if not is_composite(op):
             if has_kernel or op.equivalents:
-                _register(op.name, entry(op, place), _KEY)
-            for form in in_place_forms(op) if place.type in op.kernels else ():
+                _register(op.name, entry(op), _KEY)
+            for form in in_place_forms(op) if device in op.kernels else ():
                 if not is_composite(form):
-                    _register(form.name, entry(form, place), _KEY)
+                    _register(form.name, entry(form), _KEY)
         elif has_kernel:
-            _register(op.name, composite_entry(op, place), _KEY, _AUTOGRAD_KEY)
+            _register(op.name, composite_entry(op), _KEY, _AUTOGRAD_KEY)
             torch_private.forget_dispatch(op.overload)
 
 

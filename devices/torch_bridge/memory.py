@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...dispatcher import profiler, torch_private
+from ...dispatcher import indices, profiler, torch_private
 from ...dispatcher.call.op import CPU
 from ...dispatcher.call.route import invalidate
 from ...dispatcher.call.steps import NeedsData, thread
@@ -29,6 +29,7 @@ set_storage = torch_private.cpu_kernel(torch.ops.aten.set_.source_Storage_storag
 
 # Opaque buffers get made-up addresses, since torch tells storages apart by them. No process maps this range.
 FIRST_MADE_UP_ADDRESS = 1 << 60
+_ADDRESSES_PER_INDEX = 1 << 55
 
 Runs = Iterator[tuple[int, int]] | None  # where each starts and stops within a range of bytes
 
@@ -47,7 +48,7 @@ class Block:
 
 
 class Memory:
-    """The memory of the enabled device, as torch sees it."""
+    """The memory of one index of the enabled device, as torch sees it."""
 
     def __init__(self, queue: Queue) -> None:
         self.queue, self.device, self.place = queue, queue.device, queue.place
@@ -58,7 +59,10 @@ class Memory:
         self.adopts = defines(self.device, "adopt")
         self._is_addressable = defines(self.device, "host_view")
         self._blocks: dict[int, weakref.ref[Block]] = {}  # by address
-        self._next_address = FIRST_MADE_UP_ADDRESS
+        self._next_address = FIRST_MADE_UP_ADDRESS + self.place.index * _ADDRESSES_PER_INDEX
+        self._blank = (
+            partial(load.core.without_memory, self.place) if self.place.index else torch_private.without_memory
+        )
         self._lock = fork_safe_lock()
 
     @property
@@ -68,6 +72,10 @@ class Memory:
     @property
     def reserved(self) -> int:
         return self.allocated + self.cache.spare.total()
+
+    @property
+    def _name(self) -> str:
+        return str(self.place) if len(memories) > 1 else self.place.type
 
     def stats(self) -> dict[str, Any]:
         allocated, reserved, peak = self.allocated, self.reserved, self.in_use.peak.value
@@ -101,7 +109,7 @@ class Memory:
         block = self._new_block(nbytes)
         if (total := self.in_use.total()) > self.in_use.peak.value:
             self.in_use.peak.value = total
-        return torch_private.tensor_at(block.address, self.place, nbytes, shape, dtype, block)
+        return torch_private.placed(self._blank(shape, dtype), block.address, self.place, nbytes, block)
 
     def like(self, outline: Tensor) -> Tensor:
         """A new tensor, from a meta tensor whose sizes torch has checked and whose strides it has worked out."""
@@ -133,7 +141,7 @@ class Memory:
     def tensor(
         self, storage: Any, dtype: torch.dtype, offset: int, size: Sequence[int], stride: Sequence[int]
     ) -> Tensor:
-        tensor = torch_private.blank_tensor(dtype)
+        tensor = self._blank((0,), dtype)
         set_storage(tensor, storage, offset, size, stride)
         return tensor
 
@@ -234,7 +242,7 @@ class Memory:
     def _block_under(self, tensor: Tensor) -> Block:
         if not isinstance(tensor, Tensor) or tensor.device != self.place:
             where = f" on {tensor.device}" if isinstance(tensor, Tensor) else ""
-            raise ArgumentValueError(f"expected a tensor on {self.device.name}, but got {describe(tensor)}{where}")
+            raise ArgumentValueError(f"expected a tensor on {self._name}, but got {describe(tensor)}{where}")
         return self.block_of(tensor.untyped_storage())
 
     def _new_block(self, nbytes: int) -> Block:
@@ -281,7 +289,7 @@ class Memory:
         except unless_interrupt(MemoryError, OverflowError) as error:
             detail = f" ({error})" if str(error) else ""
         raise OutOfMemoryError(
-            f"{self.device.name} is out of memory: tried to allocate {nbytes:,} bytes, "
+            f"{self._name} is out of memory: tried to allocate {nbytes:,} bytes, "
             f"with {self.allocated:,} bytes in use{detail}"
         )
 
@@ -292,6 +300,14 @@ class Memory:
         storage = torch_private.storage_at(block.address, self.place, block.nbytes)
         storage.pyboost_block = block
         return storage
+
+
+memories: dict[torch.device, Memory] = {}
+
+
+def memory_at(device: Any) -> Memory:
+    """From whatever may name an index, as None does the current one."""
+    return (type(device) is torch.device and memories.get(device)) or memories[indices.place_of(device)]
 
 
 def alias(tensor: Tensor, host: Any) -> Tensor:

@@ -18,50 +18,48 @@ from ...dispatcher.errors import Unsupported
 from ...dispatcher.tensors import is_bare
 from ...dispatcher.tracing import segments
 from . import attention, device_module, interrupts, python_guard, storages, without_core
-from .memory import Memory
+from .memory import Memory, memories, memory_at
 
 Patch = Callable[[Any], Any]  # from what a name is bound to, to what takes its place
 
 _C: Any = torch._C
 
 
-def always(memory: Memory) -> dict[str, Patch]:
-    name, queue = memory.device.name, memory.queue
-    on_device, indexed = partial(_on_device, name), queue.taking_a_device
+def always(name: str) -> dict[str, Patch]:
+    on_device = partial(_on_device, name)
     return {
         "torch.autograd.Variable._execution_engine": _engine,
-        "torch.UntypedStorage.__new__": _around(storages.construct, memory),
-        "torch.UntypedStorage.new": on_device(lambda storage: memory.new_storage(0)),
-        "torch.UntypedStorage.resize_": on_device(partial(storages.resize_, memory)),
+        "torch.UntypedStorage.__new__": _around(storages.construct, name),
+        "torch.UntypedStorage.new": on_device(lambda storage: memory_at(storage.device).new_storage(0)),
+        "torch.UntypedStorage.resize_": on_device(storages.resize_),
         "torch.UntypedStorage.share_memory_": on_device(storages.refuse),
         "torch.UntypedStorage._share_fd_cpu_": on_device(storages.refuse),
         "torch.UntypedStorage._share_filename_cpu_": on_device(storages.refuse),
         "torch.UntypedStorage._byteswap": on_device(storages.refuse),
         # These lie under `torch.accelerator`, which so changes even for code that has imported from it.
         "torch._C._accelerator_isAllocatorInitialized": _instead(lambda: True),
-        "torch._C._accelerator_emptyCache": _instead(memory.empty_cache),
+        "torch._C._accelerator_emptyCache": _instead(_empty_caches),
         "torch._C._accelerator_emptyHostCache": _instead(lambda: None),
-        "torch._C._accelerator_getDeviceStats": _instead(indexed(memory.stats)),
-        "torch._C._accelerator_resetPeakStats": _instead(indexed(memory.reset_peaks)),
-        "torch._C._accelerator_resetAccumulatedStats": _instead(queue.check_device),
-        "torch._C._accelerator_getMemoryInfo": _instead(indexed(memory.free_and_total)),
-        "torch._C._accelerator_getDeviceCapability": _instead(indexed(device_module.capability)),
-        "torch._C._accelerator_synchronizeDevice": _instead(indexed(queue.synchronize)),
+        "torch._C._accelerator_getDeviceStats": _of_an_index(Memory.stats),
+        "torch._C._accelerator_resetPeakStats": _of_an_index(Memory.reset_peaks),
+        "torch._C._accelerator_resetAccumulatedStats": _of_an_index(lambda memory: None),
+        "torch._C._accelerator_getMemoryInfo": _of_an_index(Memory.free_and_total),
+        "torch._C._accelerator_getDeviceCapability": _of_an_index(lambda memory: device_module.capability()),
+        "torch._C._accelerator_synchronizeDevice": _of_an_index(lambda memory: memory.queue.synchronize()),
         "torch.accelerator.Graph": partial(_refusing_graph, name),
         "torch._tensor_str._Formatter.__init__": _around(_format_on_host, name),
-        "torch.amp.GradScaler.unscale_": _around(_unscale, memory.place),
+        "torch.amp.GradScaler.unscale_": _around(_unscale, name),
         "torch._TorchCompileInductorWrapper.__call__": _around(_compile_graph, name),
-        "torch.nn.DataParallel.forward": _around(_with_inputs_moved, memory.place),
+        "torch.nn.DataParallel.forward": _around(_with_inputs_moved, name),
         "torch.nn.parallel.data_parallel._get_available_device_type": _around(_other_device_type, name),
         "torch.distributed.distributed_c10d.BackendConfig.__init__": _around(_default_to_gloo),
         "sys.unraisablehook": lambda report: partial(interrupts.on_unraisable, report),  # with no frame around it
     }
 
 
-def unless_compiled(memory: Memory) -> dict[str, Patch]:
+def unless_compiled(name: str) -> dict[str, Patch]:
     """What keeps a process right that has neither guard.cpp nor hooks.cpp, and words the errors for the rest."""
-    name, queue = memory.device.name, memory.queue
-    on_device = partial(_on_device, name)
+    on_device, queue = partial(_on_device, name), memory_at(0).queue
     return {
         "_signal.signal": _around(interrupts.set_handler),
         "_signal.getsignal": _around(interrupts.get_handler),
@@ -73,8 +71,8 @@ def unless_compiled(memory: Memory) -> dict[str, Patch]:
         "torch.Event.elapsed_time": on_device(lambda start, end: without_core.refuse("the time between two events")),
         "torch.Generator": partial(without_core.refusing_generator, name),
         "torch.UntypedStorage.to": _around(without_core.storage_to, name),
-        "torch._C._accelerator_setDeviceIndex": _instead(queue.check_device),
-        "torch._C._accelerator_exchangeDevice": _instead(queue.taking_a_device(lambda: 0)),
+        "torch._C._accelerator_setDeviceIndex": _of_an_index(lambda memory: None),
+        "torch._C._accelerator_exchangeDevice": _of_an_index(lambda memory: 0),
         "torch.autograd.profiler.profile._prepare_trace": _around(_prepare_trace),
     }
 
@@ -85,9 +83,8 @@ CPU_KERNELS_UNLESS_COMPILED: dict[str, Callable[..., Any]] = {
 }
 
 
-def apply(memory: Memory) -> None:
-    name = memory.device.name
-    for path, patch in (always(memory) | ({} if load.core else unless_compiled(memory))).items():
+def apply(name: str) -> None:
+    for path, patch in (always(name) | ({} if load.core else unless_compiled(name))).items():
         if torch.distributed.is_available() or not path.startswith("torch.distributed"):
             _replace(path, patch)
     # These two are entries in tables. A tracer takes a composite op apart by itself, and passes over a device's kernel.
@@ -113,6 +110,10 @@ def _instead(replacement: object) -> Patch:
     return lambda original: replacement
 
 
+def _of_an_index(function: Callable[[Memory], Any]) -> Patch:
+    return _instead(lambda index: function(memory_at(index)))
+
+
 def _around(function: Callable[..., Any], *first: Any) -> Patch:
     """`function` is given `first`, then the original, then the arguments of the call."""
     return lambda original: lambda *args, **kwargs: function(*first, original, *args, **kwargs)
@@ -125,6 +126,11 @@ def _on_device(device: str, replacement: Callable[..., Any]) -> Patch:
         return (replacement if self.device.type == device else original)(self, *args, **kwargs)
 
     return _around(method)
+
+
+def _empty_caches() -> None:
+    for memory in memories.values():
+        memory.empty_cache()
 
 
 def _engine(original: object) -> object:
@@ -144,7 +150,7 @@ def _compile_graph(device: str, inductor: Any, self: Any, graph: Any, inputs: An
     nodes = [node for part in graph.modules() if hasattr(part, "graph") for node in part.graph.nodes]
     values = torch.utils._pytree.tree_leaves([inputs, [node.meta.get("example_value") for node in nodes]])
     if any(isinstance(value, Tensor) and value.device.type == device for value in values):
-        return segments.compile_graph(graph, inputs, torch.device(device, 0))
+        return segments.compile_graph(graph, inputs, device)
     return inductor(self, graph, inputs, **options)
 
 
@@ -161,12 +167,12 @@ def _format_on_host(device: str, construct: Any, self: Any, shown: Tensor) -> No
     construct(self, shown.detach().cpu() if shown.device.type == device and is_bare(shown) else shown)
 
 
-def _unscale(place: torch.device, unscale: Any, self: Any, optimizer: Any) -> None:
+def _unscale(device: str, unscale: Any, self: Any, optimizer: Any) -> None:
     """torch inverts the scale in float64. For a device that lacks it, the host does."""
-    scale, kernels = self._scale, OPS["PrimDiv"].kernels.get(place.type, ())
+    scale, kernels = self._scale, OPS["PrimDiv"].kernels.get(device, ())
     lacks_float64 = kernels and all(kernel.dtypes and torch.float64 not in kernel.dtypes for kernel in kernels)
     try:
-        if lacks_float64 and scale is not None and scale.device == place:
+        if lacks_float64 and scale is not None and scale.device.type == device:
             self._scale = scale.cpu()
         unscale(self, optimizer)
     finally:
@@ -178,9 +184,9 @@ def _other_device_type(device: str, find: Callable[[], str | None]) -> str | Non
     return None if (found := find()) == device else found
 
 
-def _with_inputs_moved(place: torch.device, forward: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _with_inputs_moved(device: str, forward: Any, self: Any, /, *args: Any, **kwargs: Any) -> Any:
     first = next(itertools.chain(self.parameters(), self.buffers()), None)
-    if first is not None and first.device == place:
+    if first is not None and (place := first.device).type == device:
         args, kwargs = torch.utils._pytree.tree_map_only(Tensor, lambda tensor: tensor.to(place), (args, kwargs))
     return forward(self, *args, **kwargs)
 

@@ -1,7 +1,6 @@
 """The ATen ops that make, view and resize tensors. They need only the device's memory, so they never fall back."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from ...dispatcher import torch_private
 from ...dispatcher.call.op import CPU
 from ...dispatcher.tensors import bytes_needed, strides_in_order
 from .host import Stage
-from .memory import Memory, set_storage
+from .memory import memory_at, set_storage
 
 # The CPU's kernels for these touch no data. ATen derives every other view from them.
 _VIEWS = (
@@ -21,8 +20,8 @@ _VIEWS = (
 _META = torch.device("meta")
 
 
-def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
-    own: dict[str, Callable[..., Any]] = {
+def kernels() -> dict[str, Callable[..., Any]]:
+    return {
         "empty.memory_format": empty,
         "empty_strided": empty_strided,
         "_efficientzerotensor": zeros,
@@ -31,9 +30,6 @@ def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
         "set_.source_Storage": set_to_storage,
         "set_.source_Storage_storage_offset": set_to_window,
         "_local_scalar_dense": item,
-    }
-    return {
-        **{name: partial(function, memory) for name, function in own.items()},
         **{name: torch_private.cpu_kernel(torch_private.overload_named(f"aten::{name}")) for name in _VIEWS},
         "_lazy_clone": torch.clone,
         "record_stream": lambda tensor, stream: None,
@@ -41,21 +37,18 @@ def kernels(memory: Memory) -> dict[str, Callable[..., Any]]:
 
 
 def empty(
-    memory: Memory,
     size: Sequence[int],
     dtype: torch.dtype | None = None,
     device: torch.device | None = None,
     memory_format: torch.memory_format | None = None,
     **_: Any,
 ) -> Tensor:
-    if memory_format in (None, torch.contiguous_format) and not (device and device.index):
-        return memory.empty(size, dtype or torch.get_default_dtype())
-    outline = torch.empty(size=size, dtype=dtype, device=_META, memory_format=memory_format)
-    return _allocate_like(memory, outline, device)
+    if memory_format in (None, torch.contiguous_format):
+        return memory_at(device).empty(size, dtype or torch.get_default_dtype())
+    return memory_at(device).like(torch.empty(size=size, dtype=dtype, device=_META, memory_format=memory_format))
 
 
 def empty_strided(
-    memory: Memory,
     size: Sequence[int],
     stride: Sequence[int],
     dtype: torch.dtype | None = None,
@@ -63,47 +56,42 @@ def empty_strided(
     **_: Any,
 ) -> Tensor:
     if tuple(stride) == strides_in_order(size, range(len(size))):  # as for most clones
-        return empty(memory, size, dtype, device)
-    return _allocate_like(memory, torch.empty_strided(size, stride, dtype=dtype, device=_META), device)
+        return empty(size, dtype, device)
+    return memory_at(device).like(torch.empty_strided(size, stride, dtype=dtype, device=_META))
 
 
-def _allocate_like(memory: Memory, outline: Tensor, device: torch.device | None) -> Tensor:
-    if device is not None and device.index:
-        memory.queue.check_device(device)
-    return memory.like(outline)
+def zeros(
+    size: Sequence[int], dtype: torch.dtype | None = None, device: torch.device | None = None, **_: Any
+) -> Tensor:
+    return torch.zeros(size, dtype=dtype, device=CPU).to(memory_at(device).place)
 
 
-def zeros(memory: Memory, size: Sequence[int], dtype: torch.dtype | None = None, **_: Any) -> Tensor:
-    return torch.zeros(size, dtype=dtype, device=CPU).to(memory.place)
-
-
-def resize_(memory: Memory, tensor: Tensor, size: Sequence[int], memory_format: Any = None) -> Tensor:
+def resize_(tensor: Tensor, size: Sequence[int], memory_format: Any = None) -> Tensor:
     if tensor.shape == tuple(size) and memory_format is None:
         return tensor
     stride = torch.empty(size=size, device=_META, memory_format=memory_format).stride()
-    return set_to_window(memory, tensor, tensor.untyped_storage(), int(tensor.storage_offset()), size, stride)
+    return set_to_window(tensor, tensor.untyped_storage(), int(tensor.storage_offset()), size, stride)
 
 
-def set_to_nothing(memory: Memory, tensor: Tensor) -> Tensor:
-    return set_to_storage(memory, tensor, memory.new_storage(0))
+def set_to_nothing(tensor: Tensor) -> Tensor:
+    return set_to_storage(tensor, memory_at(tensor.device).new_storage(0))
 
 
-def set_to_storage(memory: Memory, tensor: Tensor, storage: Any) -> Tensor:
-    return set_to_window(memory, tensor, storage, 0, (storage.nbytes() // tensor.element_size(),))
+def set_to_storage(tensor: Tensor, storage: Any) -> Tensor:
+    return set_to_window(tensor, storage, 0, (storage.nbytes() // tensor.element_size(),))
 
 
-def set_to_window(
-    memory: Memory, tensor: Tensor, storage: Any, offset: int, size: Sequence[int], stride: Sequence[int] = ()
-) -> Tensor:
+def set_to_window(tensor: Tensor, storage: Any, offset: int, size: Sequence[int], stride: Sequence[int] = ()) -> Tensor:
     stride = stride or torch.empty(size=size, device=_META).stride()
-    if storage.device == memory.place and len(size) == len(stride):
+    if storage.device == tensor.device and len(size) == len(stride):
         needed = bytes_needed(offset, size, stride, tensor.element_size())
         if needed > storage.nbytes():
-            storage = memory.resized(storage, needed)
+            storage = memory_at(tensor.device).resized(storage, needed)
     set_storage(tensor, storage, offset, size, stride)
     return tensor
 
 
-def item(memory: Memory, tensor: Tensor) -> Any:
+def item(tensor: Tensor) -> Any:
+    memory = memory_at(tensor.device)
     memory.wait()
     return Stage(memory).host_tensor(tensor).item()

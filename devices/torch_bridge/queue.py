@@ -1,4 +1,4 @@
-"""The device's work, as one queue that all of torch's streams share."""
+"""The work of one index, as one queue that all of torch's streams there share."""
 
 import itertools
 import os
@@ -10,8 +10,7 @@ import torch
 
 from ...dispatcher.call.steps import thread
 from ...dispatcher.device import Device, DeviceEvent, defines
-from ...dispatcher.errors import ArgumentValueError, DeviceError, PyboostError, named
-from ...dispatcher.schema.values import wrong_type
+from ...dispatcher.errors import DeviceError, PyboostError, named
 
 _MOST_UNREAD = 1024
 _NEED_THE_DRIVER = ("allocate", "adopt", "read", "write", "synchronize", "record_event")
@@ -20,9 +19,8 @@ _NEED_THE_DRIVER = ("allocate", "adopt", "read", "write", "synchronize", "record
 class Queue:
     """Says when work is done, by the device's events if it has them and otherwise by `Device.synchronize`."""
 
-    def __init__(self, device: Device) -> None:
-        self.device = device
-        self.place = torch.device(device.name, 0)
+    def __init__(self, device: Device, place: torch.device) -> None:
+        self.device, self.place = device, place
         self.is_asynchronous = defines(device, "synchronize")
         self.is_lost = False  # to a fork
         self.unused_address: int | None = None  # that of the newest buffer, until a kernel may have been given it
@@ -73,29 +71,6 @@ class Queue:
             for failed, op, needs, error in unread:
                 if failed.item():
                     raise named(error(f"an earlier call, which the device has only now run, needed {needs}"), op)
-
-    def check_device(self, device: Any) -> None:
-        """Refuses all but this device, its index, and None or a negative index, which mean the current one."""
-        if isinstance(device, (str, torch.device)):
-            given = torch.device(device)
-            kind, index = given.type, given.index or 0
-        elif device is None or isinstance(device, int):
-            kind, index = self.place.type, device or 0
-        else:
-            raise wrong_type("device", "a device or its index", device)
-        if kind != self.place.type:
-            raise ArgumentValueError(f"expected a device of the type {self.place.type}, but got {device}")
-        if index > 0:
-            raise DeviceError(f"there is no {kind}:{index}: the only one is {self.place}")
-
-    def taking_a_device(self, function: Callable[[], Any]) -> Callable[..., Any]:
-        """`function` with the optional `device` parameter that most of `torch.cuda` has."""
-
-        def checked(device: object = None) -> Any:
-            self.check_device(device)
-            return function()
-
-        return checked
 
     def _lose(self) -> None:
         """The threads that would finish the device's work are not in the child, so a wait would never end."""

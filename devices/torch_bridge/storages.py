@@ -6,24 +6,24 @@ import torch
 
 from ...dispatcher import torch_private
 from ...dispatcher.errors import DeviceError, Unsupported
-from .memory import Memory
+from .memory import memory_at
 
 
-def construct(memory: Memory, original: Any, kind: type, *args: Any, device: Any = None, **kwargs: Any) -> Any:
+def construct(name: str, original: Any, kind: type, *args: Any, device: Any = None, **kwargs: Any) -> Any:
     if device is None:
         return original(kind, *args, **kwargs)
-    if torch.device(device).type != memory.device.name:
+    if torch.device(device).type != name:
         return original(kind, *args, device=device, **kwargs)
     if args and not isinstance(args[0], int):
-        return memory.storage_from(original(kind, *args, **kwargs))
+        return memory_at(device).storage_from(original(kind, *args, **kwargs))
     return torch.empty(args[0] if args else 0, dtype=torch.uint8, device=device).untyped_storage()
 
 
-def resize_(memory: Memory, storage: Any, nbytes: int) -> Any:
+def resize_(storage: Any, nbytes: int) -> Any:
     if nbytes < 0 or not torch_private.CAN_REPOINT:
-        name = memory.device.name
+        name = storage.device.type
         raise Unsupported(f"cannot resize a storage on {name} to {nbytes} bytes with torch {torch.__version__}")
-    return memory.resized(storage, nbytes)
+    return memory_at(storage.device).resized(storage, nbytes)
 
 
 def refuse(storage: Any, *args: Any, **kwargs: Any) -> NoReturn:

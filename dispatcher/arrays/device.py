@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import plugins
+from .. import indices, plugins
 from ..device import Device, bridge_of
 from ..errors import ArgumentTypeError, DeviceError, Unsupported, describe, dtype_name
 from ..tensors import check_storage
@@ -30,17 +30,18 @@ class ArrayDevice(Moves, Device):
 
     @classmethod
     def as_tensor(cls, array: Array) -> Tensor:
-        """A tensor on the device that holds this very array, with no copy. A write to the tensor leaves it alone."""
-        return tensor_of(cls._enabled(), array)
+        """A tensor on the current index that holds this very array, with no copy. Writes to it leave that alone."""
+        return tensor_of(cls._enabled(None), array)
 
     @classmethod
     def as_array(cls, tensor: Tensor) -> Array:
         """The runtime's array with the values of a tensor on the device. Later writes to the tensor leave it alone."""
-        return array_of(cls._enabled(), tensor.resolve_neg() if isinstance(tensor, Tensor) else tensor)
+        return array_of(cls._enabled(tensor), tensor.resolve_neg() if isinstance(tensor, Tensor) else tensor)
 
     @classmethod
-    def _enabled(cls) -> "ArrayDevice":
-        if not isinstance(device := plugins.enabled.get(cls.name), cls):
+    def _enabled(cls, tensor: Tensor | None) -> "ArrayDevice":
+        device = indices.device_at(indices.common_place([tensor])) if cls.name in plugins.enabled else None
+        if not isinstance(device, cls):
             raise DeviceError(f"{cls.name} is not enabled; call pb.enable_device({cls.__name__}) first")
         return device
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from .. import plugins
+from .. import indices, plugins
 from ..errors import ArgumentValueError, describe
 from ..schema.convert import Converter
 from ..schema.values import Value
@@ -126,7 +126,7 @@ def _find_device(op: Op, args: Args) -> torch.device:
     for slot in op.device_slots:
         if args[slot] is not None:
             asked: torch.device = args[slot]
-            return asked
+            return indices.place_of(asked) if asked.type in plugins.enabled else asked
     place, owner = CPU, None
     for slot in op.tensor_slots:
         for tensor in args[slot] if isinstance(args[slot], tuple) else (args[slot],):

@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import float_status, plugins, profiler, torch_private
+from .. import float_status, indices, profiler, torch_private
 from ..arrays.device import ArrayDevice
 from ..arrays.kernels import on_arrays
 from ..device import Device, bridge_of
@@ -45,7 +45,7 @@ def kernel_step(op: Op, place: torch.device) -> Callable[[Args, Boxed], Any]:
 
 def starter(op: Op, kernel: Kernel, place: torch.device) -> Callable[..., Any]:
     """A function of the op's arguments that runs the kernel before its observers, and checks what it returns."""
-    device, runner = plugins.enabled[place.type], bound_runner(op, place)
+    device, runner = indices.device_at(place), bound_runner(op, place)
     called = (
         replace(kernel, function=on_arrays(device, op, kernel.function)) if isinstance(device, ArrayDevice) else kernel
     )
@@ -122,5 +122,5 @@ def _check_result(op: Op, place: torch.device, result: Any) -> None:
     if expected and count != expected:
         raise DeviceError(f"its {place.type} kernel must return {expected} output(s), not {describe(result)}")
     for tensor in (result,) if isinstance(result, Tensor) else tensors_in([result]):
-        if tensor.device != place and tensor.device.type != place.type:
+        if tensor.device != place:
             raise DeviceError(f"its {place.type} kernel returned a tensor on {tensor.device}")

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .. import plugins, profiler
+from .. import indices, plugins, profiler
 from ..compiled.entries import entry_for, reader_for
 from ..decompose import decomposition, forms
 from ..device import defines
@@ -48,7 +48,12 @@ def route_of(op: Op, place: torch.device) -> Route:
 
 def resolve(op: Op, place: torch.device) -> Route:
     routes = op.routes  # If another thread invalidates meanwhile, this route goes with the old table.
-    routes[place] = _on_plugin(op, place) if place.type in plugins.enabled else _on_torch_device(op, place)
+    if place.type not in plugins.enabled:
+        routes[place] = _on_torch_device(op, place)
+    elif (place := indices.place_of(place)) not in routes:
+        route = _on_plugin(op, place)
+        found = tuple([Step(kind, indices.selecting(place, run)) for kind, run in route.steps])
+        routes[place] = Route(found, indices.selecting(place, route.otherwise), counted_as=route.counted_as)
     return routes[place]
 
 
@@ -113,7 +118,7 @@ def _on_plugin(op: Op, place: torch.device) -> Route:
         return Route(tuple(found), partial(steps.refuse, op, place))
     host = watched(name, place.type, steps.host_step(op, place, name, rule))
     is_plain = rule == "allow" and not profiler.active and all(step.kind == "decomposition" for step in found)
-    if found and not defines(plugins.enabled[place.type], "host_view"):
+    if found and not defines(indices.device_at(place), "host_view"):
         is_plain = False  # The core cannot serve opaque memory, and would only delay the rule.
     return Route(tuple(found), host, counted_as=name if is_plain else None)
 

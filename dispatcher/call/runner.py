@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .. import plugins, profiler, torch_private
+from .. import indices, plugins, profiler, torch_private
 from ..device import Device, TorchDevice, bridge_of
 from ..errors import ArgumentValueError, OutOfMemoryError
 from ..schema.spec import TensorSpec
@@ -23,11 +23,12 @@ class OpRunner:
     threads and nested calls may share one.
     """
 
-    __slots__ = ("_allocate", "_op", "_place")
+    __slots__ = ("_allocate", "_device", "_op", "_place")
 
     def __init__(self, name: str) -> None:
         self._op = find_op(name)
         self._place = CPU
+        self._device: Device | None = None  # a plugin's
         self._allocate: Callable[..., torch.Tensor] | None = None
 
     @property
@@ -42,7 +43,7 @@ class OpRunner:
     @property
     def device(self) -> Device:
         """The device that this runner is bound to; the CPU, if a user made it."""
-        return plugins.enabled.get(self._place.type) or TorchDevice(self._place)
+        return self._device or TorchDevice(self._place)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -75,7 +76,7 @@ class OpRunner:
         except unless_interrupt(RuntimeError, TypeError) as error:
             if min(spec.shape, default=0) < 0:
                 raise ArgumentValueError(f"{spec} cannot be allocated before its extents are known") from None
-            if self._place.type in plugins.enabled and max(spec.shape, default=0) < 2**63:
+            if self._device is not None and max(spec.shape, default=0) < 2**63:
                 raise
             raise too_large(spec) from error
 
@@ -93,6 +94,6 @@ class OpRunner:
 
 def bound_runner(op: Op, place: torch.device) -> OpRunner:
     runner = object.__new__(OpRunner)
-    device = plugins.enabled.get(place.type)
+    device = runner._device = indices.device_at(place) if place.type in plugins.enabled else None
     runner._op, runner._place, runner._allocate = op, place, None if device is None else bridge_of(device).empty
     return runner

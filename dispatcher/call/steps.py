@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 from torch.compiler import is_dynamo_compiling
 
-from .. import float_status, plugins, profiler
+from .. import float_status, indices, plugins, profiler
 from ..device import Device, bridge_of
 from ..errors import ArgumentTypeError, ArgumentValueError, PyboostError, Unsupported, named
 from ..schema.model import Kind
@@ -98,7 +98,7 @@ def run_rule(op: Op, place: torch.device, args: Args, boxed: Boxed) -> Any:
 def host_step(op: Op, place: torch.device, name: str, rule: policy.Policy) -> Callable[[Args, list[Unsupported]], Any]:
     """The fallback: runs the CPU's function on host tensors, if the policy allows it, and counts that under `name`."""
     function = partial(_run_as_on, place.type, op) if op.overload is None else aten.bound_call(op)
-    if float_status.is_watched(device := plugins.enabled[place.type], op.name):
+    if float_status.is_watched(device := indices.device_at(place), op.name):
         function = partial(_noting_overflow, device, op, function)
     run, is_watched = bridge_of(device).on_host(op, function), rule != "allow" or profiler.active
 

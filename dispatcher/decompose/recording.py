@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import plugins, profiler
+from .. import indices, profiler
 from ..call import outputs
 from ..call.kernel import Kernel
 from ..call.op import Args, Op
@@ -32,7 +32,7 @@ class Recorder:
         self.steps: list[Launch | Check] = []
         self.inputs: list[View] = []
         self.seeds = 0
-        self._bridge = bridge_of(plugins.enabled[place.type])
+        self._bridge = bridge_of(indices.device_at(place))
         self._next_address = _FIRST_ADDRESS
         self._roots: dict[int, View] = {}  # by address
         self._constants: dict[View, Tensor] = {}

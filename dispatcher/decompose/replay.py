@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .. import plugins, torch_private
+from .. import indices, torch_private
 from ..call import launches, outputs
 from ..call.op import Args, Op
 from ..call.steps import NeedsData
@@ -31,7 +31,7 @@ def draw_seed(generator: torch.Generator | None = None) -> int:
 
 def replayer(graph: Graph, place: torch.device, route: Route) -> Callable[..., Any]:
     """A function of the graph's inputs and seeds. A fused op is sent down its `route`, since its kernel may refuse."""
-    program = _Program(graph, bridge_of(plugins.enabled[place.type]))
+    program = _Program(graph, bridge_of(indices.device_at(place)))
     for count in range(len(graph.launches) + 1):
         for failed, *error in graph.checks.get(count, ()):
             program.emit(program.bridge.check, failed, *error)

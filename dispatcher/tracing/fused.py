@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from .. import torch_private
+from .. import indices, torch_private
 from ..call import outputs
 from ..call.op import PLAIN, Args, Op
 from ..call.route import launch, route_of
@@ -54,21 +54,21 @@ def kept_whole() -> Iterator[None]:
         _thread.keeps_whole = before
 
 
-def traced(op: Op, place: torch.device, args: Args) -> Any:
+def traced(op: Op, args: Args) -> Any:
     """The op on tensors that are not bare: its parts, unless it is to be kept whole.
 
     Every tracer takes a composite op apart, so the node is a twin that has the same schema and is no composite. Its
     gradient is that of the parts, since a backward that was registered for the kernel need not be traceable.
     """
     assert op.overload is not None
-    by_parts = partial(op.apply, op.overload.decompose)
+    by_parts, place = partial(op.apply, op.overload.decompose), indices.common_place(args)
     is_plain = outputs.are_tensors(op) and not (op.written_slots or op.schema.view or _is_random(op, args))
     has_kernel = any(step.kind in ("kernel", "equivalent") for step in route_of(op, place).steps)
     if not (_thread.keeps_whole and is_plain and has_kernel) or torch_private.transforms():
         return by_parts(*args)
     if not all(is_plain_type(tensor) and tensor.device == place for tensor in tensors_in(args)):
         return by_parts(*args)
-    twin = partial(op.apply, _twin(op, place))
+    twin = partial(op.apply, _twin(op))
     if not needs_grad(args):
         return twin(*args)
     backward = autograd.derived_backward(op, lambda args: by_parts(*args))
@@ -81,9 +81,9 @@ def _library() -> torch.library.Library:
 
 
 @functools.cache
-def _twin(op: Op, place: torch.device) -> torch_private.Overload:
+def _twin(op: Op) -> torch_private.Overload:
     def run(*args: Any, **kwargs: Any) -> Any:
-        return launch(op, place, op.bind(args, kwargs))
+        return launch(op, indices.common_place(args), op.bind(args, kwargs))
 
     assert op.overload is not None
     name, library = op.name.replace("::", "_").replace(".", "_"), _library()

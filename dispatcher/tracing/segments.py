@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
-from .. import plugins, profiler, torch_private
+from .. import indices, plugins, profiler, torch_private
 from ..arrays import graphs
 from ..arrays.device import ArrayDevice
 from ..caches import remember
@@ -27,7 +27,7 @@ from ..decompose.decomposition import as_parts, has_primitives
 from ..decompose.graph import Check, Graph, View, views_in
 from ..decompose.recording import Recorder
 from ..decompose.replay import draw_seed, replayer, view_on
-from ..device import Device, bridge_of, defines
+from ..device import bridge_of, defines
 from ..errors import DeviceError, Unsupported, describe
 from ..kinds import kind_of
 from ..signals import unless_interrupt
@@ -43,6 +43,7 @@ _RESHAPES = (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
 
 @dataclass
 class Segment:
+    place: torch.device
     stop: int  # the position of the first node that it leaves out
     graph: Graph
     inputs: list[View]  # one for each tensor that its nodes read. The graph has those that its launches do.
@@ -53,19 +54,18 @@ class Segment:
     run: Callable[..., Any] | None = None  # that or the replay; None if its nodes must run one by one
 
 
-def compile_graph(module: GraphModule, inputs: Sequence[Any], place: torch.device) -> Any:
+def compile_graph(module: GraphModule, inputs: Sequence[Any], device: str) -> Any:
     """A backend of `torch.compile`. A device with neither primitives nor a compiler would gain nothing by records."""
-    if not (has_primitives(place.type) or defines(plugins.enabled[place.type], "compile")):
+    if not (has_primitives(device) or defines(plugins.enabled[device], "compile")):
         return torch_private.with_aot_autograd(module, inputs)
     with fused.kept_whole():
-        return torch_private.with_aot_autograd(module, inputs, partial(Runner, place=place))
+        return torch_private.with_aot_autograd(module, inputs, partial(Runner, device=device))
 
 
 class Runner:
     """Takes the inputs as one list, which it empties so that each tensor can be freed after its last use."""
 
-    def __init__(self, module: GraphModule, place: torch.device) -> None:
-        self.place, self.device = place, plugins.enabled[place.type]
+    def __init__(self, module: GraphModule, device: str) -> None:
         nodes = list(module.graph.nodes)
         self.inputs = [node for node in nodes if node.op == "placeholder"]
         self.attributes = {node: _attribute(module, str(node.target)) for node in nodes if node.op == "get_attr"}
@@ -76,7 +76,8 @@ class Runner:
             for position, node in enumerate([*self.nodes, self.output])
             for source in node.all_input_nodes
         }
-        self.is_recordable = [_is_recordable(node, place) for node in self.nodes]
+        self.is_recordable = [_is_recordable(node, device) for node in self.nodes]
+        self.places = _places_of(self.nodes, device)
         # By position, then by the earlier nodes that a segment reads, then by the kind of their values.
         self.segments: dict[int, dict[tuple[Node, ...], dict[Hashable, Segment]]] = {}
 
@@ -88,7 +89,7 @@ class Runner:
             if self.is_recordable[position]:
                 # As with any compiler, a mode does not see inside. torch has one on during a graph's first run.
                 with torch_private.without_modes() if torch_private.in_dispatch_mode() else contextlib.nullcontext():
-                    position, stop = self._advance(position, values)
+                    position, stop = indices.selecting(self.places[position], self._advance)(position, values)
             for node in self.nodes[position : stop + 1]:
                 values[node] = _call(node, values.__getitem__)
             position = stop + 1
@@ -109,12 +110,13 @@ class Runner:
                 return segment, tensors
             stale = stale or segment
         reads, segment = self._record(position, values)
-        _prepare(segment, self.device, self.place, stale)
+        _prepare(segment, stale)
         key, tensors = _key(reads, values)
         return remember(known.setdefault(reads, {}), key, segment, _MOST_KINDS), tensors
 
     def _record(self, start: int, values: Values) -> tuple[tuple[Node, ...], Segment]:
-        recorder, epoch, stop = Recorder(self.place), route.epoch, start
+        place = self.places[start]
+        recorder, epoch, stop = Recorder(place), route.epoch, start
         read: Values = {}
         made: Values = {}
         results: Values = {}
@@ -122,17 +124,17 @@ class Runner:
         def stand_in(node: Node) -> Any:
             if node not in made and node not in read:
                 tensors: list[Tensor] = []
-                if kind_of([values[node]], tensors) is None or not all(map(self._is_plain, tensors)):
+                if kind_of([values[node]], tensors) is None or not all(_is_plain(each, place) for each in tensors):
                     raise NeedsData
                 read[node] = map_tensors(recorder.input, values[node])
             return made[node] if node in made else read[node]
 
         with recorder.recording(), torch_private.below_autocast_and_autograd():
-            while stop < len(self.nodes) and self.is_recordable[stop]:
+            while stop < len(self.nodes) and self.is_recordable[stop] and self.places[stop] == place:
                 node, count, seeds = self.nodes[stop], len(recorder.steps), recorder.seeds
                 try:
                     result = as_parts(_call, node, stand_in)
-                    if not all(tensor.device == self.place for tensor in tensors_in([result])):
+                    if not all(tensor.device == place for tensor in tensors_in([result])):
                         raise NeedsData
                     described = recorder.views(result)
                     # An input's stand-in has another offset, and nothing around it.
@@ -147,16 +149,12 @@ class Runner:
         checks = [step for step in recorder.steps if isinstance(step, Check)]
         wanted = views_in([*results.values(), *[check.failed for check in checks]])
         graph = recorder.pure_graph(wanted)
-        return tuple(read), Segment(stop, graph, recorder.inputs, results, checks, epoch)
-
-    def _is_plain(self, tensor: Tensor) -> bool:
-        is_held = not isinstance(self.device, ArrayDevice) or tensor.dtype in self.device.dtypes
-        return is_held and tensor.device == self.place and not (tensor.is_conj() or tensor.is_neg())
+        return tuple(read), Segment(place, stop, graph, recorder.inputs, results, checks, epoch)
 
     def _run(self, segment: Segment, tensors: list[Tensor], values: Values) -> bool:
         if segment.run is None:
             return False
-        graph, bridge = segment.graph, bridge_of(self.device)
+        graph, bridge = segment.graph, bridge_of(indices.device_at(segment.place))
         roots = {view.buffer: (view, tensor) for view, tensor in zip(segment.inputs, tensors, strict=True)}
         given = [roots[view.buffer][1] for view in graph.inputs]
         try:
@@ -179,9 +177,23 @@ class Runner:
         return True
 
 
-def _prepare(segment: Segment, device: Device, place: torch.device, stale: Segment | None) -> None:
+def _places_of(nodes: Sequence[Node], device: str) -> list[torch.device]:
+    """The index that each node's result is on. One that gives no tensor there goes with the next that does."""
+    places = [indices.current()]
+    for node in reversed(nodes):
+        found = (tensor.device for tensor in tensors_in([node.meta.get("val")]) if tensor.device.type == device)
+        places.append(indices.place_of(next(found, places[-1])))
+    return places[:0:-1]
+
+
+def _is_plain(tensor: Tensor, place: torch.device) -> bool:
+    is_held = not isinstance(device := indices.device_at(place), ArrayDevice) or tensor.dtype in device.dtypes
+    return is_held and tensor.device == place and not (tensor.is_conj() or tensor.is_neg())
+
+
+def _prepare(segment: Segment, stale: Segment | None) -> None:
     """Has the device compile a segment, unless it has compiled the same launches before the routes were dropped."""
-    graph = segment.graph
+    graph, place, device = segment.graph, segment.place, indices.device_at(segment.place)
     segment.run = graph.run = partial(as_parts, replayer(graph, place, route.launch))
     if not defines(device, "compile") or not graph.launches:
         return
@@ -226,15 +238,15 @@ def _call(node: Node, value_of: Callable[[Node], Any]) -> Any:
     return function(*args, **kwargs)
 
 
-def _is_recordable(node: Node, place: torch.device) -> bool:
+def _is_recordable(node: Node, device: str) -> bool:
     """Whether all that a node does is to compute its result on the device, from its arguments."""
     target: Any = node.target
-    if not all(tensor.device == place for tensor in tensors_in([node.meta.get("val")])):
+    if not all(tensor.device.type == device for tensor in tensors_in([node.meta.get("val")])):
         return False
     if not hasattr(target, "namespace"):
         return getattr(target, "__module__", None) in ("_operator", "math", "torch")  # on sizes and tuples
     if target.namespace == "pyboost":
-        is_known = any(target in op.torch_ops.values() for op in OPS.values() if place.type in op.kernels)
+        is_known = any(target in op.torch_ops.values() for op in OPS.values() if device in op.kernels)
     else:
         is_known = target.namespace in ("aten", "prims", fused.NAMESPACE)
     return is_known and not torch_private.schema_of(target).is_mutable

@@ -1,6 +1,7 @@
 """One rank of a DDP job on a device, checked against a single process on the CPU."""
 
 import copy
+import os
 import sys
 import time
 
@@ -9,14 +10,24 @@ import torch.distributed as dist
 from opaque_device import enable
 from torch import nn
 
-device = enable(sys.argv[1])
+import pyboost as pb
+from pyboost.npusim import NpuSim
+
+options = {}
+if sys.argv[1] == "two chips":
+    pb.enable_device(NpuSim(count=2))
+    torch.accelerator.set_device_index(index := int(os.environ["LOCAL_RANK"]))
+    device, options = torch.device("npusim"), {"device_ids": [index]}
+    assert torch.ones(1, device=device).device.index == index
+else:
+    device = enable(sys.argv[1])
 dist.init_process_group()
 rank, size = dist.get_rank(), dist.get_world_size()
 
 torch.manual_seed(0)
 alone = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
 data = torch.randn(size, 6, 4)
-shared = nn.parallel.DistributedDataParallel(copy.deepcopy(alone).to(device))
+shared = nn.parallel.DistributedDataParallel(copy.deepcopy(alone).to(device), **options)
 for model, batch in ((alone, data), (shared, data[rank].to(device))):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for _ in range(4):

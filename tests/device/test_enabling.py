@@ -8,8 +8,6 @@ from processes import ROOT, run_source
 
 import pyboost as pb
 from pyboost.devices.torch_bridge import copies, patches
-from pyboost.dispatcher.device import bridge_of
-from pyboost.dispatcher.plugins import enabled
 
 PLUGINS = {
     "good": "class Device(Opaque): name = 'good'",
@@ -171,9 +169,8 @@ class OnAGpu:
 
 def test_copies_to_and_from_a_gpu_go_through_the_host(npu):
     x, elsewhere = torch.zeros(2, device=npu), OnAGpu(torch.tensor([1.0, 2.0]))
-    memory = bridge_of(enabled["npusim"]).buffer.__self__
-    copies.copy_from(memory, elsewhere, x)
-    copies.copy_from(memory, x * 2, elsewhere)
+    copies.copy_from(elsewhere, x)
+    copies.copy_from(x * 2, elsewhere)
     assert (x.tolist(), elsewhere.values.tolist()) == ([1, 2], [2, 4])
 
 
@@ -204,7 +201,6 @@ def test_enabling_replaces_the_listed_names_and_no_others(core):
         import _signal, pkgutil, sys, torch, pyboost as pb
         from pyboost.devices.torch_bridge import patches
         from pyboost.dispatcher.compiled import load
-        from pyboost.dispatcher.plugins import enabled
 
         modules = [module for name, module in sys.modules.copy().items() if name.partition(".")[0] == "torch"]
         classes = [value for module in modules for value in vars(module).values() if isinstance(value, type)]
@@ -219,8 +215,7 @@ def test_enabling_replaces_the_listed_names_and_no_others(core):
         changed = {key for key, value in names().items() if key not in before or before[key] is not value}
         changed -= {key for key, value in names().items() if key not in before and type(value) is type(sys)}  # imports
 
-        memory = enabled["npusim"]._bridge.buffer.__self__
-        paths = [*patches.always(memory), *(() if load.core else patches.unless_compiled(memory))]
+        paths = [*patches.always("npusim"), *(() if load.core else patches.unless_compiled("npusim"))]
         listed = {(id(pkgutil.resolve_name(owner)), name) for owner, _, name in (p.rpartition(".") for p in paths)}
         by_torch = {"_privateuse1_backend_name", "name", "__repr__", "__str__"}  # as it names the device
         by_python = {"__annotations__", "__warningregistry__"}
@@ -232,10 +227,9 @@ def test_enabling_replaces_the_listed_names_and_no_others(core):
 
 
 def test_the_docs_have_the_same_list(npu):
-    memory = bridge_of(enabled["npusim"]).buffer.__self__
     section = (ROOT / "docs/accelerator.md").read_text().partition("## What enabling replaces")[2].partition("\n## ")[0]
     documented = {"Always": set(), "No core": set()}
     for owner, names, when in re.findall(r"^\| `([\w.]+)` \| (.*?) \| (Always|No core) \|", section, re.MULTILINE):
         documented[when].update(f"{owner}.{name}" for name in re.findall(r"`(\w+)`", names))
-    assert documented == {"Always": {*patches.always(memory)}, "No core": {*patches.unless_compiled(memory)}}
+    assert documented == {"Always": {*patches.always("npusim")}, "No core": {*patches.unless_compiled("npusim")}}
     assert all(f"`{name}`" in section for name in patches.CPU_KERNELS_UNLESS_COMPILED)
