@@ -13,9 +13,14 @@ from opaque_device import Opaque
 import pyboost as pb
 from pyboost.dispatcher import indices, profiler
 from pyboost.dispatcher.call import steps
+from pyboost.dispatcher.call.op import OPS
+from pyboost.dispatcher.decompose.primitives import DTYPES
 
 launches = collections.Counter()
 """By primitive, and by dtype."""
+
+lacking = set()
+"""The dtypes that `replace` has left out."""
 
 
 class TwoChips(Opaque):
@@ -55,6 +60,7 @@ ROUGH = {
 
 
 def kernel(op, *args, rough=False):
+    assert lacking.isdisjoint(getattr(arg, "dtype", None) for arg in args), f"{op.name} got a dtype that it lacks"
     launches.update([op.name, *{arg.dtype for arg in args if isinstance(arg, torch.Tensor)}])
     with profiler.paused():
         on_cpu = [in_place(op, arg) if isinstance(arg, torch.Tensor) else arg for arg in args]
@@ -75,6 +81,15 @@ def rough_kernel(op, *args):
 def register(device, names=pb.PRIMITIVES, dtypes=None, rough=False):
     for name in names:
         pb.register(name, device, dtypes)(rough_kernel if rough else kernel)
+
+
+def replace(device, dtypes, rough=False):
+    """Registers them all, in place of any before."""
+    lacking.clear()
+    lacking.update(set(DTYPES["PrimCopy"]) - set(dtypes or DTYPES["PrimCopy"]))
+    for name in pb.PRIMITIVES:
+        OPS[name].kernels.pop(device, None)
+    register(device, dtypes=dtypes, rough=rough)
 
 
 def enable(rough=False):

@@ -11,6 +11,7 @@ from ...dispatcher import ArgumentValueError, OpRunner, TensorSpec, register, re
 from ...dispatcher.call.kernel import reads_values
 from ...dispatcher.decompose.primitives import DTYPES
 from ...dispatcher.infer.checks import (
+    INDICES,
     check_at_least,
     check_dtype,
     check_min_rank,
@@ -75,7 +76,7 @@ def infer_bmm(dtypes: Dtypes, x: TensorSpec, y: TensorSpec) -> TensorSpec:
 
 
 def _check_index(index: TensorSpec, indexed: TensorSpec, name: str) -> None:
-    _check((torch.int64,), index=index)
+    _check(INDICES, index=index)
     check_min_rank(indexed, name, 1)
     if indexed.rank is not None:
         with_shape(index, "index", (*indexed.shape[:-1], UNKNOWN), f"to index the last axis of {name}")
@@ -129,7 +130,7 @@ def _uniform(out: Tensor, seed: int) -> Tensor:
 def _in_range(index: Tensor, out: Tensor) -> Tensor:
     """ATen finds a bad index only when it has written those before it."""
     check_range(index, out, "out", -1)
-    return index
+    return index.long()
 
 
 def _define(name: str, rule: Callable[..., TensorSpec], compute: Callable[..., Tensor]) -> None:
@@ -159,7 +160,7 @@ _define("PrimCumsum", infer_scan, lambda x: x.cumsum(-1, dtype=x.dtype))
 _define("PrimAmax", infer_reduction, lambda x: x.amax(-1))
 _define("PrimArgsort", infer_argsort, lambda x: x.argsort(dim=-1, stable=True))
 _define("PrimBmm", infer_bmm, torch.bmm)
-_define("PrimGather", infer_gather, lambda x, index: x.gather(-1, index))
+_define("PrimGather", infer_gather, lambda x, index: x.gather(-1, index.long()))
 _define("PrimScatter", infer_scatter, lambda out, index, x: out.scatter_(-1, _in_range(index, out), x))
 _define("PrimScatterAdd", infer_scatter, lambda out, index, x: out.scatter_add_(-1, _in_range(index, out), x))
 _define(

@@ -192,6 +192,8 @@ def power_of_tensor(x: Tensor, exponent: Any) -> Tensor:
 
 @decomposes("pow.Tensor_Tensor", widens=False)
 def power(x: Operand, y: Operand) -> Tensor:
+    if takes_halves("PrimPow", x, y):
+        return each("PrimPow", x, y)
     x, y = common(x, y)
     return each("PrimPow", x, y) if x.is_floating_point() else _integer_power(x, y)
 

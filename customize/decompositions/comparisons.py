@@ -186,7 +186,7 @@ def _powers_of_two(exponents: Tensor, most: int) -> Tensor:
         exponents.dtype
     )
     table[-1] = 0
-    index = where((exponents < 0) | (exponents > most), most + 1, exponents).long()
+    index = where((exponents < 0) | (exponents > most), most + 1, exponents)
     return gather_last(as_tensor(table, table.dtype), index.flatten()).view(index.shape)
 
 

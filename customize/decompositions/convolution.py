@@ -10,7 +10,8 @@ from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.decompose.pieces import Block, blocks, in_pieces
-from .operands import as_tensor, scatter_last
+from ...dispatcher.tensors import widened
+from .operands import as_index, scatter_last
 
 
 def per_axis(values: Sequence[int], rank: int) -> list[int]:
@@ -65,14 +66,16 @@ def _cost(matrices: Tensor, windows: _Windows) -> int:
     return depth + (groups > 1) * rows * depth // max(math.prod(windows.grid), 1)
 
 
-def _forward(x: Tensor, weight: Tensor, windows: _Windows, groups: int) -> Tensor:
+def _forward(x: Tensor, weight: Tensor, windows: _Windows, groups: int, bias: Tensor | None = None) -> Tensor:
     matrices, grouped = _matrices(weight, groups), windows.of(x).unflatten(1, (groups, weight.shape[1]))
 
     def piece(block: Block) -> Tensor:
         part = _at(grouped[block[:2]], block[2:])
         grid = part.shape[-len(windows.grid) :]
         columns = part.reshape(*part.shape[:2], matrices.shape[2], math.prod(grid))
-        return _multiplied(matrices[block[1]], columns).view(*part.shape[:2], matrices.shape[1], *grid)
+        out = _multiplied(matrices[block[1]], columns)
+        out = out if bias is None else out + bias.reshape(*matrices.shape[:2], 1)[block[1]]
+        return out.view(*part.shape[:2], matrices.shape[1], *grid)
 
     sizes = {0: len(x), 1: groups, **dict(enumerate(windows.grid, 3))}
     data = x.numel() + len(x) * len(weight) * math.prod(windows.grid)
@@ -82,12 +85,12 @@ def _forward(x: Tensor, weight: Tensor, windows: _Windows, groups: int) -> Tenso
 
 def _transposed(y: Tensor, weight: Tensor, windows: _Windows, groups: int) -> Tensor:
     """Adds each window to its place in the image."""
-    matrices, padded = _matrices(weight, groups), windows.padded()
-    y, out = y.unflatten(1, matrices.shape[:2]), y.new_zeros(len(y), groups, weight.shape[1], math.prod(padded))
+    matrices, padded = _matrices(widened(weight), groups), windows.padded()
+    y, out = y.unflatten(1, matrices.shape[:2]), matrices.new_zeros(len(y), groups, weight.shape[1], math.prod(padded))
     places = windows.view(torch.arange(math.prod(padded), device="cpu").view(padded))
     for block in blocks((len(y), groups, *windows.grid), 2 * _cost(matrices, windows), y.numel() + out.numel()):
-        offsets = as_tensor(_at(places, block[2:]).flatten(), torch.int64)
-        columns = _multiplied(matrices[block[1]].mT, _at(y[block[:2]], block[2:]).flatten(3))
+        offsets = as_index(_at(places, block[2:]).flatten())
+        columns = _multiplied(matrices[block[1]].mT, widened(_at(y[block[:2]], block[2:])).flatten(3))
         part = out[block[:2]]
         scatter_last("PrimScatterAdd", part, offsets, columns.view(*part.shape[:3], len(offsets)))
     inside = [slice(p, p + size) for size, p in zip(windows.image, windows.padding, strict=True)]
@@ -101,13 +104,13 @@ def _weight_gradient(x: Tensor, y: Tensor, weight: Tensor, windows: _Windows, gr
         slopes = _at(y[batch], cells).transpose(0, 1).flatten(1)
         columns = _at(every[batch], cells).movedim(0, 1 + len(cells))
         columns = columns.reshape(groups, depth, slopes.shape[1])
-        term = slopes.unflatten(0, (groups, len(weight) // groups)).bmm(columns.mT)
+        term = widened(slopes).unflatten(0, (groups, len(weight) // groups)).bmm(widened(columns).mT)
         total = term if total is None else total + term
     assert total is not None
     return total.view(weight.shape)
 
 
-@decomposes("convolution")
+@decomposes("convolution", widens=False)
 def convolution(
     x: Tensor,
     weight: Tensor,
@@ -125,13 +128,12 @@ def convolution(
     if transposed:
         image = [(n - 1) * s + less + more for n, s, less, more in zip(sizes, stride, lost, extra, strict=True)]
         out = _transposed(x, weight, _Windows(image, sizes, kernel, stride, padding, dilation), groups)
-    else:
-        grid = [(n - less) // s + 1 for n, s, less in zip(sizes, stride, lost, strict=True)]
-        out = _forward(x, weight, _Windows(sizes, grid, kernel, stride, padding, dilation), groups)
-    return out if bias is None else out + bias.view(-1, *[1] * len(kernel))
+        return out if bias is None else out + bias.view(-1, *[1] * len(kernel))
+    grid = [(n - less) // s + 1 for n, s, less in zip(sizes, stride, lost, strict=True)]
+    return _forward(x, weight, _Windows(sizes, grid, kernel, stride, padding, dilation), groups, bias)
 
 
-@decomposes("convolution_backward")
+@decomposes("convolution_backward", widens=False)
 def convolution_backward(
     grad: Tensor,
     x: Tensor,

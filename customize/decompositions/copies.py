@@ -10,7 +10,19 @@ from torch import Tensor
 from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.decompose.primitives import DTYPES
 from ...dispatcher.writes import check_not_overlapping, check_writable, overlap
-from .operands import Operand, as_tensor, empty, gather_last, iota, laid_as_by, primitive, require, unexpanded
+from .operands import (
+    Operand,
+    as_tensor,
+    can_count_to,
+    empty,
+    gather_last,
+    iota,
+    laid_as_by,
+    primitive,
+    require,
+    unexpanded,
+    where,
+)
 
 
 @decomposes("copy_", widens=False, checks=True)
@@ -49,6 +61,12 @@ def complex_from(real: Tensor, imag: Tensor, out: Tensor, like: tuple[Tensor, Te
 def polar(size: Tensor, angle: Tensor, out: Tensor) -> Tensor:
     require(size.dtype == angle.dtype and size.element_size() > 2, "floats of one dtype")
     return complex_from(size * angle.cos(), size * angle.sin(), out, like=(size, angle))
+
+
+@decomposes("conj_physical.out", widens=False, checks=True)
+def conjugate(x: Tensor, out: Tensor) -> Tensor:
+    require(x.is_complex() and overlap(out, x) != "partial", "complex numbers")
+    return complex_from(x.real, -x.imag, out, like=(x.real, x.real))
 
 
 @decomposes("fill_.Scalar", "fill_.Tensor", widens=False, checks=True)
@@ -101,6 +119,21 @@ def roll(x: Tensor, shifts: list[int], dims: list[int]) -> Tensor:
     return out.reshape(x.shape)
 
 
+@decomposes("tril", widens=False)
+def tril(x: Tensor, diagonal: int) -> Tensor:
+    return where(_is_above(x, diagonal), x.new_zeros(()), x)
+
+
+@decomposes("triu", widens=False)
+def triu(x: Tensor, diagonal: int) -> Tensor:
+    return where(_is_above(x, diagonal - 1), x, x.new_zeros(()))
+
+
+def _is_above(x: Tensor, diagonal: int) -> Tensor:
+    rows, columns = x.shape[-2:]
+    return iota(columns) > iota(rows)[:, None] + min(max(diagonal, -rows), columns)
+
+
 def _write(out: Tensor, values: Tensor) -> Tensor:
     require(out.shape == values.shape or not out.numel(), "an out that is empty or of the result's shape")
     if out.shape != values.shape:
@@ -124,7 +157,7 @@ def _write_range(out: Tensor, values: Tensor) -> Tensor:
 def arange(start: Any, end: Any, step: Any, out: Tensor) -> Tensor:
     require(step and math.isfinite(end - start) and (end - start) * step >= 0, "a step that leads from start to end")
     require(out.dtype != torch.bool, "a dtype for numbers")
-    if all(isinstance(number, int) for number in (start, end, step)):
+    if all(isinstance(number, int) and can_count_to(abs(number)) for number in (start, end, step)):
         counts = iota(len(range(start, end, step)))
         counts = counts if step == 1 else counts * step
         return _write_range(out, counts + start if start else counts)

@@ -10,7 +10,7 @@ from torch import Tensor
 from ...dispatcher.call.op import OPS
 from ...dispatcher.call.steps import thread
 from ...dispatcher.decompose.decomposition import decomposes
-from ...dispatcher.decompose.primitives import DTYPES
+from ...dispatcher.decompose.primitives import DTYPES, lacks
 from ...dispatcher.decompose.replay import draw_seed
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.infer.checks import FLOATS
@@ -27,7 +27,11 @@ def _uniform(shape: Sequence[int], generator: Generator, dtype: torch.dtype = to
     """From [0, 1), in float64 if `dtype` is that, and otherwise in float32."""
     if dtype == torch.float64:
         return torch.add(_uniform(shape, generator).double(), _uniform(shape, generator), alpha=2**-_BITS)
-    out = empty((math.prod(shape),), torch.float32)
+    return _drawn(shape, generator, torch.float32)
+
+
+def _drawn(shape: Sequence[int], generator: Generator, dtype: torch.dtype) -> Tensor:
+    out = empty((math.prod(shape),), dtype)
     if len(out):
         if out.device.type not in OPS["PrimUniform"].kernels:  # The CPU is to find the generator as it is now.
             raise Unsupported("it needs PrimUniform (it has no kernel)")
@@ -51,6 +55,9 @@ def _normal(out: Tensor, generator: Generator) -> Tensor:
 
 @decomposes("uniform_")
 def uniform_(out: Tensor, low: float, high: float, generator: Generator) -> Tensor:
+    if (low, high) == (0, 1) and lacks(out.device.type, torch.float32):
+        values = _drawn(out.shape, generator, out.dtype)
+        return out.copy_(where(values == 1, 0, values))
     values = _like(out, generator)
     if (low, high) == (0, 1) and values.dtype == out.dtype:
         return out.copy_(values)

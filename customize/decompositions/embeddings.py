@@ -6,7 +6,7 @@ from torch import Tensor
 from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.infer.checks import INDICES
 from .indexing import in_range
-from .operands import common, iota, require, scatter_last, where
+from .operands import common, index_dtype, iota, require, scatter_last, where
 
 _SUM, _MEAN, _MAX = range(3)
 
@@ -32,8 +32,8 @@ def embedding_renorm_(table: Tensor, indices: Tensor, most: float, p: float) -> 
 
 
 def _bag_of_each(indices: Tensor, offsets: Tensor) -> Tensor:
-    starts = torch.zeros(len(indices) + 1, dtype=torch.int64, device=indices.device)
-    return starts.scatter_add(0, offsets.long(), starts.new_ones(len(offsets)))[:-1].cumsum(0) - 1
+    starts = torch.zeros(len(indices) + 1, dtype=index_dtype(), device=indices.device)
+    return starts.scatter_add(0, offsets, starts.new_ones(len(offsets)))[:-1].cumsum(0) - 1
 
 
 @decomposes("_embedding_bag", "_embedding_bag_forward_only", widens=False, checks=True)
@@ -94,7 +94,7 @@ def embedding_bag_backward(
     shares = common(grad)[0]
     if mode == _MAX:
         is_filled = sizes[: len(grad), None] > 0
-        slots = where(is_filled, winners[: len(grad)], 0).long()
+        slots = where(is_filled, winners[: len(grad)], 0)
         return shares.new_zeros(count, grad.shape[1]).scatter_add(0, slots, where(is_filled, shares, 0)).to(grad.dtype)
     shares = shares / sizes[: len(grad), None].clamp(min=1) if mode == _MEAN else shares
     shares = shares.index_select(0, _bag_of_each(indices, offsets))

@@ -7,27 +7,27 @@ no quotient, and keeps every check of values. So a rule that a later torch adds 
 from ...dispatcher.decompose.decomposition import FROM_TORCH
 
 _ACTIVATIONS = """
-    _log_softmax _log_softmax_backward_data _prelu_kernel _prelu_kernel_backward _softmax _softmax_backward_data elu
+    _log_softmax_backward_data _prelu_kernel _prelu_kernel_backward _softmax_backward_data elu
     elu_backward gelu gelu_backward glu glu_backward hardshrink hardsigmoid hardsigmoid_backward hardswish
     hardswish_backward hardtanh hardtanh_backward leaky_relu leaky_relu_backward log_sigmoid_backward
     log_sigmoid_forward logit mish mish_backward native_dropout_backward sigmoid_backward silu silu_backward softplus
     softplus_backward softshrink tanh_backward threshold
 """
 _LOSSES = """
-    binary_cross_entropy_backward huber_loss huber_loss_backward mse_loss nll_loss2d_forward
-    nll_loss_forward smooth_l1_loss
+    binary_cross_entropy_backward huber_loss_backward mse_loss nll_loss2d_forward
+    nll_loss_forward
 """
 _NORMS = """
-    batch_norm_backward linalg_vector_norm native_batch_norm_backward native_group_norm_backward
-    native_layer_norm_backward norm renorm
+    batch_norm_backward native_batch_norm_backward native_group_norm_backward
+    native_layer_norm_backward renorm
 """
 _MATHEMATICS = """
     _addmm_activation addr count_nonzero frac heaviside isin isneginf isposinf lcm linalg_cross logaddexp logaddexp2
     logical_not nan_to_num nansum sinc special_entr special_xlog1py trace xlogy
 """
 _LAYOUTS = """
-    channel_shuffle col2im im2col max_unpool2d max_unpool3d narrow_copy pixel_shuffle pixel_unshuffle tril
-    tril_indices triu triu_indices unfold_backward
+    channel_shuffle col2im im2col max_unpool2d max_unpool3d narrow_copy pixel_shuffle pixel_unshuffle
+    tril_indices triu_indices unfold_backward
 """
 
 FROM_TORCH.update(f"aten::{name}" for name in (_ACTIVATIONS + _LOSSES + _NORMS + _MATHEMATICS + _LAYOUTS).split())

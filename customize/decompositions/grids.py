@@ -1,12 +1,14 @@
-"""Sampling an image at the points of a grid."""
+"""Sampling an image or a volume at the points of a grid."""
 
+import functools
 import itertools
+import operator
 
 import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
-from .operands import gather_last, require, scatter_last, where
+from .operands import gather_last, index_dtype, require, scatter_last, where
 from .resampling import cubic
 
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
@@ -14,12 +16,12 @@ _ZEROS, _BORDER, _REFLECTION = range(3)
 
 
 def _positions(x: Tensor, grid: Tensor, align_corners: bool) -> list[Tensor]:
-    """Each point's column and row, in pixels, with the shape (batch, 1, points)."""
+    """Each point's place along each axis, the last first, in pixels and with the shape (batch, 1, points)."""
     require(x.element_size() > 2, "floats of 32 bits or more")  # In 16, the CPU rounds the coordinates.
     require(x.isfinite().all() and (grid.abs() < 2**10).all(), "finite values, and a grid near the image")
     return [
-        (grid[:, None, ..., k].flatten(2) + 1) * ((x.shape[3 - k] - align_corners) / 2) - (not align_corners) / 2
-        for k in (0, 1)
+        (grid[:, None, ..., k].flatten(2) + 1) * ((x.shape[-1 - k] - align_corners) / 2) - (not align_corners) / 2
+        for k in range(x.dim() - 2)
     ]
 
 
@@ -44,22 +46,26 @@ def _taps(position: Tensor, size: int, mode: int, padding: int, align_corners: b
     return [(below, 1 - (position - below)), (below + 1, position - below)]
 
 
-def _offsets(x: Tensor, column: Tensor, row: Tensor) -> tuple[Tensor, Tensor]:
+def _offsets(x: Tensor, *positions: Tensor) -> tuple[Tensor, Tensor]:
     """Where these pixels are in the flat image, and which of them are in it at all."""
-    height, width = x.shape[2:]
-    is_inside = (column >= 0) & (column < width) & (row >= 0) & (row < height)
-    return where(is_inside, row.long() * width + column.long(), 0), is_inside
+    pairs = list(zip(positions, x.shape[::-1], strict=False))
+    is_inside = functools.reduce(operator.and_, [(at >= 0) & (at < size) for at, size in pairs])
+    offsets = pairs[-1][0].to(index_dtype())
+    for at, size in pairs[-2::-1]:
+        offsets = offsets * size + at.to(index_dtype())
+    return where(is_inside, offsets, 0), is_inside
 
 
-@decomposes("grid_sampler_2d", widens=False)
+@decomposes("grid_sampler_2d", "grid_sampler_3d", widens=False)
 def sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
-    positions = zip(_positions(x, grid, align_corners), (x.shape[3], x.shape[2]), strict=True)
+    positions = zip(_positions(x, grid, align_corners), x.shape[::-1], strict=False)
     taps = [_taps(position, size, mode, padding, align_corners) for position, size in positions]
     pixels, out = x.flatten(2), x.new_zeros(())
-    for (column, wide), (row, tall) in itertools.product(*taps):
-        offsets, is_inside = _offsets(x, column, row)
-        out = out + gather_last(pixels, offsets) * where(is_inside, wide * tall, 0)
-    return out.view(*x.shape[:2], *grid.shape[1:3])
+    for corner in itertools.product(*taps):
+        places, weights = zip(*corner, strict=True)
+        offsets, is_inside = _offsets(x, *places)
+        out = out + gather_last(pixels, offsets) * where(is_inside, functools.reduce(operator.mul, weights), 0)
+    return out.view(*x.shape[:2], *grid.shape[1:-1])
 
 
 @decomposes("grid_sampler_2d_backward", widens=False)

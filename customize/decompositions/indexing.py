@@ -8,14 +8,18 @@ from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.decompose.forms import PARTIAL_STORES
+from ...dispatcher.decompose.pieces import blocks, in_pieces
 from ...dispatcher.errors import ArgumentIndexError
 from ...dispatcher.infer.checks import INDICES
 from ...dispatcher.tensors import bytes_needed
 from .operands import (
+    as_index,
     as_tensor,
+    can_count_to,
     check,
     empty,
     gather_last,
+    index_dtype,
     iota,
     last,
     put_back,
@@ -27,14 +31,15 @@ from .operands import (
 
 
 def in_range(index: Tensor, size: int, first: int = 0) -> Tensor:
-    """`index` as int64 on the device, checked. An index that fails the check becomes 0, so no kernel goes astray."""
-    once, needs = unexpanded(index).long(), f"indices from {first} to {size - 1}"
+    """`index` as rules index with it, checked. An index that fails the check becomes 0, so no kernel goes astray."""
+    once, needs = unexpanded(index), f"indices from {first} to {size - 1}"
+    once = once if once.dtype == torch.int64 else once.to(index_dtype())
     if index.numel():
-        require(size, "an element to index")
+        require(size and can_count_to(size), "an element to index, and a dtype that can")
         is_outside = torch.maximum(once < first, once > size - 1)
         check(is_outside, needs, ArgumentIndexError)
         once = once if once.is_cpu else where(is_outside, 0, once)
-    return as_tensor(once, torch.int64).expand(index.shape)
+    return as_index(once).expand(index.shape)
 
 
 def wrapped(index: Tensor, size: int) -> Tensor:
@@ -67,18 +72,29 @@ def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
     return put_back(gather_last(rows, in_range(index, rows.shape[-1]).reshape(-1)), dim, x.dim())
 
 
-def _true_positions(mask: Tensor) -> Tensor:
-    """Where a flat mask holds. The host reads how many there are."""
+def _true_positions(mask: Tensor, most: int | None = None) -> Tensor:
+    """Where a flat mask holds, as far as the first `most` places. The host reads how many there are."""
+    found = []
+    for (part,) in blocks(mask.shape, 1, len(mask) // 4):
+        found.append(_positions_from(part.start, mask[part]))
+        if most is not None and sum(map(len, found)) >= most:
+            break
+    return (torch.cat(found) if len(found) > 1 else found[0])[:most]
+
+
+def _positions_from(start: int, mask: Tensor) -> Tensor:
     if not len(mask):
         return iota(0)
+    require(can_count_to(start + len(mask)), "int64")
     ranks = mask.cumsum(0)
     # All the other positions go to a slot in front, which is dropped.
-    slots = empty((int(ranks[-1]) + 1,), torch.int64)
-    return scatter_last("PrimScatter", slots, where(mask, ranks, 0), iota(len(mask)))[1:]
+    slots = empty((int(ranks[-1]) + 1,), index_dtype())
+    found = scatter_last("PrimScatter", slots, where(mask, ranks, 0), iota(len(mask)))[1:]
+    return found + start if start else found
 
 
-def coordinates(mask: Tensor) -> list[Tensor]:
-    rest, columns = _true_positions(mask.bool().reshape(-1)), []
+def coordinates(mask: Tensor, most: int | None = None) -> list[Tensor]:
+    rest, columns = _true_positions(mask.bool().reshape(-1), most), []
     for size in mask.shape[:0:-1]:
         columns.append(rest.fmod(max(size, 1)))
         rest = rest.div(max(size, 1), rounding_mode="trunc")
@@ -86,13 +102,13 @@ def coordinates(mask: Tensor) -> list[Tensor]:
 
 
 @decomposes("nonzero", widens=False, checks=True)
-def nonzero(x: Tensor) -> Tensor:
-    return torch.stack(coordinates(x))[: x.dim()].t()  # by columns, as on the CPU
+def nonzero(x: Tensor, most: int | None = None) -> Tensor:
+    return torch.stack(coordinates(x, most))[: x.dim()].long().t()  # by columns, as on the CPU
 
 
 @decomposes("nonzero_static", widens=False)
 def nonzero_static(x: Tensor, size: int, fill: int) -> Tensor:
-    found = nonzero(x)[:size]
+    found = nonzero(x, size)
     return torch.cat([found, found.new_full((size - len(found), x.dim()), fill)])
 
 
@@ -100,7 +116,9 @@ def nonzero_static(x: Tensor, size: int, fill: int) -> Tensor:
 def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     require(mask.dtype == torch.bool, "a bool mask")
     x, mask = torch.broadcast_tensors(as_tensor(x, x.dtype), as_tensor(mask, torch.bool))
-    return gather_last(x.reshape(-1), _true_positions(mask.reshape(-1)))
+    x, mask = x.reshape(-1), mask.reshape(-1)
+    found: Tensor = in_pieces({0: len(x)}, 1, len(x) // 4, lambda at: gather_last(x[at], _positions_from(0, mask[at])))
+    return found
 
 
 @decomposes("masked_scatter", widens=False, checks=True)

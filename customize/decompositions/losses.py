@@ -1,11 +1,16 @@
 """The losses for which torch's own rules differ from the CPU."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.tensors import tensors_in
 from .indexing import in_range
-from .operands import check, gather_last, iota, require, scatter_last, where
+from .operands import check, common, gather_last, iota, require, scatter_last, where
+from .reductions import by_parts, sums
 
 _NONE, _MEAN, _SUM = range(3)
 
@@ -20,11 +25,43 @@ def mse_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Ten
     return (x - target) * (2 / max(x.numel(), 1) if reduction == _MEAN else 2) * grad
 
 
-@decomposes("binary_cross_entropy")
+def _of_pairs(losses: Callable[..., Tensor], reduction: int, *tensors: Tensor) -> Tensor:
+    """For a loss that each element has by itself."""
+
+    def terms(*parts: Tensor) -> Tensor:
+        return losses(*common(*parts))
+
+    x, *others = torch.broadcast_tensors(*tensors)
+    if reduction == _NONE:
+        return terms(x, *others)
+    total = by_parts(sums, terms, None, False, x, *others)
+    return total / x.numel() if reduction == _MEAN else total
+
+
+@decomposes("binary_cross_entropy", widens=False)
 def binary_cross_entropy(x: Tensor, target: Tensor, weight: Tensor | None, reduction: int) -> Tensor:
-    check(~((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)), "probabilities")
-    losses = (target - 1) * (-x).log1p().clamp(min=-100) - target * x.log().clamp(min=-100)
-    return _reduced(losses if weight is None else losses * weight, reduction)
+    def losses(x: Tensor, target: Tensor, *weights: Tensor) -> Tensor:
+        check(~((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1)), "probabilities")
+        out = (target - 1) * (-x).log1p().clamp(min=-100) - target * x.log().clamp(min=-100)
+        return out * weights[0] if weights else out
+
+    return _of_pairs(losses, reduction, *tensors_in([x, target, weight]))
+
+
+def _smoothed(width: float, slope: float, x: Tensor, target: Tensor) -> Tensor:
+    """A parabola, which goes on as a line of this slope once the error is `width`."""
+    size = (x - target).abs()
+    return where(size < width, size * size * (slope / (2 * width)), (size - width / 2) * slope) if width else size
+
+
+@decomposes("smooth_l1_loss", widens=False)
+def smooth_l1(x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
+    return _of_pairs(partial(_smoothed, beta, 1), reduction, x, target)
+
+
+@decomposes("huber_loss", widens=False)
+def huber(x: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
+    return _of_pairs(partial(_smoothed, delta, delta), reduction, x, target)
 
 
 @decomposes("smooth_l1_loss_backward")

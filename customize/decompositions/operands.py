@@ -12,12 +12,14 @@ from ...dispatcher.call.op import OPS
 from ...dispatcher.call.route import launch
 from ...dispatcher.call.steps import thread
 from ...dispatcher.decompose import expected
-from ...dispatcher.decompose.primitives import DTYPES, given_to
+from ...dispatcher.decompose.decomposition import stays_in_halves, widened
+from ...dispatcher.decompose.primitives import DTYPES, index_dtype_of, takes
 from ...dispatcher.device import bridge_of
 from ...dispatcher.errors import ArgumentValueError, PyboostError, Unsupported, dtype_name
 from ...dispatcher.infer.checks import HALVES
 from ...dispatcher.schema.values import Number
-from ...dispatcher.tensors import map_tensors, memory_order, tensors_in, widened
+from ...dispatcher.tensors import map_tensors, memory_order, tensors_in
+from .words import BY_WORDS
 
 Operand = Tensor | Number
 
@@ -26,6 +28,8 @@ BLOCK = 1024
 
 MOST_IN_HALVES = 64 * BLOCK
 """The same for 16-bit floats. A kernel adds those in float32, whose drift is then about their own rounding."""
+
+_MOST_IN_INT32 = 2**30  # Then the sum of two positions cannot overflow.
 
 place = indices.current
 """Where the rule's tensors are. Its route has made that index the current one."""
@@ -55,17 +59,37 @@ def primitive(name: str, *args: Any) -> Tensor:
     dtype = args[-1].dtype if name == "PrimWhere" else args[0].dtype
     if dtype not in DTYPES[name]:
         raise Unsupported(f"{name} takes no {dtype_name(dtype)}")
+    if name in BY_WORDS and torch.int64 in (dtype, args[name == "PrimCopy"].dtype) and _needs_words(name):
+        return BY_WORDS[name](*args)
     result: Tensor = launch(OPS[name], place(), args)
     return result
+
+
+def _needs_words(name: str) -> bool:
+    return index_dtype() == torch.int32 and not takes(place().type, name, torch.int64)
+
+
+def index_dtype() -> torch.dtype:
+    """The dtype in which rules count and index: int64, or int32 on a device that lacks it."""
+    return index_dtype_of(place().type)
+
+
+def can_count_to(size: int) -> bool:
+    return size < _MOST_IN_INT32 or index_dtype() == torch.int64
+
+
+def as_index(index: Tensor) -> Tensor:
+    """Positions, which are in range, on the device and in that dtype."""
+    dtype = index_dtype()
+    return (
+        index if index.dtype == dtype and not index.is_cpu else as_tensor(unexpanded(index), dtype).expand(index.shape)
+    )
 
 
 def takes_halves(name: str, *operands: Operand) -> bool:
     """Whether these are tensors of one 16-bit float dtype, for which the device has a kernel of the primitive."""
     dtype, *others = {x.dtype if isinstance(x, Tensor) and not x.is_cpu else None for x in operands}
-    if others or dtype not in HALVES:
-        return False
-    kernels = (k for k in OPS[name].kernels.get(place().type, ()) if k.dtypes is None or dtype in k.dtypes)
-    return (kernel := next(kernels, None)) is not None and dtype in given_to(name, kernel.dtypes)
+    return not others and dtype in HALVES and takes(place().type, name, dtype)
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -73,7 +97,9 @@ def empty(shape: Sequence[int], dtype: torch.dtype) -> Tensor:
 
 
 def iota(size: int) -> Tensor:
-    return primitive("PrimIota", empty((size,), torch.int64)) if size else empty((0,), torch.int64)
+    require(can_count_to(size), "int64")
+    out = empty((size,), index_dtype())
+    return primitive("PrimIota", out) if size else out
 
 
 def as_tensor(x: Any, dtype: torch.dtype) -> Tensor:
@@ -119,7 +145,13 @@ def each(name: str, *operands: Operand, floats: bool = False) -> Tensor:
 
 def alone(name: str, *operands: Operand, floats: bool = False) -> Tensor:
     """`each`, for a rule that is this one launch. It is declared with `widens=False`, and this widens if it must."""
-    return each(name, *(operands if takes_halves(name, *operands) else map_tensors(widened, operands)), floats=floats)
+    if takes_halves(name, *operands):
+        return _elementwise(name, tensors_in(operands))
+    if (dtype := result_dtype(*operands)) in HALVES and stays_in_halves():
+        limits = torch.finfo(dtype)  # The CPU would not have rounded a number to 16 bits.
+        sizes = [abs(complex(x)) for x in operands if not isinstance(x, Tensor) or x.is_cpu]
+        require(all(not size or limits.tiny <= size <= limits.max for size in sizes), "float32 to hold a number")
+    return _elementwise(name, common(*map_tensors(widened, operands), floats=floats))
 
 
 def where(condition: Tensor, x: Operand, y: Operand) -> Tensor:
@@ -178,10 +210,12 @@ def put_back(y: Tensor, dim: int, rank: int) -> Tensor:
 
 def gather_last(x: Tensor, index: Tensor) -> Tensor:
     """`x[..., index]`, where `index` is in range and broadcasts over the leading axes."""
-    index = index.expand(*x.shape[:-1], index.shape[-1])
+    require(can_count_to(x.shape[-1]), "int64")
+    index = as_index(index).expand(*x.shape[:-1], index.shape[-1])
     return primitive("PrimGather", x, index) if index.numel() else empty(index.shape, x.dtype)
 
 
 def scatter_last(name: str, out: Tensor, index: Tensor, x: Tensor) -> Tensor:
     """One of the scatters, where `index` is in range and broadcasts to `x`."""
-    return primitive(name, out, index.expand(x.shape), x) if x.numel() else out
+    require(can_count_to(out.shape[-1]), "int64")
+    return primitive(name, out, as_index(index).expand(x.shape), x) if x.numel() else out

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
-from .operands import Operand, common, require, where
+from .operands import Operand, common, index_dtype, require, where
 
 Step = Callable[[Tensor, int, Tensor, Tensor], Tensor]
 """From x, a degree, and the polynomials of that degree and the one below, to the next."""
@@ -18,7 +18,7 @@ _HIGHEST_DEGREE = 32  # Each costs launches, and some accuracy.
 def _polynomial(first: Callable[[Tensor], Tensor], step: Step, *operands: Operand) -> Tensor:
     x, degree = torch.broadcast_tensors(*common(*operands, floats=True))
     require((degree.abs() <= _HIGHEST_DEGREE).all(), f"a degree of at most {_HIGHEST_DEGREE}")
-    degree = degree.long()
+    degree = degree.to(index_dtype())
     out: Tensor = (degree == 0).to(x.dtype)
     below, current = torch.ones_like(x), first(x)
     for k in range(1, int(degree.max()) + 1 if x.numel() else 0):

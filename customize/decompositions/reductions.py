@@ -9,18 +9,25 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ...dispatcher.call.steps import thread
+from ...dispatcher.decompose import pieces
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.pieces import Block, in_pieces, leading
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.tensors import widened
 from .operands import (
     BLOCK,
     MOST_IN_HALVES,
+    can_count_to,
     common,
     empty,
+    gather_last,
+    index_dtype,
     iota,
     last,
     primitive,
     put_back,
+    require,
     reversed_order,
     takes_halves,
     where,
@@ -28,6 +35,7 @@ from .operands import (
 
 Dims = int | Sequence[int] | None
 Combine = Callable[[Tensor, Tensor], Tensor]
+Reduction = Callable[[Tensor, Dims, bool], Tensor]
 
 
 def axes_of(x: Tensor, dims: Dims) -> list[int]:
@@ -59,8 +67,21 @@ def reduce(run: Callable[[Tensor], Tensor], x: Tensor, dims: Dims, keepdim: bool
     return x.view(shape)
 
 
+def by_parts(
+    run: Reduction, terms: Callable[..., Tensor], dims: Dims, keepdim: bool, x: Tensor, *more: Tensor
+) -> Tensor:
+    """Reduces `terms(x, *more)`, which is elementwise. To save memory, it is made and reduced a part at a time."""
+    if not thread.splits or x.numel() <= pieces.ROOM:
+        return run(terms(x, *more), dims, keepdim)
+    tensors = [x, *[each.expand(x.shape) for each in more]]
+    parts = in_pieces(leading(x.shape), 1, x.numel() // 4, lambda at: run(terms(*[t[at] for t in tensors]), dims, True))
+    return run(parts, dims, keepdim)
+
+
 def _accumulated(x: Tensor, dtype: torch.dtype | None) -> Tensor:
     """`x` in the dtype in which it is summed or multiplied."""
+    if x.dtype == torch.bool and dtype in (None, torch.int64) and can_count_to(x.numel()):
+        return x.to(index_dtype())
     x = x.to(dtype or (x.dtype if x.is_floating_point() or x.is_complex() else torch.int64))
     return x.long() if x.dtype == torch.bool else common(x)[0]
 
@@ -74,16 +95,19 @@ def _row_sums(x: Tensor) -> Tensor:
     if x.shape[-1] <= BLOCK or not x.is_floating_point():
         return primitive("PrimSum", x)
     whole = x.shape[-1] // BLOCK * BLOCK
-    sums = _row_sums(primitive("PrimSum", x[..., :whole].unflatten(-1, (-1, BLOCK))))
-    return sums if whole == x.shape[-1] else sums + primitive("PrimSum", x[..., whole:])
+    blocks = _row_sums(primitive("PrimSum", x[..., :whole].unflatten(-1, (-1, BLOCK))))
+    return blocks if whole == x.shape[-1] else blocks + primitive("PrimSum", x[..., whole:])
+
+
+sums = partial(reduce, _row_sums)
 
 
 @decomposes("sum.dim_IntList", widens=False)
 def total(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None = None) -> Tensor:
-    is_one_launch = dtype is None and len(axes_of(x, dims)) == 1 and count_of(x, dims) <= MOST_IN_HALVES
+    is_one_launch = dtype is None and len(axes_of(x, dims)) <= 1 and count_of(x, dims) <= MOST_IN_HALVES
     if is_one_launch and takes_halves("PrimSum", x):
         return reduce(partial(primitive, "PrimSum"), x, dims, keepdim)
-    return _as_asked(reduce(_row_sums, _accumulated(widened(x), dtype), dims, keepdim), dtype)
+    return _as_asked(by_parts(sums, lambda x: _accumulated(widened(x), dtype), dims, keepdim, x), dtype)
 
 
 @decomposes("mean.dim")
@@ -91,14 +115,50 @@ def mean(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None) -> Ten
     return _as_asked(_accumulated(x, dtype).sum(axes_of(x, dims), keepdim) / count_of(x, dims), dtype)
 
 
-@decomposes("prod.dim_int")
+@decomposes("prod.dim_int", widens=False)
 def product(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
-    return _as_asked(reduce(lambda x: _running_product(x)[..., -1], _accumulated(x, dtype), dims, keepdim, 1), dtype)
+    def factors(x: Tensor) -> Tensor:
+        return _accumulated(widened(x), dtype)
+
+    if x.numel() and (dtype or x.dtype).is_floating_point:
+        _check_order(factors, x, dims)
+    products = partial(reduce, lambda x: scan(torch.mul, x)[..., -1].clone(), identity=1)
+    return _as_asked(by_parts(products, factors, dims, keepdim, x), dtype)
 
 
-@decomposes("prod")
+def _check_order(factors: Callable[[Tensor], Tensor], x: Tensor, dims: Dims) -> None:
+    """The factors meet in another order than on the CPU, which matters only if some of them leave the range."""
+
+    def total_of(part: Callable[[Tensor], Tensor]) -> Tensor:
+        return by_parts(sums, lambda x: part(factors(x).abs().log().nan_to_num(0, 0, 0)), dims, False, x)
+
+    sizes = total_of(torch.abs)
+    reach = -math.log(torch.finfo(sizes.dtype).tiny)
+    if ((sizes > reach) & (total_of(torch.relu) > reach / 2)).any():
+        raise Unsupported("its result depends on the order of its factors")
+
+
+@decomposes("prod", widens=False)
 def product_of_all(x: Tensor, dtype: torch.dtype | None) -> Tensor:
     return product(x.reshape(-1), 0, False, dtype)
+
+
+@decomposes("linalg_vector_norm", "norm.ScalarOpt_dim_dtype", "norm.ScalarOpt_dim", widens=False)
+def norm(x: Tensor, p: float | None, dims: Dims, keepdim: bool, dtype: torch.dtype | None = None) -> Tensor:
+    def sizes(x: Tensor) -> Tensor:
+        return widened(x.to(dtype or x.dtype)).abs()
+
+    p = 2 if p is None else p
+    if math.isinf(p) or (count_of(x, dims) == 1 and p and (x.dim() or not dims)):
+        require(count_of(x, dims), "some elements")
+        return by_parts(amax if p > 0 else amin, sizes, dims, keepdim, x)
+    if p == 2 and not x.is_complex():
+        return by_parts(sums, lambda x: widened(x.to(dtype or x.dtype)).square(), dims, keepdim, x).sqrt()
+    if p == 0:
+        return by_parts(sums, lambda x: ((size := sizes(x)) != 0).to(size.dtype), dims, keepdim, x)
+    if p == 1:
+        return by_parts(sums, sizes, dims, keepdim, x)
+    return by_parts(sums, lambda x: sizes(x) ** p, dims, keepdim, x) ** (1 / p)
 
 
 @decomposes("amax", widens=False)
@@ -106,16 +166,16 @@ def amax(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
     return reduce(partial(primitive, "PrimAmax"), x if takes_halves("PrimAmax", x) else widened(x), dims, keepdim)
 
 
-@decomposes("amin")
+@decomposes("amin", widens=False)
 def amin(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
-    return reversed_order(amax(reversed_order(x), dims, keepdim))
+    return reversed_order(by_parts(amax, reversed_order, dims, keepdim, x))
 
 
-decomposes("max")(amax)
-decomposes("min")(amin)
+decomposes("max", widens=False)(amax)
+decomposes("min", widens=False)(amin)
 
 
-@decomposes("aminmax")
+@decomposes("aminmax", widens=False)
 def aminmax(x: Tensor, dim: int | None, keepdim: bool) -> tuple[Tensor, Tensor]:
     return amin(x, dim, keepdim), amax(x, dim, keepdim)
 
@@ -130,32 +190,48 @@ def all_true(x: Tensor, dims: Dims = None, keepdim: bool = False) -> Tensor:
     return ~any_true(x.logical_not(), dims, keepdim)
 
 
-@decomposes("max.dim")
-def largest(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+def _first_largest(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Of equals, or of NaNs, the first."""
-    shape, rows = _reduced_shape(x, dim, keepdim), last(x, dim)
     best, size = amax(rows, -1, True), rows.shape[-1]
-    misses = (rows == best) < (rows == rows) if x.is_floating_point() else rows < best
-    first = size - amax(where(misses, 0, size - iota(size)), -1)
+    misses = (rows == best) < (rows == rows) if rows.is_floating_point() else rows < best
+    return best, size - amax(where(misses, 0, size - iota(size)), -1, True)
+
+
+@decomposes("max.dim", widens=False)
+def largest(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
+    def piece(at: Block) -> tuple[Tensor, Tensor]:
+        best, first = _first_largest(rows[..., at[0]])
+        return best, first + at[0].start if at[0].start else first
+
+    shape, rows = _reduced_shape(x, dim, keepdim), last(x, dim)
+    best, first = in_pieces({-1: rows.shape[-1]}, 1, rows.shape[-1] // 4, piece)
+    if best.shape[-1] > 1:  # The row was long, and these are the winners of its parts.
+        best, winner = _first_largest(best)
+        first = gather_last(first, winner)
     return best.reshape(shape), first.reshape(shape)
 
 
-@decomposes("min.dim")
+@decomposes("min.dim", widens=False)
 def smallest(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
     values, indices = largest(reversed_order(x), dim, keepdim)
     return reversed_order(values), indices
 
 
-@decomposes("argmax")
+@decomposes("argmax", widens=False)
 def argmax(x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     if dim is None:
         return largest(x.reshape(-1), 0, False)[1].view([1] * x.dim() * keepdim)
     return largest(x, dim, keepdim)[1]
 
 
-@decomposes("argmin")
+@decomposes("argmin", widens=False)
 def argmin(x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     return argmax(reversed_order(x), dim, keepdim)
+
+
+def _first(x: Tensor, dims: Dims) -> Tensor:
+    axes = axes_of(x, dims)
+    return x[tuple(slice(1) if axis in axes else slice(None) for axis in range(x.dim()))]
 
 
 def centred(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
@@ -165,7 +241,7 @@ def centred(x: Tensor, dims: Dims) -> tuple[Tensor, Tensor]:
     the others lose their digits. So this only gives the origin from which the mean is measured again.
     """
     axes = axes_of(x, dims)
-    first = x[tuple(slice(1) if axis in axes else slice(None) for axis in range(x.dim()))] if count_of(x, dims) else 0
+    first = _first(x, dims) if count_of(x, dims) else 0
     origin = (x - first).mean(axes, True) + first
     shifted = x - origin
     offset = shifted.mean(axes, True)
@@ -178,12 +254,20 @@ def _spread(root: bool, x: Tensor, dims: Dims, correction: Any, keepdim: bool) -
     if not x.numel():
         return empty(shape, x.dtype).fill_(math.nan), empty(shape, x.dtype).fill_(math.nan)
     shrink = 2.0 ** (count.bit_length() + 1)  # Then neither a difference nor their sum can overflow.
-    scale = where(amax(x.abs(), dims, True) > 1, shrink, x.new_ones(()))
-    deviations, middle = centred(x / scale, dims)
-    unit = amax(deviations.abs(), dims, True).clamp(min=torch.finfo(x.dtype).tiny)
+    largest = by_parts(amax, lambda x: widened(x).abs(), dims, True, x)
+    scale = where(largest > 1, shrink, largest.new_ones(()))
+
+    def over(run: Reduction, terms: Callable[..., Tensor], *more: Tensor) -> Tensor:
+        return by_parts(run, lambda x, scale, *more: terms(widened(x) / scale, *more), dims, True, x, scale, *more)
+
+    first = widened(_first(x, dims)) / scale  # as in `centred`
+    origin = over(sums, torch.sub, first) / count + first
+    offset = over(sums, torch.sub, origin) / count
+    unit = over(amax, lambda x, a, b: (x - a - b).abs(), origin, offset).clamp(min=torch.finfo(scale.dtype).tiny)
     freedom = max(count - (1 if correction is None else correction), 0)
-    spread = ((deviations / unit).square().sum(axes_of(x, dims), True) / freedom).sqrt() * unit * scale
-    return (spread if root else spread * spread).view(shape), (middle * scale).view(shape)
+    squares = over(sums, lambda x, a, b, unit: ((x - a - b) / unit).square(), origin, offset, unit)
+    spread = (squares / freedom).sqrt() * unit * scale
+    return (spread if root else spread * spread).view(shape), ((offset + origin) * scale).view(shape)
 
 
 def _with_mean(root: bool, x: Tensor, dims: Dims, correction: Any, keepdim: bool) -> tuple[Tensor, Tensor]:
@@ -193,13 +277,14 @@ def _with_mean(root: bool, x: Tensor, dims: Dims, correction: Any, keepdim: bool
         return spread, middle
     axes = axes_of(x, dims)
     final = x[tuple(-1 if axis in axes else slice(None) for axis in range(x.dim()))].reshape(middle.shape)
-    return spread, where(final.isinf() & ((~x.isfinite()).sum(axes, keepdim) == 1), final, middle)
+    count = by_parts(sums, lambda x: (~x.isfinite()).to(index_dtype()), dims, keepdim, x)
+    return spread, where(final.isinf() & (count == 1), final, middle)
 
 
-decomposes("var_mean.correction")(partial(_with_mean, False))
-decomposes("std_mean.correction")(partial(_with_mean, True))
-decomposes("var.correction")(lambda *args: _spread(False, *args)[0])
-decomposes("std.correction")(lambda *args: _spread(True, *args)[0])
+decomposes("var_mean.correction", widens=False)(partial(_with_mean, False))
+decomposes("std_mean.correction", widens=False)(partial(_with_mean, True))
+decomposes("var.correction", widens=False)(lambda *args: _spread(False, *args)[0])
+decomposes("std.correction", widens=False)(lambda *args: _spread(True, *args)[0])
 
 
 def scan(combine: Combine, x: Tensor) -> Tensor:
@@ -207,16 +292,6 @@ def scan(combine: Combine, x: Tensor) -> Tensor:
     for step in (2**k for k in range(max(x.shape[-1] - 1, 0).bit_length())):
         x = torch.cat([x[..., :step], combine(x[..., :-step], x[..., step:])], -1)
     return x
-
-
-def _running_product(x: Tensor) -> Tensor:
-    out = scan(torch.mul, x)
-    if x.is_floating_point() and x.numel():
-        # The factors meet in another order than on the CPU, which matters only if some of them leave the range.
-        logs, reach = x.abs().log().nan_to_num(0, 0, 0), -math.log(torch.finfo(x.dtype).tiny)
-        if ((logs.abs().sum(-1) > reach) & (logs.relu().sum(-1) > reach / 2)).any():
-            raise Unsupported("its result depends on the order of its factors")
-    return out
 
 
 def _running_sums(x: Tensor) -> Tensor:
@@ -237,7 +312,10 @@ def cumsum(x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
 
 @decomposes("cumprod")
 def cumprod(x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
-    return _as_asked(put_back(_running_product(last(_accumulated(x, dtype), dim)), dim, x.dim()), dtype)
+    rows = last(_accumulated(x, dtype), dim)
+    if rows.is_floating_point() and rows.numel():
+        _check_order(lambda x: x, rows, -1)
+    return _as_asked(put_back(scan(torch.mul, rows), dim, x.dim()), dtype)
 
 
 @decomposes("_logcumsumexp", widens=False, checks=True)

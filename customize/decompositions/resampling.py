@@ -17,7 +17,7 @@ from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.decompose.pieces import Block, in_pieces, leading
 from ...dispatcher.tensors import memory_order
 from .convolution import per_axis
-from .operands import as_tensor, gather_last, iota, require, scatter_last, where
+from .operands import as_index, as_tensor, gather_last, iota, require, scatter_last, where
 
 
 class Taps(NamedTuple):
@@ -62,7 +62,7 @@ def _by_rows(compute: Callable[[Tensor], Tensor], x: Tensor, axis: int, taps: Ta
 
 
 def _gathered(taps: Taps, rows: Tensor) -> Tensor:
-    found = gather_last(rows, as_tensor(taps.index.flatten(), torch.int64))
+    found = gather_last(rows, taps.index.flatten())
     found = _weighted(found.unflatten(-1, taps.index.shape), taps)
     return found.sum(-1) if found.shape[-1] > 1 else found.squeeze(-1)
 
@@ -70,7 +70,7 @@ def _gathered(taps: Taps, rows: Tensor) -> Tensor:
 def _scattered(taps: Taps, size: int, rows: Tensor) -> Tensor:
     shares = _weighted(rows.unsqueeze(-1).expand(*rows.shape[:-1], *taps.index.shape), taps).flatten(-2)
     out = rows.new_zeros(*rows.shape[:-1], size)
-    return scatter_last("PrimScatterAdd", out, as_tensor(taps.index.flatten(), torch.int64), shares)
+    return scatter_last("PrimScatterAdd", out, taps.index.flatten(), shares)
 
 
 def _within(index: Tensor, is_used: Tensor) -> Tensor:
@@ -137,7 +137,7 @@ def _largest(x: Tensor, planned: list[Taps]) -> tuple[Tensor, Tensor]:
             index, spread = taps.index[block[axis - rank]], [1] * 2 * rank
             spread[axis], spread[rank + axis] = index.shape
             offsets = offsets * x.shape[axis - rank] + index.view(spread)
-        return _largest_at(planes[block[:-rank]], as_tensor(offsets.flatten(rank), torch.int64))
+        return _largest_at(planes[block[:-rank]], as_index(offsets.flatten(rank)))
 
     cost = 2 * math.prod(taps.index.shape[1] for taps in planned)  # Its temporaries are int64.
     found: tuple[Tensor, Tensor] = in_pieces(leading(shape), cost, x.numel(), piece)

@@ -17,9 +17,9 @@ from .operands import (
     Operand,
     as_tensor,
     gather_last,
+    index_dtype,
     iota,
     last,
-    primitive,
     require,
     reversed_order,
     scatter_last,
@@ -34,13 +34,13 @@ _IN_ONE_LAUNCH = {"": "PrimScatter", "sum": "PrimScatterAdd", "add": "PrimScatte
 
 def _scatter_product(out: Tensor, index: Tensor, x: Tensor) -> None:
     """Sorts the factors by index, and multiplies up each run."""
-    order = primitive("PrimArgsort", index)
+    order = index.argsort(stable=True)
     index, x = gather_last(index, order), gather_last(x, order)
     for step in (2**k for k in range((x.shape[-1] - 1).bit_length())):
         factors = where(index[..., :-step] == index[..., step:], x[..., :-step], 1)
         x = torch.cat([x[..., :step], x[..., step:] * factors], -1)
     ends = scatter_last(
-        "PrimScatterMax", torch.zeros_like(out, dtype=torch.int64), index, (iota(x.shape[-1]) + 1).expand(x.shape)
+        "PrimScatterMax", torch.zeros_like(out, dtype=index.dtype), index, (iota(x.shape[-1]) + 1).expand(x.shape)
     )
     out.mul_(gather_last(torch.cat([torch.ones_like(x[..., :1]), x], -1), ends))
 
@@ -80,7 +80,7 @@ def scatter_rows(out: Tensor, at: Tensor, values: Tensor, how: str = "", include
         copy, slots = gather_last(out, named), torch.searchsorted(named, once).expand(at.shape)
     else:
         copy = out.clone()
-    copy = copy.long() if copy.dtype == torch.bool else widened(copy)
+    copy = copy.to(index_dtype()) if copy.dtype == torch.bool else widened(copy)
     _combine(copy, slots, as_tensor(values, copy.dtype), how, include_self)
     scatter_last("PrimScatter", out, at, gather_last(copy, slots).to(out.dtype))
 

@@ -1,4 +1,4 @@
-"""Exponentials, logarithms, angles and special functions, in forms that neither cancel nor overflow early."""
+"""Exponentials, logarithms and angles, in forms that neither cancel nor overflow early."""
 
 import math
 from functools import partial
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
-from .operands import Operand, alone, common, each, real, where
+from .operands import Operand, alone, common, each, real, require, where
 
 _LOG_2 = math.log(2)
 _SQUARE_IS_ALL = 2.0**30  # From here, x * x + 1 rounds to x * x in any float.
@@ -36,6 +36,22 @@ decomposes("log10")(partial(_logarithm, 10))
 @decomposes("sigmoid")
 def sigmoid(x: Tensor) -> Tensor:
     return ((-real(x)).exp() + 1).reciprocal()
+
+
+def _below_the_largest(x: Tensor, dim: int) -> Tensor:
+    # Left in 16 bits, the sum of a longer row's exponentials could overflow.
+    require(not x.dim() or x.shape[dim] < torch.finfo(x.dtype).max, "float32")
+    return x - x.amax(dim, True) if x.numel() else x
+
+
+@decomposes("_softmax")
+def softmax(x: Tensor, dim: int, widens: bool) -> Tensor:
+    return (powers := _below_the_largest(x, dim).exp()) / powers.sum(dim, True)
+
+
+@decomposes("_log_softmax")
+def log_softmax(x: Tensor, dim: int, widens: bool) -> Tensor:
+    return (x := _below_the_largest(x, dim)) - x.exp().sum(dim, True).log()
 
 
 @decomposes("logit_backward")
@@ -109,57 +125,3 @@ def hypot(x: Operand, y: Operand) -> Tensor:
     long, short = x.maximum(y), x.minimum(y)
     length = where(long == 0, 0, long * (1 + (short / long).square()).sqrt())
     return where(x.isposinf() | y.isposinf(), math.inf, length)
-
-
-@decomposes("erfinv")
-def erfinv(y: Tensor) -> Tensor:
-    """Winitzki's approximation, refined by Newton's method."""
-    size = (y := real(y)).abs()
-    log = (-size).log1p() + size.log1p()
-    middle = 2 / (math.pi * 0.147) + log / 2
-    x = where(size < 0.1, size, ((middle * middle - log / 0.147).sqrt() - middle).sqrt())
-    for _ in range(3 if y.dtype == torch.float32 else 5):
-        error = where(size < 0.5, x.erf() - size, (1 - size) - x.erfc())
-        x = x - error * (x * x).exp() * (math.sqrt(math.pi) / 2)
-    return where(size == 1, math.inf, x).copysign(y)
-
-
-# The Bernoulli numbers B2 to B14, for the asymptotic series. Those are exact to float64 from _FAR on.
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
-_FAR = 10
-
-
-def _series(coefficients: list[float], z: Tensor) -> Tensor:
-    """The sum of `coefficients[k] / z ** (2 * k)`."""
-    step, total = z.reciprocal().square(), torch.zeros_like(z)
-    for coefficient in reversed(coefficients):
-        total = total * step + coefficient
-    return total
-
-
-@decomposes("digamma")
-def digamma(x: Tensor) -> Tensor:
-    y = where((x := real(x)) < 0, 1 - x, x)
-    z = y + _FAR
-    terms = [number / (2 * k + 2) for k, number in enumerate(_BERNOULLI)]
-    out = z.log() - 0.5 / z - _series(terms, z) / z / z - y.reciprocal()
-    for k in range(1, _FAR):
-        out = out - (y + k).reciprocal()
-    turn = x - x.round()
-    return where(x < 0, where(turn == 0, math.nan, out - math.pi / (turn * math.pi).tan()), out)
-
-
-@decomposes("lgamma")
-def lgamma(x: Tensor) -> Tensor:
-    y = where((x := real(x)) < 0, 1 - x, x)
-    is_near = y < _FAR
-    z = where(is_near, y + _FAR, y)
-    terms = [number / ((2 * k + 1) * (2 * k + 2)) for k, number in enumerate(_BERNOULLI)]
-    # Each factor of the recurrence is divided by z, which takes the large logarithms out of the difference.
-    shift = y / z
-    for k in range(1, _FAR):
-        shift = shift * ((y + k) / z)
-    out = (y - 0.5) * (z.log() - 1) + (math.log(math.tau) - 1) / 2 + _series(terms, z) / z
-    out = where((y == 1) | (y == 2), 0, where(is_near, out - (shift.log() + _FAR), out))
-    mirrored = math.log(math.pi) - ((x - x.round()) * math.pi).sin().abs().log() - out
-    return where(x.isinf() | ((x <= 0) & (x == x.floor())), math.inf, where(x < 0, mirrored, out))

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ...dispatcher.call.op import OPS
 from ...dispatcher.compiled import load
+from ...dispatcher.decompose.primitives import lacks
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.tensors import is_bare
 from ...dispatcher.tracing import segments
@@ -169,10 +169,9 @@ def _format_on_host(device: str, construct: Any, self: Any, shown: Tensor) -> No
 
 def _unscale(device: str, unscale: Any, self: Any, optimizer: Any) -> None:
     """torch inverts the scale in float64. For a device that lacks it, the host does."""
-    scale, kernels = self._scale, OPS["PrimDiv"].kernels.get(device, ())
-    lacks_float64 = kernels and all(kernel.dtypes and torch.float64 not in kernel.dtypes for kernel in kernels)
+    scale = self._scale
     try:
-        if lacks_float64 and scale is not None and scale.device.type == device:
+        if lacks(device, torch.float64) and scale is not None and scale.device.type == device:
             self._scale = scale.cpu()
         unscale(self, optimizer)
     finally:

@@ -9,8 +9,9 @@ from typing import Any, TypeVar
 import torch
 
 from .. import plugins
+from ..decompose.primitives import DTYPES
 from ..device import bridge_of
-from ..errors import ArgumentValueError, SchemaError, errors_of, named
+from ..errors import ArgumentValueError, SchemaError, dtype_name, errors_of, named
 from ..locks import fork_safe_lock
 from ..schema.enums import DEVICE_ALIASES
 from ..schema.loader import read_schemas
@@ -99,6 +100,9 @@ def register(
         allowed, listed = as_dtypes(dtypes), as_items(rows, "rows", "a list")
         if target.overload is not None and key in ("cpu", "meta", "cuda", ANY_DEVICE):
             raise ArgumentValueError(f"an ATen op takes kernels for plugin devices only, not {key!r}")
+        if target.name in DTYPES and allowed and allowed.isdisjoint(DTYPES[target.name]):
+            usable = ", ".join(map(dtype_name, DTYPES[target.name]))
+            raise ArgumentValueError(f"this kernel would never be called: give it one of {usable}, or leave it out")
 
     def decorate(function: F) -> F:
         with errors_of(op):

@@ -35,6 +35,7 @@ class _Thread(threading.local):
         self.running: list[Op] = []  # the ops whose kernels have begun and not ended
         self.decomposing: list[Op | None] = []  # the same for rules; None for one that has not checked its call
         self.recorder: Any = None  # the Recorder that takes this thread's launches, in place of the kernels
+        self.splits = False  # Rules are to run on blocks of their tensors where they can, to save memory.
         self.is_traced = False  # A device's compiler is running the kernels, on arrays that must not outlive it.
         self.refused: Op | None = None  # the last op that a recording showed to fall back. The core learns from it.
 
@@ -64,9 +65,9 @@ def run_equivalent(
 
 def portable_kernels(op: Op, place: torch.device, or_cpu: bool = True) -> tuple[Kernel, ...]:
     """The functions that work on `place` through torch ops, in order of preference."""
-    own = [] if place.type in plugins.enabled else [place.type]
-    devices = dict.fromkeys([*own, ANY_DEVICE, "cpu"] if or_cpu else [*own, ANY_DEVICE])
-    return tuple([kernel for device in devices for kernel in op.kernels.get(device, ())])
+    kernels, device = op.kernels, place.type
+    found = (() if device in plugins.enabled else kernels.get(device, ())) + kernels.get(ANY_DEVICE, ())
+    return found + kernels.get("cpu", ()) if or_cpu and device != "cpu" else found
 
 
 def run_portable(op: Op, place: torch.device, kernels: tuple[Kernel, ...], args: Args, boxed: Boxed) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import torch
 from torch import Tensor
 
-from .. import profiler, torch_private
+from .. import indices, profiler, tensors, torch_private
 from ..call import launches, steps
 from ..call.aten import op_of
 from ..call.op import OPS, Args, Boxed, Op
@@ -21,10 +21,10 @@ from ..infer.checks import HALVES
 from ..infer.probe import copy_of, leaving_no_trace, probe
 from ..schema.spec import TensorSpec
 from ..signals import unless_interrupt
-from ..tensors import is_dense, map_tensors, strides_in_order, tensors_in, widened
-from . import aten_infer, expected, forms
+from ..tensors import is_dense, map_tensors, strides_in_order, tensors_in
+from . import aten_infer, expected, forms, splitting
 from .forms import Run
-from .primitives import DTYPES, PRIMITIVES
+from .primitives import DTYPES, PRIMITIVES, lacks
 from .records import is_nested, replayed
 from .replay import Route
 
@@ -47,8 +47,11 @@ RULES: dict[str, Rule] = {}
 FROM_TORCH: set[str] = set()
 """The ops for which torch's own rules are sound. Each name covers its overloads."""
 
+IN_HALVES: set[str] = set()
+"""The ops whose rules may compute in 16 bits, on a device that has no float32. Each name covers its other forms."""
+
 rule_loaders: list[Callable[[], None]] = []
-"""They fill those two. Only a device with primitives pays for that."""
+"""They fill those three. Only a device with primitives pays for that."""
 
 
 def decomposes(*names: str, widens: bool = True, checks: bool = False, replays: bool = True) -> Callable[[F], F]:
@@ -61,12 +64,19 @@ def decomposes(*names: str, widens: bool = True, checks: bool = False, replays: 
     return decorate
 
 
-def missing_primitives(device: str) -> list[str]:
-    return [name for name in PRIMITIVES if device not in OPS[name].kernels]
-
-
 def has_primitives(device: str) -> bool:
     return any(device in OPS[name].kernels for name in PRIMITIVES)
+
+
+def widened(x: Tensor) -> Tensor:
+    """A 16-bit float as float32, unless the rule that is running must and may do without."""
+    return x if x.dtype in HALVES and stays_in_halves() else tensors.widened(x)
+
+
+def stays_in_halves() -> bool:
+    op = thread.decomposing[-1] if thread.decomposing else None
+    is_listed = op is not None and op.name.partition(".")[0].removesuffix("_") in IN_HALVES
+    return is_listed and lacks(indices.current().type, torch.float32)
 
 
 def ops_with_rules() -> list[Op]:
@@ -179,21 +189,22 @@ def _applying(op: Op, rule: Rule) -> Run:
     expect = expected.pointwise_outputs if pointwise else expected.outputs
     written = op.written_slots
 
+    def compute(args: Args) -> Any:
+        if rule.widens and any(tensor.dtype in HALVES for tensor in tensors_in(args)):
+            args = tuple(value if slot in written else map_tensors(widened, value) for slot, value in enumerate(args))
+        if (result := rule.function(*args)) is NotImplemented:
+            raise Unsupported("torch's rule for it does not cover this call")
+        return result
+
     def run(args: Args, boxed: Boxed) -> Any:
         inputs, specs = tensors_in(args), None
-        has_halves = any(tensor.dtype in HALVES for tensor in inputs)
-        if not rule.checks and (has_halves or not is_nested()):
+        if not rule.checks and (not is_nested() or any(tensor.dtype in HALVES for tensor in inputs)):
             specs = expect(op, args)
-        given = args
-        if has_halves and rule.widens:
-            args = tuple(value if slot in written else map_tensors(widened, value) for slot, value in enumerate(args))
-        result = rule.function(*args)
-        if result is NotImplemented:
-            raise Unsupported("torch's rule for it does not cover this call")
+        result = splitting.in_blocks(op, compute, args, specs) if thread.splits else compute(args)
         if op.schema.returns and op.schema.returns[0].inplace:
             return result
         if pointwise and isinstance(specs, TensorSpec) and not all(map(Tensor.is_contiguous, inputs)):
-            strides = strides_in_order(result.shape, expected.order(op, given))
+            strides = strides_in_order(result.shape, expected.order(op, args))
             specs = TensorSpec(result.shape, specs.dtype, strides=strides)
         return _fitted(result, specs, inputs)
 

@@ -1,5 +1,6 @@
 """Launches as data: what a rule, or a whole compiled function, asks of a device's kernels."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -27,6 +28,10 @@ class View(NamedTuple):
     def is_contiguous(self) -> bool:
         dense = strides_in_order(self.shape, range(len(self.shape)))
         return all(a == b for extent, a, b in zip(self.shape, self.strides, dense, strict=True) if extent > 1)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def __repr__(self) -> str:
         strides = "" if self.is_contiguous else f" by {list(self.strides)}"
@@ -84,6 +89,19 @@ class Graph:
 
     def __call__(self, *inputs: Any) -> Any:
         return self.run(*inputs)
+
+    def peak_bytes(self) -> int:
+        """The most that a run holds at once beside its inputs and constants, with each buffer freed when it can be."""
+        sizes = {
+            view.buffer: view.nbytes for view in views_in([self.scratch, [each.results for each in self.launches]])
+        }
+        uses = [{view.buffer for view in views_in([each.args, each.results])} for each in self.launches]
+        first = {buffer: position for position, used in reversed(list(enumerate(uses))) for buffer in used}
+        live, peak = {view.buffer for view in views_in(self.outputs)}, 0
+        for position, used in reversed(list(enumerate(uses))):
+            live = {buffer for buffer in live | used if first.get(buffer, 0) <= position}
+            peak = max(peak, sum([sizes.get(buffer, 0) for buffer in live]))
+        return peak
 
     def does_the_same_as(self, other: "Graph") -> bool:
         def parts(graph: Graph) -> tuple[Any, ...]:

@@ -13,6 +13,11 @@ ROOM = 1 << 20
 Block = tuple[slice, ...]
 
 
+def fits(nbytes: int, data: int) -> bool:
+    """Whether a rule may allocate so much for inputs and results of `data` bytes. ROOM * 64 of them are 64 MiB."""
+    return nbytes <= max(3 * data, 64 * ROOM)
+
+
 def cuts(shape: Sequence[int], cost: int, data: int) -> list[list[slice]]:
     """How each axis of an index space is cut, if one index needs `cost` elements. The last axes are cut last."""
     count, found = max(max(ROOM, data // 4) // max(cost, 1), 1), []

@@ -2,6 +2,7 @@
 
 import torch
 
+from ..call.op import OPS
 from ..infer.checks import HALVES
 
 _FLOATS = (torch.float32, torch.float64)
@@ -10,6 +11,7 @@ _NUMBERS = (*_INTEGERS, *_FLOATS)
 _ORDERED = (torch.bool, *_NUMBERS)
 _REALS = (*_ORDERED, *HALVES)
 _MOVES = ("PrimWhere", "PrimGather", "PrimScatter", "PrimCopy")
+_FILLS = ("PrimIota", "PrimUniform")  # They get their first dtype alone, unless the kernel lacks it.
 
 
 def _taking(dtypes: tuple[torch.dtype, ...], names: str) -> dict[str, tuple[torch.dtype, ...]]:
@@ -18,8 +20,7 @@ def _taking(dtypes: tuple[torch.dtype, ...], names: str) -> dict[str, tuple[torc
 
 
 DTYPES = {
-    **_taking((*HALVES, *_FLOATS), "Exp Expm1 Log Log1p Sqrt Sin Cos Tanh Erf Erfc Floor"),
-    **_taking(_FLOATS, "Pow Atan2"),
+    **_taking((*HALVES, *_FLOATS), "Exp Expm1 Log Log1p Sqrt Sin Cos Tanh Erf Erfc Floor Pow Atan2"),
     **_taking((*HALVES, *_NUMBERS), "Add Sub Mul Div"),
     **_taking(_NUMBERS, "Fmod"),
     **_taking((torch.bool, *_INTEGERS), "And Xor"),
@@ -32,8 +33,8 @@ DTYPES = {
     **_taking(_REALS, "Gather Scatter"),
     **_taking(_NUMBERS, "ScatterAdd ScatterMax"),
     **_taking(_REALS, "Copy"),
-    **_taking((torch.int64,), "Iota"),
-    **_taking((torch.float32,), "Uniform"),
+    **_taking((torch.int64, torch.int32), "Iota"),
+    **_taking((torch.float32, *HALVES), "Uniform"),
 }
 
 PRIMITIVES = tuple(DTYPES)
@@ -42,4 +43,29 @@ PRIMITIVES = tuple(DTYPES)
 
 def given_to(name: str, declared: frozenset[torch.dtype] | None) -> set[torch.dtype]:
     """The dtypes in which rules call a primitive's kernel. It must ask by name to compute with 16-bit floats."""
+    if name in _FILLS and (not declared or DTYPES[name][0] in declared):
+        return {DTYPES[name][0]}
     return set(DTYPES[name]) & declared if declared else set(DTYPES[name]) - set(() if name in _MOVES else HALVES)
+
+
+def takes(device: str, name: str, dtype: torch.dtype) -> bool:
+    """Whether rules may call a primitive in this dtype there."""
+    kernels = (k for k in OPS[name].kernels.get(device, ()) if k.dtypes is None or dtype in k.dtypes)
+    return (kernel := next(kernels, None)) is not None and dtype in given_to(name, kernel.dtypes)
+
+
+def lacks(device: str, dtype: torch.dtype) -> bool:
+    """Whether the device is known not to compute in a dtype. PrimAdd speaks for all its primitives."""
+    return device in OPS["PrimAdd"].kernels and not takes(device, "PrimAdd", dtype)
+
+
+def index_dtype_of(device: str) -> torch.dtype:
+    return torch.int32 if lacks(device, torch.int64) and takes(device, "PrimAdd", torch.int32) else torch.int64
+
+
+def missing_primitives(device: str) -> list[str]:
+    return [name for name in PRIMITIVES if device not in OPS[name].kernels and is_used_on(device, name)]
+
+
+def is_used_on(device: str, name: str) -> bool:
+    return name != "PrimArgsort" or index_dtype_of(device) == torch.int64  # which its result is

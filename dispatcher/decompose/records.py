@@ -16,7 +16,9 @@ from ..errors import Unsupported
 from ..kinds import kind_of
 from ..signals import unless_interrupt
 from ..tensors import map_tensors, tensors_in
+from . import pieces, splitting
 from .forms import Run
+from .graph import views_in
 from .recording import Recorder
 from .replay import Route, draw_seed, replayer
 
@@ -61,7 +63,7 @@ def replayed(op: Op, place: torch.device, route: Route, run: Run) -> Run:
                 return record(*tensors)
             except NeedsData:
                 records[key] = None
-        return run(args, boxed)
+        return splitting.within(run, args, boxed)  # With no record, nothing says that it fits whole.
 
     return serve
 
@@ -96,6 +98,10 @@ def _record(run: Run, args: Args, place: torch.device, route: Route) -> Record:
     except unless_interrupt(Exception):
         return None  # It needs data, or the call is wrong and will say so.
     graph = recorder.graph(results)
+    data = sum([view.nbytes for view in views_in([graph.inputs, results])])
+    if not (thread.splits or pieces.fits(graph.peak_bytes(), data)):
+        record: Record = splitting.within(_record, run, args, place, route)
+        return record
     if tuple(after) != graph.inputs or sum(table.nbytes for table in graph.constants.values()) > _MOST_TABLE_BYTES:
         return None  # The first means that an `out` was resized.
     replay = replayer(graph, place, route)

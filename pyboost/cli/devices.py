@@ -6,7 +6,7 @@ from typing import Any
 
 from ..dispatcher import PRIMITIVES, PyboostError, plugins
 from ..dispatcher.compiled.load import status
-from ..dispatcher.decompose.decomposition import missing_primitives
+from ..dispatcher.decompose.primitives import missing_primitives
 from ..dispatcher.errors import UnknownNameError
 from ..dispatcher.schema.enums import DEVICE_ALIASES
 from ..dispatcher.text import suggest

@@ -174,14 +174,14 @@ def uniform(out: pb.TensorSpec, seed: np.ndarray) -> np.ndarray:
     bits = np.arange(1, out.shape[0] + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15) + seed.astype(np.uint64)
     bits = (bits ^ bits >> 30) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ bits >> 27) * np.uint64(0x94D049BB133111EB)
-    return ((bits ^ bits >> 31) >> 40).astype(np.float32) / 2**24
+    return (((bits ^ bits >> 31) >> 40) / 2**24).astype(DTYPES[out.dtype])
 
 
 ${functional}primitive("PrimScatter", lambda *args: scatter(np.ndarray.__setitem__, *args))
 primitive("PrimScatterAdd", lambda *args: scatter(np.add.at, *args))
 primitive("PrimScatterMax", lambda *args: scatter(np.maximum.at, *args))
 primitive("PrimCopy", lambda out, x: x.astype(DTYPES[out.dtype]))
-primitive("PrimIota", lambda out: np.arange(out.shape[0], dtype=np.int64))
+primitive("PrimIota", lambda out: np.arange(out.shape[0], dtype=DTYPES[out.dtype]))
 primitive("PrimUniform", uniform)
 '''
 

@@ -7,6 +7,7 @@ from registry_fixtures import bare, declare, opaque, plugin, restored_registry  
 @pytest.fixture(autouse=True)
 def no_constants_left():
     yield
+    primitive_kernels.lacking.clear()
     torch.npusim.empty_cache()
 
 

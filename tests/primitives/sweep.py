@@ -22,10 +22,11 @@ import primitive_kernels
 import torch
 from device.opinfo_sweep import UNINITIALISED, aliases, call, tensors
 from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 import pyboost as pb
-from pyboost.dispatcher.decompose import records
+from pyboost.dispatcher.decompose import pieces, records
 from pyboost.dispatcher.decompose.primitives import DTYPES
 
 CPU = torch.device("cpu")
@@ -133,7 +134,9 @@ EXTREMES = {
     "infinite": (_sprinkled([math.inf, -0.0, -math.inf]), 1.0),
 }
 # Here the CPU's own algebra overflows where the result does not.
-ARTEFACTS = {"instance_norm": "infinite", "pdist": "huge"}
+ARTEFACTS = {"instance_norm": ["infinite"], "pdist": ["huge"]}
+# Of the transform of a row that is not finite, it depends on the library which parts are NaN.
+ARTEFACTS |= {name: ["nan", "infinite"] for name in ("fft", "stft")}
 # And here it gives 0 or NaN, by the length of a row. The rules give the result in float64.
 OVERFLOWING_NORMS = ("layer_norm", "group_norm")
 
@@ -143,7 +146,7 @@ OVERFLOWING_NORMS = ("layer_norm", "group_norm")
 def extremes(info, device):
     for sample in spread(info.sample_inputs("cpu", torch.float32), 4):
         for name, (change, scale) in EXTREMES.items():
-            if ARTEFACTS.get(info.name.removeprefix("nn.functional.")) == name:
+            if name in ARTEFACTS.get(info.name.removeprefix("nn.functional.").partition(".")[0], ()):
                 continue
             changed = sample.transform(partial(_on_floats, change))
             before = sum(pb.fallback_counts().values())
@@ -153,7 +156,7 @@ def extremes(info, device):
                     _compare_or_better(info, changed, device, torch.float32, close)
                     continue
                 compare(info, changed, device, scale or _size_of_result(info, changed), close)
-            if sum(pb.fallback_counts().values()) > before and info.name.startswith(("linalg", "fft")):
+            if sum(pb.fallback_counts().values()) > before and info.name.startswith("linalg"):
                 return
 
 
@@ -404,7 +407,7 @@ def _stretched(size, times, x):
     return _on_floats(lambda x: x.abs() / 1000 + 0.1, x).repeat_interleave(times, x.shape.index(size))
 
 
-def _room_to_stretch(info, sample, size):
+def _room_to_stretch(info, sample, size, most=None):
     """How many times the axis may be repeated. 0 if that makes the call wrong, or its results grow faster."""
     try:
         small, large = (
@@ -414,8 +417,8 @@ def _room_to_stretch(info, sample, size):
         return 0
     if len(small) != len(large) or any(b.numel() > 9 * a.numel() for a, b in zip(small, large, strict=True)):
         return 0
-    most = max(t.numel() for t in tensors([sample.input, sample.args, sample.kwargs, small]))
-    return min(LONG // size, 4 * LONG // most)
+    largest = max(t.numel() for t in tensors([sample.input, sample.args, sample.kwargs, small]))
+    return most // largest if most else min(LONG // size, 4 * LONG // largest)
 
 
 def _assert_no_drift(actual, expected, scale=1.0):
@@ -423,6 +426,74 @@ def _assert_no_drift(actual, expected, scale=1.0):
         size = theirs.abs().nan_to_num(0, 0).max().item() if theirs.is_floating_point() and theirs.numel() else 0
         share = TOLERANCES[theirs.dtype][0] if theirs.dtype in TOLERANCES else 2e-4
         torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True, rtol=0, atol=share * size)
+
+
+SCALE = 64
+"""Tensors, pieces and the allowance of 64 MiB are all so many times smaller than they would be."""
+
+# In 16 bits these need float32 or int64 for the whole of one long row or plane.
+WIDENED_WHOLE = re.compile(
+    "median|prod|avg_pool|local_response|unfold|interpolate|upsample|mish|index_reduce|nomial|normal"
+)
+
+
+def memory(dtype):
+    """Each rule's peak, forward and backward, on samples stretched to half a million elements."""
+
+    def check(info, device):
+        if "grid_sample" in info.name and dtype != torch.float32:
+            return  # It falls back, and at these sizes the CPU's kernel reads out of bounds.
+        has_gradient = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
+        for sample in _fullest(info.sample_inputs("cpu", dtype), 2) if not NOT_FOR_LONG_AXES.search(info.name) else ():
+            for size in {n for t in tensors(sample.input)[:1] if t.numel() for n in t.shape[:1] + t.shape[-1:]}:
+                if times := _room_to_stretch(info, sample, size, most=2**19):
+                    stretched = sample.transform(partial(_repeated, size, times, has_gradient))
+                    # The other passes judge errors.
+                    with _cramped(), _Peaks(device) as peaks, contextlib.suppress(RuntimeError, ValueError):
+                        outputs = [t for t in tensors(call(info, stretched, device, True)[1]) if t.requires_grad]
+                        torch.autograd.backward(outputs, list(map(torch.ones_like, outputs)))
+                    most = 10 if dtype in TOLERANCES and WIDENED_WHOLE.search(info.name) else 0
+                    assert max(peaks.excesses.values(), default=0) <= most, peaks.excesses
+
+    return check
+
+
+def _cramped(room=pieces.ROOM // SCALE):
+    return mock.patch.object(pieces, "ROOM", room)
+
+
+def in_blocks(check):
+    """Another pass, with so little room that every rule which can is cut up."""
+
+    def cramped(info, device):
+        with _cramped(7), mock.patch.object(pieces, "fits", lambda *_: False):
+            check(info, device)
+
+    return cramped
+
+
+def _repeated(size, times, needs_gradient, x):
+    if not torch.is_tensor(x):
+        return x
+    x = x.repeat_interleave(times, x.shape.index(size)) if size in x.shape else x.detach()
+    return x.requires_grad_(needs_gradient and x.is_floating_point())
+
+
+class _Peaks(TorchDispatchMode):
+    def __init__(self, device):
+        super().__init__()
+        self.device, self.excesses = device, {}
+
+    def __torch_dispatch__(self, op, types, args, kwargs=None):
+        before = torch.accelerator.memory_allocated(self.device)
+        torch.accelerator.reset_peak_memory_stats(self.device)
+        result = op(*args, **(kwargs or {}))
+        given, returned = (sum(t.nbytes for t in tensors(each)) for each in ((args, kwargs), result))
+        peak, data = given + torch.accelerator.max_memory_allocated(self.device) - before, given + returned
+        is_a_rule = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CPU")  # and not torch's composite
+        if is_a_rule and peak > max(4 * data, data + (64 << 20) // SCALE):
+            self.excesses[op.name()] = round(peak / data, 1)
+        return result
 
 
 def _is_elementwise(info):
@@ -444,6 +515,11 @@ PASSES = {
     "bfloat16": (torch.bfloat16, plain(torch.bfloat16)),
     **{name: (dtype, plain(dtype)) for name, dtype in OTHER_DTYPES.items()},
     "16-bit kernels": (torch.float16, plain(torch.float16)),
+    "no int64 kernels": (torch.float32, plain(torch.float32)),
+    "no int64 kernels on int64": (torch.int64, _large_integers),
+    "no int64 kernels backward": (torch.float32, backward),
+    "no float32 kernels": (torch.float16, plain(torch.float16)),
+    "no float32 kernels at the bounds": (torch.float16, at_bounds(torch.float16)),
     "extremes": (torch.float32, extremes),
     "backward": (torch.float32, backward),
     "replays": (torch.float32, replays),
@@ -454,6 +530,11 @@ PASSES = {
     "long": (torch.float32, long_axes(torch.float32)),
     "float16 bounds": (torch.float16, at_bounds(torch.float16)),
     "bfloat16 bounds": (torch.bfloat16, at_bounds(torch.bfloat16)),
+    "memory": (torch.float32, memory(torch.float32)),
+    "bfloat16 memory": (torch.bfloat16, memory(torch.bfloat16)),
+    "blocks": (torch.float32, in_blocks(plain(torch.float32))),
+    "bfloat16 blocks": (torch.bfloat16, in_blocks(plain(torch.bfloat16))),
+    "backward blocks": (torch.float32, in_blocks(backward)),
     "wrong": (torch.float32, wrong_calls),
 }
 
@@ -462,12 +543,15 @@ def sweep(name, device, only):
     dtype, check = PASSES[name]
     stayed, fell_back, wrong = [], {}, {}
     if device.type == "opaque":  # Only a kernel that names 16-bit floats computes with them.
-        primitive_kernels.register("opaque", dtypes=DTYPES["PrimCopy"] if "kernels" in name else None, rough=True)
+        lacking = {"no int64": [torch.int64], "no float32": [torch.float32, torch.float64]}
+        left_out = next((dtypes for start, dtypes in lacking.items() if name.startswith(start)), [])
+        dtypes = [dtype for dtype in DTYPES["PrimCopy"] if dtype not in left_out]
+        primitive_kernels.replace("opaque", dtypes if "kernels" in name else None, rough=True)
     for info in op_db:
         needs_other_device = "sparse" in info.name or info.name.startswith("jiterator")
         if needs_other_device or (only and info.name not in only) or not info.supports_dtype(dtype, "cpu"):
             continue
-        if check is backward and not (info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")):
+        if "backward" in name and not (info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")):
             continue
         before = pb.fallback_counts()
         try:

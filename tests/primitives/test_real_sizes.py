@@ -145,6 +145,30 @@ def test_attention_is_linear_on_a_device_with_no_primitives(npu):
     torch.testing.assert_close(found, with_gradients(function, *args), check_device=False, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize("size", [1024, 5003])
+def test_topk_of_a_long_row_sorts_little_of_it(chip, size):
+    x = made((4, size))[0].mul(3).round()
+    x[1, [5, -1]], x[2, -3:], x[3] = torch.nan, 99, 0
+    with pb.fallback_policy("error"):
+        (values, places), rise = measured(torch.topk, x.to(chip), 7)
+    torch.testing.assert_close((values.cpu(), x.gather(1, places.cpu())), (x.topk(7).values,) * 2, equal_nan=True)
+    assert all(len(set(row)) == 7 for row in places.tolist())
+    assert rise < 4 * x.nbytes // 2
+
+
+def test_only_a_rule_that_would_take_too_much_is_run_in_blocks(chip, monkeypatch):
+    monkeypatch.setattr(pieces, "ROOM", 1000)
+    x = made((400, 300))[0].abs()
+    calls = {"exp": torch.exp, "lgamma": torch.lgamma, "var": torch.var, "mode": lambda x: x.mode(0).values}
+    for name, call in calls.items():
+        primitive_kernels.launches.clear()
+        with pb.fallback_policy("error"):
+            found, rise = measured(call, x.to(chip))
+        torch.testing.assert_close(found.cpu(), call(x), rtol=1e-4, atol=1e-4)
+        assert rise <= 3 * (x.nbytes + found.nbytes)
+        assert name != "exp" or primitive_kernels.launches["PrimExp"] == 1
+
+
 AT = torch.tensor([7, 49_999, 7])
 SMALL_WRITES = {
     "index_copy_": lambda x, at, part: x.index_copy_(1, at[:2], part[:, :2]),

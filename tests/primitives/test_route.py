@@ -133,7 +133,7 @@ def test_a_device_with_some_primitives_uses_those(opaque):
 
 @pytest.mark.parametrize("lacks", ["PrimUniform", "PrimCos", "float64"])
 def test_a_draw_that_falls_back_gives_the_cpus_numbers(opaque, lacks):
-    primitive_kernels.register("npusim", set(pb.PRIMITIVES) - {lacks}, [torch.float32, torch.bool])
+    primitive_kernels.register("npusim", set(pb.PRIMITIVES) - {lacks}, [torch.float32, torch.int64, torch.bool])
     drawn = []
     for place in opaque, "cpu":
         torch.manual_seed(0)
@@ -160,7 +160,7 @@ def test_a_draw_that_reads_values_and_falls_back_gives_the_cpus_numbers(opaque):
     ],
 )
 def test_no_draw_of_another_thread_is_taken_back(opaque, draw):
-    primitive_kernels.register("npusim", dtypes=[torch.float32, torch.bool])
+    primitive_kernels.register("npusim", dtypes=[torch.float32, torch.int64, torch.bool])
     x, drawn = torch.ones(7).to(opaque), []
 
     def meanwhile(frame, event, argument):

@@ -242,3 +242,41 @@ def test_torchs_fast_path_for_inference_stays_on_the_device(chip, options):
     fused = {"aten::_transformer_encoder_layer_fwd", "aten::_native_multi_head_attention"}
     assert fused <= {row.op for row in profile.rows()}
     torch.testing.assert_close(found, calls(*on_cpu), check_device=False, equal_nan=True)
+
+
+@pytest.mark.parametrize("size", [1, 37, 400, 4096, 2 * 509])
+def test_long_fourier_transforms(chip, size):
+    x = torch.randn(2, size)
+    with pb.fallback_policy("error"):
+        spectrum = torch.fft.rfft(x.to(chip), norm="ortho")
+        back = torch.fft.irfft(spectrum, size, norm="ortho")
+    torch.testing.assert_close((spectrum.cpu(), back.cpu()), (torch.fft.rfft(x, norm="ortho"), x), rtol=0, atol=2e-5)
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [(torch.float32, 2e-5), (torch.float64, 1e-12)])
+def test_special_functions_over_their_range(chip, dtype, rtol):
+    x, tails = torch.linspace(0.01, 60, 2001, dtype=dtype), torch.logspace(-35, -0.4, 200, dtype=dtype)
+    special = torch.special
+
+    def calls(x, tails):
+        bessel = special.i0(x), special.i0e(x), special.i1(-x), special.i1e(x)
+        return (
+            *bessel,
+            special.erfcx(x - 5),
+            special.log_ndtr(3 - x),
+            special.ndtri(tails),
+            x.polygamma(2),
+            x.polygamma(5),
+        )
+
+    with pb.fallback_policy("error"):
+        found = calls(x.to(chip), tails.to(chip))
+    exact = calls(x.double(), tails.double())
+    torch.testing.assert_close(found, exact, rtol=rtol, atol=0, check_device=False, check_dtype=False)
+
+
+def test_a_matrix_on_which_lapack_fails_is_left_to_it(chip):
+    singular = torch.tensor([[1.0, 2, 3], [2, 4, 6], [3, 6, 9]], device=chip)
+    for factorise in torch.linalg.inv, torch.linalg.cholesky:
+        with pytest.raises(torch.linalg.LinAlgError):
+            factorise(singular)

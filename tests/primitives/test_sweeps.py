@@ -12,23 +12,30 @@ pytestmark = [pytest.mark.sweep, pytest.mark.timeout(1200)]
 HERE = Path(__file__).parent
 # For each pass of sweep.py, the fewest ops that must stay on the device.
 PASSES = {
-    "extremes": 515,
+    "blocks": 595,
+    "extremes": 560,
     "int64": 410,
     "wrong": 660,
     "strides": 550,
     "float16 references": 515,
     "16-bit kernels": 512,
-    "float32": 550,
+    "float32": 602,
+    "memory": 610,
+    "no int64 kernels": 570,
+    "no float32 kernels": 265,
     "bfloat16": 512,
     "forms": 545,
     "replays": 530,
-    "backward": 440,
+    "backward": 480,
     "references": 615,
     "long": 640,
     "float16 bounds": 512,
     "bfloat16 bounds": 512,
+    "bfloat16 memory": 490,
+    "no int64 kernels on int64": 270,
+    "no float32 kernels at the bounds": 270,
 }
-LONG = ("extremes", "int64", "strides", "references", "float16 references", "long", "float16 bounds", "bfloat16 bounds")
+QUICK = ("wrong", "16-bit kernels", "float32", "memory", "no int64 kernels", "bfloat16", "forms", "replays", "backward")
 
 
 def test_models_train_and_generate_as_on_the_cpu():
@@ -53,7 +60,9 @@ def tallies(request):
     return first | second
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.long] * (name in LONG)) for name in PASSES])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.long] * (name not in QUICK)) for name in PASSES]
+)
 def test_most_ops_stay_on_the_device_and_none_is_wrong(tallies, name):
     print(name, {outcome: len(ops) for outcome, ops in tallies[name].items()})
     assert tallies[name]["wrong"] == {}

@@ -38,6 +38,20 @@ def test_a_pretrained_model_generates_the_cpus_tokens(compiled):
     assert any(row.op == "compiled graph" for row in profile.rows()) == compiled
 
 
+@torch.no_grad()
+def test_a_bfloat16_model_widens_no_weight():
+    model = transformers.AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M", dtype=torch.bfloat16)
+    model.model.layers = model.model.layers[:4]  # The others would only repeat their calls.
+    model.config.num_hidden_layers, ids = 4, torch.tensor([[504, 3575, 282]])
+    expected = model(ids).logits
+    model.to(DEVICE)
+    torch.accelerator.reset_peak_memory_stats()
+    found = model.generate(ids.to(DEVICE), max_new_tokens=2, output_logits=True, return_dict_in_generate=True)
+    rise = torch.accelerator.max_memory_allocated() - torch.accelerator.memory_allocated()
+    assert rise < model.model.layers[0].mlp.up_proj.weight.nbytes
+    torch.testing.assert_close(found.logits[0].cpu(), expected[:, -1].float(), rtol=0, atol=0.05 * expected.abs().max())
+
+
 @each_mode
 def test_a_small_model_trains_as_on_the_cpu(compiled):
     def train(model, forward, ids):

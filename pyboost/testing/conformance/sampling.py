@@ -11,7 +11,7 @@ from ..._catalogue import import_all
 from ...dispatcher.call.aten import find_op
 from ...dispatcher.call.kernel import Kernel
 from ...dispatcher.call.op import Args, Op
-from ...dispatcher.decompose.primitives import DTYPES, given_to
+from ...dispatcher.decompose.primitives import DTYPES, given_to, index_dtype_of, is_used_on
 from ...dispatcher.errors import ArgumentValueError, describe, named
 from ...dispatcher.schema.enums import DTYPE_BY_ID
 from ...dispatcher.schema.values import as_int, wrong_type
@@ -99,12 +99,17 @@ class NoSamples(Exception):
 def samples_of(op: Op, device: str) -> dict[torch.dtype, list[Args]]:
     """The samples for each dtype that the device's kernels may take, float32 first."""
     load_built_in_samples()
+    if not is_used_on(device, op.name):
+        raise NoSamples(f"no rule calls it, since {device} has no int64")
     offered = {dtype for kernel in op.kernels.get(device, ()) for dtype in dtypes_of(op, kernel)}
     if not offered:  # It is decomposed, so it may be served in whatever the device can hold.
         copy = find_op("PrimCopy")
         offered = {dtype for kernel in copy.kernels.get(device, ()) for dtype in dtypes_of(copy, kernel)}
     dtypes = sorted(offered, key=lambda dtype: (dtype != torch.float32, not dtype.is_floating_point, str(dtype)))
     samples = {dtype: registered_samples(op, dtype) for dtype in dtypes}
+    if op.name in DTYPES and "index" in op.names:
+        for cases in samples.values():
+            cases[:] = [(first, index.to(index_dtype_of(device)), *rest) for first, index, *rest in cases]
 
     advice = f"add some with @pyboost.testing.register_samples({op.name!r})"
     if op.overload is not None:
