@@ -140,6 +140,10 @@ struct Stage {
   }
 };
 
+bool fills(const c10::OperatorHandle& op) {
+  return op.schema().name() == "aten::zero_" || op.schema().name() == "aten::fill_";
+}
+
 class Fallback : public c10::OperatorKernel {
  public:
   Fallback(const Bridge& bridge, py::str name, const c10::OperatorHandle& op, bool sets_status, bool raises_flags)
@@ -175,6 +179,7 @@ class Fallback : public c10::OperatorKernel {
       }
     }
     const bool has_queue = !memory.synchronize.is_used_by(memory.device);
+    if (has_queue && fills(op)) return false;  // Python knows if the buffer is new, and needs no wait.
     if (has_queue && !call_method(memory.device, memory.synchronize.name)) throw py::error_already_set();
 
     Stack values;
@@ -253,10 +258,10 @@ class Fallback : public c10::OperatorKernel {
   std::unordered_set<size_t> refused_;  // A collision costs a call its decomposition, and never its result.
 };
 
-// An op that writes nothing, or that is pointwise and in place. Any other may have to give a tensor a new shape.
+// An op that writes nothing, fills, or is pointwise and in place. Any other may have to give a tensor a new shape.
 bool keeps_layouts(const c10::OperatorHandle& op) {
   const auto& formals = op.schema().arguments();
-  const bool may_write_first = op.hasTag(at::Tag::pointwise) && op.schema().name().ends_with('_');
+  const bool may_write_first = fills(op) || (op.hasTag(at::Tag::pointwise) && op.schema().name().ends_with('_'));
   return std::none_of(formals.begin() + may_write_first, formals.end(),
                       [](const c10::Argument& formal) { return formal.alias_info(); });
 }
