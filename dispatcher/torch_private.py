@@ -4,6 +4,7 @@ Importing it never fails: an API that is missing raises only when it is called.
 """
 
 import atexit
+import contextlib
 import functools
 import importlib
 import operator
@@ -81,7 +82,6 @@ ABOVE_TRANSFORMS = "FuncTorchDynamicLayerFrontMode"
 """The dispatch key at which a call arrives before any transform of torch.func has seen it."""
 
 needs_values = find("_subclasses.fake_tensor.DataDependentOutputException")
-without_modes = find("utils._python_dispatch._disable_current_modes")
 without_transforms = find("_C._DisableFuncTorch")
 below_autograd = find("_C._AutoDispatchBelowAutograd")
 share_storage = find("_C._is_alias_of")
@@ -89,6 +89,8 @@ set_grad_enabled = find("_C._set_grad_enabled")  # The public form takes ten tim
 uncompiled = find("_disable_dynamo")  # `torch.compiler.disable`, without its import of the whole compiler
 
 _dispatch_modes, is_jit_tracing = find("_C._len_torch_dispatch_stack"), find("_C._is_tracing")
+_pop_modes = find("utils._python_dispatch._disable_current_modes")
+_early_modes = find("_ops._len_torch_dispatch_stack_pre_dispatch")
 _has_function_mode = find("_C._is_torch_function_mode_enabled")
 is_profiling = find("_C._autograd._profiler_enabled")
 _has_transforms = find("_C._are_functorch_transforms_active")
@@ -183,6 +185,11 @@ def can_break_graph() -> bool:
 
 def in_dispatch_mode() -> bool:
     return bool(_dispatch_modes())
+
+
+def without_modes() -> Any:
+    """A context with no dispatch mode, not even one of those that `torch.export` puts before the dispatcher."""
+    return _pop_modes() if _dispatch_modes() or _early_modes() else contextlib.nullcontext()
 
 
 def in_mode(mode: object, function: Callable[[], T]) -> T:

@@ -92,7 +92,8 @@ def _kernel(op: Op, run: tracing.Run, /, *args: Any) -> Any:
     boxed = caller.boxed if (caller := tracing.caller_of(op)) else PLAIN
     given = op.bind(args, {})
     try:
-        return outputs.packed(run(op, *convert(op, op.converters, given), boxed))
+        place, args, *_ = (op.reader and op.reader(*given)) or convert(op, op.converters, given)
+        return outputs.packed(run(op, place, args, boxed))
     except Exception as error:
         diagnose(op, given, error)
         raise

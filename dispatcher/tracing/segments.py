@@ -5,7 +5,6 @@ which the device compiles or pyboost replays. That node is run as in eager code,
 happens on the first run with each kind of input, so that sizes are plain numbers even where torch's are symbolic.
 """
 
-import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -88,7 +87,7 @@ class Runner:
             stop = position
             if self.is_recordable[position]:
                 # As with any compiler, a mode does not see inside. torch has one on during a graph's first run.
-                with torch_private.without_modes() if torch_private.in_dispatch_mode() else contextlib.nullcontext():
+                with torch_private.without_modes():
                     position, stop = indices.selecting(self.places[position], self._advance)(position, values)
             for node in self.nodes[position : stop + 1]:
                 values[node] = _call(node, values.__getitem__)
