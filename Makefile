@@ -17,7 +17,7 @@ FIRST_HALF := tests/boost tests/cli tests/device tests/distributed
 HALVES ?= first-half second-half
 SWEEPS ?= sweep
 BENCHMARKS ?= boost dispatch small_ops import_time middle large gpu fallback enabling primitives launches npusim \
-	comm comm_watch ranks
+	slow_calls comm comm_watch ranks
 
 .PHONY: setup core demo test first-half second-half test-versions test-triton test-gpu test-channels sweep shake
 .PHONY: lint generate bench bench-mindspore soak
