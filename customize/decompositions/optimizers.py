@@ -5,7 +5,7 @@ scaler has found an infinity, the old values are chosen on the device: the host 
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from .operands import Operand, as_tensor, require, where
 
 Tensors = Sequence[Tensor]
 Updates = Iterator[tuple[Tensor, Tensor]]  # Each tensor to be written, and its new values.
+Slope = Generator[tuple[Tensor, Tensor], None, Tensor]
 
 
 def _step(updates: Callable[..., Updates], *args: Any) -> None:
@@ -34,10 +35,14 @@ def _step(updates: Callable[..., Updates], *args: Any) -> None:
         target.copy_(values)
 
 
-def _gradient(param: Tensor, grad: Tensor, scale: Tensor | None, *states: Tensor) -> Tensor:
+def _slope(param: Tensor, grad: Tensor, scale: Tensor | None, maximize: bool, *states: Tensor) -> Slope:
+    """Returns the gradient to descend by. If it had to be unscaled, that is an update too."""
     alike = all((tensor.shape, tensor.dtype) == (param.shape, param.dtype) for tensor in (grad, *states))
     require(alike and param.dtype in FLOATS, "floats, with a gradient and a state like each parameter")
-    return widened(grad) if scale is None else widened(grad) / scale.reshape(())
+    slope = widened(grad)
+    if scale is not None:
+        yield grad, (slope := slope / scale.reshape(()))
+    return -slope if maximize else slope
 
 
 def _one_less_power(base: float, exponent: Tensor) -> Tensor:
@@ -64,10 +69,8 @@ def _adam(
 ) -> Updates:
     states = zip(params, grads, means, squares, peaks if amsgrad else squares, steps, strict=True)
     for param, grad, mean, square, peak, step in states:
-        slope, weight = _gradient(param, grad, scale, mean, square, peak), widened(param)
-        if scale is not None:
-            yield grad, slope
-        slope, count = -slope if maximize else slope, as_tensor(step, weight.dtype).reshape(())
+        slope = yield from _slope(param, grad, scale, maximize, mean, square, peak)
+        weight, count = widened(param), as_tensor(step, slope.dtype).reshape(())
         if decay and is_decoupled:
             weight = weight * (1 - rate * decay)
         elif decay:
@@ -95,10 +98,7 @@ def _sgd(
 ) -> Updates:
     require(bool(momentum) == bool(buffers), "a buffer for each parameter if there is a momentum, and otherwise none")
     for param, grad, buffer in zip(params, grads, buffers or params, strict=True):
-        slope, weight = _gradient(param, grad, scale, buffer), widened(param)
-        if scale is not None:
-            yield grad, slope
-        slope = -slope if maximize else slope
+        slope, weight = (yield from _slope(param, grad, scale, maximize, buffer)), widened(param)
         slope = slope + weight * decay if decay else slope
         if momentum:
             velocity = slope.clone() if is_first else widened(buffer) * momentum + slope * (1 - dampening)
@@ -120,10 +120,8 @@ def _adagrad(
     scale: Tensor | None,
 ) -> Updates:
     for param, grad, total, step in zip(params, grads, sums, steps, strict=True):
-        slope, weight = _gradient(param, grad, scale, total), widened(param)
-        if scale is not None:
-            yield grad, slope
-        slope, count = -slope if maximize else slope, as_tensor(step, weight.dtype).reshape(())
+        slope = yield from _slope(param, grad, scale, maximize, total)
+        weight, count = widened(param), as_tensor(step, slope.dtype).reshape(())
         slope = slope + weight * decay if decay else slope
         yield total, (new_total := widened(total) + slope * slope)
         yield param, weight - slope * (rate / ((count - 1) * rate_decay + 1)) / (new_total.sqrt() + eps)

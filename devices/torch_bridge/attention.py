@@ -22,6 +22,7 @@ from ...dispatcher.decompose import pieces
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.tensors import is_bare, needs_grad, tensors_in
 from ...dispatcher.torch_private import is_traced, kernel_at, overload_named
+from ...dispatcher.tracing import fused
 from .entry import composite_entry
 
 WHOLE = overload_named("aten::scaled_dot_product_attention")
@@ -37,6 +38,9 @@ def entry(device: str) -> Callable[..., Any]:
         if op.has_kernel(device):
             return to_kernel(*args, **options)
         bound = op.bind(args, options)
+        if is_traced() or not all(map(is_bare, tensors_in(bound))):
+            # A compiled graph keeps it as one node, which comes back here when the sizes are known.
+            return fused.traced(op, bound, runs_in_pieces=not needs_grad(bound))
         return _in_pieces(*bound) if _needs_pieces(*bound) else WHOLE.decompose(*args, **options)
 
     return from_torch
@@ -44,7 +48,7 @@ def entry(device: str) -> Callable[..., Any]:
 
 def _needs_pieces(query: Tensor, key: Tensor, value: Tensor, mask: Any, *rest: Any) -> bool:
     """A call that broadcasts its queries, or is wrong, is left whole."""
-    if is_traced() or not all(is_bare(t) and t.device == query.device for t in tensors_in([query, key, value, mask])):
+    if not all(t.device == query.device for t in tensors_in([key, value, mask])):
         return False
     if not query.dim() == key.dim() == value.dim() > 1 or key.shape[:-1] != value.shape[:-1]:
         return False

@@ -12,7 +12,7 @@ import torch
 from .. import indices, torch_private
 from ..call import outputs
 from ..call.op import PLAIN, Args, Op
-from ..call.route import launch, route_of
+from ..call.route import route_of
 from ..errors import Unsupported
 from ..tensors import is_plain_type, needs_grad, tensors_in
 from . import autograd
@@ -54,8 +54,8 @@ def kept_whole() -> Iterator[None]:
         _thread.keeps_whole = before
 
 
-def traced(op: Op, args: Args) -> Any:
-    """The op on tensors that are not bare: its parts, unless it is to be kept whole.
+def traced(op: Op, args: Args, runs_in_pieces: bool = False) -> Any:
+    """The op on tensors that are not bare: its parts, unless it is to be kept whole for a kernel, or to run in pieces.
 
     Every tracer takes a composite op apart, so the node is a twin that has the same schema and is no composite. Its
     gradient is that of the parts, since a backward that was registered for the kernel need not be traceable.
@@ -64,7 +64,7 @@ def traced(op: Op, args: Args) -> Any:
     by_parts, place = partial(op.apply, op.overload.decompose), indices.common_place(args)
     is_plain = outputs.are_tensors(op) and not (op.written_slots or op.schema.view or _is_random(op, args))
     has_kernel = any(step.kind in ("kernel", "equivalent") for step in route_of(op, place).steps)
-    if not (_thread.keeps_whole and is_plain and has_kernel) or torch_private.transforms():
+    if not (_thread.keeps_whole and is_plain and (has_kernel or runs_in_pieces)) or torch_private.transforms():
         return by_parts(*args)
     if not all(is_plain_type(tensor) and tensor.device == place for tensor in tensors_in(args)):
         return by_parts(*args)
@@ -82,13 +82,10 @@ def _library() -> torch.library.Library:
 
 @functools.cache
 def _twin(op: Op) -> torch_private.Overload:
-    def run(*args: Any, **kwargs: Any) -> Any:
-        return launch(op, indices.common_place(args), op.bind(args, kwargs))
-
     assert op.overload is not None
     name, library = op.name.replace("::", "_").replace(".", "_"), _library()
     library.define(name + str(torch_private.schema_of(op.overload)).removeprefix(op.name))
-    library.impl(name, run, "PrivateUse1")
+    library.impl(name, torch_private.direct(op.overload), "PrivateUse1")
     torch.library.register_fake(f"{NAMESPACE}::{name}", op.overload.decompose, lib=library)
     return torch_private.overload_named(f"{NAMESPACE}::{name}")
 

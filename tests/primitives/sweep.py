@@ -28,6 +28,7 @@ from torch.utils._pytree import tree_map
 import pyboost as pb
 from pyboost.dispatcher.decompose import pieces, records
 from pyboost.dispatcher.decompose.primitives import DTYPES
+from pyboost.dispatcher.tensors import is_inexact
 
 CPU = torch.device("cpu")
 SAMPLES, REFERENCES = int(os.environ.get("SWEEP_SAMPLES", 8)), 400
@@ -379,7 +380,7 @@ def at_bounds(dtype):
 LONG = 2**17
 # Their time grows faster than their axes, or they are ill-conditioned on long ones.
 NOT_FOR_LONG_AXES = re.compile(
-    "linalg.(?!vec|norm)|fft|svd|pca|qr|^lu|inverse|solve|cholesky|matrix_exp|logdet|attention|linear_cross|multilabel"
+    "linalg.(?!vec|norm)|svd|pca|qr|^lu|inverse|solve|cholesky|matrix_exp|logdet|attention|linear_cross|multilabel"
     "|ctc|combinations|cartesian|cov|corrcoef|[cp]dist|unique|isin|index_fill|embedding_bag|kl_div"
 )
 
@@ -423,7 +424,7 @@ def _room_to_stretch(info, sample, size, most=None):
 
 def _assert_no_drift(actual, expected, scale=1.0):
     for ours, theirs in zip(tensors(actual), tensors(expected), strict=True):
-        size = theirs.abs().nan_to_num(0, 0).max().item() if theirs.is_floating_point() and theirs.numel() else 0
+        size = theirs.abs().nan_to_num(0, 0).max().item() if is_inexact(theirs) and theirs.numel() else 0
         share = TOLERANCES[theirs.dtype][0] if theirs.dtype in TOLERANCES else 2e-4
         torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True, rtol=0, atol=share * size)
 

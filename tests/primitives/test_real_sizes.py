@@ -169,6 +169,17 @@ def test_only_a_rule_that_would_take_too_much_is_run_in_blocks(chip, monkeypatch
         assert name != "exp" or primitive_kernels.launches["PrimExp"] == 1
 
 
+@pytest.mark.sweep
+def test_compiled_attention_is_linear_in_inference(chip):
+    function = LARGE["causal attention"][0]
+    compiled = torch.compile(lambda *qkv: function(*qkv).transpose(1, 2).flatten(2) + 1)
+    for length in 2000, 2100, 8:
+        args = made(*[(1, 4, length, 32)] * 3)
+        found, rise = measured(compiled, *on(chip, args))
+        assert rise < 32 * MIB
+        torch.testing.assert_close(found.cpu(), function(*args).transpose(1, 2).flatten(2) + 1)
+
+
 AT = torch.tensor([7, 49_999, 7])
 SMALL_WRITES = {
     "index_copy_": lambda x, at, part: x.index_copy_(1, at[:2], part[:, :2]),
