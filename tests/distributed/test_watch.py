@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import torch.distributed as c10d
-from processes import torchrun_command
+from processes import run_source, torchrun_command
 from torch import nn
 from torch.distributed import _functional_collectives as functional
 from torch.nn.parallel import DistributedDataParallel
@@ -263,3 +263,28 @@ def test_a_deadlock_ends_the_job_only_if_asked(start, script):
     assert expected in output and "ending the job" in output and jobs[1].returncode == 1
     time.sleep(1)
     assert jobs[0].poll() is None
+
+
+@pytest.mark.sweep
+def test_a_running_threads_stack_is_read_safely():
+    """At each chance, a collection lets the main thread leave its frames and put other things in their place."""
+    run_source("""
+        import gc, threading, time
+        from concurrent.futures import ThreadPoolExecutor
+        from pyboost.devices.distributed.account import sites
+
+        def descend(depth, *rest):
+            return descend(depth - 1) if depth else time.sleep(0)
+
+        def overwrite(depth, a=int, b=int, c=int, d=int, e=int, f=int, g=int, h=int, i=int, j=int, k=int):
+            return overwrite(depth - 1) if depth else time.sleep(0)
+
+        gc.freeze()
+        gc.callbacks.append(lambda *_: threading.current_thread() is threading.main_thread() or time.sleep(1e-5))
+        with ThreadPoolExecutor(1) as pool:
+            looks = pool.submit(lambda: [gc.set_threshold(10 + turn % 20) or sites.stack() for turn in range(500)])
+            while not looks.done():
+                descend(30), overwrite(30)
+        gc.callbacks.clear()
+        assert all(looks.result())
+    """)

@@ -16,6 +16,7 @@ from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from ....dispatcher.locks import fork_safe_lock
 from ..c10d_private import in_backward, runs_backward
 from ..checks.signature import hash_of
 
@@ -76,6 +77,7 @@ def decode(text: str) -> Site:
     return Site(tuple(map(Line._make, own)), tuple(map(Line._make, library)), purpose)
 
 
+_collector = fork_safe_lock()  # Or one thread could turn it back on for another.
 _kinds: dict[str, int] = {}  # By file.
 _sites: dict[tuple[object, ...], tuple[Site, list[CodeType]]] = {}  # Each holds the code whose ids are in its key.
 
@@ -184,11 +186,20 @@ def backward_passes() -> dict[int, FrameType]:
 
 
 def innermost_frames() -> dict[int, FrameType]:
-    # Before Python 3.12, a collection inside this call can let a thread leave the very frame that is being looked at.
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        return sys._current_frames()
-    finally:
-        if was_enabled:
-            gc.enable()
+    """Of each thread. The stacks below them are safe to walk.
+
+    Python makes a frame's object when it is first asked for. Before 3.12 that can start a collection, during which the
+    frame's thread may run, and leave it. So all are made here, with the collector off.
+    """
+    with _collector:
+        was_enabled = gc.isenabled()
+        try:
+            gc.disable()
+            frames = sys._current_frames()
+            below = list(frames.values())
+            while below:
+                below = [frame.f_back for frame in below if frame.f_back]
+            return frames
+        finally:
+            if was_enabled:
+                gc.enable()
