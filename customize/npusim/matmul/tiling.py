@@ -10,6 +10,7 @@ from ..plan import ceil_div, nth_run, round_down, round_up
 
 MAX_SIDE = 128  # Of a tile.
 MIN_STEPS_PER_PART = 4  # Any fewer would not pay for adding up the parts.
+MAX_SHARING = 16  # The cores that share k. Each waits at sync_all, for which the simulator needs a thread.
 VECTOR_PIECE = 2048  # The elements that the vector unit adds up at a time. Its buffers then fit the smallest UB.
 
 
@@ -64,7 +65,7 @@ def matmul_tiling(batch: int, m: int, k: int, n: int, itemsize: int, has_bias: b
 
     # With too few tiles for the cores, as for a vector, k is shared out too.
     tiles, steps = batch * ceil_div(m, tile_m) * ceil_div(n, tile_n), ceil_div(k, tile_k)
-    ways = max(1, min(chip.core_num // tiles, steps // MIN_STEPS_PER_PART))
+    ways = max(1, min(min(chip.core_num, MAX_SHARING) // tiles, steps // MIN_STEPS_PER_PART))
     part_length = max(1, ceil_div(steps, ways)) * tile_k
     parts = ceil_div(k, part_length)
 
