@@ -58,7 +58,8 @@ def in_blocks(op: Op, compute: Callable[[Args], Any], args: Args, specs: Any) ->
 
     outs: list[Tensor] = []
     for slices in blocks:
-        block = dict(zip(free, slices, strict=True))
+        # Along an axis of 1, the first tensor may be broadcast over the others.
+        block = {axis: part for axis, part in zip(free, slices, strict=True) if frame[axis] > 1}
         result = compute(tuple([cut(value, block) for value in args]))
         for number, part in enumerate(_listed(result)):
             axes = range(len(frame)) if part.dim() == len(frame) else free  # It may have dropped the coupled ones.

@@ -180,6 +180,15 @@ def test_compiled_attention_is_linear_in_inference(chip):
         torch.testing.assert_close(found.cpu(), function(*args).transpose(1, 2).flatten(2) + 1)
 
 
+@pytest.mark.parametrize("shapes", [[(1, 50, 3), (4, 50, 3)], [(4, 1, 3), (1, 50, 3)], [(4, 50, 3), (4, 1, 3)]])
+def test_blocks_follow_broadcasting(chip, cramped, monkeypatch, shapes):
+    monkeypatch.setattr(pieces, "fits", lambda *_: False)
+    args = made(*shapes)
+    for call in torch.linalg.cross, torch.hypot:
+        with pb.fallback_policy("error"):
+            torch.testing.assert_close(call(*on(chip, args)).cpu(), call(*args))
+
+
 AT = torch.tensor([7, 49_999, 7])
 SMALL_WRITES = {
     "index_copy_": lambda x, at, part: x.index_copy_(1, at[:2], part[:, :2]),
