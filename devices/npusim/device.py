@@ -30,7 +30,7 @@ _devices: weakref.WeakValueDictionary[int, NpuSim] = weakref.WeakValueDictionary
 
 
 @functools.cache  # A device stays enabled for the life of the process.
-def enabled_device(place: torch.device | None) -> NpuSim:
+def enabled_device(place: torch.device | None = None) -> NpuSim:
     """The simulator that holds the tensors there, for a launch with no op to name it."""
     for device in list(_devices.values()):
         with suppress(PyboostError, RuntimeError):

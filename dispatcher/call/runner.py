@@ -1,5 +1,6 @@
 """OpRunner: an op's handle for callers, and its toolbox for customize functions."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,8 @@ from ..signals import unless_interrupt
 from .aten import find_op
 from .diagnose import too_large, translate
 from .op import CPU, Op
+
+_torch_device = functools.cache(TorchDevice)
 
 
 class OpRunner:
@@ -43,7 +46,7 @@ class OpRunner:
     @property
     def device(self) -> Device:
         """The device that this runner is bound to; the CPU, if a user made it."""
-        return self._device or TorchDevice(self._place)
+        return self._device or _torch_device(self._place)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
