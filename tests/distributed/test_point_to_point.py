@@ -402,6 +402,7 @@ def test_an_expired_wait_leaves_the_op_pending(rank, n):
     assert torch.equal(tensor, ramp(n))
 
 
+@before_its_wait
 def test_a_large_transfer_goes_on_while_both_ranks_do_something_else(rank):
     tensor = torch.full((4 * LARGE,), 1.0 - rank)
     handle = (dist.irecv if rank else dist.isend)(tensor, 1 - rank)

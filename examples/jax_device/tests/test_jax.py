@@ -1,4 +1,5 @@
 import copy
+import gc
 
 import jax.numpy as jnp
 import pytest
@@ -45,6 +46,7 @@ def test_a_bfloat16_model_widens_no_weight():
     model.config.num_hidden_layers, ids = 4, torch.tensor([[504, 3575, 282]])
     expected = model(ids).logits
     model.to(DEVICE)
+    gc.collect()  # Or the models of other tests would count in the peak.
     torch.accelerator.reset_peak_memory_stats()
     found = model.generate(ids.to(DEVICE), max_new_tokens=2, output_logits=True, return_dict_in_generate=True)
     rise = torch.accelerator.max_memory_allocated() - torch.accelerator.memory_allocated()
