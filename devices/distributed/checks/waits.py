@@ -41,8 +41,9 @@ def _caller() -> threading.Thread:
     """The calling thread. A thread of autograd's stands for the one whose backward pass it runs."""
     if sites.is_autograd_thread():
         _autograd_threads.add(threading.get_ident())
-        served = [thread for thread in threading.enumerate() if thread.ident in sites.backward_passes()]
-        if len(served := [thread for thread in served if not _is_ours(thread)]) == 1:
+        passes = sites.backward_passes()
+        served = [thread for thread in threading.enumerate() if thread.ident in passes and not _is_ours(thread)]
+        if len(served) == 1:
             return served[0]
     return threading.current_thread()
 
