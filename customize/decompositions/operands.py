@@ -59,7 +59,7 @@ def primitive(name: str, *args: Any) -> Tensor:
     dtype = args[-1].dtype if name == "PrimWhere" else args[0].dtype
     if dtype not in DTYPES[name]:
         raise Unsupported(f"{name} takes no {dtype_name(dtype)}")
-    if name in BY_WORDS and torch.int64 in (dtype, args[name == "PrimCopy"].dtype) and _needs_words(name):
+    if name in BY_WORDS and torch.int64 in (dtype, args[-1].dtype) and _needs_words(name):
         return BY_WORDS[name](*args)
     result: Tensor = launch(OPS[name], place(), args)
     return result
@@ -81,9 +81,9 @@ def can_count_to(size: int) -> bool:
 def as_index(index: Tensor) -> Tensor:
     """Positions, which are in range, on the device and in that dtype."""
     dtype = index_dtype()
-    return (
-        index if index.dtype == dtype and not index.is_cpu else as_tensor(unexpanded(index), dtype).expand(index.shape)
-    )
+    if index.dtype == dtype and not index.is_cpu:
+        return index
+    return as_tensor(unexpanded(index), dtype).expand(index.shape)
 
 
 def takes_halves(name: str, *operands: Operand) -> bool:

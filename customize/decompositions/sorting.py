@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.decompose.pieces import Block, blocks, in_pieces, leading
+from ...dispatcher.decompose.primitives import is_used_on
 from ...dispatcher.infer.checks import INDICES
 from .arithmetic import nearest_quotient
 from .indexing import coordinates, in_range
@@ -34,7 +35,7 @@ Pair = tuple[Tensor, Tensor]
 
 
 def _order(rows: Tensor) -> Tensor:
-    return primitive("PrimArgsort", rows) if index_dtype() == torch.int64 else _order_by_network(rows)
+    return primitive("PrimArgsort", rows) if is_used_on(rows.device.type, "PrimArgsort") else _order_by_network(rows)
 
 
 def _order_by_network(rows: Tensor) -> Tensor:
