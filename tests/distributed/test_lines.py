@@ -16,7 +16,7 @@ from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
 import pyboost.distributed as dist
-from pyboost.devices.distributed.checks import waits
+from pyboost.devices.distributed.checks import inquiry, waits
 
 two, four = pytest.mark.ranks(2), pytest.mark.ranks(4)
 
@@ -170,27 +170,36 @@ class Stuck(torch.utils.data.Dataset):
 
 
 @four
-def test_a_stall_is_printed_once_with_the_absent_ranks_stack(rank, impatient, monkeypatch, flag, line):
-    seen = []
+@pytest.mark.parametrize("slow", [None, 0, 3], ids="slow rank {}".format)
+def test_a_stall_is_printed_once_with_the_absent_ranks_stack(rank, impatient, monkeypatch, flag, line, slow):
+    """A `slow` rank is the first to see the stall, and the others ask it before its own question has gone out."""
+    seen, assign_reporter = [], inquiry._assign_reporter
 
     class Stream:
         def write(self, text):
             seen.append(text)
-            flag.set()
+            if rank == 0 or slow != 0:
+                flag.set()
 
         def flush(self):
             pass
+
+    def hesitate(reporter):
+        if reporter == rank == slow:
+            flag.set("hesitates"), time.sleep(0.2)
+        assign_reporter(reporter)
 
     def lose_patience_once_all_wait():
         while not waits.lasting():
             time.sleep(0.01)
         flag.set(f"{rank} waits")
-        for name in ("0 waits", "2 waits", "3 waits", "stuck"):
+        for name in ("0 waits", "2 waits", "3 waits", "stuck", *["hesitates"] * (slow not in (None, rank))):
             flag.sleep(name)
         os.environ["PYBOOST_STALL_SECONDS"] = "0.001"
 
     with monkeypatch.context() as patch, ThreadPoolExecutor(1) as pool:
         patch.setattr("sys.stderr", Stream())
+        patch.setattr(inquiry, "_assign_reporter", hesitate)
         list(torch.utils.data.DataLoader(Stuck(flag))) if rank == 1 else pool.submit(lose_patience_once_all_wait)
         c10d.all_reduce(total := torch.ones(1))  # stalled
     os.environ["PYBOOST_STALL_SECONDS"] = "0"

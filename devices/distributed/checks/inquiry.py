@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from ..account import sites, stalls, wording
@@ -26,21 +28,32 @@ class Inquiry:
         self._rank, self._notes, self._gone = rank, notes, gone
         self._serials = itertools.count()
         self._answers: dict[int, dict[int, Answer]] = {}  # By the question's serial, and by peer.
+        self._claiming = threading.Lock()  # Held from the look at the waits until the question about them is sent.
         notes.listeners |= {"question": self._on_question, "answer": self._on_answer}
 
-    def ask(self, peers: Collection[int], *, about_stall: bool = False) -> dict[int, Answer]:
-        answers = self._answers[serial := next(self._serials)] = {}
+    def ask(self, peers: Collection[int]) -> dict[int, Answer]:
+        with self._question() as serial:
+            self._notes.tell(peers, "question", [serial, False])
+            return self._await_answers(serial, peers)
+
+    @contextlib.contextmanager
+    def _question(self) -> Iterator[int]:
+        self._answers[serial := next(self._serials)] = {}
         try:
-            self._notes.tell(peers, "question", [serial, about_stall])
-            wait_while(lambda: any(peer not in answers and peer not in self._gone for peer in peers), GRACE)
+            yield serial
         finally:
             del self._answers[serial]
+
+    def _await_answers(self, serial: int, peers: Collection[int]) -> dict[int, Answer]:
+        answers = self._answers[serial]
+        wait_while(lambda: any(peer not in answers and peer not in self._gone for peer in peers), GRACE)
         return {peer: answers.get(peer, Answer(SILENT, None)) for peer in peers if peer not in self._gone}
 
     def _on_question(self, peer: int, question: Any) -> None:
         serial, about_stall = question
         if about_stall:
-            _assign_reporter(peer)
+            with self._claiming:
+                _assign_reporter(peer)
         report = _own_waits()
         self._notes.tell([peer], "answer", [serial, wording.stack(sites.stack()), report and report.encode().decode()])
 
@@ -54,16 +67,15 @@ class Inquiry:
         A question marks its receiver's waits as reported. If two ranks ask at once, each gets the other's question
         before the other's answer, so both know that the lower one is to report.
         """
-        before = time.monotonic() - stalls.patience()
-        due = [
-            wait
-            for wait in waits.lasting()
-            if wait.since <= before and wait.reporter is None and self._knows_peers(wait)
-        ]
-        if not due:
-            return None
-        _assign_reporter(self._rank)
-        answers = self.ask(list(self._notes.wires), about_stall=True)
+        before, peers = time.monotonic() - stalls.patience(), list(self._notes.wires)
+        with self._question() as serial:
+            with self._claiming:
+                unreported = [wait for wait in waits.lasting() if wait.since <= before and wait.reporter is None]
+                if not (due := list(filter(self._knows_peers, unreported))):
+                    return None
+                _assign_reporter(self._rank)
+                self._notes.tell(peers, "question", [serial, True])
+            answers = self._await_answers(serial, peers)
         if all(wait.reporter != self._rank for wait in due) or not (own := _own_waits()):
             return None
         waiting = {self._rank: own} | {peer: answer.waiting for peer, answer in answers.items() if answer.waiting}
