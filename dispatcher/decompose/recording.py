@@ -6,6 +6,7 @@ on nothing but the layouts of the stand-ins and the other arguments.
 """
 
 import contextlib
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -28,7 +29,7 @@ _FIRST_ADDRESS = 1 << 62  # beyond those of real memory, and those that are made
 
 
 class Recorder:
-    def __init__(self, place: torch.device) -> None:
+    def __init__(self, place: torch.device, most_constant_bytes: float = math.inf) -> None:
         self.steps: list[Launch | Check] = []
         self.inputs: list[View] = []
         self.seeds = 0
@@ -36,6 +37,7 @@ class Recorder:
         self._next_address = _FIRST_ADDRESS
         self._roots: dict[int, View] = {}  # by address
         self._constants: dict[View, Tensor] = {}
+        self._room_for_constants = most_constant_bytes
         self._scratch: list[View] = []
 
     @contextlib.contextmanager
@@ -66,6 +68,9 @@ class Recorder:
         """Lets launches read a real tensor, which nothing will ever write."""
         if tensor.data_ptr() not in self._roots:
             self._constants[self._new_root(tensor)] = tensor
+            self._room_for_constants -= tensor.nbytes
+            if self._room_for_constants < 0:
+                raise NeedsData
 
     def seed(self) -> Seed:
         self.seeds += 1

@@ -80,7 +80,7 @@ def _writes_apart(op: Op, args: Args, tensors: list[Tensor]) -> bool:
 
 
 def _record(run: Run, args: Args, place: torch.device, route: Route) -> Record:
-    recorder = Recorder(place)
+    recorder = Recorder(place, _MOST_TABLE_BYTES)
 
     def stand_in(tensor: Tensor) -> Tensor:
         if tensor.is_cpu:
@@ -102,8 +102,8 @@ def _record(run: Run, args: Args, place: torch.device, route: Route) -> Record:
     if not (thread.splits or pieces.fits(graph.peak_bytes(), data)):
         record: Record = splitting.within(_record, run, args, place, route)
         return record
-    if tuple(after) != graph.inputs or sum(table.nbytes for table in graph.constants.values()) > _MOST_TABLE_BYTES:
-        return None  # The first means that an `out` was resized.
+    if tuple(after) != graph.inputs:
+        return None  # An `out` was resized.
     replay = replayer(graph, place, route)
     if not (count := graph.seeds):
         return replay
