@@ -52,7 +52,11 @@ def is_inexact(tensor: Tensor) -> bool:
 
 def widened(tensor: Tensor) -> Tensor:
     """In float32 if it has 16-bit floats, so that a result is rounded once."""
-    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
+    return tensor.float() if tensor.dtype != wide_dtype(tensor.dtype) else tensor
+
+
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.float32 if dtype in (torch.float16, torch.bfloat16) else dtype
 
 
 def is_plain_type(tensor: Tensor) -> bool:

@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
-from ...dispatcher.decompose.pieces import Block, blocks, in_pieces
-from ...dispatcher.tensors import widened
+from ...dispatcher.decompose.pieces import Block, blocks, in_pieces, share_of
+from ...dispatcher.tensors import wide_dtype, widened
 from .operands import as_index, scatter_last
+from .scattering import scatter_rows
 
 
 def per_axis(values: Sequence[int], rank: int) -> list[int]:
@@ -41,6 +42,13 @@ class _Windows(NamedTuple):
 
     def padded(self) -> list[int]:
         return [size + 2 * p for size, p in zip(self.image, self.padding, strict=True)]
+
+    def unpadded(self, x: Tensor) -> Tensor:
+        return _at(x, [slice(p, p + size) for size, p in zip(self.image, self.padding, strict=True)])
+
+    def places(self) -> Tensor:
+        """On the host, where each element of each window lies in the flat, padded image."""
+        return self.view(torch.arange(math.prod(self.padded()), device="cpu").view(self.padded()))
 
 
 def _at(x: Tensor, cells: Sequence[slice]) -> Tensor:
@@ -87,14 +95,13 @@ def _transposed(y: Tensor, weight: Tensor, windows: _Windows, groups: int) -> Te
     """Adds each window to its place in the image."""
     matrices, padded = _matrices(widened(weight), groups), windows.padded()
     y, out = y.unflatten(1, matrices.shape[:2]), matrices.new_zeros(len(y), groups, weight.shape[1], math.prod(padded))
-    places = windows.view(torch.arange(math.prod(padded), device="cpu").view(padded))
+    places = windows.places()
     for block in blocks((len(y), groups, *windows.grid), 2 * _cost(matrices, windows), y.numel() + out.numel()):
         offsets = as_index(_at(places, block[2:]).flatten())
         columns = _multiplied(matrices[block[1]].mT, widened(_at(y[block[:2]], block[2:])).flatten(3))
         part = out[block[:2]]
         scatter_last("PrimScatterAdd", part, offsets, columns.view(*part.shape[:3], len(offsets)))
-    inside = [slice(p, p + size) for size, p in zip(windows.image, windows.padding, strict=True)]
-    return _at(out.view(len(y), groups * weight.shape[1], *padded), inside)
+    return windows.unpadded(out.view(len(y), groups * weight.shape[1], *padded))
 
 
 def _weight_gradient(x: Tensor, y: Tensor, weight: Tensor, windows: _Windows, groups: int) -> Tensor:
@@ -155,3 +162,18 @@ def convolution_backward(
         _weight_gradient(image, grid, weight, windows, groups) if wanted[1] else None,
         grad.sum([0, *range(2, grad.dim())]) if wanted[2] else None,
     )
+
+
+@decomposes("col2im", widens=False)
+def fold(
+    columns: Tensor, image: list[int], kernel: list[int], dilation: list[int], padding: list[int], stride: list[int]
+) -> Tensor:
+    options = zip(image, kernel, dilation, padding, stride, strict=True)
+    grid = [(n + 2 * p - d * (k - 1) - 1) // s + 1 for n, k, d, p, s in options]
+    windows = _Windows(image, grid, kernel, stride, padding, dilation)
+    columns, places = columns.unflatten(-1, grid).unflatten(-3, (-1, *kernel)), windows.places()
+    out = columns.new_zeros(*columns.shape[:-4], *windows.padded(), dtype=wide_dtype(columns.dtype))
+    for at in blocks(columns.shape, 1, share_of(columns)):
+        values = widened(columns[at]).flatten(-4)
+        scatter_rows(out.flatten(-2)[at[:-4]], as_index(places[at[-4:]].flatten()).expand(values.shape), values, "sum")
+    return windows.unpadded(out)

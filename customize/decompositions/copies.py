@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.pieces import along
 from ...dispatcher.decompose.primitives import DTYPES
 from ...dispatcher.writes import check_not_overlapping, check_writable, overlap
 from .operands import (
@@ -18,6 +19,7 @@ from .operands import (
     gather_last,
     iota,
     laid_as_by,
+    positions,
     primitive,
     require,
     unexpanded,
@@ -102,11 +104,17 @@ def cat(tensors: list[Tensor], dim: int) -> Tensor:
     return out
 
 
+def _reversed(rows: Tensor) -> Tensor:
+    size = rows.shape[-1]
+    parts = [gather_last(rows, size - 1 - positions(at)) for at in along(rows)]
+    return torch.cat(parts, -1) if len(parts) > 1 else parts[0]
+
+
 @decomposes("flip", widens=False)
 def flip(x: Tensor, dims: list[int]) -> Tensor:
     for dim in dims if x.dim() else ():
-        if (size := x.shape[dim]) > 1:
-            x = gather_last(x.movedim(dim, -1), size - 1 - iota(size)).movedim(-1, dim)
+        if x.shape[dim] > 1:
+            x = _reversed(x.movedim(dim, -1)).movedim(-1, dim)
     return x
 
 
@@ -158,9 +166,12 @@ def arange(start: Any, end: Any, step: Any, out: Tensor) -> Tensor:
     require(step and math.isfinite(end - start) and (end - start) * step >= 0, "a step that leads from start to end")
     require(out.dtype != torch.bool, "a dtype for numbers")
     if all(isinstance(number, int) and can_count_to(abs(number)) for number in (start, end, step)):
-        counts = iota(len(range(start, end, step)))
-        counts = counts if step == 1 else counts * step
-        return _write_range(out, counts + start if start else counts)
+        size = len(range(start, end, step))
+        flat = (out if out.numel() == size else out.resize_(size)).view(-1)
+        for at in along(flat):
+            counts = positions(at) if step == 1 else positions(at) * step
+            flat[at] = counts + start if start else counts
+        return out
     # The CPU works in float64, which the device may lack. A table costs less than the launches that would match it.
     return _write_range(out, torch.arange(start, end, step, dtype=out.dtype, device="cpu"))
 

@@ -1,8 +1,7 @@
 """Random numbers. Each draw takes one seed from torch's CPU generator, which so holds all the state."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -10,13 +9,15 @@ from torch import Tensor
 from ...dispatcher.call.op import OPS
 from ...dispatcher.call.steps import thread
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.pieces import Block, assembled, blocks, part_of, share_of
 from ...dispatcher.decompose.primitives import DTYPES, lacks
 from ...dispatcher.decompose.replay import draw_seed
 from ...dispatcher.errors import Unsupported
 from ...dispatcher.infer.checks import FLOATS
+from ...dispatcher.tensors import wide_dtype, widened
 from ...dispatcher.writes import check_writable
-from .operands import Operand, check, empty, primitive, require, where
-from .reductions import scan
+from .operands import Operand, as_tensor, check, empty, primitive, require, result_dtype, where
+from .reductions import carried, scan
 
 Generator = torch.Generator | None
 
@@ -53,56 +54,70 @@ def _normal(out: Tensor, generator: Generator) -> Tensor:
     return (_exponential(out, generator) * 2).sqrt() * (_like(out, generator) * math.tau).cos()
 
 
+def _fill(out: Tensor, draw: Callable[..., Tensor], *parameters: Tensor) -> Tensor:
+    """A block at a time, since draws are wide. `draw` is given the block, and that of each parameter."""
+    check_writable(out, "self")
+    for at in blocks(out.shape, 1, share_of(out)):
+        out[at].copy_(draw(out[at], *[widened(part_of(each, at)) for each in parameters]))
+    return out
+
+
 @decomposes("uniform_")
 def uniform_(out: Tensor, low: float, high: float, generator: Generator) -> Tensor:
-    if (low, high) == (0, 1) and lacks(out.device.type, torch.float32):
-        values = _drawn(out.shape, generator, out.dtype)
-        return out.copy_(where(values == 1, 0, values))
-    values = _like(out, generator)
-    if (low, high) == (0, 1) and values.dtype == out.dtype:
-        return out.copy_(values)
-    values = (values * (high - low) + low).to(out.dtype)
-    return out.copy_(where(values == high, low, values))  # Rounding must not reach the open end.
+    def draw(part: Tensor) -> Tensor:
+        if (low, high) == (0, 1) and lacks(out.device.type, torch.float32):
+            values = _drawn(part.shape, generator, out.dtype)
+            return where(values == 1, 0, values)
+        values = _like(part, generator)
+        if (low, high) == (0, 1) and values.dtype == out.dtype:
+            return values
+        values = (values * (high - low) + low).to(out.dtype)
+        return where(values == high, low, values)  # Rounding must not reach the open end.
+
+    return _fill(out, draw)
 
 
 @decomposes("normal_")
 def normal_(out: Tensor, mean: float, std: float, generator: Generator) -> Tensor:
-    return out.copy_(_normal(out, generator) * std + mean)
+    return _fill(out, lambda part: _normal(part, generator) * std + mean)
 
 
-@decomposes("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor")
-def normal(mean: Any, std: Any, generator: Generator) -> Tensor:
+@decomposes("normal.Tensor_float", "normal.float_Tensor", "normal.Tensor_Tensor", widens=False)
+def normal(mean: Operand, std: Operand, generator: Generator) -> Tensor:
     if isinstance(std, Tensor):
         check(~(std >= 0), "a std that is not negative")
-    out: Tensor = mean + std
-    return _normal(out, generator) * std + mean  # type: ignore[no-any-return]
+    dtype = result_dtype(mean, std)
+    mean, std = (x if isinstance(x, Tensor) else as_tensor(x, wide_dtype(dtype)) for x in (mean, std))
+    out = empty(torch.broadcast_shapes(mean.shape, std.shape), dtype)
+    return _fill(out, lambda part, mean, std: _normal(part, generator) * std + mean, mean, std)
 
 
 @decomposes("log_normal_")
 def log_normal_(out: Tensor, mean: float, std: float, generator: Generator) -> Tensor:
-    return out.copy_((_normal(out, generator) * std + mean).exp())
+    return _fill(out, lambda part: (_normal(part, generator) * std + mean).exp())
 
 
 @decomposes("exponential_")
 def exponential_(out: Tensor, rate: float, generator: Generator) -> Tensor:
-    return out.copy_(_exponential(out, generator) / rate)
+    return _fill(out, lambda part: _exponential(part, generator) / rate)
 
 
 @decomposes("cauchy_")
 def cauchy_(out: Tensor, median: float, sigma: float, generator: Generator) -> Tensor:
-    return out.copy_(((_like(out, generator) - 0.5) * math.pi).tan() * sigma + median)
+    return _fill(out, lambda part: ((_like(part, generator) - 0.5) * math.pi).tan() * sigma + median)
 
 
 @decomposes("geometric_")
 def geometric_(out: Tensor, p: float, generator: Generator) -> Tensor:
-    return out.copy_((_exponential(out.float(), generator) / -math.log1p(-p)).ceil())
+    return _fill(out, lambda part: (_exponential(part.float(), generator) / -math.log1p(-p)).ceil())
 
 
-@decomposes("bernoulli_.float", "bernoulli_.Tensor")
+@decomposes("bernoulli_.float", "bernoulli_.Tensor", widens=False)
 def bernoulli_(out: Tensor, p: Operand, generator: Generator) -> Tensor:
-    if isinstance(p, Tensor):
-        check(~((p >= 0) & (p <= 1)), "probabilities")
-    return out.copy_(torch.lt(_uniform(out.shape, generator), p))
+    if not isinstance(p, Tensor):
+        return _fill(out, lambda part: _uniform(part.shape, generator) < p)
+    check(~((p >= 0) & (p <= 1)), "probabilities")
+    return _fill(out, lambda part, p: _uniform(part.shape, generator) < p, p)
 
 
 @decomposes("native_dropout")
@@ -123,24 +138,22 @@ def _integers(shape: Sequence[int], count: int, generator: Generator) -> Tensor:
 
 @decomposes("random_.from", widens=False, checks=True)
 def random_(out: Tensor, low: int, high: int | None, generator: Generator) -> Tensor:
-    check_writable(out, "self")
     torch.empty(1, dtype=out.dtype, device="cpu").random_(low, high, generator=torch.Generator())  # for its checks
     require(high is not None and high - low < 2**48, "a range of less than 48 bits")
     assert high is not None
     require(out.dtype not in FLOATS or max(-low, high) <= 2 / torch.finfo(out.dtype).eps, "exact integers")
-    return out.copy_(_integers(out.shape, high - low, generator) + low)
+    return _fill(out, lambda part: _integers(part.shape, high - low, generator) + low)
 
 
 @decomposes("random_", widens=False, checks=True)
 def random_unbounded_(out: Tensor, generator: Generator) -> Tensor:
     """From 0 to the dtype's largest integer, or for floats to the last below which they hold every integer."""
-    check_writable(out, "self")
     require(out.dtype in DTYPES["PrimCopy"], "a real dtype")
     if out.dtype in FLOATS:
         most = int(2 / torch.finfo(out.dtype).eps)
     else:
         most = 1 if out.dtype == torch.bool else torch.iinfo(out.dtype).max
-    return out.copy_(_integers(out.shape, most + 1, generator))
+    return _fill(out, lambda part: _integers(part.shape, most + 1, generator))
 
 
 @decomposes("random_.to", widens=False, checks=True)
@@ -155,14 +168,22 @@ def randperm(size: int, generator: Generator, out: Tensor) -> Tensor:
     return out.resize_(size).copy_(order)
 
 
-@decomposes("multinomial")
+@decomposes("multinomial", widens=False)
 def multinomial(weights: Tensor, count: int, replacement: bool, generator: Generator) -> Tensor:
-    totals = weights.sum(-1, keepdim=True)
+    def arrivals(at: Block) -> Tensor:
+        part = widened(weights[at])
+        return part / totals[at[:-1]] / _exponential(part, generator)
+
+    def edges_of(part: Tensor, before: Tensor | None) -> Tensor:
+        """Running sums are rounded, so they may dip, or rise at a weight of 0."""
+        edges = scan(torch.maximum, where(part > 0, (widened(part) / totals).cumsum(-1), 0))
+        return edges if before is None else edges + before
+
+    totals = weights.sum(-1, keepdim=True, dtype=wide_dtype(weights.dtype))
     check(~((weights >= 0) & (totals > 0) & (totals < math.inf)), "finite weights, none below 0 and some above")
     if count == 1 or not replacement:
-        times = weights / totals / _exponential(weights, generator)
+        times = assembled(weights.shape, 1, share_of(weights), arrivals)
         return times.argmax(-1, keepdim=True) if count == 1 else times.topk(count).indices
-    # Running sums are rounded, so they may dip, or rise at a weight of 0.
-    edges = scan(torch.maximum, where(weights > 0, (weights / totals).cumsum(-1), 0))
-    points = _uniform((*weights.shape[:-1], count), generator, weights.dtype)
+    edges = carried(weights, totals.dtype, edges_of)
+    points = _uniform((*weights.shape[:-1], count), generator, edges.dtype)
     return torch.searchsorted(edges, points * edges[..., -1:], right=True)

@@ -1,12 +1,16 @@
 """Embedding tables, and bags of their rows."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.pieces import cuts, share_of
 from ...dispatcher.infer.checks import INDICES
+from ...dispatcher.tensors import wide_dtype, widened
 from .indexing import in_range
-from .operands import common, index_dtype, iota, require, scatter_last, where
+from .operands import common, index_dtype, positions, require, scatter_last, where
 
 _SUM, _MEAN, _MAX = range(3)
 
@@ -26,6 +30,7 @@ def embedding_backward(grad: Tensor, indices: Tensor, count: int, padding: int, 
 
 @decomposes("embedding_renorm_")
 def embedding_renorm_(table: Tensor, indices: Tensor, most: float, p: float) -> Tensor:
+    indices = indices.unique() if indices.numel() > len(table) else indices
     rows = table[indices]
     lengths = torch.linalg.vector_norm(rows, p, -1, True)
     return table.index_put_((indices,), where(lengths > most, rows * (most / (lengths + 1e-7)), rows))
@@ -34,6 +39,20 @@ def embedding_renorm_(table: Tensor, indices: Tensor, most: float, p: float) -> 
 def _bag_of_each(indices: Tensor, offsets: Tensor) -> Tensor:
     starts = torch.zeros(len(indices) + 1, dtype=index_dtype(), device=indices.device)
     return starts.scatter_add(0, offsets, starts.new_ones(len(offsets)))[:-1].cumsum(0) - 1
+
+
+def _first_largest(table: Tensor, indices: Tensor, bags: Tensor, parts: list[slice], best: Tensor) -> Tensor:
+    """Raises `best` to the largest in each bag, and returns which of the indices first had that."""
+    firsts = best.new_full(best.shape, len(indices) - 1, dtype=index_dtype())
+    for at in parts:
+        rows = widened(table.index_select(0, indices[at]))
+        require(not rows.isnan().any(), "values that have an order")
+        best.scatter_reduce_(0, bags[at, None].expand(rows.shape), rows, "amax")
+    for at in parts:
+        is_best = table.index_select(0, indices[at]) == best.index_select(0, bags[at])
+        order = where(is_best, positions(at)[:, None], len(indices))
+        firsts.scatter_reduce_(0, bags[at, None].expand(order.shape), order, "amin")
+    return firsts
 
 
 @decomposes("_embedding_bag", "_embedding_bag_forward_only", widens=False, checks=True)
@@ -58,18 +77,19 @@ def embedding_bag(
     require(count > 0 and int(offsets[0]) == 0 and (offsets[1:] >= offsets[:-1]).all(), "offsets that rise from 0")
     require(not has_end or int(offsets[-1]) == len(indices), "a last offset at the end")
 
-    rows, bags = common(table.index_select(0, indices))[0], _bag_of_each(indices, offsets)
+    bags = _bag_of_each(indices, offsets)
     kept = where(indices == padding, count, bags)  # Padding goes to a bag of its own, which is dropped.
-    sizes = kept.new_zeros(count + 1).scatter_add(0, kept, torch.ones_like(kept))[:-1]
-    rows, slots = rows if weights is None else rows * weights[:, None], kept[:, None].expand(rows.shape)
-    out, winners = rows.new_zeros(count + 1, table.shape[1]), sizes
+    sizes = kept.new_zeros(count + 1).scatter_add(0, kept, kept.new_ones(1).expand(kept.shape))[:-1]
+    out, winners = table.new_zeros(count + 1, table.shape[1], dtype=wide_dtype(table.dtype)), sizes
+    parts = cuts(indices.shape, table.shape[1], share_of(table, indices, out))[0]
     if mode == _MAX:
-        require(len(indices) and not rows.isnan().any(), "values that have an order")
-        out = out.scatter_reduce(0, slots, rows, "amax", include_self=False)
-        order = where(rows == out.gather(0, slots), iota(len(rows))[:, None], len(rows))
-        winners = indices[order.new_zeros(out.shape).scatter_reduce(0, slots, order, "amin", include_self=False)[:-1]]
+        require(len(indices), "some indices")
+        winners = indices[_first_largest(table, indices, kept, parts, out.fill_(-math.inf))[:-1]]
+        out[:-1].masked_fill_(sizes[:, None] == 0, 0)
     else:
-        out = out.scatter_add(0, slots, rows)
+        for at in parts:
+            rows = widened(table.index_select(0, indices[at]))
+            out.index_add_(0, kept[at], rows if weights is None else rows * weights[at, None])
     out = out[:-1] / sizes.clamp(min=1)[:, None] if mode == _MEAN else out[:-1]
     dtype = torch.promote_types(indices.dtype, offsets.dtype)
     return out.to(table.dtype), bags.to(dtype), sizes.to(dtype), winners.to(dtype)
@@ -97,6 +117,10 @@ def embedding_bag_backward(
         slots = where(is_filled, winners[: len(grad)], 0)
         return shares.new_zeros(count, grad.shape[1]).scatter_add(0, slots, where(is_filled, shares, 0)).to(grad.dtype)
     shares = shares / sizes[: len(grad), None].clamp(min=1) if mode == _MEAN else shares
-    shares = shares.index_select(0, _bag_of_each(indices, offsets))
-    shares = shares if weights is None else shares * weights[:, None]
-    return embedding_backward(shares, indices, count, padding, False).to(grad.dtype)
+    out, bags = shares.new_zeros(count, grad.shape[1]), _bag_of_each(indices, offsets)
+    for at in cuts(indices.shape, grad.shape[1], share_of(grad, indices, out))[0]:
+        rows = shares.index_select(0, bags[at])
+        out.index_add_(0, indices[at], rows if weights is None else rows * weights[at, None])
+    if padding >= 0:
+        out[padding].zero_()
+    return out.to(grad.dtype)

@@ -6,23 +6,24 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.pieces import Block, assembled, blocks, share_of
 from .operands import as_tensor, gather_last, require, where
 
 _MOST_IN_ONE_STEP = 32  # The matrix of so many is small enough for a record to keep.
 _LARGEST_PRIME = 512
 
 
-def _roots(rows: int, columns: int, size: int, is_forward: bool) -> Tensor:
+def _roots(rows: slice, columns: int, size: int, is_forward: bool) -> Tensor:
     """The `size`th root of unity, to the power of each row's number times each column's."""
-    turns = torch.arange(rows, device="cpu")[:, None] * torch.arange(columns, device="cpu") % size
+    turns = torch.arange(rows.start, rows.stop, device="cpu")[:, None] * torch.arange(columns, device="cpu") % size
     return (turns.double() * ((-1j if is_forward else 1j) * math.tau / size)).exp()
 
 
 def _directly(x: Tensor, is_forward: bool) -> Tensor:
     require((size := x.shape[-1]) <= _LARGEST_PRIME, "a length with no large prime factor")
-    roots = _roots(size, size, size, is_forward)
+    roots = _roots(slice(0, size), size, size, is_forward)
     matrix = torch.view_as_real(torch.stack([roots, roots * 1j], 1)).reshape(2 * size, 2 * size)
-    pairs = torch.view_as_real(x).reshape(-1, 2 * size)
+    pairs = torch.view_as_real(x.to(x.dtype.to_complex())).reshape(-1, 2 * size)
     return torch.view_as_complex(pairs.mm(as_tensor(matrix, pairs.dtype)).view(*x.shape, 2))
 
 
@@ -32,9 +33,18 @@ def _along_last(x: Tensor, is_forward: bool) -> Tensor:
     first = next((factor for factor in range(_MOST_IN_ONE_STEP, 1, -1) if size % factor == 0), size)
     if first == size:
         return _directly(x, is_forward)
-    columns = _directly(x.unflatten(-1, (first, size // first)).mT, is_forward)
-    turned = columns * as_tensor(_roots(size // first, first, size, is_forward), x.dtype)
-    return _along_last(turned.mT, is_forward).mT.flatten(-2)
+    columns = x.unflatten(-1, (first, size // first)).mT
+
+    def turned(at: Block) -> Tensor:
+        part = _directly(columns[at], is_forward)
+        return part * as_tensor(_roots(at[-1], first, size, is_forward), part.dtype)
+
+    rows = assembled(columns.shape[:-1], first, share_of(x), turned).mT
+    if len(parts := list(blocks(rows.shape[:-1], rows.shape[-1], share_of(x)))) == 1:
+        return _along_last(rows, is_forward).mT.flatten(-2)
+    for at in parts:
+        rows[at] = _along_last(rows[at], is_forward)
+    return rows.mT.flatten(-2)
 
 
 def _transformed(x: Tensor, dims: list[int], is_forward: bool) -> Tensor:
@@ -56,7 +66,7 @@ def of_complex(x: Tensor, dims: list[int], normalization: int, is_forward: bool)
 @decomposes("_fft_r2c")
 def of_real(x: Tensor, dims: list[int], normalization: int, is_one_sided: bool) -> Tensor:
     *others, dim = dims
-    out = _transformed(x.to(x.dtype.to_complex()), [dim], True)
+    out = _transformed(x, [dim], True)
     out = out.narrow(dim, 0, x.shape[dim] // 2 + 1) if is_one_sided else out
     return _scaled(_transformed(out, others, True), [x.shape[dim] for dim in dims], normalization)
 
@@ -65,9 +75,14 @@ def of_real(x: Tensor, dims: list[int], normalization: int, is_one_sided: bool) 
 def to_real(x: Tensor, dims: list[int], normalization: int, size: int) -> Tensor:
     *others, dim = dims
     require(x.shape[dim] > size // 2, "half of the spectrum")
-    half, at = _transformed(x, others, False).movedim(dim, -1), torch.arange(size, device="cpu")
-    real, imag = (gather_last(part, at.minimum(size - at)) for part in (half.real, half.imag))
-    signs = (size - 2 * at).sign() * at.sign()  # An element that is its own mirror image is taken as real.
-    whole = torch.complex(real, where(signs == 0, 0, imag * as_tensor(signs, imag.dtype)))
+    half = _transformed(x, others, False).movedim(dim, -1)
+
+    def mirrored(block: Block) -> Tensor:
+        at = torch.arange(block[-1].start, block[-1].stop, device="cpu")
+        real, imag = (gather_last(part[block[:-1]], at.minimum(size - at)) for part in (half.real, half.imag))
+        signs = (size - 2 * at).sign() * at.sign()  # An element that is its own mirror image is taken as real.
+        return torch.complex(real, where(signs == 0, 0, imag * as_tensor(signs, imag.dtype)))
+
+    whole = assembled((*half.shape[:-1], size), 1, share_of(x), mirrored)
     out = _along_last(whole, False).real.movedim(-1, dim)
     return _scaled(out, [out.shape[dim] for dim in dims], normalization)

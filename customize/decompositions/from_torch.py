@@ -18,15 +18,14 @@ _LOSSES = """
     nll_loss_forward
 """
 _NORMS = """
-    batch_norm_backward native_batch_norm_backward native_group_norm_backward
-    native_layer_norm_backward renorm
+    batch_norm_backward native_batch_norm_backward native_layer_norm_backward renorm
 """
 _MATHEMATICS = """
     _addmm_activation addr count_nonzero frac heaviside isin isneginf isposinf lcm linalg_cross logaddexp logaddexp2
-    logical_not nan_to_num nansum sinc special_entr special_xlog1py trace xlogy
+    logical_not nan_to_num sinc special_entr special_xlog1py trace xlogy
 """
 _LAYOUTS = """
-    channel_shuffle col2im im2col max_unpool2d max_unpool3d narrow_copy pixel_shuffle pixel_unshuffle
+    channel_shuffle im2col max_unpool2d max_unpool3d narrow_copy pixel_shuffle pixel_unshuffle
     tril_indices triu_indices unfold_backward
 """
 

@@ -2,23 +2,30 @@
 
 import functools
 import itertools
+import math
 import operator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.pieces import blocks, in_pieces
 from .operands import gather_last, index_dtype, require, scatter_last, where
 from .resampling import cubic
 
 _BILINEAR, _NEAREST, _BICUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
+_COST = 8  # The temporaries that one point has for its position, beside those for its channels.
+
+
+def _check(x: Tensor, grid: Tensor) -> None:
+    require(x.element_size() > 2, "floats of 32 bits or more")  # In 16, the CPU rounds the coordinates.
+    require(x.isfinite().all() and (grid.abs() < 2**10).all(), "finite values, and a grid near the image")
 
 
 def _positions(x: Tensor, grid: Tensor, align_corners: bool) -> list[Tensor]:
     """Each point's place along each axis, the last first, in pixels and with the shape (batch, 1, points)."""
-    require(x.element_size() > 2, "floats of 32 bits or more")  # In 16, the CPU rounds the coordinates.
-    require(x.isfinite().all() and (grid.abs() < 2**10).all(), "finite values, and a grid near the image")
     return [
         (grid[:, None, ..., k].flatten(2) + 1) * ((x.shape[-1 - k] - align_corners) / 2) - (not align_corners) / 2
         for k in range(x.dim() - 2)
@@ -57,7 +64,15 @@ def _offsets(x: Tensor, *positions: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @decomposes("grid_sampler_2d", "grid_sampler_3d", widens=False)
-def sample(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
+def sample(x: Tensor, grid: Tensor, *options: Any) -> Tensor:
+    _check(x, grid)
+    sizes = {0: len(grid), **dict(enumerate(grid.shape[1:-1], 2))}
+    data = x.numel() + math.prod(sizes.values()) * (x.shape[1] + grid.shape[-1])
+    out: Tensor = in_pieces(sizes, x.shape[1] + _COST, data, lambda at: _sampled(x[at[0]], grid[at], *options))
+    return out
+
+
+def _sampled(x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool) -> Tensor:
     positions = zip(_positions(x, grid, align_corners), x.shape[::-1], strict=False)
     taps = [_taps(position, size, mode, padding, align_corners) for position, size in positions]
     pixels, out = x.flatten(2), x.new_zeros(())
@@ -73,11 +88,20 @@ def sample_backward(
     grad: Tensor, x: Tensor, grid: Tensor, mode: int, padding: int, align_corners: bool, wanted: list[bool]
 ) -> tuple[Tensor | None, Tensor]:
     require((mode, padding) == (_BILINEAR, _ZEROS), "bilinear sampling with zeros outside")
+    _check(x, grid)
+    out, grid_grad = x.new_zeros(x.shape), grid.new_empty(grid.shape)
+    for at in blocks(grid.shape[:-1], x.shape[1] + _COST, x.numel() + grad.numel() + grid.numel()):
+        part = grad[at[0], :, at[1], at[2]]
+        grid_grad[at] = _spread_back(out[at[0]].flatten(2), part, x[at[0]], grid[at], align_corners)
+    return out if wanted[0] else None, grid_grad
+
+
+def _spread_back(out: Tensor, grad: Tensor, x: Tensor, grid: Tensor, align_corners: bool) -> Tensor:
+    """Adds these points' gradients to those of the pixels, and returns the grid's."""
     height, width = x.shape[2:]
     scales = [(size - align_corners) / 2 for size in (width, height)]
     across, down = _positions(x, grid, align_corners)
-    pixels, out = x.flatten(2), x.new_zeros(*x.shape[:2], height * width)
-    slopes = [torch.zeros_like(across)] * 2
+    pixels, slopes = x.flatten(2), [torch.zeros_like(across)] * 2
     for right, below in itertools.product((0, 1), repeat=2):
         column, row = across.floor() + right, down.floor() + below
         offsets, is_inside = _offsets(x, column, row)
@@ -86,5 +110,4 @@ def sample_backward(
         scatter_last("PrimScatterAdd", out, offsets, share * (wide * tall))
         pull = (gather_last(pixels, offsets) * share).sum(1, True)
         slopes = [slopes[0].add(pull * tall, alpha=2 * right - 1), slopes[1].add(pull * wide, alpha=2 * below - 1)]
-    grid_grad = torch.stack([slope * scale for slope, scale in zip(slopes, scales, strict=True)], -1)
-    return out.view(x.shape) if wanted[0] else None, grid_grad.view(grid.shape)
+    return torch.stack([slope * scale for slope, scale in zip(slopes, scales, strict=True)], -1).view(grid.shape)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
 from ...dispatcher.decompose.forms import PARTIAL_STORES
-from ...dispatcher.decompose.pieces import blocks, in_pieces
+from ...dispatcher.decompose.pieces import along, blocks, in_pieces, share_of
 from ...dispatcher.errors import ArgumentIndexError
 from ...dispatcher.infer.checks import INDICES
 from ...dispatcher.tensors import bytes_needed
@@ -75,7 +75,7 @@ def index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
 def _true_positions(mask: Tensor, most: int | None = None) -> Tensor:
     """Where a flat mask holds, as far as the first `most` places. The host reads how many there are."""
     found = []
-    for (part,) in blocks(mask.shape, 1, len(mask) // 4):
+    for part in along(mask):
         found.append(_positions_from(part.start, mask[part]))
         if most is not None and sum(map(len, found)) >= most:
             break
@@ -117,7 +117,7 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
     require(mask.dtype == torch.bool, "a bool mask")
     x, mask = torch.broadcast_tensors(as_tensor(x, x.dtype), as_tensor(mask, torch.bool))
     x, mask = x.reshape(-1), mask.reshape(-1)
-    found: Tensor = in_pieces({0: len(x)}, 1, len(x) // 4, lambda at: gather_last(x[at], _positions_from(0, mask[at])))
+    found: Tensor = in_pieces({0: len(x)}, 1, share_of(x), lambda at: gather_last(x[at], _positions_from(0, mask[at])))
     return found
 
 
@@ -125,10 +125,12 @@ def masked_select(x: Tensor, mask: Tensor) -> Tensor:
 def masked_scatter(x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require(mask.dtype == torch.bool and source.dtype == x.dtype, "a bool mask, and a source of the same dtype")
     x, mask = torch.broadcast_tensors(x, as_tensor(mask, torch.bool))
-    positions = _true_positions(mask.reshape(-1))
-    require(len(positions) <= source.numel(), "a value for each place")
-    out = x.clone(memory_format=torch.contiguous_format)
-    scatter_last("PrimScatter", out.view(-1), positions, source.reshape(-1)[: len(positions)])
+    out, source = x.clone(memory_format=torch.contiguous_format), source.reshape(-1)
+    for at in blocks(x.shape, 1, share_of(x)):
+        places = _positions_from(0, mask[at].reshape(-1))
+        require(len(places) <= len(source), "a value for each place")
+        scatter_last("PrimScatter", out[at].view(-1), places, source[: len(places)])
+        source = source[len(places) :]
     return out
 
 

@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.pieces import Block, assembled
 from ...dispatcher.tensors import tensors_in
 from .indexing import in_range
-from .operands import check, common, gather_last, iota, require, scatter_last, where
+from .operands import check, common, gather_last, require, scatter_last, where
 from .reductions import by_parts, sums
 
 _NONE, _MEAN, _SUM = range(3)
@@ -111,7 +112,8 @@ def multi_margin(x: Tensor, target: Tensor, p: float, margin: float, weight: Ten
     if weight is not None:
         require(weight.dtype == x.dtype and weight.dim() <= 1 and weight.numel() == classes, "a weight for each class")
         terms = terms * gather_last(weight.expand(rows.shape), chosen)
-    return _reduced(where((excess > 0) & (iota(classes) != chosen), terms, 0).mean(1).view(target.shape), reduction)
+    terms = scatter_last("PrimScatter", where(excess > 0, terms, 0), chosen, rows.new_zeros(count, 1))
+    return _reduced(terms.mean(1).view(target.shape), reduction)
 
 
 @decomposes("multilabel_margin_loss_forward", widens=False, checks=True)
@@ -124,6 +126,11 @@ def multilabel_margin(x: Tensor, target: Tensor, reduction: int) -> tuple[Tensor
     most = int(is_listed.sum(1).amax())
     is_listed, labels = is_listed[:, :most], labels[:, :most].relu()
     is_target = rows.new_zeros(rows.shape).scatter_add(1, labels, is_listed.to(x.dtype)).clamp(max=1)
-    excess = 1 - gather_last(rows, labels)[..., None] + rows[:, None]
-    terms = where((excess > 0) & is_listed[..., None] & (is_target[:, None] == 0), excess, 0)
-    return _reduced((terms.sum((1, 2)) / classes).view(x.shape[:-1]), reduction), is_target.view(x.shape)
+
+    def of_labels(at: Block) -> Tensor:
+        scores = rows[at[0]]
+        excess = 1 - gather_last(scores, labels[at])[..., None] + scores[:, None]
+        return where((excess > 0) & is_listed[at][..., None] & (is_target[at[0], None] == 0), excess, 0).sum(2)
+
+    losses = assembled(labels.shape, classes, rows.numel(), of_labels).sum(1) / classes
+    return _reduced(losses.view(x.shape[:-1]), reduction), is_target.view(x.shape)

@@ -1,11 +1,15 @@
 """The norms. Models spend much of their launches here, so these rules are leaner than torch's."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.pieces import blocks, share_of
+from ...dispatcher.tensors import map_tensors, widened
+from ...dispatcher.torch_private import decomposition_of
 from .operands import as_tensor, common, require, where
 from .reductions import centred, count_of
 
@@ -50,6 +54,25 @@ def group_norm(
     out, mean, _, factor = _without_overflow(x.reshape(batch, groups, channels // groups * area), [-1], eps)
     out = _affine(out.view(batch, channels, area), weight, bias, [channels, 1])
     return out.view(x.shape), mean.squeeze(-1), factor.squeeze(-1)
+
+
+@decomposes("native_group_norm_backward", widens=False)
+def group_norm_backward(
+    grad: Tensor, x: Tensor, mean: Tensor, factor: Tensor, weight: Tensor | None, batch: int, *options: Any
+) -> list[Tensor | None]:
+    """torch's rule, for some of the batch at a time. It holds several sums for each channel of each member."""
+    torchs_rule = decomposition_of(torch.ops.aten.native_group_norm_backward.default)
+    assert torchs_rule is not None
+    found = []
+    for (at,) in blocks([batch], x.numel() // max(batch, 1), share_of(x)):
+        parts = map_tensors(widened, (grad[at], x[at], mean[at], factor[at], weight))
+        slopes, *sums = torchs_rule(*parts, at.stop - at.start, *options)
+        found.append((slopes if slopes is None else slopes.to(x.dtype), *sums))
+    if len(found) == 1:
+        return list(found[0])
+    slopes, *sums = zip(*found, strict=True)
+    totals = [None if each[0] is None else torch.stack(each).sum(0) for each in sums]
+    return [None if slopes[0] is None else torch.cat(slopes), *totals]
 
 
 @decomposes("native_batch_norm", "_native_batch_norm_legit")

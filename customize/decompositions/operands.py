@@ -12,7 +12,7 @@ from ...dispatcher.call.op import OPS
 from ...dispatcher.call.route import launch
 from ...dispatcher.call.steps import thread
 from ...dispatcher.decompose import expected
-from ...dispatcher.decompose.decomposition import stays_in_halves, widened
+from ...dispatcher.decompose.decomposition import stays_in_halves, widened_for_rule
 from ...dispatcher.decompose.primitives import DTYPES, index_dtype_of, takes
 from ...dispatcher.device import bridge_of
 from ...dispatcher.errors import ArgumentValueError, PyboostError, Unsupported, dtype_name
@@ -102,6 +102,12 @@ def iota(size: int) -> Tensor:
     return primitive("PrimIota", out) if size else out
 
 
+def positions(part: slice) -> Tensor:
+    require(can_count_to(part.stop), "int64")
+    counts = iota(part.stop - part.start)
+    return counts + part.start if part.start else counts
+
+
 def as_tensor(x: Any, dtype: torch.dtype) -> Tensor:
     """`x` on the device and in `dtype`. It must only be read."""
     if isinstance(x, Tensor):
@@ -129,7 +135,7 @@ def common(*operands: Operand, floats: bool = False) -> list[Tensor]:
     dtype = result_dtype(*operands)
     if floats and not (dtype.is_floating_point or dtype.is_complex):
         dtype = torch.get_default_dtype()
-    return [widened(as_tensor(x, dtype)) for x in operands]
+    return [widened_for_rule(as_tensor(x, dtype)) for x in operands]
 
 
 def real(x: Tensor) -> Tensor:
@@ -151,7 +157,7 @@ def alone(name: str, *operands: Operand, floats: bool = False) -> Tensor:
         limits = torch.finfo(dtype)  # The CPU would not have rounded a number to 16 bits.
         sizes = [abs(complex(x)) for x in operands if not isinstance(x, Tensor) or x.is_cpu]
         require(all(not size or limits.tiny <= size <= limits.max for size in sizes), "float32 to hold a number")
-    return _elementwise(name, common(*map_tensors(widened, operands), floats=floats))
+    return _elementwise(name, common(*map_tensors(widened_for_rule, operands), floats=floats))
 
 
 def where(condition: Tensor, x: Operand, y: Operand) -> Tensor:

@@ -12,9 +12,9 @@ from torch import Tensor
 from ...dispatcher.call.steps import thread
 from ...dispatcher.decompose import pieces
 from ...dispatcher.decompose.decomposition import decomposes
-from ...dispatcher.decompose.pieces import Block, in_pieces, leading
+from ...dispatcher.decompose.pieces import along, in_pieces, leading, share_of
 from ...dispatcher.errors import Unsupported
-from ...dispatcher.tensors import widened
+from ...dispatcher.tensors import is_inexact, widened
 from .operands import (
     BLOCK,
     MOST_IN_HALVES,
@@ -74,7 +74,7 @@ def by_parts(
     if not thread.splits or x.numel() <= pieces.ROOM:
         return run(terms(x, *more), dims, keepdim)
     tensors = [x, *[each.expand(x.shape) for each in more]]
-    parts = in_pieces(leading(x.shape), 1, x.numel() // 4, lambda at: run(terms(*[t[at] for t in tensors]), dims, True))
+    parts = in_pieces(leading(x.shape), 1, share_of(x), lambda at: run(terms(*[t[at] for t in tensors]), dims, True))
     return run(parts, dims, keepdim)
 
 
@@ -108,6 +108,11 @@ def total(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None = None
     if is_one_launch and takes_halves("PrimSum", x):
         return reduce(partial(primitive, "PrimSum"), x, dims, keepdim)
     return _as_asked(by_parts(sums, lambda x: _accumulated(widened(x), dtype), dims, keepdim, x), dtype)
+
+
+@decomposes("nansum", widens=False)
+def total_of_numbers(x: Tensor, dims: Dims, keepdim: bool, dtype: torch.dtype | None) -> Tensor:
+    return total(where(x.isnan(), 0, x) if is_inexact(x) else x, dims, keepdim, dtype)
 
 
 @decomposes("mean.dim")
@@ -197,17 +202,19 @@ def _first_largest(rows: Tensor) -> tuple[Tensor, Tensor]:
     return best, size - amax(where(misses, 0, size - iota(size)), -1, True)
 
 
+def largest_of_parts(rows: Tensor, keys: Callable[[slice], Tensor]) -> tuple[Tensor, Tensor]:
+    """`_first_largest` of the keys of `rows`, which are made for a part of a long row at a time."""
+    found = [(at, *_first_largest(keys(at))) for at in along(rows)]
+    if len(found) == 1:
+        return found[0][1:]
+    best, winner = _first_largest(torch.cat([best for _, best, _ in found], -1))
+    return best, gather_last(torch.cat([first + at.start for at, _, first in found], -1), winner)
+
+
 @decomposes("max.dim", widens=False)
 def largest(x: Tensor, dim: int, keepdim: bool) -> tuple[Tensor, Tensor]:
-    def piece(at: Block) -> tuple[Tensor, Tensor]:
-        best, first = _first_largest(rows[..., at[0]])
-        return best, first + at[0].start if at[0].start else first
-
     shape, rows = _reduced_shape(x, dim, keepdim), last(x, dim)
-    best, first = in_pieces({-1: rows.shape[-1]}, 1, rows.shape[-1] // 4, piece)
-    if best.shape[-1] > 1:  # The row was long, and these are the winners of its parts.
-        best, winner = _first_largest(best)
-        first = gather_last(first, winner)
+    best, first = largest_of_parts(rows, lambda at: rows[..., at])
     return best.reshape(shape), first.reshape(shape)
 
 
@@ -310,12 +317,30 @@ def cumsum(x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
     return _as_asked(put_back(_running_sums(rows) if x.numel() else rows, dim, x.dim()), dtype)
 
 
-@decomposes("cumprod")
+def carried(rows: Tensor, dtype: torch.dtype, running: Callable[[Tensor, Tensor | None], Tensor]) -> Tensor:
+    """A scan of a long row in parts. `running` is given each, and the value at which the one before ended."""
+    if len(parts := along(rows)) == 1:
+        return running(rows, None).to(dtype)
+    out, end = empty(rows.shape, dtype), None
+    for at in parts:
+        out[..., at] = found = running(rows[..., at], end)
+        end = found[..., -1:]
+    return out
+
+
+@decomposes("cumprod", widens=False)
 def cumprod(x: Tensor, dim: int, dtype: torch.dtype | None) -> Tensor:
-    rows = last(_accumulated(x, dtype), dim)
-    if rows.is_floating_point() and rows.numel():
-        _check_order(lambda x: x, rows, -1)
-    return _as_asked(put_back(scan(torch.mul, rows), dim, x.dim()), dtype)
+    def factors(x: Tensor) -> Tensor:
+        return _accumulated(widened(x), dtype)
+
+    def running(part: Tensor, before: Tensor | None) -> Tensor:
+        products = scan(torch.mul, factors(part))
+        return products if before is None else products * before
+
+    rows, asked = last(x, dim), dtype or (x.dtype if is_inexact(x) else torch.int64)
+    if asked.is_floating_point and rows.numel():
+        _check_order(factors, rows, -1)
+    return put_back(carried(rows, asked, running), dim, x.dim())
 
 
 @decomposes("_logcumsumexp", widens=False, checks=True)

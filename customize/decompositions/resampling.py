@@ -4,6 +4,7 @@ Along one axis, each output element comes from a few input elements: its taps. T
 works them out as a small table. The forward op gathers by that table, and the backward op scatters by it.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,8 +15,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
-from ...dispatcher.decompose.pieces import Block, in_pieces, leading
-from ...dispatcher.tensors import memory_order
+from ...dispatcher.decompose.pieces import Block, assembled, blocks, in_pieces, leading, part_of, share_of
+from ...dispatcher.tensors import memory_order, wide_dtype, widened
 from .convolution import per_axis
 from .operands import as_index, as_tensor, gather_last, iota, require, scatter_last, where
 
@@ -31,6 +32,8 @@ class Taps(NamedTuple):
 Plan = Callable[..., list[Taps]]
 """From the input and the op's other arguments, to the taps of each of its last axes."""
 
+_rule_of = partial(decomposes, widens=False)
+
 
 def _count(size: int, dtype: torch.dtype = torch.int64) -> Tensor:
     return torch.arange(size, dtype=dtype, device="cpu")
@@ -41,36 +44,50 @@ def _weighted(x: Tensor, taps: Taps) -> Tensor:
     return x if taps.is_used is None or taps.is_used.all() else where(taps.is_used, x, 0)
 
 
+def _cut(taps: Taps, at: Block) -> Taps:
+    return Taps._make(each if each is None else part_of(each, at) for each in taps)
+
+
 def _resample(plan: Plan, x: Tensor, *options: Any) -> Tensor:
+    dtype = x.dtype
     for axis, taps in enumerate((planned := plan(x, *options)), -len(planned)):
         require(taps.weight is None or x.is_floating_point(), "floats")
-        x = _by_rows(partial(_gathered, taps), x, axis, taps)
+        x = _gathered(taps, x.movedim(axis, -1), dtype if axis == -1 else None).movedim(-1, axis)
     return x
 
 
 def _resample_backward(plan: Plan, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
     for axis, taps in enumerate((planned := plan(x, *options)), -len(planned)):
         require(taps.weight is None or grad.is_floating_point(), "floats")
-        grad = _by_rows(partial(_scattered, taps, x.shape[axis]), grad, axis, taps)
+        grad = _scattered(taps, x.shape[axis], grad.movedim(axis, -1)).movedim(-1, axis)
     return grad
 
 
-def _by_rows(compute: Callable[[Tensor], Tensor], x: Tensor, axis: int, taps: Taps) -> Tensor:
-    rows = x.movedim(axis, -1)
-    out: Tensor = in_pieces(leading(rows.shape[:-1]), taps.index.numel(), x.numel(), lambda at: compute(rows[at]))
-    return out.movedim(-1, axis)
+def _gathered(taps: Taps, rows: Tensor, dtype: torch.dtype | None) -> Tensor:
+    """16-bit floats are widened a piece at a time, and stay so unless `dtype` says otherwise."""
+    count, width = taps.index.shape
+    data = 2 * share_of(rows) * (1 + count // max(rows.shape[-1], 1))
 
+    def term(rows: Tensor, taps: Taps) -> Tensor:
+        found = gather_last(rows, taps.index.flatten()).unflatten(-1, taps.index.shape)
+        found = found if taps.weight is None else _weighted(widened(found), taps)
+        return found.sum(-1) if found.shape[-1] > 1 else found.squeeze(-1)
 
-def _gathered(taps: Taps, rows: Tensor) -> Tensor:
-    found = gather_last(rows, taps.index.flatten())
-    found = _weighted(found.unflatten(-1, taps.index.shape), taps)
-    return found.sum(-1) if found.shape[-1] > 1 else found.squeeze(-1)
+    def piece(at: Block) -> Tensor:
+        terms = (term(rows[at[:-1]], _cut(taps, (at[-1], *some))) for some in blocks([width], 1, data))
+        total = functools.reduce(torch.add, terms)
+        return total.to(dtype or total.dtype)
+
+    return assembled((*rows.shape[:-1], count), width, data, piece)
 
 
 def _scattered(taps: Taps, size: int, rows: Tensor) -> Tensor:
-    shares = _weighted(rows.unsqueeze(-1).expand(*rows.shape[:-1], *taps.index.shape), taps).flatten(-2)
-    out = rows.new_zeros(*rows.shape[:-1], size)
-    return scatter_last("PrimScatterAdd", out, taps.index.flatten(), shares)
+    out = rows.new_zeros(*rows.shape[:-1], size, dtype=wide_dtype(rows.dtype))
+    for at in blocks((*rows.shape, taps.index.shape[1]), 1, share_of(rows, out)):
+        some, part = _cut(taps, at[-2:]), widened(rows[at[:-1]])
+        shares = _weighted(part.unsqueeze(-1).expand(*part.shape[:-1], *some.index.shape), some)
+        scatter_last("PrimScatterAdd", out[at[:-2]], some.index.flatten(), shares.flatten(-2))
+    return out
 
 
 def _within(index: Tensor, is_used: Tensor) -> Tensor:
@@ -130,6 +147,7 @@ def _largest(x: Tensor, planned: list[Taps]) -> tuple[Tensor, Tensor]:
     """The largest in each window and its flat place: of equals the first, but of NaNs the last."""
     rank = len(planned)
     planes, shape = x.flatten(-rank), (*x.shape[:-rank], *[len(taps.index) for taps in planned])
+    data = 4 * share_of(x)
 
     def piece(block: Block) -> tuple[Tensor, Tensor]:
         offsets = torch.zeros((), dtype=torch.int64, device="cpu")
@@ -137,19 +155,26 @@ def _largest(x: Tensor, planned: list[Taps]) -> tuple[Tensor, Tensor]:
             index, spread = taps.index[block[axis - rank]], [1] * 2 * rank
             spread[axis], spread[rank + axis] = index.shape
             offsets = offsets * x.shape[axis - rank] + index.view(spread)
-        return _largest_at(planes[block[:-rank]], as_index(offsets.flatten(rank)))
+        offsets, some = offsets.flatten(rank), planes[block[:-rank]]
+        best, places = in_pieces({-1: offsets.shape[-1]}, 2, data, lambda at: _largest_at(some, offsets[..., at[0]]))
+        best, places = _winners(best, places) if best.shape[-1] > 1 else (best, places)  # of a large window's parts
+        return best.squeeze(-1), places.squeeze(-1)
 
     cost = 2 * math.prod(taps.index.shape[1] for taps in planned)  # Its temporaries are int64.
-    found: tuple[Tensor, Tensor] = in_pieces(leading(shape), cost, x.numel(), piece)
+    found: tuple[Tensor, Tensor] = in_pieces(leading(shape), cost, data, piece)
     return found
 
 
 def _largest_at(planes: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
-    windows = gather_last(planes, offsets.flatten()).unflatten(-1, offsets.shape)
+    offsets = as_index(offsets.contiguous())
+    return _winners(widened(gather_last(planes, offsets.flatten())).unflatten(-1, offsets.shape), offsets)
+
+
+def _winners(windows: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
     best, size = windows.amax(-1, True), offsets.shape[-1]
     ranks = where(windows == best, size - iota(size), where(windows == windows, 0, size + iota(size)))
     chosen = (ranks.amax(-1, True) - size).abs()
-    return best.squeeze(-1), gather_last(offsets.expand(windows.shape), chosen).squeeze(-1)
+    return best, gather_last(offsets.expand(windows.shape), chosen)
 
 
 def _largest_backward(rank: int, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
@@ -158,16 +183,14 @@ def _largest_backward(rank: int, grad: Tensor, x: Tensor, *options: Any) -> Tens
 
 
 for _rank in 2, 3:
-    decomposes(f"avg_pool{_rank}d")(partial(_resample, partial(_averages, _rank)))
-    decomposes(f"avg_pool{_rank}d_backward")(partial(_resample_backward, partial(_averages, _rank)))
-    decomposes(f"_adaptive_avg_pool{_rank}d")(partial(_resample, _cells))
-    decomposes(f"_adaptive_avg_pool{_rank}d_backward")(
+    _rule_of(f"avg_pool{_rank}d")(partial(_resample, partial(_averages, _rank)))
+    _rule_of(f"avg_pool{_rank}d_backward")(partial(_resample_backward, partial(_averages, _rank)))
+    _rule_of(f"_adaptive_avg_pool{_rank}d")(partial(_resample, _cells))
+    _rule_of(f"_adaptive_avg_pool{_rank}d_backward")(
         lambda grad, x, rank=_rank: _resample_backward(_cells, grad, x, grad.shape[-rank:])
     )
-    decomposes(f"max_pool{_rank}d_with_indices")(
-        lambda x, *options, rank=_rank: _largest(x, _windows(x, rank, *options))
-    )
-    decomposes(f"adaptive_max_pool{_rank}d")(lambda x, counts: _largest(x, _cells(x, counts)))
+    _rule_of(f"max_pool{_rank}d_with_indices")(lambda x, *options, rank=_rank: _largest(x, _windows(x, rank, *options)))
+    _rule_of(f"adaptive_max_pool{_rank}d")(lambda x, counts: _largest(x, _cells(x, counts)))
     decomposes(f"max_pool{_rank}d_with_indices_backward", f"adaptive_max_pool{_rank}d_backward")(
         partial(_largest_backward, _rank)
     )
@@ -184,8 +207,8 @@ def _repeated(mode: str, x: Tensor, padding: list[int]) -> list[Taps]:
 
 for _rank in 1, 2, 3:
     for _name, _mode in ("reflection", "reflect"), ("replication", "replicate"):
-        decomposes(f"{_name}_pad{_rank}d", widens=False)(partial(_resample, partial(_repeated, _mode)))
-        decomposes(f"{_name}_pad{_rank}d_backward")(partial(_resample_backward, partial(_repeated, _mode)))
+        _rule_of(f"{_name}_pad{_rank}d")(partial(_resample, partial(_repeated, _mode)))
+        _rule_of(f"{_name}_pad{_rank}d_backward")(partial(_resample_backward, partial(_repeated, _mode)))
 
 
 # Upsampling
@@ -245,7 +268,7 @@ def _interpolated(
             step = (size - 1) / (count - 1) if count > 1 else 0
         else:
             step = 1 / scale if scale and not (count == size and reach == 1 and not antialias) else size / count
-        output = _count(count, x.dtype)[:, None]
+        output = _count(count, wide_dtype(x.dtype))[:, None]
         if antialias:
             width, centre = max(step, 1), (output + 0.5) * step
             index = (centre - reach * width + 0.5).long().clamp(min=0) + _count(2 * math.ceil(reach * width) + 1)
@@ -276,8 +299,8 @@ def _upsample_backward(
 
 
 def _upsampling(name: str, forward: Plan, backward: Plan, copies: bool = False) -> None:
-    decomposes(name)(partial(_resample, forward))
-    decomposes(f"{name}_backward")(partial(_upsample_backward, backward, copies))
+    _rule_of(name)(partial(_resample, forward))
+    _rule_of(f"{name}_backward")(partial(_upsample_backward, backward, copies))
 
 
 for _name, _reach in ("linear1d", 1), ("bilinear2d", 1), ("trilinear3d", 1), ("bicubic2d", 2):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
+from ...dispatcher.decompose.pieces import blocks, share_of
 from ...dispatcher.decompose.primitives import DTYPES
 from ...dispatcher.infer.checks import HALVES
 from ...dispatcher.tensors import tensors_in, widened
@@ -62,17 +63,23 @@ def _combine(out: Tensor, at: Tensor, values: Tensor, how: str, include_self: bo
 
 
 def scatter_rows(out: Tensor, at: Tensor, values: Tensor, how: str = "", include_self: bool = True) -> None:
-    """Along the last axis, with a checked index of the values' shape. Only its last launch writes to `out`.
-
-    Whatever takes more launches, or a wider dtype, is done on a copy of just the elements that are named. They are
-    gathered in sorted order, so that a search gives all the repeats of an index one place in that copy.
-    """
+    """Along the last axis, with a checked index of the values' shape."""
     if not at.numel():
         return
     if include_self and how in _IN_ONE_LAUNCH and out.dtype in DTYPES[_IN_ONE_LAUNCH[how]]:
         scatter_last(_IN_ONE_LAUNCH[how], out, at, as_tensor(values, out.dtype))
         return
     require(how != "mean" or out.dtype != torch.bool, "numbers")
+    for rows in blocks(at.shape[:-1], at.shape[-1], share_of(values)):
+        _scatter_by_a_copy(out[rows], at[rows], values[rows], how, include_self)
+
+
+def _scatter_by_a_copy(out: Tensor, at: Tensor, values: Tensor, how: str, include_self: bool) -> None:
+    """For whatever takes more launches, or a wider dtype. Only the last launch writes to `out`.
+
+    The copy has just the elements that are named. They are gathered in sorted order, so that a search gives all the
+    repeats of an index one place in it.
+    """
     slots = at
     if at.shape[-1] < out.shape[-1]:
         once = unexpanded(at).expand(*unexpanded(at).shape[:-1], at.shape[-1]).contiguous()

@@ -30,7 +30,7 @@ _declare(
 )
 _declare(lambda rank, given: given["dims"], "flip")
 _declare(lambda rank, given: range(rank - len(given["normalized_shape"]), rank), "native_layer_norm")
-_declare(_last(0), "log_sigmoid_backward log_sigmoid_forward hardswish hardswish_backward")
+_declare(_last(0), "log_sigmoid_backward log_sigmoid_forward hardswish hardswish_backward mish_backward")
 for _rank in 1, 2, 3:
     _declare(
         _last(_rank),
@@ -42,4 +42,5 @@ for _rank in 1, 2, 3:
     )
 _declare(_last(1), "multinomial upsample_linear1d")
 _declare(_last(2), "bmm upsample_bilinear2d upsample_bicubic2d _upsample_bilinear2d_aa _upsample_bicubic2d_aa")
+_declare(_last(2), "cholesky linalg_cholesky_ex linalg_inv_ex")
 _declare(_last(3), "upsample_trilinear3d")

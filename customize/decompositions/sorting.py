@@ -1,41 +1,42 @@
-"""Sorting, and what follows from it: ranks, searches, runs and histograms."""
+"""Sorting, and the values at some ranks."""
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...dispatcher.decompose.decomposition import decomposes
-from ...dispatcher.decompose.pieces import Block, blocks, in_pieces, leading
-from ...dispatcher.decompose.primitives import is_used_on
-from ...dispatcher.infer.checks import INDICES
-from .arithmetic import nearest_quotient
-from .indexing import coordinates, in_range
+from ...dispatcher.decompose.pieces import Block, along, assembled, share_of
+from ...dispatcher.decompose.primitives import is_used_on, takes
+from ...dispatcher.tensors import widened
 from .operands import (
     BLOCK,
     Operand,
     as_tensor,
-    common,
     empty,
     gather_last,
     index_dtype,
     iota,
     last,
+    positions,
     primitive,
     put_back,
     require,
-    result_dtype,
+    scatter_last,
     where,
 )
-from .reductions import largest
+from .reductions import largest_of_parts
 
 Pair = tuple[Tensor, Tensor]
 
+_BITS = {1: torch.uint8, 2: torch.int16}  # For each size of a narrow dtype, integers to view it as.
+
 
 def _order(rows: Tensor) -> Tensor:
-    return primitive("PrimArgsort", rows) if is_used_on(rows.device.type, "PrimArgsort") else _order_by_network(rows)
+    keys = widened(rows)
+    return primitive("PrimArgsort", keys) if is_used_on(rows.device.type, "PrimArgsort") else _order_by_network(keys)
 
 
 def _order_by_network(rows: Tensor) -> Tensor:
@@ -57,7 +58,7 @@ def _order_by_network(rows: Tensor) -> Tensor:
     return order.fmod(size)
 
 
-def _sorted(rows: Tensor, descending: bool = False) -> Pair:
+def sorted_rows(rows: Tensor, descending: bool = False) -> Pair:
     if not rows.numel():
         return rows, empty(rows.shape, index_dtype())
     # Reversing twice keeps ties in order, and puts NaN first.
@@ -65,169 +66,138 @@ def _sorted(rows: Tensor, descending: bool = False) -> Pair:
     return gather_last(rows, order), order
 
 
-@decomposes("sort.stable")
+def sorted_values(rows: Tensor) -> Tensor:
+    """Without their order, which would dwarf a long row of a narrow dtype. That is sorted by counting instead."""
+    bits = _BITS.get(rows.itemsize)
+    if len(along(rows)) == 1 or bits is None or not takes(rows.device.type, "PrimCopy", bits):
+        return sorted_rows(rows)[0]
+    table, ends = _tally(rows, bits)
+
+    def piece(at: Block) -> Tensor:
+        """The values that have ended before each place say which one it has."""
+        *lead, size = rows[at].shape
+        ended = ends.new_zeros(*lead, size + 1)
+        for some in along(ends):
+            _count(ended, (ends[(*at[:-1], some)] - at[-1].start).clamp(0, size))
+        return gather_last(table.expand(*lead, -1), ended[..., :size].cumsum(-1, dtype=index_dtype()))
+
+    return assembled(rows.shape, 1, share_of(rows), piece)
+
+
+def _tally(rows: Tensor, bits: torch.dtype) -> Pair:
+    """Every value of the dtype in order, and where its run would end in each sorted row."""
+    least, most = (0, 1) if rows.dtype == torch.bool else (torch.iinfo(bits).min, torch.iinfo(bits).max)
+    counts = rows.new_zeros(*rows.shape[:-1], most - least + 1, dtype=index_dtype())
+    for at in along(rows):
+        _count(counts, rows[..., at].view(bits).to(index_dtype()) - least)
+    values, order = torch.arange(least, most + 1, dtype=bits, device="cpu").view(rows.dtype).sort()
+    return as_tensor(values, rows.dtype), gather_last(counts, order).cumsum(-1, dtype=index_dtype())
+
+
+def _count(counts: Tensor, slots: Tensor) -> Tensor:
+    return scatter_last("PrimScatterAdd", counts, slots, as_tensor(1, counts.dtype).expand(slots.shape))
+
+
+def search(edges: Tensor, values: Tensor, is_beyond: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """In each row, the first edge that is beyond each value. It probes where the CPU does, so they agree on NaN."""
+    size = edges.shape[-1]
+
+    def piece(at: Block) -> Tensor:
+        low = torch.zeros_like(values[at], dtype=index_dtype())
+        high, wanted = low + size, widened(values[at])
+        for _ in range(size.bit_length()):
+            middle = torch.div(low + high, 2, rounding_mode="trunc")
+            edge = gather_last(edges[at[:-1]], middle.clamp(max=size - 1))
+            goes_left = is_beyond(widened(edge), wanted) | (low == high)
+            low, high = where(goes_left, low, middle + 1), where(goes_left, middle, high)
+        return low
+
+    return assembled(values.shape, 2, share_of(values), piece)
+
+
+@decomposes("sort.stable", widens=False)
 def sort(x: Tensor, stable: bool | None, dim: int, descending: bool) -> list[Tensor]:
-    return [put_back(part, dim, x.dim()) for part in _sorted(last(x, dim), descending)]
+    return [put_back(part, dim, x.dim()) for part in sorted_rows(last(x, dim), descending)]
 
 
 def _largest_few(rows: Tensor, k: int) -> Pair:
     """They lie in the k runs whose own largest are largest. So only those runs are sorted, with any ragged end."""
     size, run = rows.shape[-1], math.isqrt(rows.shape[-1] // k)
     whole = size // run * run
-    best = _sorted(rows[..., :whole].unflatten(-1, (-1, run)).amax(-1), True)[1][..., :k]
+    best = sorted_rows(rows[..., :whole].unflatten(-1, (-1, run)).amax(-1), True)[1][..., :k]
     ragged = (iota(size - whole) + whole).expand(*rows.shape[:-1], -1)
     places = torch.cat([(best[..., None] * run + iota(run)).flatten(-2), ragged], -1)
-    values, order = _sorted(gather_last(rows, places), True)
+    values, order = sorted_rows(gather_last(rows, places), True)
     return values, gather_last(places, order[..., :k])
 
 
-@decomposes("topk")
+def _top(rows: Tensor, k: int, descending: bool) -> Pair:
+    is_few = descending and k and rows.numel() and rows.shape[-1] >= max(64 * k, BLOCK)
+    values, places = _largest_few(rows, k) if is_few else sorted_rows(rows, descending)
+    return values[..., :k], places[..., :k]
+
+
+@decomposes("topk", widens=False)
 def topk(x: Tensor, k: int, dim: int, descending: bool, in_order: bool) -> list[Tensor]:
+    """Unless very few are wanted, each further part of a long row competes with the best so far."""
     require(x.dim() or k == 1, "an axis")
     rows = last(x, dim)
-    is_few = descending and k and rows.numel() and rows.shape[-1] >= max(64 * k, BLOCK)
-    found = _largest_few(rows, k) if is_few else _sorted(rows, descending)
-    return [put_back(part[..., :k], dim, x.dim()) for part in found]
+    first, *others = [slice(None)] if descending and 0 < BLOCK * k <= rows.shape[-1] else along(rows)
+    values, places = _top(rows[..., first], k, descending)
+    for at in others:
+        rivals, found = _top(rows[..., at], k, descending)
+        values, winners = _top(torch.cat([values, rivals], -1), k, descending)
+        places = gather_last(torch.cat([places, found + at.start], -1), winners)
+    return [put_back(part, dim, x.dim()) for part in (values, places)]
 
 
-def _picked(pair: Pair, at: Tensor, x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
-    """The value and the position at one rank of each sorted row."""
-    parts = [put_back(gather_last(part, at), dim, x.dim()) for part in pair]
+def _occurrence(rows: Tensor, value: Tensor, skipped: Operand) -> Tensor:
+    """Where each row has its value, after so many times that it had it before."""
+    seen = place = as_tensor(0, index_dtype())
+    for at in along(rows):
+        part = rows[..., at]
+        running = ((part == value) | (part.isnan() & value.isnan())).cumsum(-1, dtype=index_dtype()) + seen
+        seen, place = running[..., -1:], place + (running <= skipped).sum(-1, True, dtype=index_dtype())
+    return place
+
+
+def _picked(rank_of: Callable[[Tensor], Tensor], x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+    """The value at one rank of each sorted row, and the position that a stable sort takes it from."""
+    if len(along(rows := last(x, dim))) == 1:
+        ordered, order = sorted_rows(rows)
+        place = gather_last(order, rank_of(ordered))
+    else:  # A long row's order is not kept.
+        ordered = sorted_values(rows)
+        value = gather_last(ordered, rank := rank_of(ordered))
+        place = _occurrence(rows, value, rank - _occurrence(ordered, value, 0))
+    parts = [put_back(part, dim, x.dim()) for part in (gather_last(rows, place), place)]
     return parts if keepdim else [part.squeeze(dim) for part in parts]
 
 
-@decomposes("kthvalue")
+@decomposes("kthvalue", widens=False)
 def kthvalue(x: Tensor, k: int, dim: int, keepdim: bool) -> list[Tensor]:
-    return _picked(_sorted(last(x, dim)), as_tensor(k - 1, index_dtype()).view(1), x, dim, keepdim)
+    return _picked(lambda _: as_tensor(k - 1, index_dtype()).view(1), x, dim, keepdim)
 
 
 def _median(skips_nan: bool, x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
-    rows = last(x, dim)
-    require(rows.shape[-1] and x.dtype != torch.bool, "some numbers")
-    count = (rows == rows).sum(-1, keepdim=True)
-    middle = (count - 1).relu() // 2
-    return _picked(
-        _sorted(rows), middle if skips_nan else where(count < rows.shape[-1], count, middle), x, dim, keepdim
-    )
+    def rank_of(rows: Tensor) -> Tensor:
+        count = (rows == rows).sum(-1, keepdim=True)
+        middle = (count - 1).relu() // 2
+        return middle if skips_nan else where(count < rows.shape[-1], count, middle)
+
+    require(last(x, dim).shape[-1] and x.dtype != torch.bool, "some numbers")
+    return _picked(rank_of, x, dim, keepdim)
 
 
 for _name, _skips_nan in ("median", False), ("nanmedian", True):
-    decomposes(f"{_name}.dim")(partial(_median, _skips_nan))
-    decomposes(_name)(lambda x, skips_nan=_skips_nan: _median(skips_nan, x.reshape(-1), 0, False)[0])
+    decomposes(f"{_name}.dim", widens=False)(partial(_median, _skips_nan))
+    decomposes(_name, widens=False)(lambda x, skips_nan=_skips_nan: _median(skips_nan, x.reshape(-1), 0, False)[0])
 
 
-@decomposes("mode")
+@decomposes("mode", widens=False)
 def mode(x: Tensor, dim: int, keepdim: bool) -> list[Tensor]:
+    def end_of_longest_run(rows: Tensor) -> Tensor:
+        return largest_of_parts(rows, lambda at: positions(at) - search(rows, rows[..., at], torch.ge))[1]
+
     require(not x.isnan().any(), "values that have an order")
-    pair = _sorted(last(x, dim))
-    earlier_equals = iota(pair[0].shape[-1]) - _search(pair[0], pair[0], right=False)
-    return _picked(pair, largest(earlier_equals, -1, True)[1], x, dim, keepdim)
-
-
-def _search(edges: Tensor, values: Tensor, right: bool) -> Tensor:
-    """A binary search in each row. It probes where the CPU does, so the two agree even on NaN."""
-    size = edges.shape[-1]
-    low = torch.zeros_like(values, dtype=index_dtype())
-    high = low + size
-    for _ in range(size.bit_length()):
-        middle = torch.div(low + high, 2, rounding_mode="trunc")
-        edge = gather_last(edges, middle.clamp(max=size - 1))
-        is_beyond = (edge > values if right else edge >= values) | (low == high)
-        low, high = where(is_beyond, low, middle + 1), where(is_beyond, middle, high)
-    return low
-
-
-@decomposes("searchsorted.Tensor", "searchsorted.Scalar", widens=False)
-def searchsorted(
-    edges: Tensor, values: Operand, int32: bool, right: bool, side: str | None = None, sorter: Tensor | None = None
-) -> Tensor:
-    def piece(at: Block) -> Tensor:
-        first, second = common(edges[at[:-1]], rows[at])
-        return _search(first, second, right or side == "right").to(torch.int32 if int32 else index_dtype())
-
-    edges, given = (as_tensor(each, result_dtype(edges, values)) for each in (edges, values))
-    if sorter is not None:
-        edges = gather_last(edges, in_range(sorter, edges.shape[-1]))
-    rows = given if edges.dim() > 1 else given.reshape(-1)
-    found: Tensor = in_pieces(leading(rows.shape), 2, rows.numel() // 4, piece)
-    return found.reshape(given.shape)
-
-
-@decomposes("bucketize.Tensor", "bucketize.Scalar", widens=False)
-def bucketize(values: Operand, edges: Tensor, int32: bool, right: bool) -> Tensor:
-    return searchsorted(edges, values, int32, right)
-
-
-def _runs(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For the runs of equal rows of a matrix: where each starts, each row's run, and their lengths."""
-    is_first = torch.cat([rows.new_ones(1, dtype=torch.bool), (rows[1:] != rows[:-1]).any(1)])
-    starts = coordinates(is_first)[0]
-    return starts, is_first.cumsum(0) - 1, torch.cat([starts[1:], starts.new_full((1,), len(rows))]) - starts
-
-
-def _unique(x: Tensor, dim: int | None, sorts: bool, wants_inverse: bool, wants_counts: bool) -> list[Tensor]:
-    require(x.numel() and (dim is None or x.dim()), "some elements")
-    slices = x.reshape(-1) if dim is None else x.movedim(dim, 0)
-    rows = common(slices.reshape(len(slices), -1))[0]
-    order = iota(len(rows))
-    if sorts:
-        require(not rows.isnan().any(), "values that have an order")
-        for column in rows.unbind(1)[::-1]:
-            order = gather_last(order, _sorted(gather_last(column, order))[1])
-    starts, run, counts = _runs(rows[order])
-    values, inverse, counts = slices[order[starts]], torch.empty_like(run).scatter(0, order, run).long(), counts.long()
-    if dim is not None:
-        return [values.contiguous().movedim(0, dim), inverse, counts]
-    return [values, inverse.view(x.shape) if wants_inverse else inverse[:0], counts if wants_counts else counts[:0]]
-
-
-@decomposes("_unique2", widens=False, checks=True)
-def unique(x: Tensor, in_order: bool, wants_inverse: bool, wants_counts: bool) -> list[Tensor]:
-    return _unique(x, None, True, wants_inverse, wants_counts)
-
-
-@decomposes("_unique", widens=False, checks=True)
-def unique_without_counts(x: Tensor, in_order: bool, wants_inverse: bool) -> list[Tensor]:
-    return _unique(x, None, True, wants_inverse, False)[:2]
-
-
-@decomposes("unique_dim", widens=False, checks=True)
-def unique_slices(x: Tensor, dim: int, in_order: bool, wants_inverse: bool, wants_counts: bool) -> list[Tensor]:
-    return _unique(x, dim, True, wants_inverse, wants_counts)
-
-
-@decomposes("unique_consecutive", widens=False, checks=True)
-def unique_consecutive(x: Tensor, wants_inverse: bool, wants_counts: bool, dim: int | None) -> list[Tensor]:
-    return _unique(x, None if x.dim() == 1 and dim == 0 else dim, False, wants_inverse, wants_counts)
-
-
-@decomposes("bincount", widens=False, checks=True)
-def bincount(x: Tensor, weights: Tensor | None, least: int) -> Tensor:
-    require(x.dim() == 1 and len(x) and least >= 0, "a vector")
-    require(not x.is_floating_point() and x.dtype != torch.bool, "integers")
-    require(weights is None or weights.shape == x.shape, "one weight for each element")
-    if weights is None:
-        weights = torch.ones_like(x, dtype=torch.int64)
-    elif weights.dtype != torch.float32:
-        weights = weights.double()
-    return weights.new_zeros(max(int(x.max()) + 1, least)).scatter_add(0, x.long(), weights)
-
-
-@decomposes("histc", widens=False, checks=True)
-def histc(x: Tensor, bins: int, low: Any, high: Any) -> Tensor:
-    """Unlike the CPU's, it counts integers too. Models ask that of every other device, to route tokens to experts."""
-    require(x.dtype in (torch.float32, torch.float64, *INDICES) and bins > 0, "floats or indices, and a bin")
-    if low == high and x.numel():
-        low, high = (bound.item() for bound in x.aminmax())
-    low, high = (low - 1, high + 1) if low == high else (low, high)
-    most = torch.finfo(x.dtype).max if x.is_floating_point() else 2**63
-    require(low < high and (high - low) * bins < most, "a finite range")
-    require(x.is_floating_point() or (low % 1, high % 1) == (0, 0), "whole bounds for integers")
-    flat, counts = x.reshape(-1), x.new_zeros(bins, dtype=index_dtype())
-    low, high = (as_tensor(bound, x.dtype if x.is_floating_point() else torch.int64) for bound in (low, high))
-    for at in blocks(flat.shape, 1, len(flat) // 4):
-        values = flat[at].to(low.dtype)
-        is_inside = (values >= low) & (values <= high)
-        slots = where(is_inside, nearest_quotient((values - low) * bins, high - low), 0).to(counts.dtype)
-        counts = counts.scatter_add(0, slots.clamp(max=bins - 1), is_inside.to(counts.dtype))
-    return counts.to(x.dtype)
+    return _picked(end_of_longest_run, x, dim, keepdim)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import torch
 from torch import Tensor
 
-from .. import indices, profiler, tensors, torch_private
+from .. import indices, profiler, torch_private
 from ..call import launches, steps
 from ..call.aten import op_of
 from ..call.op import OPS, Args, Boxed, Op
@@ -21,7 +21,7 @@ from ..infer.checks import HALVES
 from ..infer.probe import copy_of, leaving_no_trace, probe
 from ..schema.spec import TensorSpec
 from ..signals import unless_interrupt
-from ..tensors import is_dense, map_tensors, strides_in_order, tensors_in
+from ..tensors import is_dense, map_tensors, strides_in_order, tensors_in, widened
 from . import aten_infer, expected, forms, splitting
 from .forms import Run
 from .primitives import DTYPES, PRIMITIVES, lacks
@@ -68,9 +68,9 @@ def has_primitives(device: str) -> bool:
     return any(device in OPS[name].kernels for name in PRIMITIVES)
 
 
-def widened(x: Tensor) -> Tensor:
+def widened_for_rule(x: Tensor) -> Tensor:
     """A 16-bit float as float32, unless the rule that is running must and may do without."""
-    return x if x.dtype in HALVES and stays_in_halves() else tensors.widened(x)
+    return x if x.dtype in HALVES and stays_in_halves() else widened(x)
 
 
 def stays_in_halves() -> bool:
@@ -191,7 +191,9 @@ def _applying(op: Op, rule: Rule) -> Run:
 
     def compute(args: Args) -> Any:
         if rule.widens and any(tensor.dtype in HALVES for tensor in tensors_in(args)):
-            args = tuple(value if slot in written else map_tensors(widened, value) for slot, value in enumerate(args))
+            args = tuple(
+                value if slot in written else map_tensors(widened_for_rule, value) for slot, value in enumerate(args)
+            )
         if (result := rule.function(*args)) is NotImplemented:
             raise Unsupported("torch's rule for it does not cover this call")
         return result

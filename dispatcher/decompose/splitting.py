@@ -22,8 +22,6 @@ Coupled = Callable[[int, dict[str, Any]], Collection[int]]
 COUPLED: dict[str, Coupled] = {}
 """For the ops that are not pointwise. Each name covers its overloads. All their tensors of full rank are cut alike."""
 
-_BLOCKS = 16  # Then even a dozen temporaries of twice the width are little beside the data.
-
 
 def within(function: Callable[..., Any], *args: Any) -> Any:
     """Calls a function in which every rule is split, if it can be."""
@@ -46,7 +44,8 @@ def in_blocks(op: Op, compute: Callable[[Args], Any], args: Args, specs: Any) ->
         return compute(args)
     free = [axis for axis in range(len(frame)) if axis not in coupled]
     cost = math.prod(frame[axis] for axis in coupled)
-    blocks = list(pieces.blocks([frame[axis] for axis in free], cost, 4 * math.prod(frame) // _BLOCKS))
+    data = max(math.prod(frame) // 16, *map(pieces.share_of, tensors))
+    blocks = list(pieces.blocks([frame[axis] for axis in free], cost, data))
     if len(blocks) == 1:
         return compute(args)
 
