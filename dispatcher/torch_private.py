@@ -10,7 +10,7 @@ import importlib
 import operator
 import re
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -532,6 +532,15 @@ def without_autocast() -> Any:
 def below_autocast_and_autograd() -> Any:
     """A block in which ops are neither cast nor recorded, and neither views nor writes are tracked."""
     return _C._ExcludeDispatchKeyGuard(_keys_above_backend())
+
+
+@contextlib.contextmanager
+def above_autograd() -> Iterator[None]:
+    """A block within a kernel, in which autograd follows ops again."""
+    keys = _C.DispatchKeySet(_C.DispatchKey.AutogradFunctionality) | _C.DispatchKeySet(_C.DispatchKey.ADInplaceOrView)
+    included, excluded = _C._dispatch_tls_local_include_set(), _C._dispatch_tls_local_exclude_set()
+    with _C._ForceDispatchKeyGuard(included, excluded - keys), torch.enable_grad():
+        yield
 
 
 @functools.cache

@@ -40,10 +40,16 @@ def entry(device: str) -> Callable[..., Any]:
         bound = op.bind(args, options)
         if is_traced() or not all(map(is_bare, tensors_in(bound))):
             # A compiled graph keeps it as one node, which comes back here when the sizes are known.
-            return fused.traced(op, bound, runs_in_pieces=not needs_grad(bound))
+            return fused.traced(op, bound, runs_in_pieces=not (needs_grad(bound) and _is_surely_small(*bound)))
         return _in_pieces(*bound) if _needs_pieces(*bound) else WHOLE.decompose(*args, **options)
 
     return from_torch
+
+
+def _is_surely_small(query: Tensor, key: Tensor, *rest: Any) -> bool:
+    """Then its parts are the faster to differentiate. A size may be symbolic, and is not guarded on."""
+    scores = math.prod([*query.shape[:-1], *key.shape[-2:-1]])
+    return isinstance(scores, int) and scores <= pieces.ROOM
 
 
 def _needs_pieces(query: Tensor, key: Tensor, value: Tensor, mask: Any, *rest: Any) -> bool:
@@ -86,7 +92,12 @@ def _in_pieces(
     def piece(block: pieces.Block) -> Any:
         cut = dict(zip(sizes, block, strict=True))
         at = tuple([cut.get(axis, slice(None)) for axis in range(rows + 1)])
-        parts = query[at], key[at[:-1]], value[at[:-1]], mask if mask is None else _part_of(mask, at)
+        parts = (
+            query[at],
+            key[at[:-1]],
+            value[at[:-1]],
+            mask if mask is None else pieces.part_of(mask, (*at, slice(None))),
+        )
         if not needs_grad(parts):
             return attend(at[-1], *parts)
         return checkpoint(attend, at[-1], *parts, use_reentrant=False, preserve_rng_state=dropout > 0)
@@ -94,11 +105,6 @@ def _in_pieces(
     cost = key.shape[-2] * math.prod(query.shape[:-1]) // math.prod(sizes.values())
     out = pieces.in_pieces(sizes, cost, 2 * (query.numel() + key.numel()), piece)
     return _laid_out(out, query, key, value, mask, dropout, is_causal, **options)
-
-
-def _part_of(mask: Tensor, at: pieces.Block) -> Tensor:
-    ours = zip(at[len(at) + 1 - mask.dim() :], mask.shape, strict=False)
-    return mask[tuple([part if size > 1 else slice(None) for part, size in ours])]
 
 
 def by_parts(device: str, query: Tensor, *args: Any, **options: Any) -> tuple[Tensor, Tensor]:
