@@ -8,10 +8,8 @@ The kernels are as rough as the rules must allow: they add floats one by one, an
 
 import contextlib
 import copy
-import itertools
 import json
 import math
-import os
 import re
 import sys
 import warnings
@@ -21,17 +19,17 @@ from unittest import mock
 import primitive_kernels
 import torch
 from device.opinfo_sweep import UNINITIALISED, aliases, call, tensors
+from primitives.memory_sweep import in_blocks, memory
+from primitives.samples import CPU, fullest, is_elementwise, on_floats, outer_sizes, room_to_stretch, spread, stretched
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map
 
 import pyboost as pb
-from pyboost.dispatcher.decompose import pieces, records
+from pyboost.dispatcher.decompose import records
 from pyboost.dispatcher.decompose.primitives import DTYPES
 from pyboost.dispatcher.tensors import is_inexact
 
-CPU = torch.device("cpu")
-SAMPLES, REFERENCES = int(os.environ.get("SWEEP_SAMPLES", 8)), 400
+REFERENCES = 400
 TOLERANCES = {torch.bfloat16: (2e-2, 2e-2), torch.float16: (4e-3, 4e-3)}
 
 # Their results hold positions, and of equal values torch may give any.
@@ -42,11 +40,6 @@ ANY_OF_EQUALS = {"topk", "kthvalue", "mode"}
 FUSSY_ABOUT_FORMS = {"addr", "narrow_copy", "native_group_norm", "nn.functional.avg_pool3d", "nn.functional.gelu"}
 # torch checks the range of q only on the CPU.
 UNCHECKED_ON_DEVICES = {"quantile", "nanquantile"}
-
-
-def spread(samples, count=SAMPLES):
-    samples = list(itertools.islice(samples, 40 * count))
-    return samples[: count // 2] + samples[count // 2 :: max(1, 2 * len(samples) // count)]
 
 
 def assert_close(actual, expected, scale=1.0):
@@ -149,7 +142,7 @@ def extremes(info, device):
         for name, (change, scale) in EXTREMES.items():
             if name in ARTEFACTS.get(info.name.removeprefix("nn.functional.").partition(".")[0], ()):
                 continue
-            changed = sample.transform(partial(_on_floats, change))
+            changed = sample.transform(partial(on_floats, change))
             before = sum(pb.fallback_counts().values())
             with _named(name):
                 close = _assert_close_but_for_overflow if scale is None else assert_close
@@ -159,10 +152,6 @@ def extremes(info, device):
                 compare(info, changed, device, scale or _size_of_result(info, changed), close)
             if sum(pb.fallback_counts().values()) > before and info.name.startswith("linalg"):
                 return
-
-
-def _on_floats(change, x):
-    return change(x) if torch.is_tensor(x) and x.is_floating_point() else x
 
 
 def _assert_close_but_for_overflow(actual, expected, scale=1.0):
@@ -287,7 +276,7 @@ def wrong_calls(info, device):
 def _large_integers(info, device):
     """Beyond 2 ** 53, where a detour through floats would show."""
     plain(torch.int64)(info, device)
-    if _is_elementwise(info) or type(info).__name__ == "ReductionOpInfo" or "sort" in info.name:
+    if is_elementwise(info) or type(info).__name__ == "ReductionOpInfo" or "sort" in info.name:
         for sample in spread(info.sample_inputs("cpu", torch.int64), 2):
             # A masked variance divides to find its mean, and here the last bit of that is far from small.
             if not re.search("^special|polygamma|^masked.(var|std)", info.name):
@@ -307,15 +296,6 @@ def references(dtype):
     return check
 
 
-def _fullest(samples, count):
-    """Some of those whose input has the most axes."""
-
-    def rank(sample):
-        return max([sum(size > 1 for size in t.shape) for t in tensors(sample.input) if t.numel()], default=0)
-
-    return sorted(spread(samples, 16), key=rank, reverse=True)[: 2 * count : 2]
-
-
 ORDERS = {
     "contiguous": lambda axes: axes,
     "reversed": lambda axes: axes[::-1],
@@ -326,7 +306,7 @@ ORDERS = {
 
 def strides(info, device):
     """With the axes in each order in memory: of the input, of the other tensors, and of both."""
-    for sample in _fullest(info.sample_inputs("cpu", torch.float32), 3) if "as_strided" not in info.name else ():
+    for sample in fullest(info.sample_inputs("cpu", torch.float32), 3) if "as_strided" not in info.name else ():
         for name, order in ORDERS.items():
             both = sample.transform(partial(_axes_in_order, order))
             either = [_changed(sample, input=both.input), _changed(both, input=sample.input)]
@@ -354,8 +334,8 @@ def _compare_or_better(info, sample, device, dtype, assert_close):
     try:
         compare(info, sample, device, 1.0, assert_close)
     except AssertionError:
-        exact = call(info, sample.transform(partial(_on_floats, torch.Tensor.double)), CPU)[1]
-        assert_close(call(info, sample, device)[1], tree_map(partial(_on_floats, lambda x: x.to(dtype)), exact), 1.0)
+        exact = call(info, sample.transform(partial(on_floats, torch.Tensor.double)), CPU)[1]
+        assert_close(call(info, sample, device)[1], tree_map(partial(on_floats, lambda x: x.to(dtype)), exact), 1.0)
 
 
 def at_bounds(dtype):
@@ -366,18 +346,17 @@ def at_bounds(dtype):
         return (x.double() * factor).clamp(limits.min, limits.max).to(dtype)
 
     def check(info, device):
-        for sample in _fullest(info.sample_inputs("cpu", dtype), 2) if "chunked" not in info.full_name else ():
+        for sample in fullest(info.sample_inputs("cpu", dtype), 2) if "chunked" not in info.full_name else ():
             for name, factor in factors.items():
                 # Sums of such bfloat16s overflow in float32 too, at a point that depends on their order.
-                if dtype == torch.float16 or _is_elementwise(info) or name == "smallest":
+                if dtype == torch.float16 or is_elementwise(info) or name == "smallest":
                     with _named(name):
-                        changed = sample.transform(partial(_on_floats, partial(scaled, factor)))
+                        changed = sample.transform(partial(on_floats, partial(scaled, factor)))
                         _compare_or_better(info, changed, device, dtype, assert_close)
 
     return check
 
 
-LONG = 2**17
 # Their time grows faster than their axes, or they are ill-conditioned on long ones.
 NOT_FOR_LONG_AXES = re.compile(
     "linalg.(?!vec|norm)|svd|pca|qr|^lu|inverse|solve|cholesky|matrix_exp|logdet|attention|linear_cross|multilabel"
@@ -389,37 +368,16 @@ def long_axes(dtype):
     """With the input's first axis, and then its last, made long in every tensor that has one of that size."""
 
     def check(info, device):
-        if _is_elementwise(info) or NOT_FOR_LONG_AXES.search(info.name):
+        if is_elementwise(info) or NOT_FOR_LONG_AXES.search(info.name):
             return
-        for sample in _fullest(info.sample_inputs("cpu", dtype), 2):
-            for size in {n for t in tensors(sample.input)[:1] if t.numel() for n in t.shape[:1] + t.shape[-1:]}:
-                if times := _room_to_stretch(info, sample, size):
+        for sample in fullest(info.sample_inputs("cpu", dtype), 2):
+            for size in outer_sizes(sample):
+                if times := room_to_stretch(info, sample, size):
                     with _named(f"{size} times {times}"):
-                        stretched = sample.transform(partial(_stretched, size, times))
-                        _compare_or_better(info, stretched, device, dtype, _assert_no_drift)
+                        longer = sample.transform(partial(stretched, size, times))
+                        _compare_or_better(info, longer, device, dtype, _assert_no_drift)
 
     return check
-
-
-def _stretched(size, times, x):
-    """Its floats also become alike, which is when their sum drifts."""
-    if not torch.is_tensor(x) or size not in x.shape:
-        return x
-    return _on_floats(lambda x: x.abs() / 1000 + 0.1, x).repeat_interleave(times, x.shape.index(size))
-
-
-def _room_to_stretch(info, sample, size, most=None):
-    """How many times the axis may be repeated. 0 if that makes the call wrong, or its results grow faster."""
-    try:
-        small, large = (
-            tensors(call(info, each, CPU)[1]) for each in (sample, sample.transform(partial(_stretched, size, 8)))
-        )
-    except Exception:
-        return 0
-    if len(small) != len(large) or any(b.numel() > 9 * a.numel() for a, b in zip(small, large, strict=True)):
-        return 0
-    largest = max(t.numel() for t in tensors([sample.input, sample.args, sample.kwargs, small]))
-    return most // largest if most else min(LONG // size, 4 * LONG // largest)
 
 
 def _assert_no_drift(actual, expected, scale=1.0):
@@ -427,78 +385,6 @@ def _assert_no_drift(actual, expected, scale=1.0):
         size = theirs.abs().nan_to_num(0, 0).max().item() if is_inexact(theirs) and theirs.numel() else 0
         share = TOLERANCES[theirs.dtype][0] if theirs.dtype in TOLERANCES else 2e-4
         torch.testing.assert_close(ours.cpu(), theirs, equal_nan=True, rtol=0, atol=share * size)
-
-
-SCALE = 64
-"""Tensors, pieces and the allowance of 64 MiB are all so many times smaller than they would be."""
-
-# In 16 bits these need float32 or int64 for the whole of one long row or plane.
-WIDENED_WHOLE = re.compile(
-    "median|prod|avg_pool|local_response|unfold|interpolate|upsample|mish|index_reduce|nomial|normal"
-)
-
-
-def memory(dtype):
-    """Each rule's peak, forward and backward, on samples stretched to half a million elements."""
-
-    def check(info, device):
-        if "grid_sample" in info.name and dtype != torch.float32:
-            return  # It falls back, and at these sizes the CPU's kernel reads out of bounds.
-        has_gradient = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
-        for sample in _fullest(info.sample_inputs("cpu", dtype), 2) if not NOT_FOR_LONG_AXES.search(info.name) else ():
-            for size in {n for t in tensors(sample.input)[:1] if t.numel() for n in t.shape[:1] + t.shape[-1:]}:
-                if times := _room_to_stretch(info, sample, size, most=2**19):
-                    stretched = sample.transform(partial(_repeated, size, times, has_gradient))
-                    # The other passes judge errors.
-                    with _cramped(), _Peaks(device) as peaks, contextlib.suppress(RuntimeError, ValueError):
-                        outputs = [t for t in tensors(call(info, stretched, device, True)[1]) if t.requires_grad]
-                        torch.autograd.backward(outputs, list(map(torch.ones_like, outputs)))
-                    most = 10 if dtype in TOLERANCES and WIDENED_WHOLE.search(info.name) else 0
-                    assert max(peaks.excesses.values(), default=0) <= most, peaks.excesses
-
-    return check
-
-
-def _cramped(room=pieces.ROOM // SCALE):
-    return mock.patch.object(pieces, "ROOM", room)
-
-
-def in_blocks(check):
-    """Another pass, with so little room that every rule which can is cut up."""
-
-    def cramped(info, device):
-        with _cramped(7), mock.patch.object(pieces, "fits", lambda *_: False):
-            check(info, device)
-
-    return cramped
-
-
-def _repeated(size, times, needs_gradient, x):
-    if not torch.is_tensor(x):
-        return x
-    x = x.repeat_interleave(times, x.shape.index(size)) if size in x.shape else x.detach()
-    return x.requires_grad_(needs_gradient and x.is_floating_point())
-
-
-class _Peaks(TorchDispatchMode):
-    def __init__(self, device):
-        super().__init__()
-        self.device, self.excesses = device, {}
-
-    def __torch_dispatch__(self, op, types, args, kwargs=None):
-        before = torch.accelerator.memory_allocated(self.device)
-        torch.accelerator.reset_peak_memory_stats(self.device)
-        result = op(*args, **(kwargs or {}))
-        given, returned = (sum(t.nbytes for t in tensors(each)) for each in ((args, kwargs), result))
-        peak, data = given + torch.accelerator.max_memory_allocated(self.device) - before, given + returned
-        is_a_rule = torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), "CPU")  # and not torch's composite
-        if is_a_rule and peak > max(4 * data, data + (64 << 20) // SCALE):
-            self.excesses[op.name()] = round(peak / data, 1)
-        return result
-
-
-def _is_elementwise(info):
-    return type(info).__name__ in ("UnaryUfuncInfo", "BinaryUfuncInfo")
 
 
 @contextlib.contextmanager
@@ -533,6 +419,7 @@ PASSES = {
     "bfloat16 bounds": (torch.bfloat16, at_bounds(torch.bfloat16)),
     "memory": (torch.float32, memory(torch.float32)),
     "bfloat16 memory": (torch.bfloat16, memory(torch.bfloat16)),
+    "uint8 memory": (torch.uint8, memory(torch.uint8)),
     "blocks": (torch.float32, in_blocks(plain(torch.float32))),
     "bfloat16 blocks": (torch.bfloat16, in_blocks(plain(torch.bfloat16))),
     "backward blocks": (torch.float32, in_blocks(backward)),

@@ -4,6 +4,7 @@ import primitive_kernels
 import pytest
 import torch
 import torch.nn.functional as F
+from primitives.peaks import measured, most_for, on
 from torch import nn
 
 import pyboost as pb
@@ -25,17 +26,6 @@ def with_gradients(function, *args):
 def made(*shapes):
     torch.manual_seed(0)
     return [torch.randn(shape) for shape in shapes]
-
-
-def on(place, args):
-    return map_tensors(lambda x: x.to(place), args)
-
-
-def measured(function, *args):
-    """The result, and how far the device's memory rose for it."""
-    before = torch.accelerator.memory_allocated()
-    torch.accelerator.reset_peak_memory_stats()
-    return function(*args), torch.accelerator.max_memory_allocated() - before
 
 
 def transposed_heads(*args, **options):
@@ -134,7 +124,7 @@ def test_memory_follows_the_data(chip, name):
         with pb.fallback_policy("error"):
             results, rise = measured(run, *args)
         given, returned = (sum(x.nbytes for x in tensors_in([each])) for each in (args, results))
-        assert given + rise <= max(4 * (given + returned), given + returned + 64 * MIB)
+        assert given + rise <= most_for(given + returned, scale=1)
 
 
 @pytest.mark.sweep
@@ -158,7 +148,7 @@ def test_topk_of_a_long_row_sorts_little_of_it(chip, size):
 
 def test_only_a_rule_that_would_take_too_much_is_run_in_blocks(chip, monkeypatch):
     monkeypatch.setattr(pieces, "ROOM", 1000)
-    x = made((400, 300))[0].abs()
+    x = made((200, 200))[0].abs()
     calls = {"exp": torch.exp, "lgamma": torch.lgamma, "var": torch.var, "mode": lambda x: x.mode(0).values}
     for name, call in calls.items():
         primitive_kernels.launches.clear()
@@ -178,6 +168,32 @@ def test_compiled_attention_is_linear_in_inference(chip):
         found, rise = measured(compiled, *on(chip, args))
         assert rise < 32 * MIB
         torch.testing.assert_close(found.cpu(), function(*args).transpose(1, 2).flatten(2) + 1)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("name", ["causal attention", "attention with a bias", "grouped queries", "heads inside"])
+def test_compiled_attention_in_pieces_gives_the_cpus_gradients(chip, cramped, name):
+    function, *shapes = IN_PIECES[name]
+    compiled = torch.compile(lambda *args: function(*args) * 2)
+    for seed in range(3):
+        args = [x + seed for x in made(*shapes)]
+        with pb.fallback_policy("error"):
+            found = with_gradients(compiled, *on(chip, args))
+        expected = with_gradients(lambda *args: function(*args) * 2, *args)
+        torch.testing.assert_close(found, expected, check_device=False, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.sweep
+def test_compiled_attention_is_linear_in_training(chip):
+    def attend(x):
+        return attention(x, x.detach(), x, is_causal=True).transpose(1, 2).flatten(2) + 1
+
+    compiled = torch.compile(attend)
+    for length in 2000, 2100, 8, 2100:
+        (x,) = made((1, 4, length, 32))
+        found, rise = measured(with_gradients, compiled, x.to(chip))
+        assert rise < 48 * MIB
+        torch.testing.assert_close(found, with_gradients(attend, x), check_device=False, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("shapes", [[(1, 50, 3), (4, 50, 3)], [(4, 1, 3), (1, 50, 3)], [(4, 50, 3), (4, 1, 3)]])

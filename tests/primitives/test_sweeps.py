@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from processes import ROOT, python
 
-pytestmark = [pytest.mark.sweep, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.sweep, pytest.mark.timeout(2500)]
 
 HERE = Path(__file__).parent
 # For each pass of sweep.py, the fewest ops that must stay on the device.
@@ -32,6 +32,7 @@ PASSES = {
     "float16 bounds": 512,
     "bfloat16 bounds": 512,
     "bfloat16 memory": 490,
+    "uint8 memory": 420,
     "no int64 kernels on int64": 270,
     "no float32 kernels at the bounds": 270,
 }
@@ -47,7 +48,7 @@ def test_models_train_and_generate_as_on_the_cpu():
 def sweep(names):
     if not names:
         return {}
-    printed = python(HERE / "sweep.py", ",".join(names), timeout=1100)
+    printed = python(HERE / "sweep.py", ",".join(names), timeout=2400)
     return json.JSONDecoder().raw_decode(printed, printed.index("{"))[0]  # LAPACK prints complaints about NaN.
 
 
