@@ -8,8 +8,8 @@ from unittest import mock
 
 import torch
 from device.opinfo_sweep import call, tensors
-from primitives.peaks import cramped, measured, most_for
-from primitives.samples import fullest, is_elementwise, outer_sizes, room_to_stretch, thinnest
+from peaks import cramped, measured, most_for
+from samples import fullest, is_elementwise, outer_sizes, room_to_stretch, thinnest
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyboost.dispatcher.decompose import pieces

@@ -19,8 +19,8 @@ from unittest import mock
 import primitive_kernels
 import torch
 from device.opinfo_sweep import UNINITIALISED, aliases, call, tensors
-from primitives.memory_sweep import in_blocks, memory
-from primitives.samples import CPU, fullest, is_elementwise, on_floats, outer_sizes, room_to_stretch, spread, stretched
+from memory_sweep import in_blocks, memory
+from samples import CPU, fullest, is_elementwise, on_floats, outer_sizes, room_to_stretch, spread, stretched
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_map
 

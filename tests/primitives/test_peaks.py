@@ -8,7 +8,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from primitives.peaks import cramped, measured, most_for, on
+from peaks import cramped, measured, most_for, on
 
 import pyboost as pb
 from pyboost.dispatcher.tensors import tensors_in

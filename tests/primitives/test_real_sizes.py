@@ -4,7 +4,7 @@ import primitive_kernels
 import pytest
 import torch
 import torch.nn.functional as F
-from primitives.peaks import measured, most_for, on
+from peaks import measured, most_for, on
 from torch import nn
 
 import pyboost as pb
