@@ -11,7 +11,7 @@ from ...dispatcher.decompose.forms import PARTIAL_STORES
 from ...dispatcher.decompose.pieces import along, blocks, in_pieces, share_of
 from ...dispatcher.errors import ArgumentIndexError
 from ...dispatcher.infer.checks import INDICES
-from ...dispatcher.tensors import bytes_needed
+from ...dispatcher.tensors import bytes_needed, memory_order
 from .operands import (
     as_index,
     as_tensor,
@@ -148,9 +148,12 @@ def _store_where(result: Tensor, x: Tensor, mask: Tensor, *others: Any) -> Tenso
     """Copies to `x` the elements of `result` that a mask chooses. Another thread may be writing the rest."""
     if threading.active_count() == 1 or not x.numel():
         return x.copy_(result)
-    memory = spanned(x)
-    offsets = masked_select(iota(len(memory)).as_strided(x.shape, x.stride()), mask)
-    scatter_last("PrimScatter", memory, offsets, as_tensor(masked_select(result, mask), x.dtype))
+    order = memory_order(x.stride())  # Then each block spans little memory.
+    target, result, mask = (each.expand(x.shape).permute(order) for each in (x, result, as_tensor(mask, torch.bool)))
+    for at in blocks(target.shape, 1, share_of(x)):
+        memory = spanned(part := target[at])
+        offsets = masked_select(iota(len(memory)).as_strided(part.shape, part.stride()), mask[at])
+        scatter_last("PrimScatter", memory, offsets, as_tensor(masked_select(result[at], mask[at]), x.dtype))
     return x
 
 

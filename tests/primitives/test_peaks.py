@@ -3,6 +3,7 @@
 As in the sweep, the tensors and the allowance are 64 times smaller than they would be.
 """
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import pytest
@@ -202,3 +203,12 @@ def test_a_masked_write_of_the_wrong_count_writes_no_block(chip, values):
     with cramped(7), pytest.raises(RuntimeError, match="shape mismatch"):
         x[x == 0] = values.to(chip)
     assert not x.any()
+
+
+def test_a_masked_fill_beside_another_thread_stores_in_blocks(chip):
+    x, mask = octets(512, 1024), octets(512) > 9
+    target, chosen = on(chip, (x, mask))
+    with cramped(), pb.fallback_policy("error"), ThreadPoolExecutor(1) as pool:
+        _, rise = pool.submit(measured, target.t().masked_fill_, chosen, 7).result()
+    assert x.nbytes + rise <= most_for(x.nbytes)
+    assert torch.equal(target.t().cpu(), x.t().masked_fill(mask, 7))
