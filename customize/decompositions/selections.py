@@ -27,7 +27,7 @@ class _Selection:
         by_axis: list[Tensor | None] = []
         for index in indices:
             if index is not None and index.dtype in _MASKS:
-                require(index.dim() and index.shape == x.shape[len(by_axis) :][: index.dim()], "a mask that fits")
+                _check_mask(x, index, len(by_axis))
                 by_axis += coordinates(as_tensor(index, torch.bool))
             else:
                 require(index is None or index.dtype in INDICES, "integers or masks")
@@ -93,12 +93,16 @@ class _Selection:
                 self._store(x, block, gather_last(*self._folded(sums, block)), "")
 
 
+def _check_mask(x: Tensor, mask: Tensor, first_axis: int) -> None:
+    require(mask.dim() and mask.shape == x.shape[first_axis:][: mask.dim()], "a mask that fits")
+
+
 def _by_parts_of_a_mask(x: Tensor, indices: Indices) -> list[tuple[Tensor, Indices]]:
     """If the only index is a large mask, a call for each block of it. All its coordinates would dwarf the data."""
     *skipped, mask = indices or [None]
     if mask is None or mask.dtype not in _MASKS or any(index is not None for index in skipped):
         return [(x, indices)]
-    require(mask.dim() and mask.shape == x.shape[len(skipped) :][: mask.dim()], "a mask that fits")
+    _check_mask(x, mask, len(skipped))
     before = (slice(None),) * len(skipped)
     return [(x[before + at], [*skipped, mask[at]]) for at in blocks(mask.shape, 1, share_of(x))]
 

@@ -125,7 +125,7 @@ def _largest_few(rows: Tensor, k: int) -> Pair:
     size, run = rows.shape[-1], math.isqrt(rows.shape[-1] // k)
     whole = size // run * run
     best = sorted_rows(rows[..., :whole].unflatten(-1, (-1, run)).amax(-1), True)[1][..., :k]
-    ragged = (iota(size - whole) + whole).expand(*rows.shape[:-1], -1)
+    ragged = positions(slice(whole, size)).expand(*rows.shape[:-1], -1)
     places = torch.cat([(best[..., None] * run + iota(run)).flatten(-2), ragged], -1)
     values, order = sorted_rows(gather_last(rows, places), True)
     return values, gather_last(places, order[..., :k])
